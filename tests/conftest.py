@@ -1,0 +1,16 @@
+import os
+
+# Both are read when the libraries are first imported.
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ.setdefault("MUJOCO_GL", "osmesa")
+
+import jax
+import pytest
+
+
+@pytest.fixture
+def x64():
+    """Run the test in 64-bit, in both modes."""
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", False)
