@@ -1,0 +1,115 @@
+"""Tells JAX values from host values, and reads JAX's settings, without importing JAX."""
+
+import contextlib
+import contextvars
+import importlib
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from sys import modules
+from typing import Any
+
+import numpy as np
+
+# Types that are known to be no JAX value and to hold none. The array classes add themselves.
+HOST_TYPES: set[type] = {
+    *(bool, int, float, complex, str, type, type(None), type(Ellipsis), np.ndarray),
+    *np.sctypeDict.values(),
+    *(type(np.dtype(scalar)) for scalar in np.sctypeDict.values()),
+}
+
+_X64_IN_ENVIRONMENT = os.getenv("JAX_ENABLE_X64", "").lower() in {
+    "1",
+    "t",
+    "true",
+    "y",
+    "yes",
+    "on",
+}
+_x64_setting: Any = None
+_jax_forbidden = contextvars.ContextVar("jumpylite.numpy_only", default=False)
+_is_tracer_type: dict[type, bool] = {}  # Every JAX type met so far.
+
+
+def x64() -> bool:
+    """Whether `jax_enable_x64` is on in this thread."""
+    global _x64_setting
+    if _x64_setting is None:
+        if "jax" not in modules or not hasattr(modules["jax"], "enable_x64"):
+            return _X64_IN_ENVIRONMENT
+        _x64_setting = modules["jax"].enable_x64
+    return _x64_setting.value
+
+
+def is_jax(x: Any) -> bool:
+    """Whether this one value is a JAX array, typed key or tracer."""
+    kind = type(x)
+    if kind in HOST_TYPES:
+        return False
+    if kind in _is_tracer_type:
+        return True
+    jax: Any = modules.get("jax")
+    if not hasattr(jax, "Array") or not isinstance(x, (jax.Array, jax.core.Tracer)):
+        return False
+    _is_tracer_type[kind] = isinstance(x, jax.core.Tracer)
+    return True
+
+
+def is_tracer(x: Any) -> bool:
+    """Whether this one value is a tracer of a JAX transformation."""
+    return type(x) not in HOST_TYPES and is_jax(x) and _is_tracer_type[type(x)]
+
+
+def holds_jax(values: Iterable[Any]) -> bool:
+    """Whether a JAX value is among the values, or within their lists, tuples and slices."""
+    for x in values:
+        if type(x) in HOST_TYPES:
+            continue
+        if isinstance(x, (tuple, list)):
+            if holds_jax(x):
+                return True
+        elif holds_jax((x.start, x.stop, x.step)) if type(x) is slice else is_jax(x):
+            return True
+    return False
+
+
+def needs_tracing(error: Exception) -> bool:
+    """Whether the error says that a tracer stood where a concrete value was needed."""
+    errors: Any = modules.get("jax.errors")
+    return errors is not None and isinstance(
+        error, (errors.JAXTypeError, errors.NonConcreteBooleanIndexError)
+    )
+
+
+def check_jax_allowed(name: str) -> None:
+    if _jax_forbidden.get():
+        raise TypeError(
+            f"{name} met a JAX value inside jp.numpy_only(). Make that value with jp in place of "
+            "jax.numpy or jax.random, or convert it with jp.to_numpy."
+        )
+
+
+def jax_function(path: str) -> Callable[..., Any]:
+    """Returns a caller of `jax.<path>` that imports JAX on first use and obeys `numpy_only`."""
+    find = operator.attrgetter(path)
+    label = "jp." + path.removeprefix("numpy.")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        check_jax_allowed(label)
+        return find(modules.get("jax") or importlib.import_module("jax"))(*args, **kwargs)
+
+    return call
+
+
+@contextlib.contextmanager
+def numpy_only() -> Iterator[None]:
+    """Raises `TypeError` at the first `jp` call or operator that meets a JAX value.
+
+    The traceback shows the line at which a computation left NumPy mode. It holds for the current
+    thread. `to_numpy` and `backend_of` still accept JAX values.
+    """
+    token = _jax_forbidden.set(True)
+    try:
+        yield
+    finally:
+        _jax_forbidden.reset(token)

@@ -1,0 +1,233 @@
+"""Reading by index, and JAX's `.at[...]` updates, on NumPy arrays."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from jumpylite._core.array import Array, host, result_dtype, wrap
+from jumpylite._core.backend import check_jax_allowed, holds_jax, is_jax
+from jumpylite._core.dtypes import Rule
+
+_MODES = (None, "promise_in_bounds", "clip", "drop", "fill")
+_read = ndarray.__getitem__
+
+
+def _on_jax(x: Any, name: str) -> Any:
+    check_jax_allowed(name)
+    return importlib.import_module("jax.numpy").asarray(x)
+
+
+def _refuse_list(index: Any) -> None:
+    if type(index) is list:
+        raise TypeError("JAX takes no list as an index. Write x[jp.array(i)] or x[tuple(i)].")
+
+
+def getitem(x: Any, index: Any) -> Any:
+    """`x[index]`, where the index may hold tracers."""
+    if type(index) is int:
+        return _read(x, (index, ...))  # With the ellipsis, NumPy returns an array of shape ().
+    if type(index) is not slice:
+        if holds_jax((index,)):
+            return _on_jax(x, "Indexing")[index]
+        _refuse_list(index)
+    out = _read(x, index)
+    return out if isinstance(out, ndarray) else np.asarray(out).view(Array)
+
+
+def fill_value_for(dtype: np.dtype) -> Any:
+    """What JAX reads at an index out of range in mode 'fill'."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
+    return True if dtype.kind == "b" else np.nan
+
+
+def mode_name(mode: Any) -> str | None:
+    """The name of an out-of-range mode, given as text or as a `lax.GatherScatterMode`."""
+    name = mode.name.lower().replace("fill_or_drop", "fill") if hasattr(mode, "name") else mode
+    if name not in _MODES:
+        raise ValueError(f"Unknown mode {mode!r}. The modes are {', '.join(map(repr, _MODES))}.")
+    return name
+
+
+def _resolve(shape: tuple[int, ...], index: Any, wrap_negative: bool) -> tuple[Any, Any]:
+    """The index clamped into range, and for each element it selects, whether it was in range."""
+    parts = list(index) if isinstance(index, tuple) else [index]
+    parts = [x if x is None or x is ... or type(x) is slice else np.asarray(x) for x in parts]
+    spans = [
+        x.ndim
+        if isinstance(x, ndarray) and x.dtype == bool
+        else int(x is not None and x is not ...)
+        for x in parts
+    ]
+    if sum(spans) > len(shape):
+        raise IndexError(f"The index has {sum(spans)} axes, but the array has shape {shape}.")
+    # In an array with one extra element on each indexed axis, the strays read that element.
+    marked, padded, axis, strays = list(parts), list(shape), 0, []
+    for place, (x, span) in enumerate(zip(parts, spans, strict=True)):
+        if isinstance(x, ndarray) and x.dtype.kind in "iu":
+            size, x = shape[axis], x.astype(np.intp)
+            x = np.where(x < 0, x + size, x) if wrap_negative else x
+            parts[place] = np.clip(x, 0, size - 1)
+            if (parts[place] != x).any():
+                marked[place], padded[axis] = np.where(parts[place] == x, x, size), size + 1
+                strays.append(axis)
+            else:
+                marked[place] = x
+        axis += len(shape) - sum(spans) if x is ... else span
+    if not strays:
+        return tuple(parts), None
+    valid: Any = True
+    for axis in strays:
+        inside = (np.arange(padded[axis]) < shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
+        valid = valid & np.broadcast_to(inside, padded)[tuple(marked)]
+    return tuple(parts), valid
+
+
+def _is_basic(index: Any) -> bool:
+    parts = index if type(index) is tuple else (index,)
+    return all(type(x) is int or type(x) is slice or x is ... or x is None for x in parts)
+
+
+class Selection:
+    """`x.at[index]`. Each update returns a new array of the shape and dtype of `x`.
+
+    Repeated indices accumulate. An index out of range is dropped from an update and clamped by
+    `get`, as in JAX; `mode='clip'`, `'drop'` or `'fill'` chooses otherwise.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Any, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def get(self, *, mode: Any = None, fill_value: Any = None, **options: Any) -> Any:
+        """Returns `x[index]`."""
+        if holds_jax((self.index, fill_value)):
+            selection = _on_jax(self.array, ".at[].get").at[self.index]
+            return selection.get(mode=mode, fill_value=fill_value, **options)
+        x = host(self.array)
+        index, valid = self._resolve(options)
+        if mode_name(mode) in ("fill", "drop") and valid is not None:
+            fill = fill_value_for(x.dtype) if fill_value is None else fill_value
+            return wrap(np.where(valid, x[index], np.asarray(fill, x.dtype)))
+        return wrap(x[index])
+
+    def _resolve(self, options: dict[str, Any]) -> tuple[Any, Any]:
+        known = ("indices_are_sorted", "unique_indices", "out_sharding", "wrap_negative_indices")
+        for name in options:
+            if name not in known:
+                raise TypeError(
+                    f"Unknown option {name!r}. The options are mode, {', '.join(known)}."
+                )
+        index, shape = self.index, self.array.shape
+        if type(index) is slice or (type(index) is int and shape and 0 <= index < shape[0]):
+            return index, None
+        _refuse_list(index)
+        return _resolve(shape, index, options.get("wrap_negative_indices", True))
+
+    def _update(self, name: str, ufunc: Any, values: Any, mode: Any, options: Any) -> Any:
+        if holds_jax((self.index, values)):
+            selection = _on_jax(self.array, f".at[].{name}").at[self.index]
+            return getattr(selection, name)(values, mode=mode, **options)
+        out = host(self.array).copy()
+        index, valid = self._resolve(options)
+        if mode is not None and mode_name(mode) == "clip":
+            valid = None
+        if ufunc is None and valid is None:
+            out[index] = values
+        elif valid is None and _is_basic(self.index):
+            out[index] = ufunc(out[index], np.asarray(values, result_dtype((out, values))))
+        else:
+            positions = np.arange(out.size).reshape(out.shape)[index]
+            dtype = out.dtype if ufunc is None else result_dtype((out, values))
+            values = np.broadcast_to(np.asarray(values, dtype), positions.shape)
+            if valid is not None:
+                positions, values = positions[valid], values[valid]
+            flat = out.astype(dtype, copy=False).reshape(-1)
+            if ufunc is None:
+                flat[positions] = values
+            else:
+                ufunc.at(flat, positions, values)
+            out = flat.reshape(out.shape).astype(out.dtype, copy=False)
+        return out.view(Array)
+
+    def set(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] = values`."""
+        return self._update("set", None, values, mode, options)
+
+    def add(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] += values`."""
+        return self._update("add", np.add, values, mode, options)
+
+    def subtract(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] -= values`."""
+        return self._update("subtract", np.subtract, values, mode, options)
+
+    def multiply(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] *= values`."""
+        return self._update("multiply", np.multiply, values, mode, options)
+
+    mul = multiply
+
+    def min(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] = minimum(x[index], values)`."""
+        return self._update("min", np.minimum, values, mode, options)
+
+    def max(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] = maximum(x[index], values)`."""
+        return self._update("max", np.maximum, values, mode, options)
+
+    def divide(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] /= values`. Integers become floats."""
+        return self._with_product("divide", Rule.INEXACT, values, mode, options)
+
+    def power(self, values: Any, *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `x[index] **= values`."""
+        return self._with_product("power", Rule.NUMERIC, values, mode, options)
+
+    def _with_product(self, name: str, rule: Rule, values: Any, mode: Any, options: Any) -> Any:
+        if holds_jax((self.index, values)):
+            return self._update(name, None, values, mode, options)
+        ones = Selection(np.ones(self.array.shape, self.array.dtype), self.index)
+        product = ones.multiply(values, mode=mode, **options)
+        dtype = result_dtype((self.array,), rule)
+        return wrap(getattr(np, name)(np.asarray(self.array, dtype), np.asarray(product, dtype)))
+
+    def apply(self, func: Callable[[Any], Any], *, mode: Any = None, **options: Any) -> Any:
+        """Returns `x` with `func` applied to `x[index]`, once for each time an index occurs."""
+        if holds_jax((self.index,)):
+            return self._update("apply", None, func, mode, options)
+        counts = Selection(np.zeros(self.array.shape, np.int32), self.index)
+        counts = np.asarray(counts.add(1, mode=mode, **options))
+        out = host(self.array).copy()
+        for position in map(tuple, np.argwhere(counts)):
+            for _ in range(counts[position]):
+                value = func(wrap(out[position]))
+                if is_jax(value):
+                    selection = _on_jax(self.array, ".at[].apply").at[self.index]
+                    return selection.apply(func, mode=mode, **options)
+                out[position] = value
+        return out.view(Array)
+
+
+class Indexer:
+    """`x.at`: index it to select the elements to update, as in `x.at[0].set(1.0)`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Selection:
+        return Selection(self.array, index)
+
+
+def at(x: Any) -> Any:
+    """Returns `x.at` for any array, a plain NumPy one included: `jp.at(x)[0].set(1.0)`.
+
+    Updates return a new array of the shape of `x`, and leave `x` as it is.
+    """
+    return _on_jax(x, "jp.at").at if is_jax(x) else Indexer(host(x))

@@ -1,0 +1,158 @@
+"""What the samplers of `jumpylite.random` share: keys, shapes, dispatch and uniform floats."""
+
+import functools
+import importlib
+import operator
+import os
+import statistics
+from collections.abc import Callable
+from sys import modules
+from typing import Any, ParamSpec
+
+import numpy as np
+from numpy import ndarray
+
+from jumpylite._core import threefry
+from jumpylite._core.backend import holds_jax, jax_function
+from jumpylite._core.convert import to_numpy
+from jumpylite._core.dtypes import F32, F64, U32, canonical, float_dtype
+
+P = ParamSpec("P")
+
+# The settings of JAX that change its streams, at the values that NumPy mode implements.
+_SETTINGS = {
+    "jax_threefry_partitionable": True,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_random_seed_offset": 0,
+    "jax_high_dynamic_range_gumbel": False,
+    "jax_legacy_random_uniform": True,
+    "jax_random_normal_mode": "low",
+}
+_SET_IN_ENVIRONMENT = any(name.upper() in os.environ for name in _SETTINGS)
+
+
+class OtherStream(Exception):
+    """The call asks for a variant of a sampler that only JAX implements."""
+
+
+@functools.cache
+def _settings_reader() -> tuple[Callable[[Any], Any], Any, tuple[Any, ...]]:
+    config = importlib.import_module("jax").config
+    known = {name: value for name, value in _SETTINGS.items() if hasattr(config, name)}
+    return operator.attrgetter(*known), config, tuple(known.values())
+
+
+def _default_streams() -> bool:
+    if "jax" not in modules and not _SET_IN_ENVIRONMENT:
+        return True
+    read, config, expected = _settings_reader()
+    return read(config) == expected
+
+
+def sampler(on_host: Callable[P, Any]) -> Callable[P, Any]:
+    """Sends a call that holds a JAX value to the function of the same name in `jax.random`."""
+    on_jax = jax_function(f"random.{on_host.__name__}")
+
+    @functools.wraps(on_host)
+    def function(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if holds_jax(args) or (kwargs and holds_jax(kwargs.values())):
+            return on_jax(*args, **kwargs)
+        if _default_streams():
+            try:
+                return on_host(*args, **kwargs)
+            except OtherStream:
+                pass
+        jax = importlib.import_module("jax")
+        with jax.ensure_compile_time_eval():
+            return to_numpy(getattr(jax.random, on_host.__name__)(*args, **kwargs))
+
+    return function
+
+
+def require_defaults(options: dict[str, Any]) -> None:
+    """Leaves the draw to JAX if an option selects another algorithm or a sharding."""
+    for name, value in options.items():
+        if (name, value) not in (("mode", None), ("mode", "low"), ("out_sharding", None)):
+            raise OtherStream
+
+
+def words(key: Any) -> list[int]:
+    """The two words of one raw key."""
+    if isinstance(key, ndarray) and key.shape == (2,) and key.dtype == U32:
+        return key.tolist()
+    if isinstance(key, ndarray) and key.shape[-1:] == (2,) and key.dtype == U32:
+        raise ValueError(
+            f"Expected one key of shape (2,), got a batch of shape {key.shape}. "
+            "Index it, or map over it with jp.vmap."
+        )
+    found = f"{key.dtype} of shape {key.shape}" if isinstance(key, ndarray) else repr(key)
+    raise TypeError(
+        f"Expected a key, uint32 of shape (2,), got {found}. Make one with jp.random.PRNGKey(seed)."
+    )
+
+
+def as_shape(shape: Any, *parameters: Any) -> tuple[int, ...]:
+    """The shape of a draw, to which the parameters must broadcast. None means their own shape."""
+    shapes = [np.shape(x) for x in parameters if type(x) is not float and type(x) is not int]
+    if shape is None:
+        return np.broadcast_shapes(*shapes)
+    shape = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    if shape and min(shape) < 0:
+        raise ValueError(f"A shape has no negative sizes, got {shape}.")
+    if any(shapes) and np.broadcast_shapes(shape, *shapes) != shape:
+        raise ValueError(
+            f"Parameters of shapes {shapes} do not broadcast to the draw's shape {shape}. "
+            f"Pass shape={np.broadcast_shapes(shape, *shapes)}."
+        )
+    return shape
+
+
+def as_float(dtype: Any) -> np.dtype:
+    """The dtype of a draw of floats."""
+    dtype = float_dtype() if dtype is None else canonical(dtype)
+    if dtype == F32 or dtype == F64:
+        return dtype
+    if dtype.kind in "biu":
+        raise ValueError(
+            f"This sampler draws floats, got dtype {dtype}. For integers use jp.random.randint; "
+            "pass bounds by keyword, as minval= and maxval=."
+        )
+    raise OtherStream
+
+
+def uniform(key: Any, shape: tuple[int, ...], dtype: np.dtype, low: Any, high: Any) -> ndarray:
+    """Floats in [low, high), bit for bit those of XLA on a CPU."""
+    digits = 23 if dtype == F32 else 52
+    width = 8 * dtype.itemsize
+    unit = (threefry.bits(words(key), shape, width) >> (width - digits)) * 2.0**-digits
+    if type(low) is float and type(high) is float and low == 0.0 and high == 1.0:
+        return np.asarray(unit, dtype)
+    low, high = np.asarray(low, dtype), np.asarray(high, dtype)
+    # XLA fuses the multiply and the add, so the product must not be rounded on its own.
+    scaled = unit * (high - low) + low if digits == 23 else _fused(unit, high - low, low)
+    return np.asarray(np.maximum(np.asarray(scaled, dtype), low))
+
+
+def _fused(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` in float64 with one rounding, by carrying each operation's exact error."""
+    with np.errstate(all="ignore"):
+        a_high, b_high = (x * 134217729.0 - (x * 134217729.0 - x) for x in (a, b))
+        a_low, b_low = a - a_high, b - b_high
+        product = a * b
+        lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
+        total = product + c
+        part = total - product
+        lost = lost + ((product - (total - part)) + (c - part))
+        return np.where(np.isfinite(lost), total + lost, total)
+
+
+_quantile = statistics.NormalDist().inv_cdf
+
+
+def normal_from_uniform(u: ndarray) -> ndarray:
+    """`sqrt(2) * erfinv(u)` for `u` in (-1, 1)."""
+    # The lower tail keeps its precision, where 1 - p would round.
+    values = [
+        _quantile(0.5 + 0.5 * x) if x < 0 else -_quantile(0.5 - 0.5 * x) for x in u.ravel().tolist()
+    ]
+    return np.array(values, u.dtype).reshape(u.shape)
