@@ -1,0 +1,39 @@
+"""Argument checks that several layers share."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def positive_int(name: str, value: Any) -> int:
+    """Return `value` as an int, or raise if it is not a whole number of at least 1."""
+    whole = isinstance(value, numbers.Real) and value % 1 == 0 and not isinstance(value, bool)
+    if not whole or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}.")
+    return int(value)
+
+
+def key_batch_shape(key: Any) -> tuple[int, ...]:
+    """Return the batch shape of raw keys `(..., 2)` or typed keys `(...)`; raise for others."""
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", ())
+    if dtype == np.uint32 and shape[-1:] == (2,):
+        return shape[:-1]
+    if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        return shape
+    got = repr(key) if dtype is None else f"an array of shape {shape} and dtype {dtype}"
+    raise ValueError(
+        f"Expected a random key, which is uint32 of shape (2,) or a typed JAX key, got {got}. "
+        "Make one with jp.random.PRNGKey(seed) for NumPy, or jax.random.PRNGKey(seed) for JAX."
+    )
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the nearest valid name, or '' if none is near."""
+    nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,161 @@
+"""`init` and `step`: check the arguments, choose the engine, and contain divergence."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite._core import Array, float_dtype
+from jumpylite._states import select
+from jumpylite.physics import _callback, _host
+from jumpylite.physics._plan import INPUTS, Plan, plan_for
+from jumpylite.physics._state import State
+from jumpylite.physics._system import System
+
+_BACKENDS = ("auto", "mujoco", "mjx", "analytic")
+_BRAX_BACKENDS = ("generalized", "spring", "positional")
+
+
+def init(
+    sys: System,
+    q: Any,
+    qd: Any,
+    act: Any = None,
+    ctrl: Any = None,
+    *,
+    fields: Iterable[str] = (),
+    backend: str = "auto",
+) -> State:
+    """Return the state of one simulation at time 0. Use `vmap` for a batch.
+
+    Args:
+        sys: the model.
+        q: joint positions `(nq,)`.
+        qd: joint velocities `(nv,)`.
+        act: actuator activations `(na,)`; zero by default.
+        ctrl: controls `(nu,)` to compute the first derived fields with; zero by default.
+        fields: further `MjData` fields that this state and its successors hold, such as
+            `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
+            `'xfrc_applied'` acts on each step, and is set with `state.replace`.
+        backend: `'mujoco'`, `'mjx'`, `'analytic'`, or `'auto'`, which is MJX for JAX values on an
+            accelerator and MuJoCo's C engine otherwise. NumPy values never run MJX.
+    """
+    fields = frozenset([fields] if isinstance(fields, str) else fields)
+    plan = _plan(sys, fields, 0)
+    mj = plan.model.mj
+    inputs = {"qpos": _checked("q", q, (mj.nq,)), "qvel": _checked("qd", qd, (mj.nv,))}
+    if act is not None:
+        inputs["act"] = _checked("act", act, (mj.na,))
+    if ctrl is not None:
+        inputs["ctrl"] = _checked("ctrl", ctrl, (mj.nu,))
+    return State(_run(plan, sys, inputs, None, backend), plan.model.links)
+
+
+def step(sys: System, state: State, action: Any, n_frames: int = 1, backend: str = "auto") -> State:
+    """Advance one simulation by `n_frames` timesteps under the controls `action` `(nu,)`.
+
+    If the action is not finite or the simulation blows up, the result is `state` with `diverged`
+    set, and it stays so until the next `init`. For `backend`, see `init`.
+    """
+    if not isinstance(state, State):
+        raise TypeError(
+            f"Expected a physics state, from physics.init or state.pipeline_state, "
+            f"got a {type(state).__name__}."
+        )
+    before = state._fields
+    if type(n_frames) is not int or n_frames < 1:
+        n_frames = positive_int("n_frames", n_frames)
+    plan = _plan(sys, frozenset(before), n_frames)
+    inputs = {
+        name: _checked(f"state.{name}", before.get(name), shape)
+        for name, shape in plan.shapes.items()
+        if name in INPUTS
+    }
+    inputs["ctrl"] = _checked("action", action, (plan.model.mj.nu,))
+    return State(_run(plan, sys, inputs, before, backend), plan.model.links)
+
+
+def check_backend(backend: str) -> None:
+    """Raise unless `backend` names an engine."""
+    if backend in _BRAX_BACKENDS:
+        raise ValueError(
+            f"{backend!r} is one of brax's own physics pipelines, which jumpylite does not have. "
+            "Use backend='auto', or leave it out: MuJoCo's C engine on a CPU, MJX on an accelerator."
+        )
+    if backend not in _BACKENDS:
+        raise ValueError(f"backend must be one of {', '.join(_BACKENDS)}; got {backend!r}.")
+
+
+def engine_for_jax(backend: str) -> str:
+    """The engine that JAX values run on."""
+    if backend != "auto":
+        return backend
+    return "mujoco" if jax.default_backend() == "cpu" else "mjx"
+
+
+def _plan(sys: System, fields: frozenset[str], n_frames: int) -> Plan:
+    if not isinstance(sys, System):
+        raise TypeError(f"Expected a System from physics.load, got a {type(sys).__name__}.")
+    return plan_for(sys._model, fields, tuple(sorted(sys._varied)), n_frames)
+
+
+def _checked(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    if value is None:
+        raise ValueError(f"{name} is missing. It should have shape {shape} for this model.")
+    if not hasattr(value, "shape"):
+        value = jp.asarray(value, float)
+    if value.shape != shape:
+        batched = len(value.shape) > len(shape)
+        hint = " To run a batch of simulations, use jax.vmap or jp.vmap." if batched else ""
+        raise ValueError(f"{name} must have shape {shape} for this model, got {value.shape}.{hint}")
+    return value
+
+
+def _run(
+    plan: Plan, sys: System, inputs: dict[str, Any], before: dict[str, Any] | None, backend: str
+) -> dict[str, Any]:
+    check_backend(backend)
+    for name, value in sys._varied.items():
+        inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
+    if jp.backend_of(inputs, before) == "jax":
+        return _run_compiled(plan, engine_for_jax(backend), inputs, before)
+    if backend == "analytic":
+        after = _engine(backend).run(plan, {k: jp.asarray(v, float) for k, v in inputs.items()})
+    else:
+        after = _host.run_one(plan, inputs, float_dtype())
+        after = {name: value.view(Array) for name, value in after.items()}
+    return _contain(before, after)
+
+
+# Jitted so that an eager loop traces and compiles each engine once.
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_compiled(
+    plan: Plan, engine: str, inputs: dict[str, Any], before: dict[str, Any] | None
+) -> dict[str, Any]:
+    inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
+    return _contain(before, _engine(engine).run(plan, inputs))
+
+
+def _engine(name: str) -> Any:
+    if name == "mjx":
+        from jumpylite.physics import _mjx  # Importing MJX takes a second.
+
+        return _mjx
+    if name == "analytic":
+        from jumpylite.physics import _analytic
+
+        return _analytic
+    return _callback
+
+
+def _contain(before: dict[str, Any] | None, after: dict[str, Any]) -> dict[str, Any]:
+    if before is None:
+        return after
+    diverged = before["diverged"] | after["diverged"]
+    return {**select(diverged, before, after), "diverged": diverged}

@@ -1,0 +1,106 @@
+"""MuJoCo's C engine, on NumPy arrays with a leading batch axis."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import mujoco
+import mujoco.batch
+import numpy as np
+
+from jumpylite.physics import _pool
+from jumpylite.physics._plan import INPUTS, MAX_VALUE, STEP_FORCES, Plan
+
+_Warning = mujoco.mjtWarning
+_FATAL = slice(int(_Warning.mjWARN_BADQPOS), int(_Warning.mjWARN_BADCTRL) + 1)
+# Fields that are known without solving for forces.
+_KINEMATIC = frozenset(
+    {"xpos", "xquat", "xmat", "xipos", "ximat", "subtree_com", "cinert", "cvel"}
+    | {"site_xpos", "site_xmat", "geom_xpos", "geom_xmat"}
+)
+
+
+def run(plan: Plan, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> None:
+    """Fill `outputs` for a batch of `inputs`. Rows marked diverged hold finite filler."""
+    sims = len(inputs["qpos"])
+    if not sims:
+        return
+    scratch = _pool.borrow(plan, sims)
+    for start in range(0, sims, scratch.capacity):
+        rows = slice(start, start + scratch.capacity)
+        count = min(scratch.capacity, sims - start)
+        piece = {name: value[rows] for name, value in inputs.items()}
+        diverged = outputs["diverged"][rows] = _simulate(plan, scratch, piece, count)
+        for name, value in scratch.outputs.items():
+            outputs[name][rows] = (
+                _finite(value[:count], diverged) if diverged.any() else value[:count]
+            )
+    _pool.give_back(scratch)
+
+
+def run_one(plan: Plan, inputs: Mapping[str, Any], dtype: np.dtype) -> dict[str, np.ndarray]:
+    """`run` for a single simulation, without batch axes."""
+    scratch = _pool.borrow(plan, 1)
+    diverged = _simulate(plan, scratch, inputs, 1)
+    values = scratch.outputs
+    if diverged[0]:
+        values = {name: _finite(value, diverged) for name, value in values.items()}
+    outputs = {name: value[0, ...].astype(dtype) for name, value in values.items()}
+    outputs["diverged"] = diverged[0, ...]
+    _pool.give_back(scratch)
+    return outputs
+
+
+def _simulate(
+    plan: Plan, scratch: _pool.Scratch, inputs: Mapping[str, Any], count: int
+) -> np.ndarray:
+    batch = scratch.batch
+    state = batch.state[:count]
+    state[:] = scratch.default_state
+    for name, value in inputs.items():
+        scratch.inputs[name][:count] = value
+    batch.warning.fill(0)
+
+    # Given a NaN, MuJoCo would print a warning, and carry on with zero control or from its
+    # initial pose. Such rows simulate the defaults instead, and are marked.
+    diverged = _out_of_bounds(state)
+    for name in plan.varied:
+        diverged |= _out_of_bounds(scratch.inputs[name][:count].reshape(count, -1))
+    if diverged.any():
+        state[diverged] = scratch.default_state
+        for name in plan.varied:
+            scratch.inputs[name][:count][diverged] = getattr(*plan.model.owner(name))
+
+    ids = None if count == scratch.capacity else np.arange(count, dtype=np.int32)
+    if plan.varied:
+        _attempt(diverged, batch.set_const, ids)
+    if plan.n_frames:
+        _attempt(diverged, batch.step, ids, plan.n_frames)
+    else:
+        kinematic = plan.shapes.keys() <= _KINEMATIC | INPUTS | STEP_FORCES
+        stage = mujoco.mjtStage.mjSTAGE_VEL if kinematic else mujoco.mjtStage.mjSTAGE_ACC
+        _attempt(diverged, batch.forward, ids, int(stage))
+
+    # A counter tells of a reset in mid-step. A blow-up in the last substep shows only in the state.
+    return diverged | batch.warning[:count, _FATAL, 1].any(axis=1) | _out_of_bounds(state)
+
+
+def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: Any) -> None:
+    try:
+        call(*arguments)
+    except mujoco.batch.SimulationError as error:
+        # The other simulations ran to completion.
+        logging.getLogger("jumpylite").warning("%s. They are marked as diverged.", error)
+        diverged[error.ids] = True
+
+
+def _out_of_bounds(rows: np.ndarray) -> np.ndarray:
+    return ~(np.abs(rows) < MAX_VALUE).all(axis=1)
+
+
+def _finite(rows: np.ndarray, diverged: np.ndarray) -> np.ndarray:
+    rows = rows.copy()
+    rows[diverged] = np.nan_to_num(rows[diverged]).clip(-MAX_VALUE, MAX_VALUE)
+    return rows

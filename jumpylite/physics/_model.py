@@ -1,0 +1,66 @@
+"""A compiled MuJoCo model as a constant that caches and JAX can compare."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+
+def disable_log_file() -> None:
+    """Stop MuJoCo from writing MUJOCO_LOG.TXT into the working directory, in this process."""
+    config = mujoco.MjLogConfig.get()
+    if config.logfile == "MUJOCO_LOG.TXT":  # A file that the user chose stays.
+        config.logto_file = False
+        config.set()
+
+
+class Model:
+    """An `MjModel` that nobody changes. Equal contents share scratch memory and compiled code."""
+
+    def __init__(self, mj: mujoco.MjModel) -> None:
+        self.mj = mj
+        # As in brax, a link is a body with a joint; other bodies are part of their parents.
+        bodies = np.flatnonzero(mj.body_jntnum)
+        self.links = tuple(bodies.tolist()), tuple(mj.body_rootid[bodies].tolist())
+
+    @functools.cached_property
+    def binary(self) -> np.ndarray:
+        """The model in MuJoCo's binary format."""
+        buffer = np.zeros(mujoco.mj_sizeModel(self.mj), np.uint8)
+        mujoco.mj_saveModel(self.mj, None, buffer)
+        return buffer
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        return hashlib.sha256(self.binary.data).digest()
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._digest == other._digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.mj,)
+
+    def __deepcopy__(self, memo: Any) -> Model:
+        return self
+
+    def owner(self, field: str) -> tuple[Any, str]:
+        """Split `'opt.gravity'` or `'body_mass'` into an object and its attribute."""
+        return (self.mj.opt, field[4:]) if field.startswith("opt.") else (self.mj, field)
+
+    def edited(self, changes: Mapping[str, Any]) -> Model:
+        """A model with these fields changed, and the constants derived from them up to date."""
+        model = Model(copy.copy(self.mj))
+        for field, value in changes.items():
+            owner, name = model.owner(field)
+            setattr(owner, name, type(getattr(owner, name))(value) if not np.ndim(value) else value)
+        mujoco.mj_setConst(model.mj, mujoco.MjData(model.mj))
+        return model

@@ -1,0 +1,71 @@
+"""What one call asks of an engine: which model, which fields, how many substeps."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import mujoco
+import numpy as np
+from mujoco.batch import DATA_FIELDS
+
+from jumpylite._checks import suggestion
+from jumpylite.physics._model import Model
+
+# MuJoCo takes a value past this for a sign that the simulation has blown up.
+MAX_VALUE = mujoco.mjMAXVAL
+
+_ALWAYS = ("time", "qpos", "qvel", "qacc_warmstart", "xpos", "xquat", "cvel", "subtree_com")
+# Carried only if the model has any.
+_MODEL_STATE = (
+    "act",
+    "eq_active",
+    "history",
+    "mocap_pos",
+    "mocap_quat",
+    "plastic",
+    "plugin_state",
+    "userdata",
+)
+# The fields that a step reads. All others are derived from them.
+INPUTS = frozenset({*_ALWAYS[:4], *_MODEL_STATE, "ctrl", "qfrc_applied", "xfrc_applied"})
+# Forces of the step just taken, which are zero before the first one.
+STEP_FORCES = frozenset({"cacc", "cfrc_ext", "cfrc_int"})
+# No step computes these, or only for some options, so they would hold another simulation's value.
+_UNAVAILABLE = frozenset(
+    {"qfrc_inverse", "qDeriv", "qH", "qHDiagInv", "qLU", "plugin", "plugin_data", "bvh_active"}
+    | {name for name in DATA_FIELDS if name.startswith("solver_")}
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """A request to an engine. Equal requests get the same object from `plan_for`.
+
+    An engine maps a dict of inputs for one simulation to a dict with `shapes`' keys and a bool
+    `'diverged'`. The inputs are some of `INPUTS`, the rest being MuJoCo's defaults, and the model
+    fields in `varied`.
+    """
+
+    model: Model
+    shapes: dict[str, tuple[int, ...]]
+    varied: tuple[str, ...]
+    n_frames: int  # 0 computes the derived fields without advancing.
+
+
+@functools.lru_cache(maxsize=128)
+def plan_for(model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int) -> Plan:
+    """The plan that gives the standard fields and `fields`."""
+    available = DATA_FIELDS - _UNAVAILABLE
+    for name in sorted(fields - available - {"diverged"}):
+        if name == "contact":
+            hint = (
+                " For forces, ask for 'cfrc_ext', or add a contact sensor and ask for 'sensordata'."
+            )
+        else:
+            hint = suggestion(name, available)
+        raise ValueError(f"{name!r} is not an MjData field that a step can return.{hint}")
+    data = mujoco.MjData(model.mj)
+    names = {*_ALWAYS, *(name for name in _MODEL_STATE if getattr(data, name).size), *fields}
+    shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - {"diverged"})}
+    return Plan(model, shapes, varied, n_frames)

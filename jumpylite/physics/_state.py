@@ -1,0 +1,115 @@
+"""The state of one simulation."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+
+import jumpylite as jp
+
+_ALIASES = {"q": "qpos", "qd": "qvel"}
+# The body of each link, and the root of that body's tree.
+Links = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class Transform(NamedTuple):
+    """Link frames in the world: `pos` `(..., links, 3)` and `rot` `(..., links, 4)`, w first."""
+
+    pos: Any
+    rot: Any
+
+
+class Motion(NamedTuple):
+    """Velocities at the links' origins, in the world frame: each `(..., links, 3)`."""
+
+    ang: Any
+    vel: Any
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class State:
+    """All that the next step reads, as a pytree, so that a copy is an exact snapshot.
+
+    Attributes have `MjData`'s names and shapes: `qpos`, `qvel`, `time`, `qacc_warmstart`, the body
+    frames `xpos`, `xquat`, `cvel` and `subtree_com`, any other state that the model has (`act`,
+    `mocap_pos`, ...), and the `fields` given to `init`. As after `mj_step`, the derived ones
+    describe the last substep's start. `diverged` is a bool `()`.
+    """
+
+    __slots__ = ("_fields", "_links")
+    _fields: dict[str, Any]
+    _links: Links
+
+    def __init__(self, fields: dict[str, Any], links: Links = ((), ())) -> None:
+        object.__setattr__(self, "_fields", fields)
+        object.__setattr__(self, "_links", links)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in self._fields:
+            raise AttributeError(
+                f"This physics state has no {name!r}; it has {', '.join(self._fields)}. Ask for an "
+                f"MjData field with fields=[{name!r}], in PipelineEnv or physics.init."
+            )
+        return self._fields[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A physics state is immutable. Use state.replace({name}=value).")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return State, (self._fields, self._links)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._fields]
+
+    def __repr__(self) -> str:
+        return f"physics.State({', '.join(f'{k}={v!r}' for k, v in self._fields.items())})"
+
+    @property
+    def q(self) -> Any:
+        """Joint positions `(nq,)`: brax's name for `qpos`."""
+        return self._fields["qpos"]
+
+    @property
+    def qd(self) -> Any:
+        """Joint velocities `(nv,)`: brax's name for `qvel`."""
+        return self._fields["qvel"]
+
+    @property
+    def x(self) -> Transform:
+        """`x.pos` `(links, 3)` and `x.rot` `(links, 4)`, in the order of `sys.link_names`."""
+        bodies = jp.asarray(self._links[0], int)
+        return Transform(self.xpos[..., bodies, :], self.xquat[..., bodies, :])
+
+    @property
+    def xd(self) -> Motion:
+        """`xd.ang` and `xd.vel`, each `(links, 3)`, at the links' origins in the world frame."""
+        bodies, roots = (jp.asarray(ids, int) for ids in self._links)
+        # cvel is taken at the centre of mass of the body's tree.
+        arm = self.xpos[..., bodies, :] - self.subtree_com[..., roots, :]
+        cvel = self.cvel[..., bodies, :]
+        return Motion(cvel[..., :3], cvel[..., 3:] + jp.cross(cvel[..., :3], arm))
+
+    def replace(self, **changes: Any) -> State:
+        """Return a copy with fields changed. Derived fields catch up at the next step."""
+        changes = {_ALIASES.get(name, name): value for name, value in changes.items()}
+        for name in changes:
+            self.__getattr__(name)
+        return State({**self._fields, **changes}, self._links)
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+        """For JAX."""
+        values, static = self.tree_flatten()
+        return list(zip(map(jax.tree_util.GetAttrKey, static[0]), values, strict=True)), static
+
+    def tree_flatten(self) -> tuple[list[Any], Any]:
+        """For JAX."""
+        names = tuple(sorted(self._fields))
+        return [self._fields[name] for name in names], (names, self._links)
+
+    @classmethod
+    def tree_unflatten(cls, static: Any, values: Any) -> State:
+        """For JAX."""
+        return cls(dict(zip(static[0], values, strict=True)), static[1])

@@ -1,0 +1,189 @@
+"""The model as envs see it: read like brax's `sys`, and varied under `vmap`."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._checks import suggestion
+from jumpylite._core import is_tracer
+from jumpylite.physics._model import Model
+
+# The fields that may differ between the envs of a batch, or between episodes.
+VARIABLE = (
+    "actuator_biasprm",
+    "actuator_gainprm",
+    "actuator_gear",
+    "body_inertia",
+    "body_ipos",
+    "body_mass",
+    "dof_armature",
+    "dof_damping",
+    "dof_frictionloss",
+    "geom_friction",
+    "jnt_stiffness",
+    "opt.gravity",
+    "qpos0",
+)
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class System:
+    """A model, from `physics.load`. It is immutable; `tree_replace` gives a changed copy.
+
+    Every field of `mujoco.MjModel` is an attribute, such as `sys.body_mass` `(nbody,)` and
+    `sys.opt.timestep`. As a pytree, its leaves are the variable fields that have been replaced.
+    """
+
+    _model: Model
+    _varied: dict[str, Any]
+
+    def __init__(self, model: Model, varied: Mapping[str, Any] | None = None) -> None:
+        self.__dict__.update(_model=model, _varied=dict(varied or {}))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._field(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"A System is immutable. Use sys.tree_replace({{{name!r}: value}}).")
+
+    def _field(self, field: str) -> Any:
+        if field in self._varied:
+            return self._varied[field]
+        owner, name = self._model.owner(field)
+        if not hasattr(owner, name):
+            raise AttributeError(f"The model has no field {field!r}.{suggestion(name, dir(owner))}")
+        value = getattr(owner, name)
+        return jp.array(value) if isinstance(value, np.ndarray) else value
+
+    @property
+    def mj_model(self) -> mujoco.MjModel:
+        """The `MjModel`, without replaced variable fields. Read it, but do not change it."""
+        return self._model.mj
+
+    @property
+    def opt(self) -> Any:
+        """MuJoCo's options, such as `opt.timestep` `()` and `opt.gravity` `(3,)`."""
+        return _Options(self)
+
+    @property
+    def init_q(self) -> Any:
+        """The start pose `(nq,)`: the model's custom numeric `init_qpos`, or else `qpos0`."""
+        mj = self._model.mj
+        custom = mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, "init_qpos")
+        return self.qpos0 if custom < 0 else jp.array(mj.numeric(custom).data)
+
+    @property
+    def link_names(self) -> list[str]:
+        """The names of the bodies that have a joint, in the order of a state's `x` and `xd`."""
+        return [self._model.mj.body(body).name for body in self._model.links[0]]
+
+    @property
+    def actuator(self) -> Any:
+        """`actuator.ctrl_range` `(nu, 2)`, infinite where unlimited, and `actuator.gear` `(nu,)`."""
+        mj = self._model.mj
+        limits = np.where(
+            mj.actuator_ctrllimited[:, None], mj.actuator_ctrlrange, [-np.inf, np.inf]
+        )
+        return types.SimpleNamespace(ctrl_range=jp.array(limits), gear=self.actuator_gear[..., 0])
+
+    def q_size(self) -> int:
+        """The number of joint positions, `nq`."""
+        return self._model.mj.nq
+
+    def qd_size(self) -> int:
+        """The number of joint velocities, `nv`."""
+        return self._model.mj.nv
+
+    def act_size(self) -> int:
+        """The number of controls, `nu`."""
+        return self._model.mj.nu
+
+    def num_links(self) -> int:
+        """The number of links."""
+        return len(self._model.links[0])
+
+    def replace(self, **changes: Any) -> System:
+        """`tree_replace`, with keywords."""
+        return self.tree_replace(changes)
+
+    def tree_replace(self, changes: Mapping[str, Any]) -> System:
+        """Return a copy with fields changed, such as `{'body_mass': m, 'opt.timestep': 0.01}`.
+
+        Any field takes a plain value of its own shape. Only these take traced or batched values:
+        `body_mass`, `body_inertia`, `body_ipos`, `geom_friction`, `dof_damping`, `dof_armature`,
+        `dof_frictionloss`, `jnt_stiffness`, `actuator_gear`, `actuator_gainprm`,
+        `actuator_biasprm`, `qpos0` and `opt.gravity`.
+        """
+        varied, fixed = dict(self._varied), {}
+        for field, value in changes.items():
+            shape = self._shape_of(field)
+            value = jp.asarray(value, float) if isinstance(value, (list, tuple)) else value
+            if field not in VARIABLE:
+                if is_tracer(value) or np.ndim(value) > len(shape):
+                    raise ValueError(
+                        f"{field!r} cannot vary between envs or episodes. Give it one plain value "
+                        f"of shape {shape}, or vary only {', '.join(VARIABLE)}."
+                    )
+                fixed[field] = value
+            elif value is None or type(value) is int:  # An entry of vmap's in_axes.
+                varied[field] = value
+                continue
+            else:
+                varied[field] = value
+            if np.shape(value)[np.ndim(value) - len(shape) :] != shape:
+                raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
+        model = self._model.edited(fixed) if fixed else self._model
+        return System(model, {name: value for name, value in varied.items() if value is not None})
+
+    def _shape_of(self, field: str) -> tuple[int, ...]:
+        owner, name = self._model.owner(field)
+        value = getattr(owner, name, None)
+        is_option = owner is not self._model.mj and isinstance(value, (int, float))
+        if not (is_option or isinstance(value, np.ndarray)):
+            fields = [*dir(self._model.mj), *(f"opt.{name}" for name in dir(self._model.mj.opt))]
+            raise ValueError(
+                f"{field!r} is not a field that can be replaced. Use MjModel's names, such as "
+                f"'body_mass' or 'opt.timestep'.{suggestion(field, fields)}"
+            )
+        return np.shape(value)
+
+    def _folded(self) -> System:
+        """The same model with its plain replaced values compiled in, which steps faster."""
+        plain = {
+            field: np.asarray(value)
+            for field, value in self._varied.items()
+            if not is_tracer(value) and np.shape(value) == self._shape_of(field)
+        }
+        if not plain:
+            return self
+        rest = {field: value for field, value in self._varied.items() if field not in plain}
+        return System(self._model.edited(plain), rest)
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Model]:
+        """For JAX. A field that was not replaced is None, which has no leaves."""
+        keyed = [(jax.tree_util.GetAttrKey(field), self._varied.get(field)) for field in VARIABLE]
+        return keyed, self._model
+
+    @classmethod
+    def tree_unflatten(cls, model: Model, values: Any) -> System:
+        """For JAX."""
+        return cls(model, {f: v for f, v in zip(VARIABLE, values, strict=True) if v is not None})
+
+
+class _Options:
+    def __init__(self, sys: System) -> None:
+        self._sys = sys
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._sys._field(f"opt.{name}")
