@@ -1,0 +1,108 @@
+"""The time limit, action repeat and totals of an episode."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import jax
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite._states import as_float, compiled_any, replace, select, settle
+from jumpylite.protocol import State, Wrapper
+from jumpylite.wrappers import _inner
+
+KEYS = ("steps", "truncation", "episode_done", "episode_metrics")
+
+
+class EpisodeWrapper(Wrapper):
+    """End each episode after `episode_length` steps of `env`, and repeat each action.
+
+    It adds to `state.info`, each a float with the shape of `done`:
+
+    - `steps`: steps of `env` in this episode, repeats included.
+    - `truncation`: 1 if the time limit, and nothing else, ended the episode.
+    - `episode_done`: a copy of `done`.
+    - `episode_metrics`: the episode's `sum_reward`, `length` and the total of each metric.
+
+    An action is taken `action_repeat` times, or until the episode ends, and the rewards add up.
+    """
+
+    def __init__(self, env: Any, episode_length: int, action_repeat: int = 1) -> None:
+        super().__init__(env)
+        self.episode_length = positive_int("episode_length", episode_length)
+        self.action_repeat = positive_int("action_repeat", action_repeat)
+
+    def reset(self, rng: Any) -> State:
+        """Start an episode with all counts at zero."""
+        state = _inner.reset(self.env, rng)
+        _inner.refuse_taken(self, KEYS, state.info)
+        _inner.refuse_taken(self, ("sum_reward", "length"), state.metrics, "metrics")
+        zero = jp.zeros_like(state.done)
+        totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))
+        counts = {
+            "steps": zero,
+            "truncation": zero,
+            "episode_done": zero,
+            "episode_metrics": {"sum_reward": zero, "length": zero, **totals},
+        }
+        return replace(state, info={**state.info, **settle(counts, rng)})
+
+    def step(self, state: State, action: Any) -> State:
+        """Take the action up to `action_repeat` times."""
+        if self.action_repeat == 1:
+            return self._once(state, action)
+
+        def repeat(carry: tuple[Any, Any], _: None = None) -> tuple[tuple[Any, Any], None]:
+            before, ended = carry
+            after = self._once(before, action)
+            after = select(ended, before, replace(after, reward=before.reward + after.reward))
+            return (after, after.done != 0), None
+
+        never = state.done < 0
+        carry = (replace(state, reward=jp.zeros_like(state.reward)), never)
+        if compiled_any(never) is not None:
+            return jax.lax.scan(repeat, carry, length=self.action_repeat)[0][0]
+        on_numpy = jp.backend_of(state, action) == "numpy"
+        for _ in range(self.action_repeat):
+            carry, _ = repeat(carry)
+            if on_numpy and carry[1].all():
+                break
+        return carry[0]
+
+    def _once(self, state: Any, action: Any) -> Any:
+        info = state.info
+        steps, totals = info["steps"], info["episode_metrics"]
+        ended = info["episode_done"] != 0
+        if jp.backend_of(ended) == "jax" or ended.any():
+            totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
+            if "final_obs" in info:  # Without auto-reset, a finished episode stays finished.
+                steps = jp.where(ended, jp.zeros_like(steps), steps)
+        steps = steps + 1
+        at_limit = steps >= self.episode_length
+
+        if _has_auto_reset(self.env):
+            new = _inner.step(self.env, state, action, info={**info, _inner.LAST_STEP: at_limit})
+            del new.info[_inner.LAST_STEP]
+        else:
+            new = _inner.step(self.env, state, action)
+
+        truncation = as_float(at_limit & (new.done == 0))
+        done = new.done + truncation
+        gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
+        new.info.update(
+            steps=steps,
+            truncation=truncation,
+            episode_done=done,
+            episode_metrics={name: _add(total, gains[name]) for name, total in totals.items()},
+        )
+        return replace(new, done=done)
+
+
+def _has_auto_reset(env: Any) -> bool:
+    return getattr(env, "_resets_on_last_step", False)
+
+
+def _add(total: Any, gain: Any) -> Any:
+    return total + gain if hasattr(total, "dtype") else jax.tree.map(operator.add, total, gain)

@@ -1,0 +1,51 @@
+"""A model drawn anew for each episode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+import jumpylite as jp
+from jumpylite._states import replace, settle
+from jumpylite.protocol import State, Wrapper
+from jumpylite.wrappers import _inner
+from jumpylite.wrappers._rebuild import sys_of, with_base, with_sys
+
+# Keeps the model's key apart from those that the env splits off the same key.
+_MODEL_STREAM = 0x7E5E7002
+
+
+class RandomizeWrapper(Wrapper):
+    """Give each episode of each env its own model, `sample(env.sys, key)`.
+
+    `sample` takes one key and returns `sys.tree_replace({...})`, with each field in its usual
+    shape. The episode's model is `info['sys']`. The draw happens beneath whatever wrappers `env`
+    has, so they may batch and auto-reset; `env` itself is not changed.
+    """
+
+    def __init__(self, env: Any, sample: Callable[[Any, Any], Any]) -> None:
+        sys = sys_of(env)
+        # Tracing makes the draws abstract, so a field that can't vary is refused here, in any mode.
+        drawn = jax.eval_shape(lambda key: sample(sys, key), jp.random.PRNGKey(0))
+        if type(drawn) is not type(sys):
+            raise TypeError(
+                f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
+            )
+        super().__init__(with_base(env, lambda base: _Randomized(base, sample)))
+
+
+class _Randomized(Wrapper):
+    def __init__(self, env: Any, sample: Callable[[Any, Any], Any]) -> None:
+        super().__init__(env)
+        self._sample = sample
+
+    def reset(self, rng: Any) -> State:
+        sys = settle(self._sample(self.env.sys, jp.random.fold_in(rng, _MODEL_STREAM)), rng)
+        state = _inner.reset(with_sys(self.env, sys), rng)
+        _inner.refuse_taken(self, ["sys"], state.info)
+        return replace(state, info={**state.info, "sys": sys})
+
+    def step(self, state: State, action: Any) -> State:
+        return _inner.step(with_sys(self.env, state.info["sys"]), state, action)
