@@ -7,6 +7,8 @@ os.environ.setdefault("MUJOCO_GL", "osmesa")
 import jax
 import pytest
 
+from tests.modes import Mode
+
 
 @pytest.fixture
 def x64():
@@ -14,3 +16,9 @@ def x64():
     jax.config.update("jax_enable_x64", True)
     yield
     jax.config.update("jax_enable_x64", False)
+
+
+@pytest.fixture(params=Mode.NAMES)
+def mode(request):
+    """Run the test in NumPy, in eager JAX, under `jit` and under a bare `vmap`."""
+    return Mode(request.param)

@@ -1,0 +1,16 @@
+"""The twelve tasks, and what it takes to write another."""
+
+from jumpylite.envs._pipeline import PipelineEnv
+from jumpylite.envs._registry import create, get_environment, names, register_environment
+from jumpylite.protocol import Env, State, Wrapper
+
+__all__ = [
+    "Env",
+    "PipelineEnv",
+    "State",
+    "Wrapper",
+    "create",
+    "get_environment",
+    "names",
+    "register_environment",
+]

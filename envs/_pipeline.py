@@ -1,0 +1,73 @@
+"""The base class of envs that simulate a MuJoCo model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from jumpylite import physics
+from jumpylite._checks import positive_int
+from jumpylite.envs._guard import guard
+from jumpylite.physics._engines import check_backend, engine_for_jax
+from jumpylite.protocol import Env
+
+
+class PipelineEnv(Env):
+    """An env on a MuJoCo model. As in brax, a subclass defines `reset` and `step`.
+
+    If the physics diverges, the subclass's `step` returns the last good observation, reward 0,
+    `done` 1 and `info['diverged']` 1, with no code of its own.
+
+    Args:
+        sys: the model, from `physics.load`.
+        backend: the engine; see `physics.init`.
+        n_frames: physics timesteps in one `pipeline_step`.
+        debug: accepted for brax's sake, and without effect. Use `fields` to see more.
+        fields: further `MjData` fields for the pipeline state to hold, such as `'sensordata'`.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        guard(cls)
+
+    def __init__(
+        self,
+        sys: physics.System,
+        backend: str = "auto",
+        n_frames: int = 1,
+        debug: bool = False,
+        fields: Iterable[str] = (),
+    ) -> None:
+        if not isinstance(sys, physics.System):
+            raise TypeError(f"sys must come from physics.load, got a {type(sys).__name__}.")
+        check_backend(backend)
+        self.sys = sys._folded()
+        self._backend = backend
+        self._n_frames = positive_int("n_frames", n_frames)
+        self._fields = (fields,) if isinstance(fields, str) else tuple(fields)
+
+    def pipeline_init(self, q: Any, qd: Any, act: Any = None, ctrl: Any = None) -> physics.State:
+        """Return the physics state with positions `q` `(nq,)` and velocities `qd` `(nv,)`."""
+        return physics.init(self.sys, q, qd, act, ctrl, fields=self._fields, backend=self._engine())
+
+    def pipeline_step(self, pipeline_state: physics.State, action: Any) -> physics.State:
+        """Advance the physics by `dt` under the controls `action` `(nu,)`."""
+        return physics.step(self.sys, pipeline_state, action, self._n_frames, self._engine())
+
+    def _engine(self) -> str:
+        return self._backend
+
+    @property
+    def backend(self) -> str:
+        """The engine that JAX values run on: `'mujoco'`, `'mjx'` or `'analytic'`."""
+        return engine_for_jax(self._engine())
+
+    @property
+    def dt(self) -> float:
+        """Seconds of simulated time in one step."""
+        return self.sys.mj_model.opt.timestep * self._n_frames
+
+    @property
+    def action_size(self) -> int:  # type: ignore[override]
+        """The length of an action: the model's number of controls."""
+        return self.sys.act_size()

@@ -1,0 +1,128 @@
+"""Envs by name."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from jumpylite._checks import positive_int, suggestion
+from jumpylite.envs.ant import Ant
+from jumpylite.envs.halfcheetah import HalfCheetah
+from jumpylite.envs.hopper import Hopper
+from jumpylite.envs.humanoid import Humanoid
+from jumpylite.envs.humanoidstandup import HumanoidStandup
+from jumpylite.envs.inverted_double_pendulum import InvertedDoublePendulum
+from jumpylite.envs.inverted_pendulum import InvertedPendulum
+from jumpylite.envs.pendulum import Pendulum
+from jumpylite.envs.pusher import Pusher
+from jumpylite.envs.reacher import Reacher
+from jumpylite.envs.swimmer import Swimmer
+from jumpylite.envs.walker2d import Walker2d
+from jumpylite.wrappers import AutoResetWrapper, EpisodeWrapper, VmapWrapper
+
+_ENVS: dict[str, Callable[..., Any]] = {
+    "pendulum": Pendulum,
+    "inverted_pendulum": InvertedPendulum,
+    "inverted_double_pendulum": InvertedDoublePendulum,
+    "reacher": Reacher,
+    "pusher": Pusher,
+    "swimmer": Swimmer,
+    "hopper": Hopper,
+    "walker2d": Walker2d,
+    "halfcheetah": HalfCheetah,
+    "ant": Ant,
+    "humanoid": Humanoid,
+    "humanoidstandup": HumanoidStandup,
+}
+_GYMNASIUM_VERSIONS = {**dict.fromkeys(_ENVS, "5"), "pendulum": "1"}
+
+
+def names() -> list[str]:
+    """The names of the twelve tasks and of the envs registered since."""
+    return list(_ENVS)
+
+
+def register_environment(name: str, cls: Callable[..., Any]) -> None:
+    """Make `cls(**options)` available as `name`. It replaces any env of that name.
+
+    A `default_episode_length` attribute on the env sets its time limit in `create`.
+    """
+    if not isinstance(name, str) or not callable(cls):
+        raise TypeError(
+            f"register_environment takes a name and an env class, got {name!r} and {cls!r}."
+        )
+    _ENVS[name] = cls
+
+
+def get_environment(name: str, **task_options: Any) -> Any:
+    """Make the env `name`, without wrappers. Gymnasium's spellings, like `Hopper-v5`, work too."""
+    name = canonical_name(name)
+    cls = _ENVS[name]
+    parameters = inspect.signature(cls).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for option in sorted(task_options.keys() - parameters.keys()):
+            raise TypeError(
+                f"{name} has no option {option!r}.{suggestion(option, parameters)} "
+                f"Its options are {', '.join(parameters) or 'none'}."
+            )
+    return cls(**task_options)
+
+
+def create(
+    name: str,
+    episode_length: Any = ...,
+    action_repeat: int = 1,
+    auto_reset: bool = True,
+    batch_size: int | None = None,
+    **task_options: Any,
+) -> Any:
+    """Make the env `name`, with a time limit, auto-reset and, if asked, a batch axis.
+
+    Args:
+        name: one of `names()`, or its Gymnasium spelling.
+        episode_length: the time limit, in steps of the task. The default is the task's own, or
+            1000 if it has none; None means no limit.
+        action_repeat: steps of the task for each action.
+        auto_reset: whether the step that ends an episode starts a fresh one.
+        batch_size: if given, `reset` takes one key, and states and actions have this leading axis.
+        **task_options: arguments of the task's constructor.
+    """
+    action_repeat = positive_int("action_repeat", action_repeat)
+    env = get_environment(name, **task_options)
+    if episode_length is ...:
+        episode_length = getattr(env, "default_episode_length", 1000)
+    if episode_length is not None:
+        env = EpisodeWrapper(env, episode_length, action_repeat)
+    elif action_repeat != 1:
+        raise ValueError("action_repeat needs an episode_length; give a large one for no limit.")
+    if auto_reset:
+        env = AutoResetWrapper(env)
+    return env if batch_size is None else VmapWrapper(env, batch_size)
+
+
+def canonical_name(name: str) -> str:
+    """The registered name that `name` spells."""
+    if not isinstance(name, str):
+        raise TypeError(f"An env's name is a string such as 'hopper', got {name!r}.")
+    if name in _ENVS:
+        return name
+    stem, version = (re.split(r"-v(\d+)$", name.strip()) + [""])[:2]
+    spellings = {_squash(known): known for known in _ENVS}
+    found = spellings.get(_squash(stem))
+    if found is None:
+        raise ValueError(
+            f"There is no env named {name!r}.{suggestion(stem.lower(), _ENVS)} "
+            f"The envs are {', '.join(_ENVS)}."
+        )
+    if version and version != _GYMNASIUM_VERSIONS.get(found, version):
+        raise ValueError(
+            f"{found!r} follows Gymnasium's {stem}-v{_GYMNASIUM_VERSIONS[found]}, and other "
+            f"versions such as {name} are not available. Use {found!r}."
+        )
+    return found
+
+
+def _squash(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name).lower()

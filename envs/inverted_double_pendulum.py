@@ -1,0 +1,44 @@
+"""InvertedDoublePendulum-v5."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite.envs._task import ModelFile, Task, Terms
+
+_MIN_TIP_HEIGHT = 1.0
+_GOAL_TIP_HEIGHT = 2.0
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class InvertedDoublePendulum(Task):
+    """A cart keeps two stacked poles upright. Observation `(9,)`, action `(1,)`."""
+
+    _reads = ("site_xpos", "qfrc_constraint")
+
+    xml_file: ModelFile = "inverted_double_pendulum.xml"
+    frame_skip: int = 5
+    healthy_reward: float = 10.0
+    reset_noise_scale: float = 0.1
+
+    def _start(self, rng: Any) -> tuple[Any, Any]:
+        return self._noisy_start(rng, self.reset_noise_scale, normal_qd=True)
+
+    def _observe(self, data: physics.State) -> Any:
+        cart, angles = data.q[:1], data.q[1:]
+        speeds, rail_force = jp.clip(data.qd, -10, 10), jp.clip(data.qfrc_constraint[:1], -10, 10)
+        return jp.concatenate([cart, jp.sin(angles), jp.cos(angles), speeds, rail_force])
+
+    def _terminated(self, data: physics.State) -> Any:
+        return data.site_xpos[0, 2] <= _MIN_TIP_HEIGHT
+
+    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
+        tip, spin = after.site_xpos[0], after.qd
+        return {
+            "reward_survive": self.healthy_reward * (~self._terminated(after)).astype(action.dtype),
+            "distance_penalty": -(0.01 * tip[0] ** 2 + (tip[2] - _GOAL_TIP_HEIGHT) ** 2),
+            "velocity_penalty": -(1e-3 * spin[1] ** 2 + 5e-3 * spin[2] ** 2),
+        }

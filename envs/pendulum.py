@@ -1,0 +1,67 @@
+"""Pendulum-v1."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite._states import select
+from jumpylite.envs._guard import checked_action, guard
+from jumpylite.physics._engines import check_backend
+from jumpylite.protocol import Env, State
+
+_MAX_SPEED = 8.0
+_MAX_TORQUE = 2.0
+
+
+@guard
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Pendulum(Env):
+    """A weak motor swings a rod upright. Observation `(3,)`, action `(1,)`.
+
+    The rod is 1 m long and weighs 1 kg. `pipeline_state.q` `(1,)` is its angle from upright.
+    """
+
+    default_episode_length = 200
+    action_size = 1
+    dt = 0.05
+
+    g: float = 10.0
+    backend: str = "analytic"
+
+    def __post_init__(self) -> None:
+        check_backend(self.backend)
+        if self.backend not in ("auto", "analytic"):
+            raise ValueError(
+                f"pendulum is closed-form and has no {self.backend!r} backend. Leave backend out."
+            )
+        self.backend = "analytic"
+        self.action_range = jp.full(1, -_MAX_TORQUE), jp.full(1, _MAX_TORQUE)
+
+    def reset(self, rng: Any) -> State:
+        """Start at any angle, turning at up to 1 rad/s."""
+        angle, speed = jp.random.uniform(rng, (2, 1), minval=-1.0, maxval=1.0)
+        data = physics.State({"qpos": jp.pi * angle, "qvel": speed, "diverged": jp.array(False)})
+        return State(data, _observe(data), jp.zeros(()), jp.zeros(()))
+
+    def step(self, state: State, action: Any) -> State:
+        """Apply a torque of shape `(1,)`, clipped to 2 N m, for 0.05 s."""
+        action = checked_action(self, action, 1)
+        before = state.pipeline_state
+        diverged = before.diverged | ~jp.isfinite(jp.stack([action, before.q, before.qd])).all()
+        torque = jp.clip(jp.where(diverged, 0.0, action), -_MAX_TORQUE, _MAX_TORQUE)
+
+        acceleration = 1.5 * self.g * jp.sin(before.q) + 3.0 * torque
+        speed = jp.clip(before.qd + acceleration * self.dt, -_MAX_SPEED, _MAX_SPEED)
+        moved = before.replace(q=before.q + speed * self.dt, qd=speed)
+        after = select(diverged, before, moved).replace(diverged=diverged)
+
+        off_upright = (before.q + jp.pi) % (2 * jp.pi) - jp.pi
+        cost = off_upright**2 + 0.1 * before.qd**2 + 0.001 * torque**2
+        return state.replace(pipeline_state=after, obs=_observe(after), reward=-cost[0], done=False)
+
+
+def _observe(data: physics.State) -> Any:
+    return jp.concatenate([jp.cos(data.q), jp.sin(data.q), data.qd])

@@ -1,0 +1,51 @@
+"""Pusher-v5."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite.envs._task import ModelFile, Task, Terms, squared
+
+_ARM_JOINTS = 7
+_MIN_START_DISTANCE = 0.17
+# Each candidate start is too near the goal with probability 0.38, so all 32 are once in 3e13.
+_CANDIDATES = 32
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Pusher(Task):
+    """A seven-joint arm pushes a cylinder to a goal. Observation `(23,)`, action `(7,)`."""
+
+    default_episode_length = 100
+
+    xml_file: ModelFile = "pusher_v5.xml"
+    frame_skip: int = 5
+    reward_near_weight: float = 0.5
+    reward_dist_weight: float = 1.0
+    reward_control_weight: float = 0.1
+
+    def _start(self, rng: Any) -> tuple[Any, Any]:
+        place_key, qd_key = jp.random.split(rng)
+        low, high = jp.array([-0.3, -0.2]), jp.array([0.0, 0.2])
+        places = jp.random.uniform(place_key, (_CANDIDATES, 2), minval=low, maxval=high)
+        cylinder = places[jp.argmax(jp.linalg.norm(places, axis=1) > _MIN_START_DISTANCE)]
+        speed = jp.random.uniform(qd_key, (self.sys.nv - 4,), minval=-0.005, maxval=0.005)
+        q = jp.concatenate([self.sys.qpos0[:-4], cylinder, jp.zeros(2)])
+        return q, jp.concatenate([speed, jp.zeros(4)])
+
+    def _places(self, data: physics.State) -> list[Any]:
+        return [data.xpos[self._body(name)] for name in ("tips_arm", "object", "goal")]
+
+    def _observe(self, data: physics.State) -> Any:
+        return jp.concatenate([data.q[:_ARM_JOINTS], data.qd[:_ARM_JOINTS], *self._places(data)])
+
+    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
+        hand, cylinder, goal = self._places(after)
+        return {
+            "reward_dist": -self.reward_dist_weight * jp.safe_norm(cylinder - goal),
+            "reward_ctrl": -self.reward_control_weight * squared(action),
+            "reward_near": -self.reward_near_weight * jp.safe_norm(cylinder - hand),
+        }

@@ -1,0 +1,50 @@
+"""Reacher-v5."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite.envs._task import ModelFile, Task, Terms, squared
+
+_TARGET_RADIUS = 0.2
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class Reacher(Task):
+    """A two-joint arm moves its fingertip to a target. Observation `(10,)`, action `(2,)`."""
+
+    default_episode_length = 50
+
+    xml_file: ModelFile = "reacher.xml"
+    frame_skip: int = 2
+    reward_dist_weight: float = 1.0
+    reward_control_weight: float = 1.0
+
+    def _start(self, rng: Any) -> tuple[Any, Any]:
+        q_key, qd_key, target_key = jp.random.split(rng, 3)
+        arm = self.sys.qpos0[:-2]
+        arm = arm + jp.random.uniform(q_key, arm.shape, minval=-0.1, maxval=0.1)
+        speed = jp.random.uniform(qd_key, (self.sys.nv - 2,), minval=-0.005, maxval=0.005)
+        # Uniform over the disc, hence the square root.
+        area, turn = jp.random.uniform(target_key, (2,))
+        direction = jp.stack([jp.cos(2 * jp.pi * turn), jp.sin(2 * jp.pi * turn)])
+        target = _TARGET_RADIUS * jp.sqrt(area) * direction
+        return jp.concatenate([arm, target]), jp.concatenate([speed, jp.zeros(2)])
+
+    def _miss(self, data: physics.State) -> Any:
+        return data.xpos[self._body("fingertip")] - data.xpos[self._body("target")]
+
+    def _observe(self, data: physics.State) -> Any:
+        angles, target = data.q[:2], data.q[2:]
+        return jp.concatenate(
+            [jp.cos(angles), jp.sin(angles), target, data.qd[:2], self._miss(data)[:2]]
+        )
+
+    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
+        return {
+            "reward_dist": -self.reward_dist_weight * jp.safe_norm(self._miss(after)),
+            "reward_ctrl": -self.reward_control_weight * squared(action),
+        }

@@ -1,0 +1,36 @@
+"""The ways to run an env, behind one interface."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+import jumpylite as jp
+
+
+class Mode:
+    """`mode(fn)` is `fn` run in NumPy, in eager JAX, under `jit` or under a bare `vmap`."""
+
+    NAMES = ("numpy", "eager", "jit", "vmap")
+
+    def __init__(self, name):
+        self.name = name
+        self.backend = "numpy" if name == "numpy" else "jax"
+
+    def key(self, seed):
+        return (jp if self.name == "numpy" else jax).random.PRNGKey(seed)
+
+    def values(self, tree):
+        return jp.to_numpy(tree) if self.name == "numpy" else jp.to_jax(tree)
+
+    def __call__(self, fn):
+        if self.name == "jit":
+            return jax.jit(fn)
+        if self.name == "vmap":
+            return functools.partial(_second_of_two, fn)
+        return fn
+
+
+def _second_of_two(fn, *args):
+    pairs = jax.tree.map(lambda x: jnp.stack([x, x]), args)
+    return jax.tree.map(lambda x: x[1], jax.vmap(fn)(*pairs))
