@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import importlib
 import numbers
 from collections.abc import Iterable
 from typing import Any
@@ -37,3 +38,15 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the nearest valid name, or '' if none is near."""
     nearest = difflib.get_close_matches(name, list(valid), n=1, cutoff=0.5)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a module that comes with an extra, or raise with the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name}, which is not installed. In jumpylite's checkout, run "
+            f'pip install ".[{extra}]".',
+            name=error.name,
+        ) from error
