@@ -7,17 +7,19 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._task import ModelFile, Task, Terms
+from jumpylite.envs._cart_pole import CartPoleTask
+from jumpylite.envs._task import ModelFile, Terms
 
 _MIN_TIP_HEIGHT = 1.0
 _GOAL_TIP_HEIGHT = 2.0
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class InvertedDoublePendulum(Task):
+class InvertedDoublePendulum(CartPoleTask):
     """A cart keeps two stacked poles upright. Observation `(9,)`, action `(1,)`."""
 
     _reads = ("site_xpos", "qfrc_constraint")
+    _view = (3.5, -10, (0, 0, 0.4))
 
     xml_file: ModelFile = "inverted_double_pendulum.xml"
     frame_skip: int = 5

@@ -7,13 +7,14 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._task import ModelFile, Task, Terms
+from jumpylite.envs._cart_pole import CartPoleTask
+from jumpylite.envs._task import ModelFile, Terms
 
 _MAX_ANGLE = 0.2
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class InvertedPendulum(Task):
+class InvertedPendulum(CartPoleTask):
     """A cart keeps a pole upright. Observation `(4,)`, action `(1,)`."""
 
     xml_file: ModelFile = "inverted_pendulum.xml"

@@ -1,0 +1,29 @@
+"""Divergence as the C engine judges it, for the engines that are written in `jp` or JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import jumpylite as jp
+from jumpylite._states import select
+from jumpylite.physics._plan import MAX_VALUE, Plan
+
+
+def out_of_bounds(arrays: Iterable[Any]) -> Any:
+    """Whether any element of `arrays` is NaN or huge."""
+    return ~(jp.abs(jp.concatenate([x.ravel() for x in arrays])) < MAX_VALUE).all()
+
+
+def screened(plan: Plan, inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """Return `inputs`, or harmless ones if any is out of bounds, and whether one was.
+
+    The results of a diverged step are dropped, but a NaN among them would still reach gradients.
+    """
+    bad = out_of_bounds(inputs.values())
+    if jp.backend_of(bad) == "numpy" and not bad:
+        return inputs, bad
+    harmless = {name: jp.zeros(value.shape) for name, value in inputs.items()}
+    harmless.update({name: jp.array(getattr(*plan.model.owner(name))) for name in plan.varied})
+    harmless["qpos"] = jp.array(plan.model.mj.qpos0)
+    return select(bad, harmless, inputs), bad
