@@ -2,6 +2,7 @@
 
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._registry import create, get_environment, names, register_environment
+from jumpylite.envs._video import save_video, show_video
 from jumpylite.protocol import Env, State, Wrapper
 
 __all__ = [
@@ -13,4 +14,6 @@ __all__ = [
     "get_environment",
     "names",
     "register_environment",
+    "save_video",
+    "show_video",
 ]

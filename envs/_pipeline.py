@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from jumpylite import physics
 from jumpylite._checks import positive_int
 from jumpylite.envs._guard import guard
 from jumpylite.physics._engines import check_backend, engine_for_jax
+from jumpylite.physics import _render
+from jumpylite.physics._render import Camera
 from jumpylite.protocol import Env
 
 
@@ -53,6 +57,31 @@ class PipelineEnv(Env):
     def pipeline_step(self, pipeline_state: physics.State, action: Any) -> physics.State:
         """Advance the physics by `dt` under the controls `action` `(nu,)`."""
         return physics.step(self.sys, pipeline_state, action, self._n_frames, self._engine())
+
+    def render(
+        self,
+        states: Any,
+        height: int = 480,
+        width: int = 480,
+        camera: Camera = None,
+        member: int | None = None,
+    ) -> np.ndarray:
+        """Draw states as uint8 RGB frames: `(T, height, width, 3)`, or one without the `T`.
+
+        Args:
+            states: an env's state or its `pipeline_state`, NumPy or JAX: one, a list of `T`, or
+                `T` stacked on a leading axis.
+            height: in pixels, at most 4096. All frames together may take at most 4 GiB.
+            width: likewise.
+            camera: the name or index of one of the model's cameras, or a dict with any of
+                `azimuth`, `elevation`, `distance` and `lookat`. The default follows the body.
+            member: which env to draw, if the states are batched.
+        """
+        camera = self._default_camera() if camera is None else camera
+        return _render.render(self.sys.mj_model, states, height, width, camera, member)
+
+    def _default_camera(self) -> Camera:
+        return None
 
     def _engine(self) -> str:
         return self._backend

@@ -108,7 +108,7 @@ def canonical_name(name: str) -> str:
         raise TypeError(f"An env's name is a string such as 'hopper', got {name!r}.")
     if name in _ENVS:
         return name
-    stem, version = (re.split(r"-v(\d+)$", name.strip()) + [""])[:2]
+    stem, version = [*re.split(r"-v(\d+)$", name.strip()), ""][:2]
     spellings = {_squash(known): known for known in _ENVS}
     found = spellings.get(_squash(stem))
     if found is None:

@@ -30,6 +30,8 @@ class Task(PipelineEnv):
     default_episode_length: ClassVar[int] = 1000
     # The MjData fields that the task needs beyond the standard ones.
     _reads: ClassVar[tuple[str, ...]] = ()
+    # For a model whose own view is a poor one: the camera's distance, elevation and target.
+    _view: ClassVar[tuple[float, float, tuple[float, ...]] | None] = None
 
     xml_file: ModelFile
     frame_skip: int
@@ -91,6 +93,11 @@ class Task(PipelineEnv):
     def _report(self, before: physics.State, after: physics.State) -> Terms:
         """Metrics that are not terms of the reward."""
         return {}
+
+    def _default_camera(self) -> Any:
+        if self.default_camera_config or not self._view:
+            return self.default_camera_config
+        return dict(zip(("distance", "elevation", "lookat"), self._view, strict=True))
 
     def _noisy_start(self, rng: Any, scale: float, normal_qd: bool = False) -> tuple[Any, Any]:
         """The model's pose at rest, with uniform noise; or normal noise on the velocities."""

@@ -17,6 +17,7 @@ class HumanoidStandup(HumanBody, Task):
     """A human figure gets up from the floor. Observation `(348,)`, action `(17,)`."""
 
     _reads = ("cinert", "qfrc_actuator", "cfrc_ext")
+    _view = (3.5, -20, (0, 0, 0.6))
 
     xml_file: ModelFile = "humanoidstandup.xml"
     frame_skip: int = 5

@@ -9,11 +9,27 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._states import select
 from jumpylite.envs._guard import checked_action, guard
+from jumpylite.physics import _render
 from jumpylite.physics._engines import check_backend
 from jumpylite.protocol import Env, State
 
 _MAX_SPEED = 8.0
 _MAX_TORQUE = 2.0
+# For drawing only.
+_PICTURE = """
+<mujoco>
+  <asset><texture type="skybox" builtin="flat" rgb1="1 1 1" rgb2="1 1 1" width="8"/></asset>
+  <visual><headlight ambient=".4 .4 .4"/></visual>
+  <worldbody>
+    <camera name="track" pos="0 -3 0" xyaxes="1 0 0 0 0 1"/>
+    <geom type="cylinder" fromto="0 -.1 0 0 .1 0" size=".03" rgba=".1 .1 .1 1"/>
+    <body>
+      <joint axis="0 -1 0"/>
+      <geom type="capsule" fromto="0 0 0 0 0 1" size=".07" rgba=".8 .3 .2 1"/>
+    </body>
+  </worldbody>
+</mujoco>
+"""
 
 
 @guard
@@ -61,6 +77,19 @@ class Pendulum(Env):
         off_upright = (before.q + jp.pi) % (2 * jp.pi) - jp.pi
         cost = off_upright**2 + 0.1 * before.qd**2 + 0.001 * torque**2
         return state.replace(pipeline_state=after, obs=_observe(after), reward=-cost[0], done=False)
+
+    def render(
+        self,
+        states: Any,
+        height: int = 480,
+        width: int = 480,
+        camera: _render.Camera = None,
+        member: int | None = None,
+    ) -> Any:
+        """Draw states as frames `(T, height, width, 3)`; see `PipelineEnv.render`."""
+        return _render.render(
+            physics.load(_PICTURE).mj_model, states, height, width, camera, member
+        )
 
 
 def _observe(data: physics.State) -> Any:

@@ -20,6 +20,7 @@ class Pusher(Task):
     """A seven-joint arm pushes a cylinder to a goal. Observation `(23,)`, action `(7,)`."""
 
     default_episode_length = 100
+    _view = (2.4, -60, (0.3, -0.3, -0.2))
 
     xml_file: ModelFile = "pusher_v5.xml"
     frame_skip: int = 5

@@ -17,6 +17,7 @@ class Reacher(Task):
     """A two-joint arm moves its fingertip to a target. Observation `(10,)`, action `(2,)`."""
 
     default_episode_length = 50
+    _view = (0.9, -70, (0, 0, 0))
 
     xml_file: ModelFile = "reacher.xml"
     frame_skip: int = 2

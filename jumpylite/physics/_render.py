@@ -1,0 +1,121 @@
+"""Pictures of states, drawn by MuJoCo's renderer."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import mujoco
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite.physics import _gl
+
+_MAX_BYTES = 4 << 30
+_MAX_SIDE = 4096
+# What decides where things are, and how many axes each has in one simulation.
+_POSE = {"qpos": 1, "mocap_pos": 2, "mocap_quat": 2}
+_VIEW_SETTINGS = ("azimuth", "distance", "elevation", "lookat", "trackbodyid")
+
+Camera = str | int | Mapping[str, Any] | None
+
+
+def render(
+    mj: mujoco.MjModel, states: Any, height: int, width: int, camera: Camera, member: int | None
+) -> np.ndarray:
+    """Draw `states` of the model `mj`. The arguments are those of `PipelineEnv.render`."""
+    height, width = positive_int("height", height), positive_int("width", width)
+    poses = _poses(states, member)
+    times = poses["qpos"].shape[:-1]
+    if poses["qpos"].shape[-1] != mj.nq:
+        raise ValueError(
+            f"These states have {poses['qpos'].shape[-1]} joint positions, and this env's have "
+            f"{mj.nq}. Render them with the env that made them."
+        )
+    size = math.prod(times) * height * width * 3
+    if size > _MAX_BYTES or max(height, width) > _MAX_SIDE:
+        raise ValueError(
+            f"{math.prod(times)} frames of {width} x {height} take {size / 2**30:.1f} GiB. One call "
+            f"draws at most {_MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a smaller "
+            "size, or fewer states."
+        )
+    mj = copy.copy(mj)
+    mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
+    view, follows = _view(mj, camera)
+    data, options = mujoco.MjData(mj), mujoco.MjvOption()
+    scene = mujoco.MjvScene(mj, maxgeom=mj.ngeom + 10_000)
+    viewport = mujoco.MjrRect(0, 0, width, height)
+    frames = np.empty((*times, height, width, 3), np.uint8)
+
+    with _gl.context(width, height):
+        painter = mujoco.MjrContext(mj, mujoco.mjtFontScale.mjFONTSCALE_100)
+        try:
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, painter)
+            for time in np.ndindex(times):
+                for name, values in poses.items():
+                    getattr(data, name)[:] = values[time]
+                mujoco.mj_fwdPosition(mj, data)
+                if follows:
+                    view.lookat[:2] = data.subtree_com[0, :2]
+                mujoco.mjv_updateScene(
+                    mj, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
+                )
+                mujoco.mjr_render(viewport, scene, painter)
+                mujoco.mjr_readPixels(frames[time], None, viewport, painter)
+                frames[time] = frames[time][::-1]  # OpenGL's first row is the bottom one.
+        finally:
+            painter.free()
+    return frames
+
+
+def _poses(states: Any, member: int | None) -> dict[str, np.ndarray]:
+    """The pose fields of one simulation, with at most a time axis in front."""
+    if type(states) in (list, tuple):
+        each = [_poses(state, member) for state in states]
+        if not each:
+            raise ValueError("There are no states to render.")
+        poses = {name: np.stack([pose[name] for pose in each]) for name in each[0]}
+    else:
+        data = getattr(states, "pipeline_state", states)
+        if not hasattr(data, "qpos"):
+            raise TypeError(
+                "render takes a state, a list of states or states stacked in time, "
+                f"got a {type(states).__name__}."
+            )
+        poses = {n: np.asarray(jp.to_numpy(getattr(data, n))) for n in _POSE if hasattr(data, n)}
+        if member is not None:
+            size = poses["qpos"].shape[-2] if poses["qpos"].ndim > 1 else 0
+            if member not in range(-size, size):
+                batch = f"a batch of {size}" if size else "states that are not batched"
+                raise ValueError(f"There is no member {member!r} in {batch}.")
+            poses = {name: x.take(member, axis=-1 - _POSE[name]) for name, x in poses.items()}
+    if poses["qpos"].ndim > 2:
+        raise ValueError(
+            f"These states have the leading axes {poses['qpos'].shape[:-1]}, time and a batch. "
+            "Choose the env to draw with member=0."
+        )
+    return poses
+
+
+def _view(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, bool]:
+    """The camera, and whether it is ours to keep on the body."""
+    view = mujoco.MjvCamera()
+    mujoco.mjv_defaultFreeCamera(mj, view)
+    names = [mj.camera(index).name for index in range(mj.ncam)]
+    if camera is None and "track" in names:
+        camera = "track"
+    if camera is None or isinstance(camera, Mapping):
+        for name, value in (camera or {}).items():
+            if name not in _VIEW_SETTINGS:
+                raise ValueError(f"A camera has no {name!r}. It has {', '.join(_VIEW_SETTINGS)}.")
+            setattr(view, name, value)
+        travels = np.isin(mj.jnt_type, (mujoco.mjtJoint.mjJNT_FREE, mujoco.mjtJoint.mjJNT_SLIDE))
+        return view, bool((travels & ~mj.jnt_limited.astype(bool)).any())
+    if camera not in names and camera not in range(mj.ncam):
+        raise ValueError(f"The model has no camera {camera!r}. Its cameras are {names}.")
+    view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+    view.fixedcamid = names.index(camera) if isinstance(camera, str) else camera
+    return view, False
