@@ -117,7 +117,9 @@ class ApplyingBatch:
         self._run(ids, [(self._lib.mjb_forward, stage), *self._applications()])
 
     def _applications(self) -> list[tuple[Any, ...]]:
-        return [(self._lib.mjb_apply, function, None, 0) for function in self._functions]
+        applied = [(self._lib.mjb_apply, function, None, 0) for function in self._functions]
+        # mjb_apply copies no fields out. A forward pass of no stages does nothing else.
+        return [*applied, (self._lib.mjb_forward, int(mujoco.mjtStage.mjSTAGE_NONE))]
 
     def _run(self, ids: np.ndarray | None, calls: list[tuple[Any, ...]]) -> None:
         which = (None, 0) if ids is None else (ids.ctypes.data, len(ids))

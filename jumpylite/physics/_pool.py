@@ -34,7 +34,7 @@ def set_num_threads(count: int | None) -> None:
     _num_threads = None if count is None else positive_int("The number of threads", count)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -62,7 +62,7 @@ class Scratch:
 
 def borrow(plan: Plan, sims: int) -> Scratch:
     """Take a scratch batch for up to `sims` simulations, for this caller alone."""
-    threads = 1 if sims == 1 else min(_num_threads or _usable_cores(), sims)
+    threads = 1 if sims == 1 else min(_num_threads or usable_cores(), sims)
     capacity = min(1 << (sims - 1).bit_length(), _SIMS_PER_THREAD * threads)
     key = plan, capacity, threads
     with _lock:
