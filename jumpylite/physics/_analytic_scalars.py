@@ -35,9 +35,14 @@ def array(elements: Any, like: Any) -> Any:
 
 def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
     """The sine and the cosine."""
-    if type(angle) is not float:
-        return jp.sin(angle), jp.cos(angle)
-    return (math.sin(angle), math.cos(angle)) if math.isfinite(angle) else (math.nan, math.nan)
+    if type(angle) is float:
+        return (math.sin(angle), math.cos(angle)) if math.isfinite(angle) else (math.nan, math.nan)
+    # On a CPU, XLA repeats a sine or a tangent in each kernel that needs it, and cannot vectorize
+    # those kernels. A quotient it computes once, so both go by way of the half-angle's.
+    half = 0.5 * angle
+    tan = jp.sin(half) / jp.cos(half)
+    scale = 2 / (1 + tan * tan)
+    return tan * scale, scale - 1
 
 
 def reciprocal(x: Scalar) -> Scalar:
