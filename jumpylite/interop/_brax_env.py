@@ -1,0 +1,90 @@
+"""A brax env's own class, with our physics beneath it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+from brax.envs import base
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite._core import float_dtype, is_jax
+from jumpylite.envs._guard import checked_action, guard
+from jumpylite.interop import _brax_system
+from jumpylite.interop._brax_state import MissingFieldError, PipelineState, for_brax
+from jumpylite.physics._plan import DATA_FIELDS
+from jumpylite.wrappers import _inner
+
+
+class _OurPipeline(base.PipelineEnv):
+    """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
+
+    def pipeline_init(self, q: Any, qd: Any, act: Any = None, ctrl: Any = None) -> PipelineState:
+        model, engine = self._jumpylite_model(), self._jumpylite_engine
+        state = physics.init(model, q, qd, act, ctrl, fields=self._jumpylite_fields, backend=engine)
+        return for_brax(jp.to_jax(state), model)
+
+    def pipeline_step(self, pipeline_state: Any, action: Any) -> PipelineState:
+        model, engine = self._jumpylite_model(), self._jumpylite_engine
+        action = checked_action(self, action, model.act_size())
+        return for_brax(physics.step(model, pipeline_state, action, self._n_frames, engine), model)
+
+    def _jumpylite_model(self) -> physics.System:
+        sys, model = self._jumpylite_converted
+        return model if self.sys is sys else _brax_system.updated(model, sys, self.sys)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # pickle cannot find a class made at run time, but it can find the user's.
+        return _blank, (type(self).__bases__[0],), vars(self)
+
+
+def _blank(cls: Any) -> Any:
+    return object.__new__(_subclass(cls))
+
+
+@functools.cache
+def _subclass(cls: Any) -> Any:
+    @guard
+    class Adapted(cls, _OurPipeline):
+        def reset(self, rng: Any, *args: Any, **kwargs: Any) -> Any:
+            return super().reset(rng, *args, **kwargs)
+
+        def step(self, state: Any, action: Any) -> Any:
+            return _inner.step(super(), state if is_jax(state.done) else jp.to_jax(state), action)
+
+    Adapted.__name__ = Adapted.__qualname__ = cls.__name__
+    return Adapted
+
+
+def adapted(env: Any, backend: str, fields: Iterable[str]) -> Any:
+    """A shallow copy of the bare brax env `env`, on our engines."""
+    if not isinstance(env, base.PipelineEnv) or not hasattr(env, "sys"):
+        raise TypeError(
+            f"adapt takes a brax PipelineEnv with a sys, such as brax.envs.get_environment("
+            f"'hopper'), got a {type(env).__name__}. Other envs need no adapting: jumpylite's "
+            "wrappers and rollouts take them as they are."
+        )
+    copy = _blank(type(env).__bases__[0] if isinstance(env, _OurPipeline) else type(env))
+    vars(copy).update(vars(env))
+    vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
+    copy._jumpylite_converted = env.sys, _brax_system.converted(env.sys)
+    copy._jumpylite_engine = backend
+    copy._jumpylite_fields = {fields} if isinstance(fields, str) else set(fields)
+    while missing := _first_missing_field(copy):
+        copy._jumpylite_fields.add(missing)
+    return copy
+
+
+def _first_missing_field(env: Any) -> str | None:
+    """The first `MjData` field that the env's code reads and its pipeline state lacks."""
+    action = jax.ShapeDtypeStruct((env.action_size,), float_dtype())
+    try:
+        jax.eval_shape(lambda k, a: env.step(env.reset(k), a), jax.random.PRNGKey(0), action)
+    except MissingFieldError as error:
+        if error.name not in DATA_FIELDS - env._jumpylite_fields:
+            raise
+        return error.name
+    return None

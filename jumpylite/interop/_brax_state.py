@@ -1,0 +1,54 @@
+"""Our physics state as brax's envs read it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+from brax import base
+
+from jumpylite import physics
+
+
+class MissingFieldError(AttributeError):
+    """A pipeline state was asked for the field `name`, which it does not hold."""
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class PipelineState(physics.State):
+    """A physics state whose `x` and `xd` have brax's types, and so its spatial algebra."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self._fields:
+            return super().__getattr__(name)
+        raise MissingFieldError(
+            f"This pipeline state has no {name!r}; it has {', '.join(self._fields)}. Ask for an "
+            f"MjData field with adapt(env, fields=[{name!r}]).",
+            name=name,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PipelineState, (self._fields, self._links)
+
+    @property
+    def x(self) -> Any:
+        """The links' frames: `pos` `(links, 3)` and `rot` `(links, 4)`."""
+        return base.Transform(*super().x)
+
+    @property
+    def xd(self) -> Any:
+        """The links' velocities: `ang` and `vel`, each `(links, 3)`."""
+        return base.Motion(*super().xd)
+
+    def replace(self, **changes: Any) -> PipelineState:
+        """Return a copy with fields changed. Derived fields catch up at the next step."""
+        return PipelineState(super().replace(**changes)._fields, self._links)
+
+
+def for_brax(state: physics.State, sys: physics.System) -> PipelineState:
+    """Return `state` with every body but the world as a link, as in brax's `sys.link`."""
+    mj = sys.mj_model
+    links = tuple(range(1, mj.nbody)), tuple(mj.body_rootid[1:].tolist())
+    return PipelineState(state._fields, links)

@@ -1,0 +1,84 @@
+"""One env behind Gymnasium's API."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._core import is_jax
+from jumpylite.interop import _gym_view
+from jumpylite.interop._gym_view import fresh
+from jumpylite.wrappers import _inner
+from jumpylite.wrappers._auto_reset import _advance
+
+
+class GymEnv(gymnasium.Env[Any, Any]):
+    """A `gymnasium.Env`. Our envs run in NumPy mode, and all others under `jit`.
+
+    Observations are `(observation_size,)` or a dict of arrays, and actions are `(action_size,)`.
+    A step's `info` holds the env's metrics and `diverged`. There is no time limit but the env's own
+    `EpisodeWrapper`, or Gymnasium's `TimeLimit`, which `gymnasium.make` adds.
+
+    Args:
+        env: a task's name, or a single env with brax's `reset`, `step` and `action_size`. Its
+            auto-reset wrapper, if it has one, is left out.
+        render_mode: None or `'rgb_array'`.
+        **options: `width`, `height` and `camera_name` or `camera_id`, and the named task's options.
+
+    Attributes:
+        state: the env's `State`, or None before the first reset. It may be replaced.
+    """
+
+    metadata = {"render_modes": _gym_view.RENDER_MODES}  # noqa: RUF012
+
+    def __init__(self, env: Any, render_mode: str | None = None, **options: Any) -> None:
+        self._view = _gym_view.View(env, render_mode, **options)
+        self.observation_space, self.action_space = self._view.spaces()
+        self.metadata = self._view.metadata()
+        self.render_mode = render_mode
+        self.state: Any = None
+        self._key_source: np.random.Generator | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode: with a seed, the one that the env starts from `PRNGKey(seed)`."""
+        if seed is not None:
+            self._key = _gym_view.key_for(seed)
+            super().reset(seed=int(seed))
+        elif self._key_source is self.np_random:
+            self._key = _advance(self._key)
+        else:
+            self._key = _gym_view.random_keys(self.np_random)
+        self._key_source = self.np_random
+        if self._view.runs_numpy:
+            self.state = _inner.reset(self._view.env, jp.asarray(self._key))
+        else:
+            self.state = self._view.jit_reset(self._key)
+        return fresh(self.state.obs), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Take an action of shape `(action_size,)`."""
+        state = self._started()
+        action = _gym_view.checked_action(action, self.action_space)
+        if is_jax(state.done):
+            self.state = self._view.jit_step(state, action)
+            state = jax.device_get(self.state)
+        else:
+            state = self.state = _inner.step(self._view.env, state, jp.asarray(action))
+        terminated, truncated, info = _gym_view.outcome(state)
+        info = jax.tree.map(lambda x: np.array(x)[()], info)
+        return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
+
+    def render(self) -> Any:
+        """The current frame, uint8 `(height, width, 3)`; None without a `render_mode`."""
+        return None if self.render_mode is None else self._view.frame(self._started())
+
+    def _started(self) -> Any:
+        if self.state is None:
+            raise gymnasium.error.ResetNeeded("There is no episode yet. Call env.reset() first.")
+        return self.state

@@ -1,0 +1,162 @@
+"""A batch of envs behind Gymnasium's vector API."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from gymnasium.vector.utils import batch_space
+
+from jumpylite._checks import positive_int
+from jumpylite.interop import _gym_view
+from jumpylite.interop._gym_batch import Batch, Episodes
+from jumpylite.interop._gym_view import fresh
+
+
+class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
+    """A `gymnasium.vector.VectorEnv` that takes one jitted call a step.
+
+    It gives the episodes and the `info` of a `SyncVectorEnv` of `GymEnv`s, to rounding.
+    Observations are `(num_envs, observation_size)`, and actions `(num_envs, action_size)`.
+
+    Args:
+        env: a task's name or a single env, as for `GymEnv`.
+        num_envs: the size of the batch.
+        autoreset_mode: an `AutoresetMode` or its value.
+        max_episode_steps: a time limit, or None or -1 for none. `make_vec` passes the task's.
+        render_mode: None or `'rgb_array'`.
+        **options: as for `GymEnv`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.num_envs = positive_int("num_envs", num_envs)
+        self._mode = _checked_mode(autoreset_mode)
+        unlimited = max_episode_steps in (None, -1)
+        limit = None if unlimited else positive_int("max_episode_steps", max_episode_steps)
+        self._view = _gym_view.View(env, render_mode, **options)
+        self._batch = Batch(self._view, self._mode, limit)
+        self.single_observation_space, self.single_action_space = self._view.spaces()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.metadata = {**self._view.metadata(), "autoreset_mode": self._mode}
+        self.render_mode = render_mode
+        self._episodes: Episodes | None = None
+        self._ended = np.zeros(self.num_envs, bool)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start new episodes: all, or those at `options['reset_mask']`, bool `(num_envs,)`.
+
+        `seed` is one for each env, or a number `s`, which gives env `i` the seed `s + i`.
+        """
+        mask = (options or {}).get("reset_mask")
+        if mask is not None:
+            self._started()
+        mask = np.ones(self.num_envs, bool) if mask is None else np.array(mask)
+        if mask.dtype != bool or mask.shape != (self.num_envs,):
+            raise ValueError(
+                f"reset_mask must be a bool array of shape ({self.num_envs},), got {mask.dtype} "
+                f"of shape {mask.shape}."
+            )
+        seeded, keys = self._keys(seed)
+        if self._episodes is None:
+            self._episodes = self._batch.start(keys)
+        else:
+            self._episodes = self._batch.restart(self._episodes, mask, seeded, keys)
+        self._ended = self._ended & ~mask
+        return fresh(self._started().state.obs), {}
+
+    def _keys(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Which envs have a seed, and their keys; the others' keys are random."""
+        if seed is not None and not np.ndim(seed):
+            _gym_view.key_for(seed)
+            super().reset(seed=int(seed))
+            seed = range(int(seed), int(seed) + self.num_envs)
+        seeds = [None] * self.num_envs if seed is None else seed
+        if len(seeds) != self.num_envs:
+            raise ValueError(f"Expected one seed, or {self.num_envs} seeds, got {len(seeds)}.")
+        seeded = np.array([s is not None for s in seeds])
+        keys = _gym_view.random_keys(self.np_random, self.num_envs)
+        for i in np.flatnonzero(seeded):
+            keys[i] = _gym_view.key_for(seeds[i])
+        return seeded, keys
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Take actions of shape `(num_envs, action_size)`. Rewards and flags are `(num_envs,)`."""
+        episodes = self._started()
+        actions = _gym_view.checked_action(actions, self.action_space)
+        if self._mode is AutoresetMode.DISABLED and self._ended.any():
+            raise gymnasium.error.ResetNeeded(
+                f"Env {self._ended.argmax()} has ended, and autoreset is disabled. Call "
+                "reset(options={'reset_mask': terminated | truncated}) before the next step."
+            )
+        after, results = self._batch.step(episodes, actions)
+        obs, reward, terminated, truncated, values, final_obs = fresh(results)
+        ended = terminated | truncated
+        restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
+        info = _masked(values, ~restarted)
+        if self._mode is AutoresetMode.SAME_STEP and ended.any():
+            info.update(final_obs=_members(final_obs, ended), _final_obs=ended.copy())
+            info.update(final_info=_masked(values, ended), _final_info=ended.copy())
+        self._episodes, self._ended = after, ended
+        return obs, reward.astype(np.float64), terminated, truncated, info
+
+    def render(self) -> tuple[Any, ...] | None:
+        """A frame for each env, uint8 `(height, width, 3)`; None without a `render_mode`."""
+        if self.render_mode is None:
+            return None
+        states = _members(jax.device_get(self._started().state), np.ones(self.num_envs, bool))
+        return tuple(self._view.frame(state) for state in states)
+
+    def _started(self) -> Episodes:
+        if self._episodes is None:
+            raise gymnasium.error.ResetNeeded("There are no episodes yet. Call env.reset() first.")
+        return self._episodes
+
+
+def _checked_mode(mode: Any) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        raise ValueError(
+            f"autoreset_mode must be a gymnasium.vector.AutoresetMode, or one of "
+            f"{', '.join(repr(known.value) for known in AutoresetMode)}; got {mode!r}."
+        ) from None
+
+
+def _masked(values: Mapping[str, Any], mask: np.ndarray) -> dict[str, Any]:
+    """Vector `info`: each key `k` has a mask `_k`, and is zero for the envs that lack it."""
+    info: dict[str, Any] = {}
+    for name, value in values.items() if mask.any() else ():
+        if isinstance(value, Mapping):
+            info[name] = _masked(value, mask)
+        else:
+            info[name] = np.array(value)
+            info[name][~mask] = 0
+        info[f"_{name}"] = mask.copy()
+    return info
+
+
+def _members(tree: Any, mask: np.ndarray) -> np.ndarray:
+    """An object array with each env's part of `tree` at `mask`, and None elsewhere."""
+    members = np.full(len(mask), None, object)
+    for i in np.flatnonzero(mask):
+        members[i] = jax.tree.map(operator.itemgetter(i), tree)
+    return members

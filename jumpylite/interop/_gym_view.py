@@ -1,0 +1,154 @@
+"""What Gymnasium sees of an env, single or batched: spaces, outcomes, frames and seeds."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite._core import float_dtype
+from jumpylite.protocol import Env, Wrapper
+from jumpylite.wrappers import _inner
+
+RENDER_MODES = ["rgb_array"]
+
+
+class View:
+    """One env, with the arguments of `GymEnv`. It never changes, so copies share it."""
+
+    def __init__(
+        self,
+        env: Any,
+        render_mode: str | None,
+        width: int = 480,
+        height: int = 480,
+        camera_name: str | None = None,
+        camera_id: int | None = None,
+        **task_options: Any,
+    ) -> None:
+        if isinstance(env, str):
+            env = envs.get_environment(env, **task_options)
+        elif not (hasattr(env, "step") and hasattr(env, "action_size")):
+            raise TypeError(
+                f"Expected a task's name, or an env with brax's reset, step and action_size, "
+                f"got {env!r}."
+            )
+        elif task_options:
+            raise TypeError(
+                f"{next(iter(task_options))!r} is not an option for an env that is already made. "
+                "Pass task options with the task's name, or to envs.get_environment."
+            )
+        if render_mode not in (None, *RENDER_MODES):
+            raise ValueError(
+                f"render_mode must be None or 'rgb_array', got {render_mode!r}. For a window, use "
+                "gymnasium.wrappers.HumanRendering on top of 'rgb_array'."
+            )
+        self.env = _without_auto_reset(env)
+        self.runs_numpy = isinstance(getattr(env, "unwrapped", env), Env)
+        camera = camera_id if camera_name is None else camera_name
+        self._picture = {"height": height, "width": width, "camera": camera}
+
+    def __deepcopy__(self, memo: Any) -> View:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("jit_")}
+
+    @functools.cached_property
+    def jit_reset(self) -> Any:
+        return jax.jit(functools.partial(_inner.reset, self.env))
+
+    @functools.cached_property
+    def jit_step(self) -> Any:
+        return jax.jit(functools.partial(_inner.step, self.env))
+
+    def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        """The spaces of one observation and of one action."""
+        key = jp.random.PRNGKey(0)
+        state = _inner.reset(self.env, key) if self.runs_numpy else self.jit_reset.eval_shape(key)
+        if state.done.shape:
+            raise ValueError(
+                f"Expected a single env, got a batch of {state.done.shape[0]}. Leave batch_size "
+                "out, and use GymVectorEnv(env, num_envs) for a batch."
+            )
+        low, high = (np.array(x, np.float32) for x in Wrapper(self.env).action_range)
+        return _space(state.obs), gymnasium.spaces.Box(low, high)
+
+    def metadata(self) -> dict[str, Any]:
+        """Gymnasium's `metadata`. An env without a `dt` gets 30 frames a second."""
+        fps = round(1 / float(getattr(self.env, "dt", 1 / 30)))
+        return {"render_modes": list(RENDER_MODES), "render_fps": max(fps, 1)}
+
+    def frame(self, state: Any) -> np.ndarray:
+        """The picture of one env's state, uint8 `(height, width, 3)`."""
+        # brax draws a list of pipeline states, and MuJoCo Playground a list of states.
+        frames = self.env.render([getattr(state, "pipeline_state", state)], **self._picture)
+        return np.array(frames[0])
+
+
+def _without_auto_reset(env: Any) -> Any:
+    """Gymnasium's caller does the resetting, and must see an episode's last observation."""
+    if "env" not in vars(env):
+        return env
+    inner = _without_auto_reset(env.env)
+    if type(env).__name__ == "AutoResetWrapper":  # Ours or brax's.
+        return inner
+    if inner is not env.env:
+        env = copy.copy(env)
+        env.env = inner
+    return env
+
+
+def _space(obs: Any) -> gymnasium.Space[Any]:
+    if isinstance(obs, Mapping):
+        return gymnasium.spaces.Dict({name: _space(value) for name, value in obs.items()})
+    if isinstance(obs, (tuple, list)):
+        return gymnasium.spaces.Tuple([_space(value) for value in obs])
+    if obs.dtype == bool:
+        return gymnasium.spaces.Box(0, 1, obs.shape, obs.dtype)
+    if obs.dtype.kind == "f":
+        return gymnasium.spaces.Box(-np.inf, np.inf, obs.shape, obs.dtype)
+    limits = np.iinfo(obs.dtype)
+    return gymnasium.spaces.Box(limits.min, limits.max, obs.shape, obs.dtype)
+
+
+def outcome(state: Any) -> tuple[Any, Any, dict[str, Any]]:
+    """`terminated`, `truncated` and `info` for the step that led to `state`."""
+    done = state.done != 0
+    truncated = done & (state.info.get("truncation", 0) != 0)
+    info = dict(state.metrics)
+    if "diverged" in state.info:
+        info["diverged"] = state.info["diverged"]
+    return done ^ truncated, truncated, info
+
+
+def fresh(tree: Any) -> Any:
+    """Plain, writable NumPy arrays that nothing else refers to."""
+    return jax.tree.map(np.array, tree)
+
+
+def checked_action(action: Any, space: Any) -> np.ndarray:
+    """A private copy of `action`, which must have the shape of `space`."""
+    action = np.array(action, float_dtype())
+    if action.shape != space.shape:
+        raise ValueError(f"This env takes actions of shape {space.shape}, got {action.shape}.")
+    return action
+
+
+def key_for(seed: Any) -> np.ndarray:
+    """`PRNGKey(seed)`, which here keeps 64 bits of the seed even in 32-bit mode."""
+    if not isinstance(seed, (int, np.integer)) or seed < 0:
+        raise ValueError(f"A seed is a whole number of at least 0, got {seed!r}.")
+    return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
+
+
+def random_keys(generator: np.random.Generator, *batch: int) -> np.ndarray:
+    """Keys `(*batch, 2)` for envs that were given no seed."""
+    return generator.integers(2**32, size=(*batch, 2), dtype=np.uint32)

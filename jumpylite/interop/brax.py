@@ -1,0 +1,58 @@
+"""brax's envs on our engines, and brax's trainers on current JAX."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jumpylite._checks import import_extra
+from jumpylite.wrappers._rebuild import with_base
+
+__all__ = ["adapt", "trainer_compat"]
+
+
+def adapt(env: Any, backend: str = "auto", fields: Iterable[str] = ()) -> Any:
+    """Return a copy of a brax env that simulates on our engines. `env` is not changed.
+
+    The copy is an instance of the same class, inside the same wrappers, with the same shapes of
+    observation and action. It simulates its `sys` as it stands, also while a domain randomization
+    wrapper replaces it. Its code is brax's, so it runs JAX even on a NumPy key.
+
+    Args:
+        env: a `brax.envs.PipelineEnv` on any of brax's backends, bare or wrapped.
+        backend: the engine; see `physics.init`.
+        fields: `MjData` fields for the pipeline state to hold, for code outside the env. Those
+            that the env's own `reset` and `step` read are found by tracing them.
+    """
+    import_extra("brax", "brax")
+    from jumpylite.interop._brax_env import adapted
+
+    return with_base(env, lambda base: adapted(base, backend, fields))
+
+
+@contextlib.contextmanager
+def trainer_compat() -> Iterator[None]:
+    """Let brax's trainers run on current JAX, inside this block only.
+
+    PPO, SAC and APG call `jax.device_put_replicated`, which JAX has removed. This supplies it, to
+    all threads, until the block ends.
+    """
+    if hasattr(jax, "device_put_replicated"):
+        yield
+        return
+    vars(jax)["device_put_replicated"] = _device_put_replicated
+    try:
+        yield
+    finally:
+        del vars(jax)["device_put_replicated"]
+
+
+def _device_put_replicated(tree: Any, devices: Sequence[Any]) -> Any:
+    """Give each leaf a leading axis, with one copy on each device, as `pmap` takes it."""
+    mesh = jax.sharding.Mesh(np.array(devices), ("devices",))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("devices"))
+    return jax.tree.map(lambda x: jax.device_put(np.stack([x] * len(devices)), sharding), tree)

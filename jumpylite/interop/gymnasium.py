@@ -1,0 +1,24 @@
+"""Gymnasium's API for our tasks, and for any env with brax's `reset` and `step`.
+
+Importing this module registers each env in `envs.names()` as `jumpylite/NAME-v0`:
+
+    gymnasium.make("jumpylite.interop.gymnasium:jumpylite/hopper-v0")
+"""
+
+import gymnasium
+
+from jumpylite import envs
+from jumpylite.envs._registry import _ENVS
+from jumpylite.interop._gym_env import GymEnv
+from jumpylite.interop._gym_vector import GymVectorEnv
+
+__all__ = ["GymEnv", "GymVectorEnv"]
+
+for _name in envs.names():
+    gymnasium.register(
+        f"jumpylite/{_name}-v0",
+        entry_point=f"{__name__}:GymEnv",
+        vector_entry_point=f"{__name__}:GymVectorEnv",
+        max_episode_steps=getattr(_ENVS[_name], "default_episode_length", 1000),
+        kwargs={"env": _name},
+    )

@@ -1,0 +1,205 @@
+"""One env behind Gymnasium's API."""
+
+import copy
+import pickle
+import subprocess
+import sys
+
+import brax.envs
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env, data_equivalence
+
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite.interop.brax import adapt
+from jumpylite.interop.gymnasium import GymEnv
+
+THEIR_NAMES = {
+    "pendulum": "Pendulum-v1",
+    "inverted_pendulum": "InvertedPendulum-v5",
+    "inverted_double_pendulum": "InvertedDoublePendulum-v5",
+    "reacher": "Reacher-v5",
+    "pusher": "Pusher-v5",
+    "swimmer": "Swimmer-v5",
+    "hopper": "Hopper-v5",
+    "walker2d": "Walker2d-v5",
+    "halfcheetah": "HalfCheetah-v5",
+    "ant": "Ant-v5",
+    "humanoid": "Humanoid-v5",
+    "humanoidstandup": "HumanoidStandup-v5",
+}
+# check_env gives this advice about Gymnasium's own v5 envs too.
+ADVICE = pytest.mark.filterwarnings(
+    "ignore:.*A Box observation space m..imum value", "ignore:.*For Box action spaces"
+)
+
+
+@ADVICE
+@pytest.mark.parametrize("name", THEIR_NAMES)
+def test_every_task_passes_check_env(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Gymnasium's own cheetah may write MuJoCo's log.
+    ours, theirs = gymnasium.make(f"jumpylite/{name}-v0"), gymnasium.make(THEIR_NAMES[name])
+    check_env(ours.unwrapped, skip_render_check=True)
+    assert ours.action_space == theirs.action_space
+    assert ours.observation_space.shape == theirs.observation_space.shape
+    assert ours.spec.max_episode_steps == theirs.spec.max_episode_steps
+
+
+@ADVICE
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: brax.envs.get_environment("fast"),
+        lambda: brax.envs.get_environment("fast", obs_mode="dict_pixels_state"),
+        lambda: adapt(brax.envs.create("inverted_pendulum")),
+    ],
+    ids=["fast", "dict", "adapted"],
+)
+def test_brax_envs_pass_check_env(make):
+    check_env(GymEnv(make()), skip_render_check=True)
+
+
+def test_make_imports_the_module_quietly_and_without_brax(tmp_path):
+    code = (
+        "import gymnasium, sys\n"
+        "env = gymnasium.make('jumpylite.interop.gymnasium:jumpylite/hopper-v0')\n"
+        "sys.modules['brax'] = None\n"
+        "from jumpylite.interop import brax\n"
+        "print(env.reset(seed=0)[0].shape)\n"
+        "brax.adapt(env)"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
+    assert run.stdout == "(11,)\n"
+    assert run.stderr.strip().endswith('pip install ".[brax]".')
+
+
+def test_an_episode_matches_gymnasiums_own(x64):
+    ours = gymnasium.make("jumpylite/hopper-v0", ctrl_cost_weight=0.5)
+    theirs = gymnasium.make("Hopper-v5", ctrl_cost_weight=0.5)
+    ours.reset(seed=0), theirs.reset(seed=0), ours.action_space.seed(0)
+    start = ours.unwrapped.state.pipeline_state
+    theirs.unwrapped.set_state(np.array(start.q), np.array(start.qd))
+    terminated = False
+    while not terminated:
+        action = ours.action_space.sample().astype(float)
+        obs, reward, terminated, truncated, info = ours.step(action)
+        expected = theirs.step(action)
+        np.testing.assert_allclose([*obs, reward], [*expected[0], expected[1]], atol=1e-6)
+        assert (terminated, truncated) == expected[2:4]
+        assert info["x_velocity"] == pytest.approx(expected[4]["x_velocity"], abs=1e-6)
+
+
+def test_a_seed_gives_the_episodes_of_the_same_key():
+    env, gym_env = envs.create("hopper", episode_length=1), GymEnv("hopper")
+    state = env.reset(jp.random.PRNGKey(5))
+    np.testing.assert_array_equal(gym_env.reset(seed=5)[0], state.obs)
+    np.testing.assert_array_equal(gym_env.reset()[0], env.step(state, jp.zeros(3)).obs)
+    assert (gym_env.reset(seed=5 + 2**32)[0] != state.obs).all()
+
+
+def test_without_a_seed_the_start_comes_from_np_random():
+    a, b = GymEnv("hopper"), GymEnv("hopper")
+    assert (a.reset()[0] != b.reset()[0]).all()
+    a.np_random, b.np_random = np.random.default_rng(1), np.random.default_rng(1)
+    np.testing.assert_array_equal(a.reset()[0], b.reset()[0])
+
+
+def test_results_are_plain_and_the_callers_own():
+    env = GymEnv("hopper")
+    env.reset(seed=0)
+    obs, reward, terminated, truncated, info = env.step([0, 0, 0])
+    assert [type(x) for x in (obs, reward, terminated, truncated)] == [
+        np.ndarray,
+        float,
+        bool,
+        bool,
+    ]
+    assert {type(value) for value in info.values()} == {np.float32}
+    obs[:] = 7
+    assert (env.state.obs != 7).all()
+
+
+@pytest.mark.parametrize("library", [envs, brax.envs], ids=["ours", "brax"])
+def test_a_wrapped_env_truncates_and_shows_its_last_observation(library):
+    prepare = adapt if library is brax.envs else lambda env: env
+    wrapped = GymEnv(prepare(library.create("reacher", episode_length=2)))
+    bare = GymEnv(prepare(library.get_environment("reacher")))
+    wrapped.reset(seed=0), bare.reset(seed=0)
+    for last in (False, True):
+        obs, _, terminated, truncated, _ = wrapped.step(np.ones(2))
+        np.testing.assert_allclose(obs, bare.step(np.ones(2))[0], atol=1e-6)
+        assert (terminated, truncated) == (False, last)
+
+
+def test_a_nan_action_ends_the_episode_and_says_why():
+    env = GymEnv("hopper")
+    env.reset(seed=0)
+    obs, reward, terminated, _, info = env.step(np.full(3, np.nan))
+    assert np.isfinite(obs).all() and reward == 0 and terminated and info["diverged"]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("kind", ["single", "vector", "adapted"])
+def test_a_copy_in_mid_contact_continues_identically(kind, clone):
+    if kind == "adapted":
+        env = GymEnv(adapt(brax.envs.get_environment("hopper"), fields=["cfrc_ext"]))
+    else:
+        make = gymnasium.make if kind == "single" else gymnasium.make_vec
+        env = make("jumpylite/hopper-v0", fields=["cfrc_ext"])
+    env.reset(seed=0), env.action_space.seed(0)
+    for _ in range(30):
+        env.step(np.zeros(env.action_space.shape))
+    if kind != "vector":
+        assert np.abs(env.unwrapped.state.pipeline_state.cfrc_ext).max() > 10
+    twin = clone(env)
+    actions = [env.action_space.sample() for _ in range(30)]
+    runs = [[*map(each.step, actions), each.reset()] for each in (env, twin)]
+    assert data_equivalence(*runs, exact=True)
+
+
+@ADVICE
+def test_render_draws_the_current_state():
+    env = gymnasium.make("jumpylite/hopper-v0", render_mode="rgb_array", width=48, height=32)
+    env.reset(seed=0)
+    first = env.render()
+    for _ in range(15):
+        env.step(np.ones(3))
+    frame = env.render()
+    assert (frame.shape, frame.dtype, env.metadata["render_fps"]) == ((32, 48, 3), np.uint8, 125)
+    assert (frame != first).any()
+    expected = envs.get_environment("hopper").render(env.unwrapped.state, height=32, width=48)
+    np.testing.assert_array_equal(frame, expected)
+    check_env(gymnasium.make("jumpylite/pendulum-v0", render_mode="rgb_array").unwrapped)
+
+
+def test_render_works_for_a_batch_and_for_a_brax_env():
+    small = {"render_mode": "rgb_array", "width": 48, "height": 32}
+    batch = gymnasium.make_vec("jumpylite/reacher-v0", 2, **small)
+    batch.reset(seed=0)
+    one, other = batch.render()
+    assert one.shape == (32, 48, 3) and (one != other).any()
+    env = GymEnv(adapt(brax.envs.get_environment("reacher")), **small)
+    env.reset(seed=0)
+    assert env.render().shape == (32, 48, 3) and env.render().std() > 0
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: GymEnv("hoper"), ValueError, "Did you mean 'hopper'"),
+        (lambda: GymEnv("hopper", ctrl_cost=1), TypeError, "Did you mean 'ctrl_cost_weight'"),
+        (lambda: GymEnv(envs.create("hopper"), frame_skip=2), TypeError, "already made"),
+        (lambda: GymEnv(gymnasium.make("Pendulum-v1")), TypeError, "brax's reset, step"),
+        (lambda: GymEnv(envs.create("hopper", batch_size=2)), ValueError, "a batch of 2"),
+        (lambda: GymEnv("hopper", render_mode="ansi"), ValueError, "None or 'rgb_array'"),
+        (lambda: GymEnv("hopper").reset(seed=-1), ValueError, "at least 0, got -1"),
+        (lambda: GymEnv("hopper").reset(seed=jax.random.key(0)), ValueError, "whole number"),
+        (lambda: GymEnv("hopper").step(np.zeros(3)), gymnasium.error.ResetNeeded, "reset"),
+    ],
+)
+def test_bad_input_names_the_cause(call, error, message):
+    with pytest.raises(error, match=message):
+        call()

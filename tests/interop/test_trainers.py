@@ -1,0 +1,120 @@
+"""brax's five trainers on our envs."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from brax.training.agents.apg import networks as apg_networks
+from brax.training.agents.apg import train as apg
+from brax.training.agents.ars import train as ars
+from brax.training.agents.es import networks as es_networks
+from brax.training.agents.es import train as es
+from brax.training.agents.ppo import networks as ppo_networks
+from brax.training.agents.ppo import train as ppo
+from brax.training.agents.sac import networks as sac_networks
+from brax.training.agents.sac import train as sac
+
+from jumpylite import envs, wrappers
+from jumpylite.interop.brax import trainer_compat
+
+SHORT = {"episode_length": 10, "num_eval_envs": 2, "wrap_env_fn": wrappers.wrap}
+
+
+def test_the_shim_exists_only_inside_its_block():
+    assert not hasattr(jax, "device_put_replicated")
+    with pytest.raises(KeyError), trainer_compat():
+        with trainer_compat():
+            pass
+        assert hasattr(jax, "device_put_replicated")
+        raise KeyError
+    assert not hasattr(jax, "device_put_replicated")
+
+
+def test_the_shim_puts_a_copy_on_each_device():
+    with trainer_compat():
+        tree = jax.device_put_replicated({"a": jnp.arange(3.0), "b": 7}, jax.devices())
+    assert [shard.device for shard in tree["a"].addressable_shards] == jax.devices()
+    np.testing.assert_array_equal(tree["a"], [[0, 1, 2], [0, 1, 2]])
+    np.testing.assert_array_equal(jax.pmap(lambda x: x + 1)(tree["b"]), [8, 8])
+
+
+@pytest.mark.slow
+def test_ppo_learns_to_balance_the_pole():
+    with trainer_compat():
+        _, _, metrics = ppo.train(
+            envs.get_environment("inverted_pendulum"),
+            wrap_env_fn=wrappers.wrap,
+            num_timesteps=150_000,
+            episode_length=1000,
+            num_envs=64,
+            unroll_length=20,
+            batch_size=16,
+            num_minibatches=8,
+            num_updates_per_batch=8,
+            learning_rate=1e-3,
+            discounting=0.97,
+            normalize_observations=True,
+            deterministic_eval=True,
+            num_eval_envs=16,
+            network_factory=functools.partial(
+                ppo_networks.make_ppo_networks,
+                policy_hidden_layer_sizes=(32, 32),
+                value_hidden_layer_sizes=(32, 32),
+            ),
+        )
+    assert metrics["eval/episode_reward"] >= 900
+
+
+def run_sac(env, networks):
+    return sac.train(
+        env,
+        num_timesteps=64,
+        num_envs=4,
+        batch_size=8,
+        min_replay_size=8,
+        network_factory=networks(sac_networks.make_sac_networks),
+        **SHORT,
+    )
+
+
+def run_es(env, networks):
+    factory = networks(es_networks.make_es_networks)
+    return es.train(env, num_timesteps=200, population_size=4, network_factory=factory, **SHORT)
+
+
+def run_apg(env, networks):
+    return apg.train(
+        env,
+        policy_updates=2,
+        horizon_length=4,
+        num_envs=2,
+        network_factory=networks(apg_networks.make_apg_networks),
+        **SHORT,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("run", [run_sac, run_es, run_apg])
+def test_a_short_run_moves_the_policy(run):
+    def networks(make):
+        return functools.partial(make, hidden_layer_sizes=(8,))
+
+    with trainer_compat():
+        _, (_, policy), metrics = run(envs.get_environment("hopper"), networks)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy))
+    # Biases start at zero.
+    assert all(np.abs(policy["params"][f"hidden_{i}"]["bias"]).max() > 0 for i in (0, 1))
+    assert 0 < metrics["eval/episode_reward"] < 20
+
+
+@pytest.mark.slow
+def test_a_short_run_of_ars_moves_the_policy():
+    with trainer_compat():
+        _, (_, policy), metrics = ars.train(
+            envs.get_environment("hopper"), num_timesteps=200, number_of_directions=4, **SHORT
+        )
+    # The linear policy starts at zero.
+    assert np.isfinite(policy).all() and np.abs(policy).min() > 0
+    assert 0 < metrics["eval/episode_reward"] < 20
