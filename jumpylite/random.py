@@ -3,15 +3,34 @@
 A NumPy key is raw, uint32 of shape (2,). A JAX key, raw or typed, runs `jax.random`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from jumpylite._core import sampling, threefry
-from jumpylite._core.array import Array
+from jumpylite._core.array import Array, host, promote, wrap
 from jumpylite._core.backend import x64
-from jumpylite._core.dtypes import U32
+from jumpylite._core.dtypes import U32, Rule, canonical, int_dtype
 from jumpylite._core.sampling import as_float, as_shape, require_defaults, sampler, words
+
+__all__ = [
+    "PRNGKey",
+    "bernoulli",
+    "bits",
+    "categorical",
+    "choice",
+    "exponential",
+    "fold_in",
+    "gumbel",
+    "normal",
+    "permutation",
+    "randint",
+    "split",
+    "truncated_normal",
+    "uniform",
+]
 
 
 def _integer(value: Any, name: str) -> int:
@@ -29,9 +48,8 @@ def PRNGKey(seed: Any, *, impl: Any = None) -> Any:
         raise sampling.OtherStream
     number = _integer(seed, "The seed")
     wide = x64() and np.asarray(seed).itemsize == 8
-    return np.array([number >> 32 & 0xFFFFFFFF if wide else 0, number & 0xFFFFFFFF], U32).view(
-        Array
-    )
+    high = number >> 32 & 0xFFFFFFFF if wide else 0
+    return np.array([high, number & 0xFFFFFFFF], U32).view(Array)
 
 
 @sampler
@@ -46,6 +64,16 @@ def fold_in(key: Any, data: Any) -> Any:
     """Derives a key, of the shape of `key`, from it and a 32-bit integer of shape ()."""
     counter = _integer(data, "The data to fold in") & 0xFFFFFFFF
     return np.array(threefry.block(words(key), counter), U32).view(Array)
+
+
+@sampler
+def bits(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
+    """Draws unsigned integers of the given shape, uniformly over all their bits."""
+    require_defaults(options)
+    dtype = canonical(np.uint64 if dtype is None else dtype)
+    if dtype.kind != "u":
+        raise ValueError(f"bits draws unsigned integers, such as jp.uint32, got dtype {dtype}.")
+    return threefry.bits(words(key), as_shape(shape), 8 * dtype.itemsize).view(Array)
 
 
 @sampler
@@ -64,6 +92,29 @@ def uniform(
 
 
 @sampler
+def randint(
+    key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None, **options: Any
+) -> Any:
+    """Draws integers of the given shape from [minval, maxval). The bounds broadcast to it."""
+    require_defaults(options)
+    dtype = canonical(int if dtype is None else dtype)
+    if dtype.kind not in "iu":
+        raise TypeError(f"randint draws integers, got dtype {dtype}. For floats use uniform.")
+    shape = as_shape(shape, minval, maxval)
+    return sampling.integers(key, shape, dtype, minval, maxval).view(Array)
+
+
+@sampler
+def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low", **options: Any) -> Any:
+    """Draws booleans that are true with probability `p`. The shape defaults to that of `p`."""
+    require_defaults({"mode": mode, **options})
+    p = host(p)
+    if p.dtype.kind in "biu":
+        raise TypeError(f"The probability must be a float, such as 1.0, got dtype {p.dtype}.")
+    return wrap(sampling.uniform(key, as_shape(shape, p), as_float(p.dtype), 0.0, 1.0) < p)
+
+
+@sampler
 def normal(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
     """Draws standard normal floats of the given shape."""
     require_defaults(options)
@@ -71,3 +122,114 @@ def normal(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
     low = 2.0 ** (-24 if dtype.itemsize == 4 else -53) - 1.0
     u = sampling.uniform(key, as_shape(shape), dtype, low, 1.0)
     return sampling.normal_from_uniform(u).view(Array)
+
+
+@sampler
+def truncated_normal(
+    key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None, **options: Any
+) -> Any:
+    """Draws standard normal floats within (lower, upper). The shape defaults to the bounds'."""
+    require_defaults(options)
+    dtype, shape = as_float(dtype), as_shape(shape, lower, upper)
+    lower, upper = np.asarray(lower, dtype), np.asarray(upper, dtype)
+    u = sampling.uniform(key, shape, dtype, *map(sampling.uniform_from_normal, (lower, upper)))
+    inside = np.nextafter(lower, np.inf), np.nextafter(upper, -np.inf)
+    return wrap(np.clip(sampling.normal_from_uniform(u), *inside))
+
+
+@sampler
+def exponential(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
+    """Draws exponential floats of mean 1, of the given shape."""
+    require_defaults(options)
+    return wrap(-np.log1p(-sampling.uniform(key, as_shape(shape), as_float(dtype), 0.0, 1.0)))
+
+
+@sampler
+def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: Any = None, **options: Any) -> Any:
+    """Draws standard Gumbel floats of the given shape."""
+    require_defaults({"mode": mode, **options})
+    return wrap(sampling.gumbel(key, as_shape(shape), as_float(dtype)))
+
+
+@sampler
+def categorical(
+    key: Any,
+    logits: Any,
+    axis: int = -1,
+    shape: Any = None,
+    replace: bool = True,
+    mode: Any = None,
+    **options: Any,
+) -> Any:
+    """Draws indices along `axis` with probabilities `softmax(logits, axis)`.
+
+    The shape defaults to that of `logits` without `axis`, which must broadcast to it.
+    """
+    require_defaults({"mode": mode, **options})
+    (logits,) = promote(logits)
+    axis, dtype = normalize_axis_index(axis, logits.ndim), as_float(logits.dtype)
+    shape = as_shape(shape, np.moveaxis(logits, axis, 0)[0])
+    extra = len(shape) - logits.ndim + 1
+    if replace:
+        place = extra + axis
+        noise = sampling.gumbel(key, (*shape[:place], logits.shape[axis], *shape[place:]), dtype)
+        return wrap(np.argmax(noise + logits, place))
+    scores = np.moveaxis(logits + sampling.gumbel(key, logits.shape, dtype), axis, 0)
+    return wrap(sampling.best(scores, math.prod(shape[:extra])).astype(np.int32).reshape(shape))
+
+
+@sampler
+def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False, **options: Any) -> Any:
+    """Shuffles `x` along `axis`, keeping its shape. An integer `n` stands for `arange(n)`."""
+    require_defaults(options)
+    (x,) = promote(x)
+    if x.ndim == 0:
+        x = np.arange(_integer(x, "The length of a permutation"))
+    if independent or x.ndim == 1:
+        return wrap(sampling.shuffle(key, x, axis))
+    return wrap(x.take(sampling.shuffle(key, np.arange(x.shape[axis]), 0), axis))
+
+
+@sampler
+def choice(
+    key: Any,
+    a: Any,
+    shape: Any = (),
+    replace: bool = True,
+    p: Any = None,
+    axis: int = 0,
+    mode: Any = None,
+) -> Any:
+    """Draws entries along `axis` of `a`, or of `arange(a)`. `shape` takes the place of that axis.
+
+    `p`, of shape (n,), holds the entries' probabilities; without it they are equal.
+    """
+    require_defaults({"mode": mode})
+    if not np.iterable(shape):
+        raise TypeError(f"The shape of a choice must be a tuple. Pass shape=({shape},).")
+    (a,) = promote(a)
+    size = a.shape[axis] if a.ndim else _integer(a, "The number of entries")
+    shape = as_shape(shape)
+    count = math.prod(shape)
+    if count and size <= 0:
+        raise ValueError("There is nothing to choose from. Pass at least one entry.")
+    if p is not None:
+        (p,) = promote(p, rule=Rule.INEXACT)
+        if p.shape != (size,):
+            raise ValueError(f"p must have shape ({size},), one for each entry, got {p.shape}.")
+
+    if p is None and replace:
+        index = sampling.integers(key, shape, int_dtype(), 0, size)
+    elif p is None:
+        sampling.check_enough(count, size)
+        index = sampling.shuffle(key, np.arange(size), 0)[:count]
+    elif replace:
+        totals = np.cumsum(p)
+        u = sampling.uniform(key, shape, as_float(p.dtype), 0.0, 1.0)
+        index = np.searchsorted(totals, totals[-1] * (1 - u))
+    else:
+        with np.errstate(divide="ignore"):
+            scores = sampling.gumbel(key, (size,), as_float(p.dtype)) + np.log(p)
+        index = sampling.best(scores, count)
+    index = np.reshape(index, shape)
+    return wrap(a.take(index, axis) if a.ndim else index)

@@ -23,5 +23,5 @@ LINALG = _from_table(signatures.LINALG, "numpy.linalg.", np.linalg)
 FFT = _from_table(signatures.FFT, "numpy.fft.", np.fft)
 OTHERS: dict[str, Any] = {
     n: getattr(np, n)
-    for n in "pi e inf nan newaxis ndarray shape ndim size float32 float64 int32 int64 uint32 uint8 bool_ finfo iinfo issubdtype floating integer dtype broadcast_shapes result_type".split()
+    for n in "pi e inf nan newaxis ndarray shape ndim size float32 float64 int32 int64 uint32 uint8 bool_ finfo iinfo issubdtype floating integer dtype broadcast_shapes result_type bool float16 int8 int16 uint16 uint64 complex64 complex128 inexact number isscalar".split()
 }

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import operator
 import os
 import statistics
@@ -15,7 +16,7 @@ from numpy import ndarray
 from jumpylite._core import threefry
 from jumpylite._core.backend import holds_jax, jax_function
 from jumpylite._core.convert import to_numpy
-from jumpylite._core.dtypes import F32, F64, U32, canonical, float_dtype
+from jumpylite._core.dtypes import F32, F64, I32, U32, canonical, float_dtype
 
 P = ParamSpec("P")
 
@@ -109,14 +110,17 @@ def as_shape(shape: Any, *parameters: Any) -> tuple[int, ...]:
 
 def as_float(dtype: Any) -> np.dtype:
     """The dtype of a draw of floats."""
-    dtype = float_dtype() if dtype is None else canonical(dtype)
+    if dtype is None:
+        return float_dtype()
+    if isinstance(dtype, (int, float, ndarray)):
+        raise TypeError(
+            f"Expected a dtype, got {dtype!r}. Pass bounds by keyword, as minval= and maxval=."
+        )
+    dtype = canonical(dtype)
     if dtype == F32 or dtype == F64:
         return dtype
     if dtype.kind in "biu":
-        raise ValueError(
-            f"This sampler draws floats, got dtype {dtype}. For integers use jp.random.randint; "
-            "pass bounds by keyword, as minval= and maxval=."
-        )
+        raise ValueError(f"This sampler draws floats, got {dtype}. For integers use randint.")
     raise OtherStream
 
 
@@ -150,9 +154,67 @@ _quantile = statistics.NormalDist().inv_cdf
 
 
 def normal_from_uniform(u: ndarray) -> ndarray:
-    """`sqrt(2) * erfinv(u)` for `u` in (-1, 1)."""
+    """`sqrt(2) * erfinv(u)`."""
     # The lower tail keeps its precision, where 1 - p would round.
     values = [
-        _quantile(0.5 + 0.5 * x) if x < 0 else -_quantile(0.5 - 0.5 * x) for x in u.ravel().tolist()
+        math.copysign(_quantile(0.5 - 0.5 * abs(x)) if -1 < x < 1 else x * math.inf, x)
+        for x in u.ravel().tolist()
     ]
     return np.array(values, u.dtype).reshape(u.shape)
+
+
+def uniform_from_normal(x: ndarray) -> ndarray:
+    """`erf(x / sqrt(2))`."""
+    values = [math.erf(value) for value in np.ravel(x / math.sqrt(2)).tolist()]
+    return np.array(values, x.dtype).reshape(x.shape)
+
+
+def gumbel(key: Any, shape: tuple[int, ...], dtype: np.dtype) -> ndarray:
+    """Standard Gumbel floats."""
+    return -np.log(-np.log(uniform(key, shape, dtype, np.finfo(dtype).tiny, 1.0)))
+
+
+def integers(key: Any, shape: tuple[int, ...], dtype: np.dtype, low: Any, high: Any) -> ndarray:
+    """Integers in [low, high): two random words as one long number, modulo the span."""
+    limits, width = np.iinfo(dtype), 8 * max(dtype.itemsize, I32.itemsize)
+    unsigned = np.dtype(f"u{width // 8}")
+    # As Python's integers, the bounds neither overflow nor need a common dtype.
+    low, high = (
+        np.array(np.frompyfunc(int, 1, 1)(np.asarray(x)), object, ndmin=1) for x in (low, high)
+    )
+    low = np.clip(low, limits.min, limits.max)
+    span = np.maximum(np.minimum(high, limits.max + 1) - low, 1)
+    low, span = (low % 2**width).astype(unsigned), (span % 2**width).astype(unsigned)
+
+    def reduce(x: Any) -> ndarray:
+        # The span of the whole dtype wraps to 0, and leaves every word as it is.
+        return np.where(span == 0, x, x % np.maximum(span, 1))
+
+    first, second = threefry.blocks(words(key), (2,)).tolist()
+    upper, lower = (threefry.bits(half, shape or (1,), width) for half in (first, second))
+    weight = reduce(reduce(unsigned.type(2 ** (width // 2))) ** 2)
+    return (low + reduce(reduce(upper) * weight + reduce(lower))).astype(dtype).reshape(shape)
+
+
+def shuffle(key: Any, x: ndarray, axis: int) -> ndarray:
+    """Sorts `x` by random words, often enough that a tie through all rounds is unlikely."""
+    state = words(key)
+    for _ in range(math.ceil(3 * math.log(max(x.size, 1)) / math.log(2**32 - 1))):
+        state, draw = threefry.blocks(state, (2,)).tolist()
+        order = np.argsort(threefry.bits(draw, x.shape, 32), axis, stable=True)
+        x = np.take_along_axis(x, order, axis)
+    return x
+
+
+def check_enough(count: int, size: int) -> None:
+    if count > size:
+        raise ValueError(
+            f"Cannot draw {count} of {size} entries without replacement. Draw fewer, or pass "
+            "replace=True."
+        )
+
+
+def best(scores: ndarray, count: int) -> ndarray:
+    """The indices of the `count` highest scores along the first axis."""
+    check_enough(count, len(scores))
+    return np.argsort(-scores, 0, stable=True)[:count]
