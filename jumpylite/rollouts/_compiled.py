@@ -1,0 +1,63 @@
+"""Compiled code for the pairs of env and policy that were used last."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from jumpylite.rollouts._policy import Policy
+
+# jax.jit keeps thousands of static arguments alive, so neither the env nor the policy's function
+# is an argument. Each pair has jitted closures of its own, and their caches go with them.
+_MAX_PAIRS = 32
+
+
+class _EnvRef:
+    """Identifies an env, hashable or not, without keeping it alive."""
+
+    def __init__(self, env: Any) -> None:
+        self._id = id(env)
+        # The code of an env that has gone is freed at once. This list is its only owner.
+        self.code: list[Any] = []
+        code = self.code
+        self.get: Callable[[], Any] = (
+            weakref.ref(env, lambda _: code.clear()) if type(env).__weakrefoffset__ else lambda: env
+        )
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _EnvRef) and self.get() is other.get()
+
+
+@functools.lru_cache(_MAX_PAIRS)
+def _code(env: _EnvRef, structure: Any) -> list[Any]:
+    get_env = env.get
+
+    def call(program: Any, options: Any, leaves: list[Any], *args: Any) -> Any:
+        return program(get_env(), structure.unflatten(leaves), *args, **dict(options))
+
+    env.code.append(jax.jit(call, static_argnums=(0, 1)))
+    return env.code
+
+
+class Compiled:
+    """`program(env, policy, *args, **options)` under `jit`, with the options static."""
+
+    def __init__(self, program: Callable[..., Any], env: Any, policy: Policy, **options: Any):
+        leaves, structure = jax.tree.flatten(policy)
+        self._env = env  # The jitted closure holds it weakly.
+        self._jitted = _code(_EnvRef(env), structure)[0]
+        self._bound = (program, tuple(options.items()), leaves)
+
+    def __call__(self, *args: Any) -> Any:
+        return self._jitted(*self._bound, *args)
+
+    def trace(self, *args: Any) -> Any:
+        """Trace for these arguments without running. A later call reuses the work."""
+        return self._jitted.trace(*self._bound, *args)

@@ -1,0 +1,149 @@
+"""The random, linear, MLP and replay policies."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite.protocol import Wrapper
+from jumpylite.rollouts._policy import Policy, as_temperature, from_rule
+from jumpylite.rollouts._sampling import sample_categorical, sample_gaussian
+
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "tanh": jp.tanh,
+    "relu": lambda x: jp.maximum(x, 0.0),
+    "swish": lambda x: 0.5 * x * (1 + jp.tanh(0.5 * x)),
+}
+_SAMPLINGS = (None, "gaussian", "categorical")
+_Decision = tuple[Any, Any, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Uniform:
+    def decide(self, policy: Policy, memory: Any, obs: Any, key: Any, batch: Any) -> _Decision:
+        low, high = policy.params["low"], policy.params["high"]
+        return jp.random.uniform(key, batch + low.shape, minval=low, maxval=high), None, {}
+
+
+def random_policy(env: Any) -> Policy:
+    """Actions `(action_size,)` drawn uniformly from `env.action_range`, or else from [-1, 1]."""
+    low, high = (
+        jp.broadcast_to(jp.asarray(bound, float), (env.action_size,))
+        for bound in Wrapper(env).action_range
+    )
+    if jp.backend_of(low, high) == "numpy" and not np.isfinite([low, high]).all():
+        raise ValueError(f"A random policy needs a finite action_range, got {low} to {high}.")
+    return from_rule(Uniform(), {"low": low, "high": high})
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    activation: str
+    sampling: str | None
+
+    def __post_init__(self) -> None:
+        for name, valid in (("activation", tuple(_ACTIVATIONS)), ("sampling", _SAMPLINGS)):
+            if getattr(self, name) not in valid:
+                raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
+
+    def decide(self, policy: Policy, memory: Any, obs: Any, key: Any, batch: Any) -> _Decision:
+        layers = policy.params["layers"]
+        x = jp.concatenate([jp.reshape(x, (*batch, -1)) for x in jax.tree.leaves(obs)], axis=-1)
+        if x.shape[-1] != len(layers[0]["weight"]):
+            raise ValueError(
+                f"This policy takes observations of size {len(layers[0]['weight'])}, got "
+                f"{x.shape[-1]}. It was made for another env, or for other options of this one."
+            )
+        for index, layer in enumerate(layers):
+            x = _ACTIVATIONS[self.activation](x) if index else x
+            x = jp.matmul(x, layer["weight"]) + layer["bias"]
+        if self.sampling is None:
+            return x, None, {}
+        if self.sampling == "gaussian":
+            action, log_prob = sample_gaussian(key, x, policy.params["log_std"], policy.temperature)
+        else:
+            action, log_prob = sample_categorical(key, x, policy.temperature)
+        return action, None, {"log_prob": log_prob}
+
+
+def mlp_policy(
+    env: Any,
+    key: Any = None,
+    hidden: Sequence[int] = (64, 64),
+    *,
+    activation: str = "tanh",
+    sampling: str | None = None,
+    temperature: float = 1.0,
+    num_outputs: int | None = None,
+) -> Policy:
+    """A multilayer perceptron. A dict observation is flattened in the order of its sorted keys.
+
+    `params['layers']` is a list of `{'weight': (inputs, outputs), 'bias': (outputs,)}`.
+
+    Args:
+        env: gives `observation_size` and `action_size`.
+        key: draws the weights, with the variance `1 / inputs`. Without it they are zero.
+        hidden: the widths of the hidden layers.
+        activation: `'tanh'`, `'relu'` or `'swish'`. The last layer has none.
+        sampling: None acts with the outputs. `'gaussian'` takes them as the mean, beside
+            `params['log_std']`, and `'categorical'` as the logits of an integer action `()`.
+            Both report `extras['log_prob']`.
+        temperature: of the sampling; 0 is greedy.
+        num_outputs: the width of the last layer; `env.action_size` by default.
+    """
+    rule = Network(activation, sampling)
+    size = env.observation_size
+    shapes = jax.tree.leaves(size, is_leaf=lambda x: not isinstance(x, Mapping))
+    widths = [
+        sum(int(np.prod(shape)) for shape in shapes),
+        *(positive_int("A hidden width", width) for width in np.atleast_1d(hidden).tolist()),
+        positive_int("num_outputs", env.action_size if num_outputs is None else num_outputs),
+    ]
+    layers = []
+    for index, shape in enumerate(itertools.pairwise(widths)):
+        weight = jp.zeros(shape)
+        if key is not None:
+            weight = jp.random.normal(jp.random.fold_in(key, index), shape) / math.sqrt(shape[0])
+        layers.append({"weight": weight, "bias": jp.zeros(shape[1])})
+    params: dict[str, Any] = {"layers": layers}
+    if sampling == "gaussian":
+        params["log_std"] = jp.zeros(widths[-1])
+    if sampling is None and temperature != 1:
+        raise ValueError("temperature needs sampling='gaussian' or sampling='categorical'.")
+    return from_rule(rule, params, None, as_temperature(temperature) if sampling else None)
+
+
+def linear_policy(env: Any, key: Any = None, **options: Any) -> Policy:
+    """`obs @ weight + bias`: an `mlp_policy` without hidden layers, with the same options.
+
+    `params['layers'][0]` has `'weight'`, `(observation_size, action_size)`, and `'bias'`.
+    """
+    return mlp_policy(env, key, hidden=(), **options)
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    def decide(self, policy: Policy, memory: Any, obs: Any, key: Any, batch: Any) -> _Decision:
+        log = policy.params["actions"]
+        index = jp.minimum(memory, len(jax.tree.leaves(log)[0]) - 1)
+        return jax.tree.map(lambda x: jp.asarray(x)[index], log), memory + 1, {}
+
+
+def replay_policy(actions: Any) -> Policy:
+    """Play the logged `actions`, `(T, action_size)`, from the start of every episode.
+
+    After step `T` it holds the last action. Each env in a batch plays the same log.
+    """
+    actions = jax.tree.map(jp.asarray, actions, is_leaf=lambda x: isinstance(x, list))
+    for x in jax.tree.leaves(actions):
+        if not x.ndim or not len(x):
+            raise ValueError(f"replay_policy takes actions (T, action_size), T > 0, got {x.shape}.")
+    return from_rule(Replay(), {"actions": actions}, jp.zeros((), int))

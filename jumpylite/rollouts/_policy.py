@@ -1,0 +1,205 @@
+"""`Policy`: a function with its parameters, memory and transforms, as a pytree."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._core import is_tracer
+from jumpylite.rollouts._stopwatch import Timer, untimed
+from jumpylite.rollouts._transforms import Transform, with_fields
+
+FIELDS = ("params", "memory", "temperature", "transforms")
+
+
+class Rule(Protocol):
+    """The part of a policy that is compiled in. Equal rules share compiled code."""
+
+    def decide(
+        self, policy: Policy, memory: Any, obs: Any, key: Any, batch: tuple[int, ...]
+    ) -> tuple[Any, Any, Any]:
+        """Return `(action, memory, extras)` for envs of the batch shape `batch`."""
+
+
+class Policy:
+    """A policy that can be an argument of a jitted function. New values in it never recompile.
+
+    `apply` takes `params` and `memory` only if they are given here:
+
+        apply(obs, key)                 -> action or (action, extras)
+        apply(params, obs, key)         -> action or (action, extras)
+        apply(memory, obs, key)         -> (action, memory) or (action, memory, extras)
+        apply(params, memory, obs, key) -> (action, memory) or (action, memory, extras)
+
+    For `N` envs it is called once, with one key, and `obs`, `memory`, `action` and `extras` have a
+    leading axis `N`.
+
+    Attributes:
+        params: a pytree of arrays, or None.
+        memory: what one env remembers as an episode starts: a pytree of arrays, or None.
+        temperature: the temperature `()` of a linear or MLP policy that samples, or None.
+        transforms: a tuple of `Transform`s.
+    """
+
+    def __init__(self, apply: Callable[..., Any], params: Any = None, memory: Any = None) -> None:
+        if not callable(apply):
+            raise TypeError(
+                f"A policy is a function policy(obs, key) or a Policy, got {type(apply).__name__}."
+            )
+        self._rule: Rule = Function(apply)
+        self.params = params
+        self.memory = memory
+        self.temperature: Any = None
+        self.transforms: tuple[Transform, ...] = ()
+
+    def replace(self, **changes: Any) -> Policy:
+        """Return a copy with new `params`, `memory`, `temperature` or `transforms`."""
+        for name in sorted(changes.keys() - set(FIELDS)):
+            raise TypeError(f"A Policy has no field {name!r}. It has {', '.join(FIELDS)}.")
+        if "temperature" in changes:
+            if self.temperature is None:
+                raise ValueError(
+                    "This policy has no temperature. Make a linear or MLP policy with "
+                    "sampling='gaussian' or 'categorical', or keep one among your own params."
+                )
+            changes["temperature"] = as_temperature(changes["temperature"])
+        changes["transforms"] = tuple(changes.get("transforms", self.transforms))
+        for transform in changes["transforms"]:
+            if not isinstance(transform, Transform):
+                raise TypeError(f"Expected a Transform such as ClipObs(-5, 5), got {transform!r}.")
+        return with_fields(Policy, vars(self) | changes)
+
+    def with_transforms(self, *transforms: Transform) -> Policy:
+        """Return a copy with more transforms. Observations and actions pass them in this order."""
+        return self.replace(transforms=self.transforms + transforms)
+
+    def updated(self, obs: Any) -> Policy:
+        """Return a copy whose transforms have learned from `obs`, `(..., observation_size)`."""
+        transforms = []
+        for transform in self.transforms:
+            transforms.append(transform.updated(obs))
+            obs = transforms[-1].on_obs(obs)
+        return self.replace(transforms=transforms)
+
+    def __call__(self, obs: Any, key: Any, memory: Any = None) -> tuple[Any, ...]:
+        """Act on `obs`, `(..., observation_size)`, and return `(action, extras)`.
+
+        A policy with memory returns `(action, memory, extras)`. Without `memory`, it starts afresh.
+        """
+        batch = np.shape(jax.tree.leaves(obs)[0])[:-1]
+        memory = first_memory(self, batch) if memory is None else memory
+        action, memory, extras = act(self, memory, obs, key, batch)
+        return (action, extras) if self.memory is None else (action, memory, extras)
+
+    def save(self, path: str | os.PathLike[str]) -> Any:
+        """Write this policy to a file that `load` reads."""
+        return importlib.import_module("jumpylite.rollouts._storage").save_policy(self, path)
+
+    def __repr__(self) -> str:
+        shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})
+        names = [type(transform).__name__ for transform in self.transforms]
+        return f"Policy({self._rule}, shapes={shapes}, transforms={names})"
+
+
+jax.tree_util.register_pytree_with_keys(
+    Policy,
+    lambda self: ([(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in FIELDS], self._rule),
+    lambda rule, children: from_rule(rule, *children),
+)
+
+
+def from_rule(
+    rule: Rule, params: Any, memory: Any = None, temperature: Any = None, transforms: Any = ()
+) -> Policy:
+    """A policy made of its parts."""
+    fields = dict(zip(FIELDS, (params, memory, temperature, transforms), strict=True))
+    return with_fields(Policy, {"_rule": rule, **fields})
+
+
+class Function:
+    """The rule of a user's function."""
+
+    def __init__(self, apply: Callable[..., Any]) -> None:
+        self.apply = apply
+        # Each lookup of a method makes a new object, and some callable objects can't be hashed.
+        is_method = hasattr(apply, "__func__")
+        parts = (apply.__self__, apply.__func__) if is_method else (apply,)  # type: ignore[attr-defined]
+        self._identity = tuple(map(id, parts))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Function) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __repr__(self) -> str:
+        return getattr(self.apply, "__name__", type(self.apply).__name__)
+
+    def decide(
+        self, policy: Policy, memory: Any, obs: Any, key: Any, batch: tuple[int, ...]
+    ) -> tuple[Any, Any, Any]:
+        remembers = policy.memory is not None
+        args = [policy.params] * (policy.params is not None) + [memory] * remembers
+        result = self.apply(*args, obs, key)
+        parts = list(result) if isinstance(result, tuple) else [result]
+        if not remembers:
+            parts.insert(1, None)
+        if len(parts) not in (2, 3) or parts[0] is None:
+            forms = "action or (action, extras)"
+            if remembers:
+                forms = "(action, memory) or (action, memory, extras)"
+            raise TypeError(f"The policy {self} must return {forms}, got {result!r}.")
+        return parts[0], parts[1], parts[2] if len(parts) == 3 else {}
+
+
+def as_policy(policy: Any) -> Policy:
+    """Make a `Policy` of a function. The arrays in a callable pytree become its parameters."""
+    if isinstance(policy, Policy):
+        return policy
+    leaves = jax.tree.leaves(policy)
+    if callable(policy) and all(hasattr(x, "dtype") or np.isscalar(x) for x in leaves):
+        return Policy(_call, policy)
+    return Policy(policy)
+
+
+def _call(policy: Any, obs: Any, key: Any) -> Any:
+    return policy(obs, key)
+
+
+def as_temperature(value: Any) -> Any:
+    """Return `value` as a float `()`, having checked it if it is known."""
+    if not is_tracer(value) and (np.ndim(value) or not 0 <= value < np.inf):
+        raise ValueError(f"temperature must be one number, 0 or more, got {value!r}.")
+    return jp.asarray(value, float)
+
+
+def first_memory(policy: Policy, batch: tuple[int, ...]) -> Any:
+    """The memory of envs that start an episode, with the leading axes `batch`."""
+    return jax.tree.map(
+        lambda x: jp.broadcast_to(jp.asarray(x), batch + np.shape(x)), policy.memory
+    )
+
+
+def act(
+    policy: Policy, memory: Any, obs: Any, key: Any, batch: tuple[int, ...], timer: Timer = untimed
+) -> tuple[Any, Any, Any]:
+    """Run the policy between its transforms. Returns `(action, memory, extras)`."""
+    named = [(f"transforms[{i}] {type(t).__name__}", t) for i, t in enumerate(policy.transforms)]
+    for name, transform in named:
+        with timer(name):
+            obs = transform.on_obs(obs)
+    with timer("policy"):
+        chosen, memory, extras = policy._rule.decide(policy, memory, obs, key, batch)
+    action = chosen = jp.asarray(chosen) if isinstance(chosen, list) else chosen
+    for name, transform in named:
+        with timer(name):
+            action = transform.on_action(action)
+    if action is not chosen and isinstance(extras, Mapping):
+        extras = {**extras, "policy_action": chosen}
+    return action, memory, extras

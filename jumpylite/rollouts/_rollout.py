@@ -1,0 +1,142 @@
+"""A fixed number of steps."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite._core import is_jax, is_tracer
+from jumpylite.rollouts._compiled import Compiled
+from jumpylite.rollouts._limits import MAX_BYTES, check_size, size_of
+from jumpylite.rollouts._policy import Policy
+from jumpylite.rollouts._scan import begin, in_one_mode, scan, stepper
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Trajectory:
+    """The steps of a rollout, as a pytree. Arrays lead with `(T,)`, or `(T, N)` for `N` envs.
+
+    Attributes:
+        obs: what the policy acted on, before its transforms.
+        action: what the env got, after the policy's transforms.
+        reward: a float for each step.
+        next_obs: what the step led to; where an episode ends, its last observation.
+        terminated: true where the env itself ended an episode.
+        truncated: true where a time limit did.
+        diverged: true where a diverged simulation did.
+        extras: what the policy returned beside the action.
+        states: with `keep_states`, the env's state before each step; otherwise None.
+        final_state: the env's state after the last step, without the axis `T`.
+        final_memory: the policy's memory after the last step, without the axis `T`.
+    """
+
+    obs: Any
+    action: Any
+    reward: Any
+    next_obs: Any
+    terminated: Any
+    truncated: Any
+    diverged: Any
+    extras: Any
+    states: Any
+    final_state: Any
+    final_memory: Any
+
+    @property
+    def done(self) -> Any:
+        """True where an episode ended: `(T,)` or `(T, N)`."""
+        return self.terminated | self.truncated
+
+
+def rollout(
+    env: Any,
+    policy: Any,
+    key: Any,
+    num_steps: int,
+    *,
+    state: Any = None,
+    memory: Any = None,
+    first_step: Any = 0,
+    keep_states: bool = False,
+    max_bytes: float = MAX_BYTES,
+) -> Trajectory:
+    """Run `policy` in `env` for `num_steps` steps, from `env.reset(key)`.
+
+    A NumPy key runs a plain loop. A JAX key compiles one scan, which later calls with the same env
+    and policy function reuse. Only an env with auto-reset starts new episodes on the way.
+
+    Args:
+        env: any brax-style env, single or batched.
+        policy: `policy(obs, key) -> action or (action, extras)`, or a `Policy`. It sees a whole
+            batch at once, with one key.
+        key: what `env.reset` takes: one key, or `N` keys for a batch without a `batch_size`.
+        num_steps: the length `T` of the result's first axis.
+        state: the state to start from, such as an earlier rollout's `final_state`.
+        memory: the memory to start with, such as an earlier rollout's `final_memory`.
+        first_step: the steps already taken with this key. With `state` and `memory`, it makes a
+            rollout in pieces equal to one in a single call.
+        keep_states: whether to return every state, for rendering or for its metrics.
+        max_bytes: a larger result is refused. The default is 4 GiB.
+    """
+    if any(map(is_tracer, (num_steps, keep_states, max_bytes))):
+        raise TypeError(
+            "num_steps, keep_states and max_bytes decide the shape of the result, so they can't be "
+            "traced. Name those you pass, as in jax.jit(rollout, static_argnames='num_steps')."
+        )
+    options = {
+        "num_steps": positive_int("num_steps", num_steps),
+        "keep_states": bool(keep_states),
+        "max_bytes": max_bytes,
+    }
+    policy, key, state, memory, first_step = in_one_mode(
+        env, policy, key, state, memory, _step_number(first_step)
+    )
+    if not is_jax(key):
+        start = begin(env, policy, key, state, memory)
+        return _steps(env, policy, key, start, first_step, **options)
+    # Compiled apart, so that a rollout that continues reuses the first one's scan.
+    start = Compiled(begin, env, policy)(key, state, memory)
+    return Compiled(_steps, env, policy, **options)(key, start, first_step)
+
+
+def _step_number(value: Any) -> Any:
+    if is_tracer(value):
+        return value.astype(np.uint32)
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < 0:
+        raise ValueError(f"first_step must be a whole number, 0 or more, got {value!r}.")
+    return np.uint32(int(value) % 2**32)
+
+
+def _steps(
+    env: Any,
+    policy: Policy,
+    key: Any,
+    start: tuple[Any, Any],
+    first_step: Any,
+    *,
+    num_steps: int,
+    keep_states: bool,
+    max_bytes: float,
+) -> Trajectory:
+    step = stepper(env, policy)
+    checked = False
+
+    def body(carry: tuple[Any, Any], key: Any) -> Any:
+        nonlocal checked
+        state, memory, record = step(*carry, key)
+        record["states"] = carry[0] if keep_states else None
+        if not checked:  # While tracing, or on NumPy's first step.
+            size = num_steps * size_of(jax.tree.map(jp.asarray, record))
+            cure = "Run it in pieces with state= and memory="
+            check_size(f"A rollout of {num_steps:,} steps needs", size, max_bytes, cure)
+            checked = True
+        return (state, memory), record
+
+    (state, memory), records = scan(body, start, key, first_step, num_steps)
+    return Trajectory(**records, final_state=state, final_memory=memory)

@@ -1,0 +1,154 @@
+"""Changes to the observations that a policy sees, and to the actions that it gives."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._core import is_jax
+
+
+class Transform:
+    """Base class of transforms. Override `on_obs`, `on_action` or both, and perhaps `updated`.
+
+    A transform is a pytree of its attributes, which must be arrays, numbers or pytrees of them.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        jax.tree_util.register_pytree_with_keys(
+            cls,
+            lambda self: ([(jax.tree_util.GetAttrKey("fields"), dict(vars(self)))], None),
+            lambda _, children: with_fields(cls, *children),
+        )
+
+    def on_obs(self, obs: Any) -> Any:
+        """Return what the policy sees in place of `obs`, `(..., observation_size)`."""
+        return obs
+
+    def on_action(self, action: Any) -> Any:
+        """Return what the env gets in place of `action`, `(..., action_size)`."""
+        return action
+
+    def updated(self, obs: Any) -> Self:
+        """Return this transform after learning from `obs`, `(..., observation_size)`."""
+        return self
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+
+def with_fields(cls: type, fields: Mapping[str, Any]) -> Any:
+    """An instance of `cls` with these attributes, made without its constructor's checks."""
+    instance: Any = object.__new__(cls)
+    vars(instance).update(fields)
+    return instance
+
+
+class NormalizeObs(Transform):
+    """Subtract the mean of all observations seen so far, and divide by their standard deviation.
+
+    `observation_size` is the env's: a length, a shape, or a dict of them. The statistics `count`,
+    `mean` and `variance` stay fixed during a rollout, and `policy.updated(obs)` adds to them.
+    Before the first update, observations pass unchanged.
+    """
+
+    def __init__(self, observation_size: Any, epsilon: float = 1e-8) -> None:
+        self.mean = jax.tree.map(
+            jp.zeros, observation_size, is_leaf=lambda x: not isinstance(x, Mapping)
+        )
+        self.variance = jax.tree.map(jp.ones_like, self.mean)
+        self.count = jp.zeros(())
+        self.epsilon = jp.asarray(epsilon, float)
+
+    def on_obs(self, obs: Any) -> Any:
+        """Normalize `obs`, `(..., observation_size)`."""
+
+        def normalize(x: Any, mean: Any, variance: Any) -> Any:
+            return (_checked(x, mean) - mean) / jp.sqrt(variance + self.epsilon)
+
+        return jax.tree.map(normalize, obs, self.mean, self.variance)
+
+    def updated(self, obs: Any) -> Self:
+        """Return a copy whose statistics include `obs`, `(..., observation_size)`."""
+        rows = jax.tree.map(
+            lambda x, mean: _checked(x, mean).reshape(-1, *mean.shape), obs, self.mean
+        )
+        added = len(jax.tree.leaves(rows)[0])
+        if not added:
+            return self
+        new = copy.copy(self)
+        new.count = self.count + added
+        share = added / new.count
+        means, variances = jax.tree.map(_mean, rows), jax.tree.map(_variance, rows)
+        new.mean = jax.tree.map(lambda old, x: old + share * (x - old), self.mean, means)
+        new.variance = jax.tree.map(
+            lambda old, x, a, b: (1 - share) * (old + share * (a - b) ** 2) + share * x,
+            *(self.variance, variances, self.mean, means),
+        )
+        return new
+
+
+# NumPy adds the rows one by one, which in 32 bits loses the later ones among millions.
+def _mean(rows: Any) -> Any:
+    return rows.mean(0) if is_jax(rows) else jp.asarray(np.asarray(rows).mean(0, float))
+
+
+def _variance(rows: Any) -> Any:
+    return rows.var(0) if is_jax(rows) else jp.asarray(np.asarray(rows).var(0, float))
+
+
+def _checked(x: Any, mean: Any) -> Any:
+    x = jp.asarray(x)
+    if x.shape[x.ndim - mean.ndim :] != mean.shape:
+        raise ValueError(
+            f"NormalizeObs was made for observations of shape {mean.shape}, got {x.shape}. "
+            "Make it with env.observation_size, or with () for a scalar observation."
+        )
+    return x
+
+
+class _Bounded(Transform):
+    def __init__(self, low: Any, high: Any) -> None:
+        self.low, self.high = jp.asarray(low, float), jp.asarray(high, float)
+        if jp.backend_of(low, high) == "numpy" and not np.all(self.low <= self.high):
+            raise ValueError(f"{type(self).__name__} needs low <= high, got {low} and {high}.")
+
+    def _clip(self, tree: Any) -> Any:
+        return jax.tree.map(lambda x: jp.minimum(jp.maximum(x, self.low), self.high), tree)
+
+
+class ClipObs(_Bounded):
+    """Clip observations to `[low, high]`: numbers, or arrays `(observation_size,)`."""
+
+    def on_obs(self, obs: Any) -> Any:
+        """Clip `obs`, `(..., observation_size)`."""
+        return self._clip(obs)
+
+
+class ClipAction(_Bounded):
+    """Clip actions to `[low, high]`: numbers, or arrays `(action_size,)`."""
+
+    def on_action(self, action: Any) -> Any:
+        """Clip `action`, `(..., action_size)`."""
+        return self._clip(action)
+
+
+class RescaleAction(_Bounded):
+    """Map actions from [-1, 1] to `[low, high]`, as in `RescaleAction(*env.action_range)`."""
+
+    def __init__(self, low: Any, high: Any) -> None:
+        super().__init__(low, high)
+        if jp.backend_of(low, high) == "numpy" and not np.max(self.high - self.low) < math.inf:
+            raise ValueError(f"RescaleAction needs finite bounds, got {low} and {high}.")
+
+    def on_action(self, action: Any) -> Any:
+        """Rescale `action`, `(..., action_size)`. Values outside [-1, 1] are not clipped."""
+        return self.low + (action + 1) * (0.5 * (self.high - self.low))
