@@ -1,10 +1,15 @@
 """Running policies in envs: rollouts, whole episodes, evaluation, storage and sweeps."""
 
+from jumpylite.rollouts._collect import collect
 from jumpylite.rollouts._episodes import Episode, Episodes
+from jumpylite.rollouts._evaluate import Evaluation, evaluate
 from jumpylite.rollouts._policies import linear_policy, mlp_policy, random_policy, replay_policy
 from jumpylite.rollouts._policy import Policy
 from jumpylite.rollouts._rollout import Trajectory, rollout
 from jumpylite.rollouts._sampling import sample_categorical, sample_gaussian
+from jumpylite.rollouts._shards import save_shard, wait_for_episodes
+from jumpylite.rollouts._storage import load
+from jumpylite.rollouts._storage_file import StorageError
 from jumpylite.rollouts._transforms import (
     ClipAction,
     ClipObs,
@@ -12,22 +17,36 @@ from jumpylite.rollouts._transforms import (
     RescaleAction,
     Transform,
 )
+from jumpylite.rollouts._views import Sequences, last_obs, padded, sequences, shifted, transitions
 
 __all__ = [
+    "StorageError",
+    "load",
+    "save_shard",
+    "wait_for_episodes",
     "ClipAction",
     "ClipObs",
     "Episode",
     "Episodes",
+    "Evaluation",
     "NormalizeObs",
     "Policy",
     "RescaleAction",
+    "Sequences",
     "Trajectory",
     "Transform",
+    "collect",
+    "evaluate",
+    "last_obs",
     "linear_policy",
     "mlp_policy",
+    "padded",
     "random_policy",
     "replay_policy",
     "rollout",
     "sample_categorical",
     "sample_gaussian",
+    "sequences",
+    "shifted",
+    "transitions",
 ]

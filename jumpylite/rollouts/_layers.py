@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+import math
 from typing import Any
 
 from jumpylite._states import replace
@@ -11,32 +11,44 @@ from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import AutoResetWrapper, _inner
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """The env and everything that it wraps, outermost first."""
-    while env is not None:
-        yield env
-        env = getattr(env, "__dict__", {}).get("env")
+def layers(env: Any, kind: str = "") -> list[Any]:
+    """The wrappers of `env`, outermost first, that have `kind` in the name of a base class."""
+    found = []
+    while "env" in getattr(env, "__dict__", ()):
+        if any(kind in cls.__name__ for cls in type(env).__mro__):
+            found.append(env)
+        env = env.env
+    return found
 
 
-def _hides_final_obs(layer: Any) -> bool:
+def time_limit(env: Any) -> int | None:
+    """The most calls of `env.step` in an episode, if a wrapper sets a limit."""
+    limits = [
+        math.ceil(layer.episode_length / getattr(layer, "action_repeat", 1))
+        for layer in layers(env, "EpisodeWrapper")
+        if hasattr(layer, "episode_length")
+    ]
+    return min(limits, default=None)
+
+
+def _foreign_auto_resets(env: Any) -> list[Any]:
     # brax's and MuJoCo Playground's wrappers overwrite an episode's last observation.
-    if isinstance(layer, AutoResetWrapper) or "env" not in getattr(layer, "__dict__", ()):
-        return False
-    return any("AutoReset" in cls.__name__ for cls in type(layer).__mro__)
+    return [x for x in layers(env, "AutoReset") if not isinstance(x, AutoResetWrapper)]
 
 
 def reveal_final_obs(env: Any) -> Any:
     """A view of `env` in which another library's auto-reset leaves `info['final_obs']`."""
-    if not any(map(_hides_final_obs, layers(env))):
+    hiding = _foreign_auto_resets(env)
+    if not hiding:
         return env
     outer = copy.copy(env)
-    outer.env = _FinalObs(env.env) if _hides_final_obs(env) else reveal_final_obs(env.env)
+    outer.env = _FinalObs(env.env) if env is hiding[-1] else reveal_final_obs(env.env)
     return outer
 
 
 def with_final_obs(env: Any, state: Any) -> Any:
     """Make a state of `env` fit for `reveal_final_obs(env)`."""
-    if not any(map(_hides_final_obs, layers(env))):
+    if not _foreign_auto_resets(env):
         return state
     return replace(state, info={"final_obs": state.obs, **state.info})
 

@@ -1,0 +1,135 @@
+"""Sorts chunks of steps from many envs into whole episodes, with no Python work per episode."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jumpylite.rollouts._episodes import PER_EPISODE, PER_STEP, offsets_of
+
+_Rows = dict[str, Any]
+
+
+class Assembly:
+    """Numbers the episodes in the order in which they start, and keeps the first that suffice.
+
+    Taking those that finish first would favour short ones.
+
+    Attributes:
+        count: the finished episodes that are wanted, or their steps if `by_steps`.
+    """
+
+    def __init__(self, total: int, by_steps: bool, num_envs: int) -> None:
+        self._total, self._by_steps = total, by_steps
+        self._wanted = total  # No episode from this number on can be needed.
+        self._started = 0
+        self._current = np.zeros(num_envs, np.int64)
+        self._lengths = np.zeros(0, np.int32)  # So far, for an episode under way.
+        self._steps: list[_Rows] = []
+        self._ends: list[_Rows] = []
+        self._simulated = self.num_rows = self.num_ends = self.count = 0
+
+    def add(self, chunk: _Rows) -> None:
+        """Take in a chunk `(T, N, ...)`."""
+        age = chunk["age"]
+        ends = chunk["terminated"] | chunk["truncated"]
+        starts = age == 0
+        numbers = np.where(starts, np.cumsum(starts).reshape(age.shape) + (self._started - 1), 0)
+        np.maximum(numbers[0], self._current, out=numbers[0])
+        np.maximum.accumulate(numbers, out=numbers)
+        self._current = numbers[-1].copy()
+        self._started += int(np.count_nonzero(starts))
+        self._simulated += age.size
+
+        if self._started > len(self._lengths):
+            self._lengths = np.pad(self._lengths, (0, self._started // 2 + age.size))
+        ended = np.flatnonzero(ends)
+        self._lengths[self._current] = age[-1] + 1
+        self._lengths[numbers.ravel()[ended]] = age.ravel()[ended] + 1
+        if self._by_steps and self._simulated >= self._total:
+            self._narrow()
+
+        rows = jax.tree.map(lambda x: x.reshape(age.size, *x.shape[2:]), chunk)
+        rows["number"] = numbers.ravel().astype(np.min_scalar_type(self._started))
+        wanted = numbers.ravel() < self._wanted
+        steps = _filter({name: rows[name] for name in ("number", "age", "obs", *PER_STEP)}, wanted)
+        steps["age"] = steps["age"].astype(np.min_scalar_type(age.max()))
+        last = _take(
+            {n: rows[n] for n in ("number", "next_obs", *PER_EPISODE)}, ended[wanted[ended]]
+        )
+        self._steps.append(steps)
+        self._ends.append(last)
+        self.num_rows += len(steps["number"])
+        self.num_ends += len(last["number"])
+
+        under_way = self._current[~ends[-1] & (self._current < self._wanted)]
+        self.count = self.num_ends
+        if self._by_steps:
+            self.count = self.num_rows - int(self._lengths[under_way].sum())
+            if len(under_way):  # An earlier episode must finish, even if later ones add up.
+                self.count = min(self.count, self._total - 1)
+
+    def _narrow(self) -> None:
+        """Episodes only grow, so none is needed after those that have enough steps already."""
+        reached = np.cumsum(self._lengths[: min(self._wanted, self._started)])
+        wanted = int(np.searchsorted(reached, self._total)) + 1
+        if wanted < self._wanted:
+            self._wanted = wanted
+            self._keep(np.arange(self._started) < wanted)
+
+    def _keep(self, chosen: np.ndarray) -> None:
+        for parts in (self._steps, self._ends):
+            for index, part in enumerate(parts):
+                parts[index] = _filter(part, chosen[part["number"]])
+        self.num_rows = sum(len(part["number"]) for part in self._steps)
+        self.num_ends = sum(len(part["number"]) for part in self._ends)
+
+    def finish(self) -> _Rows:
+        """The arrays of `Episodes`. This empties the buffers, one column at a time."""
+        finished = np.zeros(self._started, bool)
+        for part in self._ends:
+            finished[part["number"]] = True
+        if not finished[: self._wanted].all():  # Aborted: close the gaps in the numbering.
+            self._keep(finished)
+            renumbered = np.cumsum(finished) - 1
+            for part in self._steps + self._ends:
+                part["number"] = renumbered[part["number"]]
+        offsets = offsets_of(self._lengths[: self._started][finished])
+        num_steps, count = int(offsets[-1]), len(offsets) - 1
+
+        def step_rows(part: _Rows) -> np.ndarray:
+            return offsets[part["number"]] + part["age"]
+
+        columns = {"offsets": offsets}
+        for name in PER_EPISODE:
+            columns[name] = _scatter(self._ends, name, operator.itemgetter("number"), count)
+        for name in PER_STEP:
+            columns[name] = _scatter(self._steps, name, step_rows, num_steps)
+        obs = _scatter(self._steps, "obs", lambda p: step_rows(p) + p["number"], num_steps + count)
+        for part in self._ends:
+            _put(obs, offsets[1:][part["number"]] + part["number"], part["next_obs"])
+        return columns | {"obs": obs}
+
+
+def _take(rows: _Rows, indices: np.ndarray) -> _Rows:
+    return jax.tree.map(lambda x: x.take(indices, axis=0), rows)
+
+
+def _filter(rows: _Rows, mask: np.ndarray) -> _Rows:
+    return rows if mask.all() else _take(rows, np.flatnonzero(mask))
+
+
+def _scatter(parts: list[_Rows], name: str, places: Any, size: int) -> Any:
+    column = jax.tree.map(lambda x: np.empty((size, *x.shape[1:]), x.dtype), parts[0][name])
+    if jax.tree.leaves(column):
+        for part in parts:
+            _put(column, places(part), part.pop(name))
+    return column
+
+
+def _put(column: Any, places: np.ndarray, values: Any) -> None:
+    for target, source in zip(jax.tree.leaves(column), jax.tree.leaves(values), strict=True):
+        target[places] = source

@@ -1,0 +1,98 @@
+"""Collecting whole episodes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from jumpylite._checks import positive_int
+from jumpylite.rollouts._assembly import Assembly
+from jumpylite.rollouts._chunks import Chunks, run_until_done
+from jumpylite.rollouts._episodes import PER_EPISODE, PER_STEP, Episodes
+from jumpylite.rollouts._episodic import Running, raw_key
+from jumpylite.rollouts._limits import MAX_BYTES, check_size, in_units, size_of
+
+
+def collect(
+    env: Any,
+    policy: Any,
+    key: Any,
+    *,
+    n_trajectories: int | None = None,
+    n_observations: int | None = None,
+    max_timestep: int | None = None,
+    abort_fn: Callable[[], bool] | None = None,
+    progress: bool | Callable[[int, int], Any] = False,
+    keep_memory: bool = True,
+    chunk_steps: int | None = None,
+    max_bytes: float = MAX_BYTES,
+) -> Episodes:
+    """Gather whole episodes, in the order in which they start, so short ones are not favoured.
+
+    Args:
+        env: any brax-style env, single or a batch `(N,)`, with auto-reset or without.
+        policy: as for `rollout`.
+        key: as for `rollout`.
+        n_trajectories: the number of episodes.
+        n_observations: instead, take episodes until they have at least this many steps in all.
+        max_timestep: cut an episode after this many steps, and mark it truncated. A task without
+            an `EpisodeWrapper` is cut at its `default_episode_length` unless this is given.
+        abort_fn: called between chunks. If it returns true, the episodes that have finished are
+            returned, with `aborted` set.
+        progress: True for a progress bar, or a function to call with `(done, total)`.
+        keep_memory: whether to keep the policy's memory at each step, which sequences start from.
+        chunk_steps: steps of each env in a chunk. The episodes don't depend on it.
+        max_bytes: a request is refused if its result could be larger. The default is 4 GiB.
+    """
+    if (n_trajectories is None) == (n_observations is None):
+        raise ValueError(
+            "collect takes exactly one of n_trajectories and n_observations, got "
+            f"{'neither' if n_trajectories is None else 'both'}."
+        )
+    by_steps = n_trajectories is None
+    if by_steps:
+        total, unit = positive_int("n_observations", n_observations), "steps"
+    else:
+        total, unit = positive_int("n_trajectories", n_trajectories), "episodes"
+    report = _report if keep_memory else _report_without_memory
+    chunks = Chunks(env, policy, key, report, max_timestep, chunk_steps)
+
+    row = chunks.row()
+    step_bytes = size_of([row[name] for name in ("obs", *PER_STEP)])
+    end_bytes = size_of([row[name] for name in ("obs", *PER_EPISODE)]) + 8
+    limit = chunks.limit or 1
+    if by_steps:
+        size = (total + limit - 1) * step_bytes + end_bytes
+        request, cure = f"{total:,} steps need at least", "Ask for fewer at a time"
+    else:
+        size = total * (limit * step_bytes + end_bytes)
+        reach = f"of {limit:,} steps, the time limit, need" if chunks.limit else "need at least"
+        request = f"{total:,} episodes {reach}"
+        cure = "Ask for fewer at a time, lower max_timestep, use n_observations"
+    check_size(request, size, max_bytes, cure)
+
+    assembly = Assembly(total, by_steps, chunks.num_envs)
+
+    def must_stop() -> bool:
+        if assembly.num_rows * step_bytes + assembly.num_ends * end_bytes > max_bytes:
+            warnings.warn(
+                f"collect stopped early at the limit of {in_units(max_bytes)}, and returns the "
+                "episodes that have finished. Pass max_timestep, or raise max_bytes.",
+                stacklevel=4,
+            )
+            return True
+        return abort_fn is not None and abort_fn()
+
+    aborted = run_until_done(chunks, assembly, total, unit, must_stop, progress)
+    with chunks.stopwatch("assemble"):
+        columns = assembly.finish()
+    return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds)
+
+
+def _report(env: Any, before: Running, state: Any, record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"memory": before.memory, "key": raw_key(before.key)}
+
+
+def _report_without_memory(env: Any, before: Running, *rest: Any) -> dict[str, Any]:
+    return _report(env, before._replace(memory=None), *rest)
