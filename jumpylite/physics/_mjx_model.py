@@ -1,0 +1,114 @@
+"""A MuJoCo model as MJX needs it, with varied fields and the constants that follow from them."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import io
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+# MJX prints that it cannot import Warp, which we do not use.
+with contextlib.redirect_stdout(io.StringIO()):
+    from mujoco import mjx
+
+# MJX accepts a model that sets one of these, and simulates it as if it did not.
+_IGNORED = """
+    nplugin nhistory geom_fluid geom_adhesion pair_adhesion geom_surfacevel jnt_stiffnesspoly
+    dof_dampingpoly tendon_stiffnesspoly tendon_dampingpoly actuator_armature actuator_damping
+    actuator_dampingpoly actuator_actearly opt.noslip_iterations opt.disableactuator
+""".split()  # noqa: SIM905
+_ANCHORED = int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)
+# The variable fields that no derived constant depends on.
+_INERT = frozenset(
+    {"actuator_biasprm", "actuator_gainprm", "dof_damping", "dof_frictionloss", "geom_friction"}
+    | {"jnt_stiffness", "opt.gravity"}
+)
+# In a batch, MJX's line search always takes all the iterations it is allowed: 50 by default.
+# Newton's method reaches the same solution with a few.
+_LINE_SEARCH_ITERATIONS = 6
+
+
+def refusal(reason: str) -> ValueError:
+    """The error for something that only the C engine can do."""
+    return ValueError(
+        f"MJX cannot run this simulation: {reason}. Pass backend='mujoco' for the C engine, "
+        "which also works on an accelerator."
+    )
+
+
+def put(mj: mujoco.MjModel, varied: Mapping[str, Any]) -> tuple[Any, Any]:
+    """MJX's model with the fields in `varied` replaced, and its default data."""
+    for name in _IGNORED:
+        if np.any(operator.attrgetter(name)(mj)):
+            raise refusal(f"it would ignore the model's {name}")
+    if "qpos0" in varied and np.isin(mj.eq_type, _ANCHORED).any():
+        raise refusal("qpos0 cannot vary in a model with connect or weld constraints")
+
+    mj = copy.copy(mj)
+    if mj.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
+        mj.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
+    if mj.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON and mj.opt.iterations >= 10:
+        mj.opt.ls_iterations = min(mj.opt.ls_iterations, _LINE_SEARCH_ITERATIONS)
+    if "dof_frictionloss" in varied:
+        # MJX gives a constraint only to the joints that have friction when it takes the model.
+        mj.dof_frictionloss[:] = 1
+        floor = jnp.maximum(varied["dof_frictionloss"], mujoco.mjMINVAL)
+        varied = {**varied, "dof_frictionloss": floor}
+
+    try:
+        with jax.ensure_compile_time_eval():
+            placed = mjx.put_model(mj, impl="jax"), mjx.make_data(mj, impl="jax")
+    except NotImplementedError as error:
+        raise refusal(f"it lacks a feature of the model ({error})") from None
+    # By way of NumPy, so that the arrays are not tied to the first device.
+    model, data = jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
+    model = model.tree_replace(varied)
+    return (model if varied.keys() <= _INERT else _with_constants(mj, model, data)), data
+
+
+def _with_constants(mj: mujoco.MjModel, model: Any, data: Any) -> Any:
+    """Recompute what `mj_setConst` derives from the masses and the rest pose, and MJX reads."""
+    data = data.replace(qpos=model.qpos0)
+    for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.crb, mjx.tendon_armature):
+        data = stage(model, data)
+    data = mjx.transmission(model, data)
+    factor = jax.scipy.linalg.cho_factor(mjx.full_m(model, data))
+    inverse = jax.scipy.linalg.cho_solve(factor, jnp.eye(mj.nv))
+
+    def weights(jacobian: Any) -> Any:
+        return ((jacobian @ inverse) * jacobian).sum(-1)
+
+    def body_weights(position: Any, body: Any) -> Any:
+        return jnp.stack([weights(j.T).mean() for j in mjx.jac(model, data, position, body)])
+
+    body = jax.vmap(body_weights)(data.xipos, jnp.arange(mj.nbody))
+    # MuJoCo has its own rule for a body that only slides, along the axes.
+    sliding = mj.body_simple == 2
+    by_mass = 1 / jnp.maximum(model.body_mass, mujoco.mjMINVAL)
+    body = jnp.where(sliding[:, None], by_mass[:, None] * np.array([1, 0]), body)
+
+    # The three translations of a free joint share one weight, as do the rotations of any joint.
+    group = mj.dof_jntid * 2 + (np.arange(mj.nv) - mj.jnt_dofadr[mj.dof_jntid]) // 3
+    same = group[:, None] == group
+    dof = (same / same.sum(1, keepdims=True)) @ jnp.diag(inverse)
+    dof = jnp.where(sliding[mj.dof_bodyid], by_mass[mj.dof_bodyid], dof)
+
+    subtree = np.eye(mj.nbody)
+    for child in range(mj.nbody - 1, 0, -1):
+        subtree[mj.body_parentid[child]] += subtree[child]
+
+    return model.replace(
+        body_subtreemass=subtree @ model.body_mass,
+        body_invweight0=body,
+        dof_invweight0=dof,
+        tendon_invweight0=weights(data._impl.ten_J),
+        tendon_length0=data.ten_length,
+        actuator_acc0=jnp.linalg.norm(data._impl.actuator_moment @ inverse, axis=1),
+    )
