@@ -10,6 +10,10 @@ from jumpylite.rollouts._sampling import sample_categorical, sample_gaussian
 from jumpylite.rollouts._shards import save_shard, wait_for_episodes
 from jumpylite.rollouts._storage import load
 from jumpylite.rollouts._storage_file import StorageError
+from jumpylite.rollouts._sweep import sweep
+from jumpylite.rollouts._sweep_ranges import Range
+from jumpylite.rollouts._sweep_results import Sweep
+from jumpylite.rollouts._sweep_run import RunResult
 from jumpylite.rollouts._transforms import (
     ClipAction,
     ClipObs,
@@ -20,10 +24,6 @@ from jumpylite.rollouts._transforms import (
 from jumpylite.rollouts._views import Sequences, last_obs, padded, sequences, shifted, transitions
 
 __all__ = [
-    "StorageError",
-    "load",
-    "save_shard",
-    "wait_for_episodes",
     "ClipAction",
     "ClipObs",
     "Episode",
@@ -31,14 +31,19 @@ __all__ = [
     "Evaluation",
     "NormalizeObs",
     "Policy",
+    "Range",
     "RescaleAction",
+    "RunResult",
     "Sequences",
+    "StorageError",
+    "Sweep",
     "Trajectory",
     "Transform",
     "collect",
     "evaluate",
     "last_obs",
     "linear_policy",
+    "load",
     "mlp_policy",
     "padded",
     "random_policy",
@@ -46,7 +51,10 @@ __all__ = [
     "rollout",
     "sample_categorical",
     "sample_gaussian",
+    "save_shard",
     "sequences",
     "shifted",
+    "sweep",
     "transitions",
+    "wait_for_episodes",
 ]

@@ -1,0 +1,90 @@
+"""The commands and their flags."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from jumpylite.cli._output import say
+from jumpylite.cli._settings import parse_setting
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        say(f"error: {message}. See {self.prog} --help.")
+        self.exit(2)
+
+
+class _Version(argparse.Action):
+    # argparse's own action wants the version up front, and a bare checkout has none to look up.
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        try:
+            print(f"jumpylite {importlib.metadata.version('jumpylite')}")
+        except importlib.metadata.PackageNotFoundError:
+            print("jumpylite (not installed)")
+        parser.exit()
+
+
+def _whole(low: int, high: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.replace("_", "").isdecimal() or not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(
+                f"expected a whole number from {low} to {high}, got {text!r}"
+            )
+        return int(text)
+
+    return parse
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("expected a path, got nothing")
+    return Path(text).expanduser()
+
+
+def parser() -> argparse.ArgumentParser:
+    """The parser of the whole command line."""
+    top = _Parser(prog="jumpylite", description="Physics RL environments on NumPy or JAX.")
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", required=True, metavar="{list,run,sweep}")
+
+    def command(name: str, purpose: str) -> Callable[..., Any]:
+        return commands.add_parser(name, help=purpose, description=purpose).add_argument
+
+    command("list", "List the envs.")
+    run = command("run", "Run a policy in a batch of envs, and report its returns and the speed.")
+    sweep = command("sweep", "Evaluate a policy for each combination of env options.")
+    count = {"type": _whole(1, 2**31 - 1), "metavar": "N"}
+
+    for add, values, purpose in [(run, "VALUE", "an option"), (sweep, "A,B,C", "values to try")]:
+        add("name", metavar="NAME", help="an env from `jumpylite list`")
+        add(
+            "--set",
+            type=parse_setting,
+            action="append",
+            default=[],
+            metavar=f"OPTION={values}",
+            help=f"{purpose} for the env; may be repeated",
+        )
+        add(
+            "--policy",
+            type=_path,
+            metavar="PATH",
+            help="a saved policy, or a directory for its latest (default: random actions)",
+        )
+        add("--seed", type=_whole(0, 2**32 - 1), default=0, metavar="S", help="(default: 0)")
+        add("--numpy", action="store_true", help="run in NumPy mode, which compiles nothing")
+
+    run("--envs", type=_whole(1, 2**16), metavar="N", help="batch size (default: 64; --numpy: 1)")
+    run("--steps", **count, default=1000, help="steps of each env (default: 1000)")
+    run("--out", type=_path, metavar="FILE", help="save the finished episodes, as .npz")
+    run("--video", type=_path, metavar="FILE", help="film the first env, as .mp4 or .gif")
+
+    sweep("--repeats", **count, default=1, help="runs of each combination (default: 1)")
+    sweep("--episodes", **count, default=10, help="episodes in each run (default: 10)")
+    sweep("--workers", **count, help="Ray workers (default: run in this process)")
+    sweep("--out", type=_path, metavar="DIR", help="write results.csv here, and resume from here")
+    return top

@@ -1,0 +1,26 @@
+"""The entry point: parse, run the command, and turn any failure into one line."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Sequence
+
+from jumpylite.cli._arguments import parser
+from jumpylite.cli._output import INTERRUPTED, say
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with `argv`, or else `sys.argv[1:]`, and return its exit status."""
+    arguments = parser().parse_args(argv)
+    try:
+        # Only now, so that --help and --version need not wait for JAX.
+        return importlib.import_module(f"jumpylite.cli._{arguments.command}").command(arguments)
+    except KeyboardInterrupt:
+        say("interrupted.")
+        return INTERRUPTED
+    except Exception as error:
+        if os.environ.get("JUMPYLITE_TRACEBACK"):
+            raise
+        say(f"error: {str(error) or type(error).__name__}")
+        return 1

@@ -1,0 +1,50 @@
+"""Printing. No text is ever read as rich's markup or as the terminal's control codes."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+# The exit status after Ctrl-C, as shells report it.
+INTERRUPTED = 130
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def _one_line(text: str) -> str:
+    """Join the lines of `text`, and spell out the control characters that remain."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], re.sub(r"\s*\n\s*", " ", text.strip()))
+
+
+def say(message: str) -> None:
+    """Print one line on standard error."""
+    print(f"jumpylite: {_one_line(message)}", file=sys.stderr)
+
+
+def print_fields(fields: Mapping[str, Any]) -> None:
+    """Print each name and its value on a line."""
+    width = max(map(len, fields))
+    for name, value in fields.items():
+        print(f"{name:<{width}}  {_one_line(_format(value))}")
+
+
+def print_table(columns: Mapping[str, Sequence[Any]]) -> None:
+    """Print columns under their names, with numbers aligned to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for name, values in columns.items():
+        numeric = all(value is None or isinstance(value, (int, float)) for value in values)
+        table.add_column(Text(_one_line(name)), justify="right" if numeric else "left")
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*(Text(_one_line(_format(value))) for value in row))
+    # Never squeezed to the terminal's width: rich would cut digits off.
+    Console(width=2**16).print(table)
+
+
+def _format(value: Any) -> str:
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

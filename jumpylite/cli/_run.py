@@ -1,0 +1,109 @@
+"""`jumpylite run`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite.cli._output import INTERRUPTED, print_fields, say
+from jumpylite.cli._settings import nest
+from jumpylite.envs._video import check_video_path
+from jumpylite.rollouts import random_policy
+from jumpylite.rollouts._chunks import _reporter
+from jumpylite.rollouts._storage import load_policy
+from jumpylite.rollouts._storage_file import check_writable
+from jumpylite.rollouts._trial import Trial
+
+_FILM_FRAMES = 500
+_FILM_FPS = 50
+
+
+def command(arguments: argparse.Namespace) -> int:
+    started = time.perf_counter()
+    num_envs = arguments.envs or (1 if arguments.numpy else 64)
+    options = nest(arguments.set, _only_value)
+    if "batch_size" in options:
+        raise ValueError("Give the batch size with --envs, not --set.")
+    env = envs.create(arguments.name, batch_size=num_envs, **options)
+    policy = load_policy(arguments.policy) if arguments.policy else random_policy(env)
+    key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
+    # Whatever could stop a file from being written is found before the run, not after it.
+    if arguments.out:
+        check_writable(arguments.out)
+    if arguments.video:
+        check_video_path(arguments.video)
+        check_writable(arguments.video)
+        env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
+    stride = math.ceil(_step_rate(env) / _FILM_FPS) if arguments.video else 0
+
+    with _deferred_interrupt() as interrupted:
+        trial = Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
+        ready = time.perf_counter() - started
+        with _reporter(True, arguments.steps, "steps") as report:
+            while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
+                trial.advance()
+                report(trial.steps, arguments.steps)
+
+    mean_return, mean_length = trial.means() or ("-", "-")
+    print_fields(
+        {
+            "steps": f"{trial.steps:,} x {num_envs:,} env{'s' * (num_envs > 1)}",
+            "episodes finished": trial.episodes_finished,
+            **({"diverged": trial.diverged} if trial.diverged else {}),
+            "mean return": mean_return,
+            "mean length": mean_length,
+            "steps/s": f"{trial.steps_per_second():,.0f}",
+            "time to first step": f"{ready + num_envs / trial.steps_per_second():.2f} s",
+        }
+    )
+    if not trial.episodes_finished:
+        say("no episode finished; raise --steps.")
+    if arguments.out:
+        say(f"wrote {trial.episodes_finished:,} episodes to {trial.episodes().save(arguments.out)}")
+    if interrupted.is_set():
+        say("interrupted.")
+        return INTERRUPTED
+    if arguments.video:
+        frames = env.render(trial.states[::stride])
+        envs.save_video(frames, arguments.video, _step_rate(env) / stride)
+        say(f"wrote {len(frames)} frames to {arguments.video}")
+    return 0
+
+
+def _only_value(name: str, values: list[Any]) -> Any:
+    if len(values) > 1:
+        raise ValueError(
+            f"run takes one value of {name}, got {len(values)}. Write a pair as '{name}=(1,2)', "
+            "or try several values with jumpylite sweep."
+        )
+    return values[0]
+
+
+def _step_rate(env: Any) -> float:
+    return 1 / (env.dt * getattr(env, "action_repeat", 1))
+
+
+@contextlib.contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """The first Ctrl-C sets the event, so that the totals stay whole. A second one kills."""
+    interrupted = threading.Event()
+
+    def handle(*_: Any) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    previous = signal.signal(signal.SIGINT, handle)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,41 @@
+"""`jumpylite sweep`."""
+
+from __future__ import annotations
+
+import argparse
+
+import jax
+
+import jumpylite as jp
+from jumpylite.cli._output import INTERRUPTED, print_table, say
+from jumpylite.cli._settings import nest
+from jumpylite.rollouts import Range, sweep
+
+
+def command(arguments: argparse.Namespace) -> int:
+    runs = sweep(
+        arguments.name,
+        arguments.policy,
+        (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed),
+        nest(arguments.set, lambda name, values: Range(values)),
+        num_repeats=arguments.repeats,
+        n_episodes=arguments.episodes,
+        num_workers=arguments.workers,
+        out=arguments.out,
+    )
+    try:
+        table = runs.table()
+    except KeyboardInterrupt:
+        say("interrupted." + (" The same command resumes the sweep." if arguments.out else ""))
+        return INTERRUPTED
+    if arguments.out:
+        say(f"wrote {runs.to_csv(arguments.out / 'results.csv')}")
+    # Each error was logged in full as it came.
+    errors = table.pop("error")
+    del table["seed"]
+    if not any(table["diverged"]):
+        del table["diverged"]
+    print_table(table)
+    if failed := sum(map(bool, errors)):
+        say(f"error: {failed} of {len(runs)} runs failed.")
+    return 1 if failed else 0

@@ -1,0 +1,112 @@
+"""Calls spread over Ray workers, each of which ends with a value or an error."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import pickle
+import time
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+import jax
+
+from jumpylite import physics
+from jumpylite.physics._pool import usable_cores
+from jumpylite.rollouts._ray_local import local_ray
+
+_ATTEMPTS = 3
+
+
+def jax_settings() -> dict[str, Any]:
+    """The settings of JAX that change results. Workers take the caller's."""
+    names = ("jax_enable_x64", "jax_threefry_partitionable")
+    return {name: getattr(jax.config, name) for name in names}
+
+
+def map_on_ray(
+    ray: Any, function: Callable[[Any], Any], num_workers: int, timeout: float, items: Sequence[Any]
+) -> Generator[tuple[Any, Any], None, None]:
+    """Yield `(item, function(item))` as calls finish; an exception in place of a lost call's value.
+
+    It uses the Ray that this process is connected to, or else a private one while it runs.
+    """
+    workers = min(num_workers, len(items))
+    try:
+        job = ray.cloudpickle.dumps(function)
+    except (TypeError, pickle.PicklingError) as error:
+        raise TypeError(
+            f"The env, policy or metrics cannot be sent to workers: {error}. Make such objects "
+            "inside the function that uses them, or leave out num_workers."
+        ) from error
+
+    with contextlib.ExitStack() as stack:
+        if ray.is_initialized():
+            workers, threads = _share(ray, workers)
+            cpus = threads
+        else:
+            stack.enter_context(local_ray(ray, workers))
+            cpus, threads = 1, max(1, usable_cores() // workers)
+        task = ray.remote(num_cpus=cpus, max_retries=_ATTEMPTS - 1)(_work)
+        submit = functools.partial(task.remote, ray.put(job), jax_settings(), threads)
+        yield from _drain(ray, submit, items, workers, timeout)
+
+
+def _share(ray: Any, workers: int) -> tuple[int, int]:
+    """How many workers the cluster holds, and the most cores that each can have."""
+    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    if not sum(nodes):
+        raise RuntimeError(
+            "The Ray cluster has no CPUs. Add a node that has some, or call ray.shutdown() to "
+            "sweep on this machine."
+        )
+    workers = min(workers, sum(nodes))
+    sizes = range(1, max(nodes) + 1)
+    return workers, max(size for size in sizes if sum(n // size for n in nodes) >= workers)
+
+
+def _drain(
+    ray: Any, submit: Callable[[Any], Any], items: Sequence[Any], workers: int, timeout: float
+) -> Generator[tuple[Any, Any], None, None]:
+    waiting = collections.deque(items)
+    running: dict[Any, tuple[Any, float]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                item = waiting.popleft()
+                running[submit(item)] = item, time.monotonic() + timeout
+            ready, _ = ray.wait(list(running), timeout=0.5)
+            oldest = next(iter(running))
+            if ready:
+                yield running.pop(ready[0])[0], _outcome(ray, ready[0])
+            elif time.monotonic() > running[oldest][1]:
+                ray.cancel(oldest, force=True)
+                error = f"No result came in {timeout:g} s. If it needs longer, raise the timeout."
+                yield running.pop(oldest)[0], TimeoutError(error)
+    finally:
+        for ref in running if ray.is_initialized() else ():
+            ray.cancel(ref, force=True)
+
+
+def _outcome(ray: Any, ref: Any) -> Any:
+    try:
+        return ray.get(ref)
+    except ray.exceptions.WorkerCrashedError:
+        return RuntimeError(
+            f"Its worker died in each of {_ATTEMPTS} attempts. It may have run out of memory."
+        )
+    except ray.exceptions.RayError as error:
+        return getattr(error, "cause", error)
+
+
+def _work(job: bytes, settings: dict[str, Any], threads: int, item: Any) -> Any:
+    # Several processes cannot share an accelerator: each would claim most of its memory.
+    for name, value in {**settings, "jax_platforms": "cpu"}.items():
+        jax.config.update(name, value)
+    physics.set_num_threads(threads)
+    return _unpickled(job)(item)
+
+
+# The same object serves all of a worker's calls, so that what it has compiled is used again.
+_unpickled = functools.lru_cache(maxsize=1)(pickle.loads)

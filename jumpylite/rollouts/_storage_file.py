@@ -1,0 +1,148 @@
+"""The container of every saved file: an `.npz` archive with a JSON header, written atomically."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from jumpylite.rollouts._limits import MAX_BYTES, check_size
+
+PathLike = str | os.PathLike[str]
+
+VERSION = 1
+_HEADER = "jumpylite"
+
+
+class StorageError(ValueError):
+    """A file can't be loaded: it is damaged, foreign, too large or from a newer version."""
+
+
+def check_writable(path: Path) -> None:
+    """Raise unless a file can be put at `path`, once the folders that it lacks are made."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a directory. Give the path of a file.")
+    if path.exists() and not path.is_file():  # Renaming over a device or a pipe would destroy it.
+        raise OSError(f"{path} is not a regular file. Give the path of a file.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir():
+        raise NotADirectoryError(f"Cannot write {path}, because {folder} is not a directory.")
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write {path}, because {folder} is not writable.")
+
+
+@contextlib.contextmanager
+def atomic(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    check_writable(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Through a link, as an ordinary write would go.
+    target = path.resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Path:
+    """Write a file of this `kind` at exactly `path`."""
+    path = Path(path).expanduser()
+    # NumPy writes JAX's own types, such as bfloat16, as plain bytes.
+    dtypes = {name: x.dtype.name for name, x in arrays.items() if x.dtype.isbuiltin == 2}
+    arrays = {name: x.view(f"V{x.itemsize}") if name in dtypes else x for name, x in arrays.items()}
+    text = json.dumps({"version": VERSION, "kind": kind, "dtypes": dtypes, **header})
+    with atomic(path) as file:
+        np.savez(file, allow_pickle=False, **{_HEADER: np.array(text), **arrays})
+    return path
+
+
+class File:
+    """An open file, whose `header` has been checked."""
+
+    def __init__(self, archive: zipfile.ZipFile, path: Path, max_bytes: float) -> None:
+        self._archive, self._path, self._max_bytes = archive, path, max_bytes
+        if f"{_HEADER}.npy" not in archive.namelist():
+            raise StorageError(f"{path} is not a jumpylite file: it has no {_HEADER!r} header.")
+        self.header = json.loads(self._read(_HEADER).item())
+        if self.header["version"] > VERSION:
+            raise StorageError(
+                f"{path} has format version {self.header['version']}, and this jumpylite reads up "
+                f"to version {VERSION}. Upgrade jumpylite."
+            )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Read every array."""
+        self._check_size(sum(member.file_size for member in self._archive.infolist()))
+        names = [name.removesuffix(".npy") for name in self._archive.namelist()]
+        arrays = {name: self._read(name) for name in names if name != _HEADER}
+        return arrays | {name: arrays[name].view(to) for name, to in self.header["dtypes"].items()}
+
+    def _check_size(self, size: int) -> None:
+        with self.blamed():
+            check_size("It holds", size, self._max_bytes, "Save smaller files")
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Put the file's name before the message of a `ValueError` that does not mean damage."""
+        try:
+            yield
+        except ValueError as error:
+            raise StorageError(f"Cannot load {self._path}. {error}") from None
+
+    def _read(self, name: str) -> np.ndarray:
+        member = self._archive.getinfo(f"{name}.npy")
+        self._check_size(member.file_size)
+        with self._archive.open(member) as stream:
+            # NumPy allocates whatever shape a member claims, before it reads any data.
+            old = np.lib.format.read_magic(stream) == (1, 0)
+            read = (
+                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+            )
+            shape, _, dtype = read(stream)
+            if dtype.hasobject:
+                raise ValueError(f"{name!r} holds pickled objects, which are never loaded")
+            if stream.tell() + math.prod(shape) * dtype.itemsize != member.file_size:
+                raise ValueError(f"{name!r} is not as long as its shape {shape} requires")
+            stream.seek(0)
+            return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+@contextlib.contextmanager
+def opened(path: Path, kinds: tuple[str, ...] = (), max_bytes: float = MAX_BYTES) -> Iterator[File]:
+    """Open a file, of one of `kinds` if given. Any error in the block becomes a `StorageError`."""
+    with path.open("rb") as stream:
+        start = stream.read(4)
+        if not b"PK\x03\x04".startswith(start):
+            raise StorageError(f"{path} is not a jumpylite file: it is not an .npz archive.")
+        try:
+            with zipfile.ZipFile(stream) as archive:
+                file = File(archive, path, max_bytes)
+                if kinds and file.header["kind"] not in kinds:
+                    raise StorageError(
+                        f"{path} is a file of the kind {file.header['kind']!r}, where "
+                        f"{' or '.join(map(repr, kinds))} is needed."
+                    )
+                yield file
+        except (StorageError, MemoryError):
+            raise
+        except (
+            Exception
+        ) as error:  # Damage surfaces as a dozen types, from zipfile, NumPy and json.
+            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise StorageError(
+                f"{path} is damaged or incomplete ({cause or type(error).__name__}). Restore it "
+                "from a copy, or delete it."
+            ) from error

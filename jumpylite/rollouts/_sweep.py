@@ -1,0 +1,164 @@
+"""One policy over the product of ranges of env options."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite._checks import import_extra, key_batch_shape, positive_int
+from jumpylite.envs._registry import canonical_name, env_class
+from jumpylite.rollouts._policy import as_policy
+from jumpylite.rollouts._ray import jax_settings, map_on_ray
+from jumpylite.rollouts._storage import load_policy
+from jumpylite.rollouts._storage_file import PathLike
+from jumpylite.rollouts._sweep_digest import digest
+from jumpylite.rollouts._sweep_job import Job, Metric
+from jumpylite.rollouts._sweep_ranges import count, expand
+from jumpylite.rollouts._sweep_results import COLUMNS, Executor, Sweep
+from jumpylite.rollouts._sweep_run import Run
+from jumpylite.rollouts._sweep_store import Store
+
+_DEFAULT_BATCH = 64
+
+
+def sweep(
+    env: str | Callable[..., Any],
+    policy: Any,
+    key: Any,
+    options: Mapping[str, Any] | None = None,
+    *,
+    num_repeats: int = 1,
+    n_episodes: int = 10,
+    metrics: Mapping[str, Any] | None = None,
+    batch_size: int | None = None,
+    max_timestep: int | None = None,
+    num_workers: int | None = None,
+    timeout: float = 3600.0,
+    out: PathLike | None = None,
+    progress: Any = True,
+    max_runs: int = 100_000,
+) -> Sweep:
+    """Plan a run for each combination of the ranges in `options`, `num_repeats` times over.
+
+    Iterate over the result, or call its `table()`, to carry the runs out. One that raises gives a
+    result with an `error`, and the others go on.
+
+    Args:
+        env: a name for `envs.create`, or a function from options to an env.
+        policy: a policy; the path of a saved one or of a directory of them; or None for random.
+        key: one key. A NumPy key runs NumPy mode, and a JAX key compiles each setting.
+        options: the env's options, with a `Range` wherever one varies.
+        num_repeats: runs of each setting, each with its own seed.
+        n_episodes: episodes in each run.
+        metrics: by name, `measure(episode) -> number`, which is averaged over a run's episodes, or
+            a pair `(measure, reduce)`, where `reduce` takes the numbers `(n_episodes,)`.
+        batch_size: envs that the policy acts for at once; `n_episodes` by default, up to 64.
+        max_timestep: ends longer episodes, as in `collect`.
+        num_workers: None runs in this process. A number runs on the Ray cluster that this process
+            is connected to, or else on a private one.
+        timeout: the seconds after which a run on Ray is stopped and reported as failed.
+        out: a directory that keeps finished runs. A sweep skips the runs that it finds there.
+        progress: whether to show a bar, or a function `progress(finished, total)`.
+        max_runs: a larger sweep is refused.
+    """
+    options, metrics = _as_dict("options", options), _as_dict("metrics", metrics)
+    if key_batch_shape(key):
+        raise ValueError(f"sweep takes one key, got keys of shape {key.shape}.")
+    name, make_env = _resolve_env(env, options)
+    n_episodes = positive_int("n_episodes", n_episodes)
+    batch_size = min(n_episodes, _DEFAULT_BATCH) if batch_size is None else batch_size
+    job = Job(
+        name=name,
+        make_env=make_env,
+        policy=_resolve_policy(policy),
+        numpy=jp.backend_of(key) == "numpy",
+        n_episodes=n_episodes,
+        batch_size=positive_int("batch_size", batch_size),
+        max_timestep=None if max_timestep is None else positive_int("max_timestep", max_timestep),
+        metrics={label: _metric(label, metric) for label, metric in metrics.items()},
+    )
+    label = name or getattr(make_env, "__name__", type(make_env).__name__)
+    runs = _plan(label, key, options, num_repeats, max_runs)
+    execute = _executor(job, num_workers, timeout)
+    store = None if out is None else Store(Path(out).expanduser(), job.settings() | jax_settings())
+    return Sweep(runs, list(job.metrics), execute, store, progress)
+
+
+def _as_dict(name: str, value: Any) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a dict from names to values, got {value!r}.")
+    return dict(value or {})
+
+
+def _resolve_env(env: Any, options: dict[str, Any]) -> tuple[str | None, Callable[..., Any]]:
+    if isinstance(env, str):
+        of_create = inspect.signature(envs.create).parameters
+        return canonical_name(env), env_class(env, options.keys() - of_create.keys())
+    if not callable(env):
+        raise TypeError(
+            "sweep makes an env for each setting, so it takes a name such as 'hopper' or a "
+            f"function of the options, got a {type(env).__name__}."
+        )
+    return None, env
+
+
+def _resolve_policy(policy: Any) -> Any:
+    if isinstance(policy, (str, os.PathLike)):
+        return load_policy(policy)
+    return None if policy is None else as_policy(policy)
+
+
+def _metric(name: Any, metric: Any) -> Metric:
+    if not isinstance(name, str) or name in COLUMNS:
+        raise ValueError(f"A metric's name is text other than {', '.join(COLUMNS)}; got {name!r}.")
+    pair = (metric, np.mean) if callable(metric) else metric
+    if not (isinstance(pair, (tuple, list)) and len(pair) == 2 and all(map(callable, pair))):
+        raise TypeError(
+            f"The metric {name!r} must be a function of an episode, or a pair of one and a "
+            f"reducer such as np.max, got {metric!r}."
+        )
+    return pair[0], pair[1]
+
+
+def _plan(env: str, key: Any, options: dict[str, Any], repeats: Any, max_runs: Any) -> list[Run]:
+    repeats = positive_int("num_repeats", repeats)
+    total = count(options) * repeats
+    if not total:
+        raise ValueError(f"One of the ranges is empty, so there is nothing to run: {options}.")
+    if total > positive_int("max_runs", max_runs):
+        raise ValueError(
+            f"This sweep has {total:,} runs, over the limit of {max_runs:,}. Use fewer values or "
+            "repeats, or raise max_runs."
+        )
+    words = jp.to_numpy(key).tolist()
+    runs: dict[str, Run] = {}
+    for setting, varied in expand(options):
+        for repeat in range(repeats):
+            name = digest([env, words, setting, repeat])
+            seed = int(name, 16) % 2**31
+            # With a letter first, or a spreadsheet would read an id like 12e45 as a number.
+            run = Run(id=f"r{name[:12]}", seed=seed, repeat=repeat, varied=varied, options=setting)
+            if runs.setdefault(run.id, run) is not run:
+                raise ValueError(
+                    f"The ranges give {varied} twice. To run the same options again, use repeats."
+                )
+    return list(runs.values())
+
+
+def _executor(job: Job, num_workers: Any, timeout: Any) -> Executor:
+    if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
+        raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}.")
+    if num_workers is None:
+        return lambda runs: ((run, job(run)) for run in runs)
+    workers = positive_int("num_workers", num_workers)
+    ray = import_extra("ray", "ray")
+    return functools.partial(map_on_ray, ray, job, workers, float(timeout))

@@ -1,0 +1,32 @@
+"""Tables as CSV files that a spreadsheet opens safely."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jumpylite.rollouts._storage_file import atomic
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_csv(columns: Mapping[str, Sequence[Any]], path: Path) -> None:
+    """Write a header and a row for each entry of the columns, atomically, in UTF-8."""
+    text = io.StringIO()
+    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    with atomic(path) as file:
+        file.write(text.getvalue().encode(errors="backslashreplace"))
+
+
+def _cell(value: Any) -> Any:
+    if value is None or isinstance(value, (int, float, np.number)):
+        return value
+    text = str(value.tolist() if hasattr(value, "tolist") else value)
+    # A leading apostrophe is how a spreadsheet is told that a cell is text.
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -1,0 +1,110 @@
+"""`Sweep`: the runs, carried out as their results are asked for."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from jumpylite.rollouts._chunks import _reporter
+from jumpylite.rollouts._storage_file import PathLike
+from jumpylite.rollouts._sweep_csv import write_csv
+from jumpylite.rollouts._sweep_run import Outcome, Run, RunResult, failure
+from jumpylite.rollouts._sweep_store import Store
+
+Executor = Callable[[list[Run]], Generator[tuple[Run, Any], None, None]]
+
+_STATISTICS = ("mean_return", "std_return", "mean_length")
+COLUMNS = ("id", "repeat", "seed", *_STATISTICS, "diverged", "error")
+
+
+class Sweep:
+    """What `sweep` returns. `len` counts its runs, and none starts until a result is asked for.
+
+    Iterating yields a `RunResult` for each run as it finishes. Results are kept, so a second loop
+    runs only what the first one left.
+    """
+
+    def __init__(
+        self,
+        runs: list[Run],
+        metrics: list[str],
+        execute: Executor,
+        store: Store | None,
+        progress: Any,
+    ) -> None:
+        self._runs, self._metrics, self._execute = runs, metrics, execute
+        self._store, self._progress = store, progress
+        self._finished: dict[str, RunResult] = {}
+        for run in runs:
+            if store and (outcome := store.load(run)):
+                self._record(run, outcome)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __repr__(self) -> str:
+        failed = sum(result.error is not None for result in self._finished.values())
+        return f"Sweep({len(self)} runs, {len(self._finished)} finished, {failed} failed)"
+
+    def __iter__(self) -> Iterator[RunResult]:
+        yield from list(self._finished.values())
+        waiting = [run for run in self._runs if run.id not in self._finished]
+        if not waiting:
+            return
+        with (
+            _reporter(self._progress, len(self), "runs") as report,
+            contextlib.closing(self._execute(waiting)) as outcomes,
+        ):
+            report(len(self._finished), len(self))
+            for run, value in outcomes:
+                outcome = failure(value) if isinstance(value, BaseException) else value
+                result = self._record(run, outcome)
+                if outcome.error:
+                    logging.getLogger("jumpylite").warning(
+                        "Run %s with %s failed. %s", run.id, run.options, outcome.error
+                    )
+                elif self._store:
+                    self._store.save(run, outcome)
+                report(len(self._finished), len(self))
+                yield result
+
+    def _record(self, run: Run, outcome: Outcome) -> RunResult:
+        self._finished[run.id] = RunResult(**vars(run), **vars(outcome))
+        return self._finished[run.id]
+
+    def results(self) -> list[RunResult]:
+        """Finish the sweep, and return its results in the order of the options."""
+        by_id = {result.id: result for result in self}
+        return [by_id[run.id] for run in self._runs]
+
+    def table(self) -> dict[str, list[Any]]:
+        """Finish the sweep, and return columns with a row a run, as `pandas.DataFrame` takes them.
+
+        They are `id`, each range, `repeat`, `seed`, `mean_return`, `std_return`, `mean_length`,
+        `diverged` (a count of episodes), each metric, and `error`. What a row lacks is None.
+        """
+        results = self.results()
+        table: dict[str, list[Any]] = {"id": [result.id for result in results]}
+        for path in dict.fromkeys(path for result in results for path in result.varied):
+            name = f"options.{path}" if path in (*COLUMNS, *self._metrics) else path
+            table[name] = [result.varied.get(path) for result in results]
+        for name in ("repeat", "seed"):
+            table[name] = [getattr(result, name) for result in results]
+        figures = [{} if result.error else _figures(result) for result in results]
+        for name in (*_STATISTICS, "diverged", *self._metrics):
+            table[name] = [row.get(name) for row in figures]
+        return table | {"error": [result.error for result in results]}
+
+    def to_csv(self, path: PathLike) -> Path:
+        """Write `table()` and return the path. Text like a formula gets a leading `'`."""
+        path = Path(path).expanduser()
+        write_csv(self.table(), path)
+        return path
+
+
+def _figures(result: RunResult) -> dict[str, Any]:
+    statistics = {name: getattr(result, name) for name in _STATISTICS}
+    return {**statistics, "diverged": int(result.diverged.sum()), **result.metrics}

@@ -1,0 +1,75 @@
+"""One run of a sweep: what it is, and its result."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import traceback
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Outcome:
+    """What carrying out a run gives."""
+
+    returns: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0), repr=False)
+    lengths: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int), repr=False)
+    diverged: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool), repr=False)
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
+    error: str | None = None
+    traceback: str | None = dataclasses.field(default=None, repr=False)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Run:
+    """One setting of the options, and one repeat of it."""
+
+    id: str
+    seed: int
+    repeat: int
+    varied: dict[str, Any]
+    options: dict[str, Any] = dataclasses.field(repr=False)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class RunResult(Outcome, Run):
+    """One run of a sweep, with its `E` episodes; none if it failed.
+
+    Attributes:
+        id: depends only on the env's name, `options`, `repeat` and the sweep's key.
+        seed: follows from `id`. The run's key is `PRNGKey(seed)`.
+        repeat: counts from 0.
+        varied: the value that each range took, by dotted path, such as `{'body.mass': 2.0}`.
+        options: all of the env's options.
+        returns: `(E,)`.
+        lengths: `(E,)`.
+        diverged: `(E,)`, true where a diverged simulation ended the episode.
+        metrics: the sweep's metrics, each reduced to one number.
+        error: None, or the type and message of what went wrong.
+        traceback: None, or where it went wrong.
+    """
+
+    @property
+    def mean_return(self) -> float:
+        """The mean of `returns`; NaN if the run failed."""
+        return math.nan if self.error else float(self.returns.mean())
+
+    @property
+    def std_return(self) -> float:
+        """The standard deviation of `returns`; NaN if the run failed."""
+        return math.nan if self.error else float(self.returns.std())
+
+    @property
+    def mean_length(self) -> float:
+        """The mean of `lengths`; NaN if the run failed."""
+        return math.nan if self.error else float(self.lengths.mean())
+
+
+def failure(error: BaseException) -> Outcome:
+    """The outcome of a run that raised. It is text, since not every exception survives a pickle."""
+    return Outcome(
+        error=" ".join(f"{type(error).__name__}: {error}".split()),
+        traceback="".join(traceback.format_exception(error)),
+    )

@@ -1,0 +1,100 @@
+"""A fixed number of steps of a batch, with running totals: the work behind `jumpylite run`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite.rollouts import _collect
+from jumpylite.rollouts._assembly import Assembly
+from jumpylite.rollouts._chunks import Chunks
+from jumpylite.rollouts._episodes import Episodes
+from jumpylite.rollouts._episodic import Running
+from jumpylite.rollouts._limits import MAX_BYTES, in_units, size_of
+
+# Env steps in a chunk: enough to hide the cost of a call, and few enough to stop promptly.
+_CHUNK_ROWS = {"jax": 2048, "numpy": 32}
+
+
+class Trial:
+    """Making one resets the envs and compiles. Each `advance` then takes some of the steps.
+
+    Attributes:
+        steps: taken so far by each env.
+        episodes_finished: so far, in all envs.
+        diverged: how many of them a diverged simulation ended.
+        states: the first env's first `keep_states` physics states.
+    """
+
+    def __init__(
+        self, env: Any, policy: Any, key: Any, num_steps: int, keep_episodes: bool, keep_states: int
+    ) -> None:
+        def report(env: Any, before: Running, state: Any, record: dict[str, Any]) -> Any:
+            row = _collect._report(env, before, state, record) if keep_episodes else {}
+            physics = before.state.pipeline_state if keep_states else None
+            first = jax.tree.map(operator.itemgetter(0), physics)
+            return row | {"reward": record["reward"], "state": first}
+
+        most = max(1, _CHUNK_ROWS[jp.backend_of(key)] // env.batch_size)
+        # Chunks of one length compile once, and this length wastes few steps in the last.
+        length = math.ceil(num_steps / math.ceil(num_steps / most))
+        self._chunks = Chunks(env, policy, key, report, None, length)
+        row = self._chunks.row() | {"state": None, "next_obs": None}
+        rows = num_steps * env.batch_size
+        if keep_episodes and rows * size_of(row) > MAX_BYTES:
+            raise ValueError(
+                f"The episodes of {rows:,} steps need {in_units(rows * size_of(row))}, over the "
+                f"limit of {in_units(MAX_BYTES)}. Use fewer envs or steps."
+            )
+        self._assembly = Assembly(rows, False, env.batch_size)
+        self._keeps_episodes, self._keep_states = keep_episodes, keep_states
+        self._num_steps = num_steps
+        self.states: list[Any] = []
+        self._partial = np.zeros(env.batch_size)
+        self._total_return = 0.0
+        self._total_length = self._simulated = 0
+        self.steps = self.episodes_finished = self.diverged = 0
+
+    def advance(self) -> None:
+        """Take one chunk of steps."""
+        chunk = self._chunks.next()
+        self._simulated += chunk["age"].size
+        chunk = jax.tree.map(lambda x: x[: self._num_steps - self.steps], chunk)
+        states = chunk.pop("state")
+        for t in range(min(len(chunk["age"]), self._keep_states - self.steps)):
+            self.states.append(jax.tree.map(operator.itemgetter(t), states))
+        if self._keeps_episodes:
+            self._assembly.add(chunk)
+        self._count(chunk)
+
+    def _count(self, chunk: dict[str, Any]) -> None:
+        ends = chunk["terminated"] | chunk["truncated"]
+        # A step belongs to a finished episode if its env has an end at it or after it.
+        finished = np.logical_or.accumulate(ends[::-1])[::-1]
+        self._total_return += chunk["reward"].sum(where=finished, dtype=float)
+        self._total_return += self._partial.sum(where=finished[0])
+        self._partial[finished[0]] = 0
+        self._partial += chunk["reward"].sum(axis=0, where=~finished, dtype=float)
+        self._total_length += int((chunk["age"][ends] + 1).sum())
+        self.episodes_finished += int(ends.sum())
+        self.diverged += int(chunk["diverged"].sum())
+        self.steps += len(ends)
+
+    def means(self) -> tuple[float, float] | None:
+        """The mean return and length of the finished episodes, if there are any."""
+        count = self.episodes_finished
+        return (self._total_return / count, self._total_length / count) if count else None
+
+    def steps_per_second(self) -> float:
+        """Over all envs, without the time to compile."""
+        return self._simulated / self._chunks.stopwatch.seconds["simulate"]
+
+    def episodes(self) -> Episodes:
+        """The finished episodes, with `keep_episodes`. Call it once, at the end."""
+        aborted, timing = self.steps < self._num_steps, self._chunks.stopwatch.seconds
+        return Episodes(**self._assembly.finish(), aborted=aborted, timing=timing)

@@ -1,0 +1,111 @@
+import os
+import signal
+import threading
+import time
+
+import jax
+import pytest
+import ray
+
+import jumpylite as jp
+from jumpylite.envs import _registry
+from jumpylite.physics import _pool
+from jumpylite.rollouts import Range, linear_policy, sweep
+from jumpylite.rollouts._ray_local import local_ray
+from tests.rollouts.data.dial import Dial, still
+
+pytestmark = pytest.mark.slow
+KEY = jp.random.PRNGKey(0)
+
+
+def family():
+    """The processes that this one has started, and theirs. Importing Ray provides psutil."""
+    import psutil
+
+    return {child for child in psutil.Process().children(True) if child.status() != "zombie"}
+
+
+def test_a_private_ray_stays_on_loopback_gives_the_same_results_and_stops(monkeypatch, x64):
+    monkeypatch.setitem(_registry._ENVS, "dial", Dial)
+    policy = linear_policy(Dial(), KEY, sampling="gaussian")
+    arguments = ("dial", policy, jax.random.key(3), {"pay": Range([1, -1, 2]), "noise": 1.0})
+    before, environment = family(), dict(os.environ)
+    runs = sweep(*arguments, num_repeats=2, num_workers=2, progress=False)
+
+    results = iter(runs)
+    next(results)
+    started = family() - before
+    sockets = [socket for process in started for socket in process.net_connections("inet")]
+    hosts = {end.ip for socket in sockets for end in (socket.laddr, socket.raddr) if end}
+    assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    # This is the process that would ask the clouds' metadata servers.
+    assert not any("dashboard.py" in " ".join(process.cmdline()) for process in started)
+    assert len(list(results)) == 5
+
+    assert not ray.is_initialized() and not family() - before
+    assert dict(os.environ) == environment
+    assert runs.table() == sweep(*arguments, num_repeats=2, progress=False).table()
+    assert sum(map(bool, runs.table()["error"])) == 2
+
+
+class TestOnAnExistingCluster:
+    @pytest.fixture(scope="class", autouse=True)
+    @staticmethod
+    def cluster():
+        with local_ray(ray, num_cpus=4):
+            yield
+            assert ray.is_initialized()
+
+    @pytest.mark.parametrize(("workers", "threads"), [(1, 4), (2, 2)])
+    def test_workers_share_its_cores(self, workers, threads):
+        metrics = {"threads": lambda episode: _pool._num_threads}
+        options = {"pay": range(2)}
+        runs = sweep(Dial, still, KEY, options, metrics=metrics, num_workers=workers)
+        assert runs.table()["threads"] == [threads] * 2
+
+    def test_results_come_as_they_finish(self, tmp_path):
+        def make(pay):
+            while pay == 0 and not (tmp_path / "go").exists():
+                time.sleep(0.05)
+            return Dial(pay)
+
+        results = iter(sweep(make, still, KEY, {"pay": range(3)}, num_workers=2, timeout=300))
+        assert [next(results).mean_return, next(results).mean_return] == [3, 6]
+        (tmp_path / "go").touch()
+        assert [result.mean_return for result in results] == [0]
+
+    def test_a_killed_worker_is_retried(self, tmp_path):
+        note = tmp_path / "pid"
+
+        def make(pay):
+            if pay == 1 and not note.is_symlink():
+                note.symlink_to(str(os.getpid()))
+                time.sleep(600)
+            return Dial(pay)
+
+        def kill():
+            while not note.is_symlink():
+                time.sleep(0.05)
+            os.kill(int(os.readlink(note)), signal.SIGKILL)
+
+        threading.Thread(target=kill, daemon=True).start()
+        table = sweep(make, still, KEY, {"pay": range(3)}, num_workers=2, timeout=300).table()
+        assert note.is_symlink()
+        assert table["mean_return"] == [0, 3, 6]
+
+    def test_a_run_that_always_kills_its_worker_is_reported(self):
+        def make(pay):
+            return Dial(pay) if pay else os._exit(1)
+
+        table = sweep(make, still, KEY, {"pay": range(2)}, num_workers=2).table()
+        assert table["mean_return"] == [None, 3]
+        assert "worker died in each of 3 attempts" in table["error"][0]
+
+    def test_what_cannot_be_sent_is_named(self):
+        lock = threading.Lock()
+        with pytest.raises(TypeError, match=r"cannot be sent to workers.*lock"):
+            sweep(Dial, lambda obs, key: lock and obs, KEY, num_workers=1).table()
+
+    def test_a_stuck_run_times_out(self):
+        (result,) = sweep(lambda: time.sleep(600), still, KEY, num_workers=1, timeout=1)
+        assert result.error.startswith("TimeoutError: No result came in 1 s")
