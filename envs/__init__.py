@@ -1,5 +1,6 @@
 """The twelve tasks, and what it takes to write another."""
 
+from jumpylite.envs._check import check_env
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._registry import create, get_environment, names, register_environment
 from jumpylite.envs._video import save_video, show_video
@@ -10,6 +11,7 @@ __all__ = [
     "PipelineEnv",
     "State",
     "Wrapper",
+    "check_env",
     "create",
     "get_environment",
     "names",

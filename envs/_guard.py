@@ -11,14 +11,14 @@ import jax
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax
-from jumpylite._states import as_float, replace, select, settle, strong
+from jumpylite._states import as_float, call_step, maybe_any, replace, select, settle, strong, tidy
 
 
 def guard(cls: Any) -> Any:
     """Make the `reset` and `step` that `cls` defines check their key and report divergence."""
     for name, around in (("reset", _reset), ("step", _step)):
         if name in vars(cls):
-            setattr(cls, name, _outermost(name, vars(cls)[name], around))
+            setattr(cls, name, tidy(_outermost(name, vars(cls)[name], around)))
     return cls
 
 
@@ -36,7 +36,7 @@ def _outermost(name: str, method: Callable[..., Any], around: Callable[..., Any]
 def _reset(method: Callable[..., Any], env: Any, rng: Any, *args: Any, **kwargs: Any) -> Any:
     if key_batch_shape(rng):
         raise ValueError(
-            f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start {len(rng)} envs "
+            f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start them all "
             f"at once, pass batch_size={len(rng)} to envs.create, or use jax.vmap(env.reset)."
         )
     state = method(env, rng, *args, **kwargs)
@@ -48,14 +48,11 @@ def _reset(method: Callable[..., Any], env: Any, rng: Any, *args: Any, **kwargs:
 def _step(
     method: Callable[..., Any], env: Any, state: Any, action: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    # A copy, because envs written for brax update `info` in place.
-    info = dict(state.info)
-    new = method(env, state, action, *args, **kwargs)
+    new = call_step(method.__get__(env), state, action, *args, **kwargs)
     diverged = _diverged(new)
-    new = replace(new, reward=as_float(new.reward), done=as_float(new.done))
-    if is_jax(diverged) or diverged:
+    if maybe_any(diverged):
         # The physics stood still, but the action may have put NaN into anything else.
-        info = {name: _same_or(info.get(name), value) for name, value in new.info.items()}
+        info = {name: _same_or(state.info.get(name), value) for name, value in new.info.items()}
         ended = replace(
             new,
             obs=state.obs,
@@ -65,7 +62,7 @@ def _step(
             info=info,
         )
         new = select(diverged, ended, new)
-    new = replace(new, info={**new.info, "diverged": as_float(diverged)})
+    new.info["diverged"] = as_float(diverged)
     return strong(new) if is_jax(diverged) else new
 
 

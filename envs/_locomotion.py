@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import dataclasses
 from typing import Any, ClassVar
 
@@ -38,20 +37,18 @@ class Runner(Task):
         """The point whose speed is rewarded."""
         return data.q
 
-    def _speed(self, before: physics.State, after: physics.State, axis: int) -> Any:
-        return (self._location(after)[axis] - self._location(before)[axis]) / self.dt
-
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
         return {
-            "reward_forward": self.forward_reward_weight * self._speed(before, after, 0),
+            "reward_forward": self.forward_reward_weight * report["x_velocity"],
             "reward_ctrl": -self.ctrl_cost_weight * squared(action),
         }
 
     def _report(self, before: physics.State, after: physics.State) -> Terms:
-        report = {"x_position": after.q[0], "x_velocity": self._speed(before, after, 0)}
+        velocity = (self._location(after) - self._location(before)) / self.dt
+        report = {"x_position": after.q[0], "x_velocity": velocity[0]}
         if self._ground_axes == 2:
             report["y_position"] = after.q[1]
-            report["y_velocity"] = self._speed(before, after, 1)
+            report["y_velocity"] = velocity[1]
             report["distance_from_origin"] = jp.safe_norm(after.q[:2])
         return report
 
@@ -62,14 +59,3 @@ class FallingRunner(Runner):
 
     healthy_reward: float = 1.0
     terminate_when_unhealthy: bool = True
-
-    @abc.abstractmethod
-    def _healthy(self, data: physics.State) -> Any:
-        """Whether the body is still up."""
-
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        survive = self.healthy_reward * self._healthy(after).astype(action.dtype)
-        return {**super()._rewards(before, after, action), "reward_survive": survive}
-
-    def _terminated(self, data: physics.State) -> Any:
-        return self.terminate_when_unhealthy and ~self._healthy(data)

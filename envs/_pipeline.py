@@ -10,8 +10,8 @@ import numpy as np
 from jumpylite import physics
 from jumpylite._checks import positive_int
 from jumpylite.envs._guard import guard
-from jumpylite.physics._engines import check_backend, engine_for_jax
 from jumpylite.physics import _render
+from jumpylite.physics._engines import check_backend, engine_for_jax
 from jumpylite.physics._render import Camera
 from jumpylite.protocol import Env
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from jumpylite._checks import positive_int, suggestion
@@ -58,16 +58,20 @@ def register_environment(name: str, cls: Callable[..., Any]) -> None:
 
 def get_environment(name: str, **task_options: Any) -> Any:
     """Make the env `name`, without wrappers. Gymnasium's spellings, like `Hopper-v5`, work too."""
+    return env_class(name, task_options)(**task_options)
+
+
+def env_class(name: str, options: Iterable[str]) -> Callable[..., Any]:
+    """What makes the env `name`, having checked that it takes these options."""
     name = canonical_name(name)
-    cls = _ENVS[name]
-    parameters = inspect.signature(cls).parameters
+    parameters = inspect.signature(_ENVS[name]).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        for option in sorted(task_options.keys() - parameters.keys()):
+        for option in sorted(options - parameters.keys()):
             raise TypeError(
                 f"{name} has no option {option!r}.{suggestion(option, parameters)} "
                 f"Its options are {', '.join(parameters) or 'none'}."
             )
-    return cls(**task_options)
+    return _ENVS[name]
 
 
 def create(

@@ -6,6 +6,7 @@ import abc
 import dataclasses
 import functools
 import importlib.resources
+import operator
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,8 +15,11 @@ from typing import Any, ClassVar
 import mujoco
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _noise, physics
+from jumpylite._states import tidy
 from jumpylite.envs._guard import checked_action
+from jumpylite._checks import positive_int
+from jumpylite.envs._options import check_options
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.protocol import State
 
@@ -32,6 +36,9 @@ class Task(PipelineEnv):
     _reads: ClassVar[tuple[str, ...]] = ()
     # For a model whose own view is a poor one: the camera's distance, elevation and target.
     _view: ClassVar[tuple[float, float, tuple[float, ...]] | None] = None
+    # Unannotated, so that they are options only of the tasks that declare them.
+    healthy_reward = 1.0
+    terminate_when_unhealthy = True
 
     xml_file: ModelFile
     frame_skip: int
@@ -40,14 +47,15 @@ class Task(PipelineEnv):
     backend: dataclasses.InitVar[str] = "auto"  # type: ignore[assignment]
 
     def __post_init__(self, backend: str) -> None:
+        check_options(self)
+        positive_int("frame_skip", self.frame_skip)
         extra = [self.fields] if isinstance(self.fields, str) else self.fields
         PipelineEnv.__init__(
             self, _load(self.xml_file), backend, self.frame_skip, fields=(*self._reads, *extra)
         )
         # Also finds a model or an option that does not suit the task, before any tracing.
         rest = physics.init(self.sys, self.sys.qpos0, jp.zeros(self.sys.nv), fields=self._fields)
-        action = jp.zeros(self.action_size)
-        self._metric_names = (*self._rewards(rest, rest, action), *self._report(rest, rest))
+        self._metric_names = tuple(self._judge(rest, rest, jp.zeros(self.action_size))[2])
 
     @functools.cached_property
     def action_range(self) -> tuple[Any, Any]:
@@ -61,19 +69,28 @@ class Task(PipelineEnv):
         zero = jp.zeros(())
         return State(data, self._observe(data), zero, zero, dict.fromkeys(self._metric_names, zero))
 
+    @tidy
     def step(self, state: State, action: Any) -> State:
         """Return the state that follows an action of shape `(action_size,)`."""
         action = checked_action(self, action, self.sys.act_size())
         before = state.pipeline_state
         after = self.pipeline_step(before, action)
-        rewards = self._rewards(before, after, action)
-        return state.replace(
-            pipeline_state=after,
-            obs=self._observe(after),
-            reward=sum(rewards.values()),
-            done=self._terminated(after),
-            metrics={**state.metrics, **rewards, **self._report(before, after)},
-        )
+        reward, done, metrics = self._judge(before, after, action)
+        metrics = {**state.metrics, **metrics}
+        return State(after, self._observe(after), reward, done, metrics, dict(state.info))
+
+    def _judge(
+        self, before: physics.State, after: physics.State, action: Any
+    ) -> tuple[Any, Any, Terms]:
+        """The reward, `done` and the metrics of a step."""
+        report, healthy = self._report(before, after), self._healthy(after)
+        rewards = self._rewards(after, action, report)
+        done = jp.zeros(())
+        if healthy is not None:
+            alive = healthy.astype(action.dtype)
+            rewards["reward_survive"] = self.healthy_reward * alive
+            done = 1.0 - alive if self.terminate_when_unhealthy else done
+        return functools.reduce(operator.add, rewards.values()), done, {**rewards, **report}
 
     @abc.abstractmethod
     def _start(self, rng: Any) -> tuple[Any, Any]:
@@ -83,12 +100,13 @@ class Task(PipelineEnv):
     def _observe(self, data: physics.State) -> Any:
         """The observation."""
 
-    @abc.abstractmethod
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        """The terms that add up to the reward, by their names in `metrics`."""
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+        """The terms of the reward, by their names in `metrics`, besides that for health."""
+        return {}
 
-    def _terminated(self, data: physics.State) -> Any:
-        return False
+    def _healthy(self, data: physics.State) -> Any:
+        """Whether the body is still up, which earns `healthy_reward`; None if it cannot fall."""
+        return None
 
     def _report(self, before: physics.State, after: physics.State) -> Terms:
         """Metrics that are not terms of the reward."""
@@ -101,12 +119,15 @@ class Task(PipelineEnv):
 
     def _noisy_start(self, rng: Any, scale: float, normal_qd: bool = False) -> tuple[Any, Any]:
         """The model's pose at rest, with uniform noise; or normal noise on the velocities."""
-        q_key, qd_key = jp.random.split(rng)
         q0, nv = self.sys.qpos0, self.sys.qd_size()
-        q = q0 + jp.random.uniform(q_key, q0.shape, minval=-scale, maxval=scale)
-        if normal_qd:
-            return q, scale * jp.random.normal(qd_key, (nv,))
-        return q, jp.random.uniform(qd_key, (nv,), minval=-scale, maxval=scale)
+        nq = len(q0)
+        draws = _noise.uniform(rng, nq + nv * (2 if normal_qd else 1))
+        noise = 2 * scale * draws[: nq + nv] - scale
+        if not normal_qd:
+            return q0 + noise[:nq], noise[nq:]
+        # The Box-Muller transform.
+        radius = jp.sqrt(-2 * jp.log(1 - draws[nq : nq + nv]))
+        return q0 + noise[:nq], scale * radius * jp.cos(2 * jp.pi * draws[nq + nv :])
 
     def _body(self, name: int | str) -> int:
         mj = self.sys.mj_model

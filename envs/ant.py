@@ -45,6 +45,6 @@ class Ant(FallingRunner):
         low, high = self.healthy_z_range
         return (low <= data.q[2]) & (data.q[2] <= high)
 
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        contact = -self.contact_cost_weight * squared(self._contact_forces(after))
-        return {**super()._rewards(before, after, action), "reward_contact": contact}
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+        contact = -self.contact_cost_weight * squared(self._contact_forces(data))
+        return {**super()._rewards(data, action, report), "reward_contact": contact}

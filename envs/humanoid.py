@@ -35,6 +35,6 @@ class Humanoid(HumanBody, FallingRunner):
     def _healthy(self, data: physics.State) -> Any:
         return between(data.q[2], self.healthy_z_range)
 
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        cost = jp.clip(self.contact_cost_weight * squared(after.cfrc_ext), *self.contact_cost_range)
-        return {**super()._rewards(before, after, action), "reward_contact": -cost}
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+        cost = jp.clip(self.contact_cost_weight * squared(data.cfrc_ext), *self.contact_cost_range)
+        return {**super()._rewards(data, action, report), "reward_contact": -cost}

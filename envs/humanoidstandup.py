@@ -39,10 +39,10 @@ class HumanoidStandup(HumanBody, Task):
     def _start(self, rng: Any) -> tuple[Any, Any]:
         return self._noisy_start(rng, self.reset_noise_scale)
 
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        impact = jp.clip(self.impact_cost_weight * squared(after.cfrc_ext), *self.impact_cost_range)
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+        impact = jp.clip(self.impact_cost_weight * squared(data.cfrc_ext), *self.impact_cost_range)
         return {
-            "reward_linup": after.q[2] / self.sys.opt.timestep,
+            "reward_linup": data.q[2] / self.sys.opt.timestep,
             "reward_quadctrl": -self.ctrl_cost_weight * squared(action),
             "reward_impact": -impact,
             "reward_survive": jp.ones(()),

@@ -34,13 +34,12 @@ class InvertedDoublePendulum(CartPoleTask):
         speeds, rail_force = jp.clip(data.qd, -10, 10), jp.clip(data.qfrc_constraint[:1], -10, 10)
         return jp.concatenate([cart, jp.sin(angles), jp.cos(angles), speeds, rail_force])
 
-    def _terminated(self, data: physics.State) -> Any:
-        return data.site_xpos[0, 2] <= _MIN_TIP_HEIGHT
+    def _healthy(self, data: physics.State) -> Any:
+        return data.site_xpos[0, 2] > _MIN_TIP_HEIGHT
 
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        tip, spin = after.site_xpos[0], after.qd
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+        tip, spin = data.site_xpos[0], data.qd
         return {
-            "reward_survive": self.healthy_reward * (~self._terminated(after)).astype(action.dtype),
             "distance_penalty": -(0.01 * tip[0] ** 2 + (tip[2] - _GOAL_TIP_HEIGHT) ** 2),
             "velocity_penalty": -(1e-3 * spin[1] ** 2 + 5e-3 * spin[2] ** 2),
         }

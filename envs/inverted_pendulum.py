@@ -8,7 +8,7 @@ from typing import Any
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite.envs._cart_pole import CartPoleTask
-from jumpylite.envs._task import ModelFile, Terms
+from jumpylite.envs._task import ModelFile
 
 _MAX_ANGLE = 0.2
 
@@ -27,8 +27,5 @@ class InvertedPendulum(CartPoleTask):
     def _observe(self, data: physics.State) -> Any:
         return jp.concatenate([data.q, data.qd])
 
-    def _terminated(self, data: physics.State) -> Any:
-        return jp.abs(data.q[1]) > _MAX_ANGLE
-
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        return {"reward_survive": (~self._terminated(after)).astype(action.dtype)}
+    def _healthy(self, data: physics.State) -> Any:
+        return jp.abs(data.q[1]) <= _MAX_ANGLE

@@ -6,9 +6,10 @@ import dataclasses
 from typing import Any
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _noise, physics
 from jumpylite._states import select
 from jumpylite.envs._guard import checked_action, guard
+from jumpylite.envs._options import check_options
 from jumpylite.physics import _render
 from jumpylite.physics._engines import check_backend
 from jumpylite.protocol import Env, State
@@ -48,6 +49,7 @@ class Pendulum(Env):
     backend: str = "analytic"
 
     def __post_init__(self) -> None:
+        check_options(self)
         check_backend(self.backend)
         if self.backend not in ("auto", "analytic"):
             raise ValueError(
@@ -58,7 +60,7 @@ class Pendulum(Env):
 
     def reset(self, rng: Any) -> State:
         """Start at any angle, turning at up to 1 rad/s."""
-        angle, speed = jp.random.uniform(rng, (2, 1), minval=-1.0, maxval=1.0)
+        angle, speed = 2 * _noise.uniform(rng, 2)[:, None] - 1
         data = physics.State({"qpos": jp.pi * angle, "qvel": speed, "diverged": jp.array(False)})
         return State(data, _observe(data), jp.zeros(()), jp.zeros(()))
 

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _noise, physics
 from jumpylite.envs._task import ModelFile, Task, Terms, squared
 
 _ARM_JOINTS = 7
@@ -29,11 +29,12 @@ class Pusher(Task):
     reward_control_weight: float = 0.1
 
     def _start(self, rng: Any) -> tuple[Any, Any]:
-        place_key, qd_key = jp.random.split(rng)
-        low, high = jp.array([-0.3, -0.2]), jp.array([0.0, 0.2])
-        places = jp.random.uniform(place_key, (_CANDIDATES, 2), minval=low, maxval=high)
+        draws = _noise.uniform(rng, 2 * _CANDIDATES + self.sys.nv - 4)
+        places = draws[: 2 * _CANDIDATES].reshape(-1, 2) * jp.array([0.3, 0.4]) - jp.array(
+            [0.3, 0.2]
+        )
         cylinder = places[jp.argmax(jp.linalg.norm(places, axis=1) > _MIN_START_DISTANCE)]
-        speed = jp.random.uniform(qd_key, (self.sys.nv - 4,), minval=-0.005, maxval=0.005)
+        speed = 0.01 * draws[2 * _CANDIDATES :] - 0.005
         q = jp.concatenate([self.sys.qpos0[:-4], cylinder, jp.zeros(2)])
         return q, jp.concatenate([speed, jp.zeros(4)])
 
@@ -43,8 +44,8 @@ class Pusher(Task):
     def _observe(self, data: physics.State) -> Any:
         return jp.concatenate([data.q[:_ARM_JOINTS], data.qd[:_ARM_JOINTS], *self._places(data)])
 
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
-        hand, cylinder, goal = self._places(after)
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+        hand, cylinder, goal = self._places(data)
         return {
             "reward_dist": -self.reward_dist_weight * jp.safe_norm(cylinder - goal),
             "reward_ctrl": -self.reward_control_weight * squared(action),

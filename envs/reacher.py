@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _noise, physics
 from jumpylite.envs._task import ModelFile, Task, Terms, squared
 
 _TARGET_RADIUS = 0.2
@@ -25,12 +25,12 @@ class Reacher(Task):
     reward_control_weight: float = 1.0
 
     def _start(self, rng: Any) -> tuple[Any, Any]:
-        q_key, qd_key, target_key = jp.random.split(rng, 3)
         arm = self.sys.qpos0[:-2]
-        arm = arm + jp.random.uniform(q_key, arm.shape, minval=-0.1, maxval=0.1)
-        speed = jp.random.uniform(qd_key, (self.sys.nv - 2,), minval=-0.005, maxval=0.005)
+        draws = _noise.uniform(rng, 2 * len(arm) + 2)
+        arm_noise, speed_noise = 2 * draws[2:].reshape(2, -1) - 1
+        arm, speed = arm + 0.1 * arm_noise, 0.005 * speed_noise
         # Uniform over the disc, hence the square root.
-        area, turn = jp.random.uniform(target_key, (2,))
+        area, turn = draws[:2]
         direction = jp.stack([jp.cos(2 * jp.pi * turn), jp.sin(2 * jp.pi * turn)])
         target = _TARGET_RADIUS * jp.sqrt(area) * direction
         return jp.concatenate([arm, target]), jp.concatenate([speed, jp.zeros(2)])
@@ -44,8 +44,8 @@ class Reacher(Task):
             [jp.cos(angles), jp.sin(angles), target, data.qd[:2], self._miss(data)[:2]]
         )
 
-    def _rewards(self, before: physics.State, after: physics.State, action: Any) -> Terms:
+    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
         return {
-            "reward_dist": -self.reward_dist_weight * jp.safe_norm(self._miss(after)),
+            "reward_dist": -self.reward_dist_weight * jp.safe_norm(self._miss(data)),
             "reward_ctrl": -self.reward_control_weight * squared(action),
         }

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,8 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax, is_tracer
+
+Step = TypeVar("Step", bound=Callable[..., Any])
 
 
 def replace(state: Any, **changes: Any) -> Any:
@@ -21,9 +24,48 @@ def replace(state: Any, **changes: Any) -> Any:
 
 def as_float(x: Any) -> Any:
     """Return a reward or a flag in the default float type, on its own backend."""
-    if is_jax(x):
-        return jnp.asarray(x, float_dtype())
-    return x if type(x) is Array and x.dtype == float_dtype() else jp.asarray(x, float)
+    if type(x) is Array and x.dtype == float_dtype():
+        return x
+    return jnp.asarray(x, float_dtype()) if is_jax(x) else jp.asarray(x, float)
+
+
+def tidy(step: Step) -> Step:
+    """Mark a `step` method that does by itself all that `call_step` would see to."""
+    step._tidy = True  # type: ignore[attr-defined]
+    return step
+
+
+def call_step(step: Callable[..., Any], state: Any, *args: Any, **kwargs: Any) -> Any:
+    """Call an env's bound `step`, and leave `state` as it was.
+
+    The result has float `reward` and `done`, keeps the keys that outer code added to `info` and
+    `metrics`, and has dicts of its own, which the caller may fill in.
+    """
+    if getattr(step, "_tidy", False):
+        return step(state, *args, **kwargs)
+    # brax's envs update these dicts in place.
+    copies = {"obs": _copy(state.obs), "metrics": _copy(state.metrics), "info": _copy(state.info)}
+    new = step(replace(state, **copies), *args, **kwargs)
+    new = replace(
+        new,
+        reward=as_float(new.reward),
+        done=as_float(new.done),
+        metrics={**state.metrics, **new.metrics},
+        info={**state.info, **new.info},
+    )
+    return strong(new) if is_jax(state.done) else new
+
+
+def _copy(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_copy(value) for value in node]
+    if not isinstance(node, dict):
+        return node
+    node = node.copy()
+    for key, value in node.items():
+        if isinstance(value, (dict, list)):
+            node[key] = _copy(value)
+    return node
 
 
 def select(mask: Any, chosen: Any, other: Any) -> Any:
@@ -35,7 +77,7 @@ def select(mask: Any, chosen: Any, other: Any) -> Any:
         return chosen if mask else other
 
     def pick(a: Any, b: Any) -> Any:
-        if np.shape(b)[: mask.ndim] != mask.shape:
+        if a is b or np.shape(b)[: mask.ndim] != mask.shape:
             return b
         # Select, don't multiply by the mask: 0 * NaN is NaN.
         return jp.where(mask.reshape(mask.shape + (1,) * (np.ndim(b) - mask.ndim)), a, b)
@@ -67,6 +109,11 @@ def _vary_with(tree: Any, source: Any) -> Any:
     # gives each leaf the type of a value computed from `source`.
     flag = jnp.stack([jnp.all(x == x) for x in jax.tree.leaves(source)]).all()
     return jax.tree.map(lambda x: jnp.where(flag, x, x), tree)
+
+
+def maybe_any(flags: Any) -> bool:
+    """False if `flags` is a NumPy value with none set, which lets NumPy mode skip work."""
+    return is_jax(flags) or bool(flags.any() if getattr(flags, "ndim", 0) else flags)
 
 
 def compiled_any(mask: Any) -> Any:

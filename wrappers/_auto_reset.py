@@ -8,9 +8,9 @@ from typing import Any
 import jax
 
 import jumpylite as jp
+from jumpylite import _noise
 from jumpylite._checks import key_batch_shape
-from jumpylite._core import is_jax
-from jumpylite._states import compiled_any, replace, select
+from jumpylite._states import compiled_any, maybe_any, replace, select, tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _episode, _inner
 
@@ -61,11 +61,12 @@ class AutoResetWrapper(Wrapper):
             info["reset_key"] = jp.random.split(rng, len(state.done))
         return replace(state, info=info)
 
+    @tidy
     def step(self, state: State, action: Any) -> State:
         """Step, and restart the envs that finish."""
         info = state.info
         changes = {}
-        if is_jax(state.done) or state.done.any():
+        if maybe_any(state.done):
             changes["done"] = jp.zeros_like(state.done)
             if "episode_done" in info:  # brax's EpisodeWrapper leaves this to the auto-reset.
                 steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
@@ -73,15 +74,14 @@ class AutoResetWrapper(Wrapper):
         new = _inner.step(self.env, state, action, **changes)
         new.info["final_obs"] = new.obs
 
-        ended = new.done != 0
-        if _inner.LAST_STEP in info:
-            ended = ended | info[_inner.LAST_STEP]
-        if not is_jax(ended):
-            return self._restart(new, ended) if ended.any() else new
+        ending = new.done + info[_inner.LAST_STEP] if _inner.LAST_STEP in info else new.done
+        if not maybe_any(ending):
+            return new
+        ended = ending != 0
         any_ended = compiled_any(ended)
         if any_ended is None:
-            # Even if nothing ended: skipping would put off compiling these operations until
-            # the middle of the user's loop.
+            # In eager JAX, even if nothing ended: skipping would put off compiling these
+            # operations until the middle of the user's loop.
             return self._restart(new, ended)
         return jax.lax.cond(any_ended, lambda: self._restart(new, ended), lambda: new)
 
@@ -97,7 +97,7 @@ class AutoResetWrapper(Wrapper):
             start = info["first_state"]
         else:
             key = info["reset_key"]
-            next_key = _advance(key)
+            next_key = next_episode_key(key)
             start = self._start(_inner.reset(self.env, next_key))
             # A batched env that takes one key for all its members advances it for any of them.
             moves = ended if key_batch_shape(key) == ended.shape else ended.any()
@@ -112,7 +112,8 @@ class AutoResetWrapper(Wrapper):
         )
 
 
-def _advance(key: Any) -> Any:
+def next_episode_key(key: Any) -> Any:
+    """The key, or batch of keys, that starts the episode after the one that `key` started."""
     if key_batch_shape(key):
-        return jp.vmap(_advance)(key)
-    return jp.random.fold_in(key, _NEXT_EPISODE)
+        return jp.vmap(next_episode_key)(key)
+    return _noise.fold_in(key, _NEXT_EPISODE)

@@ -9,7 +9,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
-from jumpylite._states import as_float, compiled_any, replace, select, settle
+from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle, tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 
@@ -33,6 +33,7 @@ class EpisodeWrapper(Wrapper):
         super().__init__(env)
         self.episode_length = positive_int("episode_length", episode_length)
         self.action_repeat = positive_int("action_repeat", action_repeat)
+        self._auto_reset_inside = getattr(env, "_resets_on_last_step", False)
 
     def reset(self, rng: Any) -> State:
         """Start an episode with all counts at zero."""
@@ -49,6 +50,7 @@ class EpisodeWrapper(Wrapper):
         }
         return replace(state, info={**state.info, **settle(counts, rng)})
 
+    @tidy
     def step(self, state: State, action: Any) -> State:
         """Take the action up to `action_repeat` times."""
         if self.action_repeat == 1:
@@ -74,15 +76,15 @@ class EpisodeWrapper(Wrapper):
     def _once(self, state: Any, action: Any) -> Any:
         info = state.info
         steps, totals = info["steps"], info["episode_metrics"]
-        ended = info["episode_done"] != 0
-        if jp.backend_of(ended) == "jax" or ended.any():
+        if maybe_any(info["episode_done"]):
+            ended = info["episode_done"] != 0
             totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
             if "final_obs" in info:  # Without auto-reset, a finished episode stays finished.
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
         steps = steps + 1
         at_limit = steps >= self.episode_length
 
-        if _has_auto_reset(self.env):
+        if self._auto_reset_inside:
             new = _inner.step(self.env, state, action, info={**info, _inner.LAST_STEP: at_limit})
             del new.info[_inner.LAST_STEP]
         else:
@@ -98,10 +100,6 @@ class EpisodeWrapper(Wrapper):
             episode_metrics={name: _add(total, gains[name]) for name, total in totals.items()},
         )
         return replace(new, done=done)
-
-
-def _has_auto_reset(env: Any) -> bool:
-    return getattr(env, "_resets_on_last_step", False)
 
 
 def _add(total: Any, gain: Any) -> Any:

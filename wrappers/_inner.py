@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jumpylite._checks import key_batch_shape
-from jumpylite._core import is_jax
-from jumpylite._states import as_float, replace, settle, strong
+from jumpylite._states import as_float, call_step, replace, settle
 
 # An EpisodeWrapper sets this info key, for one call, to tell an AutoResetWrapper inside it
 # which envs reach the time limit on this step.
@@ -22,34 +21,8 @@ def reset(env: Any, rng: Any) -> Any:
 
 
 def step(env: Any, state: Any, action: Any, **changes: Any) -> Any:
-    """Step `env` on a copy of `state`, with `changes`, and keep the keys that outer code added.
-
-    The result has dicts of its own, which the wrapper may fill in.
-    """
-    info = changes.pop("info", state.info)
-    # brax's envs update these dicts in place.
-    copies = {"obs": _copy(state.obs), "metrics": _copy(state.metrics), "info": _copy(info)}
-    new = env.step(replace(state, **copies, **changes), action)
-    new = replace(
-        new,
-        reward=as_float(new.reward),
-        done=as_float(new.done),
-        metrics={**state.metrics, **new.metrics},
-        info={**info, **new.info},
-    )
-    return strong(new) if is_jax(state.done) else new
-
-
-def _copy(node: Any) -> Any:
-    if isinstance(node, list):
-        return [_copy(value) for value in node]
-    if not isinstance(node, dict):
-        return node
-    node = node.copy()
-    for key, value in node.items():
-        if isinstance(value, (dict, list)):
-            node[key] = _copy(value)
-    return node
+    """Step `env` from `state` with `changes`. The wrapper may fill in the result's dicts."""
+    return call_step(env.step, replace(state, **changes) if changes else state, action)
 
 
 def refuse_taken(wrapper: Any, names: Iterable[str], taken: Any, field: str = "info") -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 import jumpylite as jp
+from jumpylite import _noise
 from jumpylite._states import replace, settle
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
@@ -42,10 +43,20 @@ class _Randomized(Wrapper):
         self._sample = sample
 
     def reset(self, rng: Any) -> State:
-        sys = settle(self._sample(self.env.sys, jp.random.fold_in(rng, _MODEL_STREAM)), rng)
-        state = _inner.reset(with_sys(self.env, sys), rng)
+        sys = self._sample(self.env.sys, _noise.fold_in(rng, _MODEL_STREAM))
+        # The state carries only the fields that were drawn, so the others stay constants.
+        drawn = settle(self._merge(lambda old, new: None if new is old else new, sys), rng)
+        state = _inner.reset(self._env_with(drawn), rng)
         _inner.refuse_taken(self, ["sys"], state.info)
-        return replace(state, info={**state.info, "sys": sys})
+        return replace(state, info={**state.info, "sys": drawn})
 
     def step(self, state: State, action: Any) -> State:
-        return _inner.step(with_sys(self.env, state.info["sys"]), state, action)
+        return _inner.step(self._env_with(state.info["sys"]), state, action)
+
+    def _env_with(self, drawn: Any) -> Any:
+        return with_sys(self.env, self._merge(lambda old, new: old if new is None else new, drawn))
+
+    def _merge(self, choose: Callable[[Any, Any], Any], sys: Any) -> Any:
+        old = jax.tree.leaves(self.env.sys, is_leaf=lambda x: x is None)
+        new, structure = jax.tree.flatten(sys, is_leaf=lambda x: x is None)
+        return jax.tree.unflatten(structure, map(choose, old, new))

@@ -10,6 +10,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape, positive_int
+from jumpylite._states import tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 
@@ -31,6 +32,7 @@ class VmapWrapper(Wrapper):
         keys = key_per_env(rng, self.batch_size)
         return jp.vmap(functools.partial(_inner.reset, self.env))(keys)
 
+    @tidy
     def step(self, state: State, action: Any) -> State:
         """Step every env, with actions of shape `(N, action_size)`."""
         action = action_per_env(state, action)

@@ -18,7 +18,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _MAX_PACKED = 256
 
 
-def _encrypt(k0: int, k1: int, left: int, right: int, ones: int) -> tuple[int, int]:
+def encrypt(k0: int, k1: int, left: int, right: int, ones: int) -> tuple[int, int]:
     """Encrypts many blocks at once, each in a 64-bit lane where `ones` has a 1."""
     mask = _WORD * ones
     k0, k1, k2 = k0 * ones, k1 * ones, (k0 ^ k1 ^ _PARITY) * ones
@@ -57,12 +57,12 @@ def _lanes(count: int) -> tuple[int, int]:
 
 def _encrypt_counters(key: list[int], count: int) -> tuple[int, int]:
     ones, counters = _lanes(count)
-    return _encrypt(key[0], key[1], 0, counters, ones)
+    return encrypt(key[0], key[1], 0, counters, ones)
 
 
 def block(key: list[int], counter: int) -> tuple[int, int]:
     """The two words for one 32-bit counter."""
-    return _encrypt(key[0], key[1], 0, counter, 1)
+    return encrypt(key[0], key[1], 0, counter, 1)
 
 
 def blocks(key: list[int], shape: tuple[int, ...]) -> ndarray:

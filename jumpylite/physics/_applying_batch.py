@@ -40,7 +40,7 @@ class _Config(ctypes.Structure):
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    # The wheel's own library, which is loaded already: libmujoco.so.X, libmujoco.X.dylib or mujoco.dll.
+    # The wheel's own library, loaded already: libmujoco.so.X, libmujoco.X.dylib or mujoco.dll.
     folder = Path(mujoco.__file__).parent
     lib = ctypes.CDLL(str(next(p for n in ("libmujoco.*", "mujoco.dll") for p in folder.glob(n))))
     ids = [c_void_p, c_void_p, c_int]

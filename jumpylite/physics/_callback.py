@@ -73,7 +73,7 @@ def _on_host(fill: Callable[[Arrays, Arrays], None], inputs: Arrays, results: Ar
         return outputs
 
     if jax.default_backend() == "cpu":
-        # Experimental, but it hands us XLA's own buffers: a fifth of pure_callback's time for one env.
+        # Experimental, but it hands us XLA's buffers: a fifth of pure_callback's time for one env.
         outputs = buffer_callback(in_place, results, vmap_method="broadcast_all")(inputs)
     else:
         outputs = jax.pure_callback(copying, results, inputs, vmap_method="broadcast_all")

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
-from jumpylite._core import Array, float_dtype
-from jumpylite._states import select
+from jumpylite._core import float_dtype, is_jax
+from jumpylite._states import maybe_any, select
 from jumpylite.physics import _callback, _host
 from jumpylite.physics._plan import INPUTS, Plan, plan_for
 from jumpylite.physics._state import State
@@ -86,7 +86,7 @@ def check_backend(backend: str) -> None:
     if backend in _BRAX_BACKENDS:
         raise ValueError(
             f"{backend!r} is one of brax's own physics pipelines, which jumpylite does not have. "
-            "Use backend='auto', or leave it out: MuJoCo's C engine on a CPU, MJX on an accelerator."
+            "Use backend='auto', or leave it out: MuJoCo's C engine on a CPU, MJX on a GPU."
         )
     if backend not in _BACKENDS:
         raise ValueError(f"backend must be one of {', '.join(_BACKENDS)}; got {backend!r}.")
@@ -123,13 +123,12 @@ def _run(
     check_backend(backend)
     for name, value in sys._varied.items():
         inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
-    if jp.backend_of(inputs, before) == "jax":
+    if any(map(is_jax, [*inputs.values(), *(before or {}).values()])):
         return _run_compiled(plan, engine_for_jax(backend), inputs, before)
     if backend == "analytic":
         after = _engine(backend).run(plan, {k: jp.asarray(v, float) for k, v in inputs.items()})
     else:
         after = _host.run_one(plan, inputs, float_dtype())
-        after = {name: value.view(Array) for name, value in after.items()}
     return _contain(before, after)
 
 
@@ -155,7 +154,7 @@ def _engine(name: str) -> Any:
 
 
 def _contain(before: dict[str, Any] | None, after: dict[str, Any]) -> dict[str, Any]:
-    if before is None:
+    if before is None or not (maybe_any(before["diverged"]) or maybe_any(after["diverged"])):
         return after
     diverged = before["diverged"] | after["diverged"]
     return {**select(diverged, before, after), "diverged": diverged}

@@ -10,6 +10,7 @@ import mujoco
 import mujoco.batch
 import numpy as np
 
+from jumpylite._core import Array
 from jumpylite.physics import _pool
 from jumpylite.physics._plan import INPUTS, MAX_VALUE, STEP_FORCES, Plan
 
@@ -40,15 +41,15 @@ def run(plan: Plan, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.n
     _pool.give_back(scratch)
 
 
-def run_one(plan: Plan, inputs: Mapping[str, Any], dtype: np.dtype) -> dict[str, np.ndarray]:
+def run_one(plan: Plan, inputs: Mapping[str, Any], dtype: np.dtype) -> dict[str, Array]:
     """`run` for a single simulation, without batch axes."""
     scratch = _pool.borrow(plan, 1)
     diverged = _simulate(plan, scratch, inputs, 1)
-    values = scratch.outputs
+    values = scratch.first_outputs
     if diverged[0]:
-        values = {name: _finite(value, diverged) for name, value in values.items()}
-    outputs = {name: value[0, ...].astype(dtype) for name, value in values.items()}
-    outputs["diverged"] = diverged[0, ...]
+        values = {name: _finite(x, diverged)[0, ...] for name, x in scratch.outputs.items()}
+    outputs = {name: value.astype(dtype).view(Array) for name, value in values.items()}
+    outputs["diverged"] = diverged[0, ...].view(Array)
     _pool.give_back(scratch)
     return outputs
 
@@ -65,13 +66,12 @@ def _simulate(
 
     # Given a NaN, MuJoCo would print a warning, and carry on with zero control or from its
     # initial pose. Such rows simulate the defaults instead, and are marked.
-    diverged = _out_of_bounds(state)
-    for name in plan.varied:
-        diverged |= _out_of_bounds(scratch.inputs[name][:count].reshape(count, -1))
-    if diverged.any():
+    diverged = np.zeros(count, bool)
+    varied = [scratch.inputs[name][:count] for name in plan.varied]
+    if any([_mark_out_of_bounds(diverged, rows) for rows in (state, *varied)]):
         state[diverged] = scratch.default_state
-        for name in plan.varied:
-            scratch.inputs[name][:count][diverged] = getattr(*plan.model.owner(name))
+        for name, rows in zip(plan.varied, varied, strict=True):
+            rows[diverged] = getattr(*plan.model.owner(name))
 
     ids = None if count == scratch.capacity else np.arange(count, dtype=np.int32)
     if plan.varied:
@@ -84,7 +84,10 @@ def _simulate(
         _attempt(diverged, batch.forward, ids, int(stage))
 
     # A counter tells of a reset in mid-step. A blow-up in the last substep shows only in the state.
-    return diverged | batch.warning[:count, _FATAL, 1].any(axis=1) | _out_of_bounds(state)
+    if np.count_nonzero(counters := batch.warning[:count, _FATAL, 1]):
+        diverged |= counters.any(axis=1)
+    _mark_out_of_bounds(diverged, state)
+    return diverged
 
 
 def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: Any) -> None:
@@ -96,8 +99,13 @@ def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: Any) -
         diverged[error.ids] = True
 
 
-def _out_of_bounds(rows: np.ndarray) -> np.ndarray:
-    return ~(np.abs(rows) < MAX_VALUE).all(axis=1)
+def _mark_out_of_bounds(diverged: np.ndarray, rows: np.ndarray) -> bool:
+    """Mark the rows that hold a NaN or a huge value, and return whether there are any."""
+    within = np.abs(rows) < MAX_VALUE
+    if np.count_nonzero(within) == within.size:
+        return False
+    diverged |= ~within.reshape(len(rows), -1).all(axis=1)
+    return True
 
 
 def _finite(rows: np.ndarray, diverged: np.ndarray) -> np.ndarray:

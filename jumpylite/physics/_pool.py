@@ -58,6 +58,7 @@ class Scratch:
             name: self.batch.bind(name) if name in computed else np.zeros((capacity, *shape))
             for name, shape in plan.shapes.items()
         }
+        self.first_outputs = {name: rows[0, ...] for name, rows in self.outputs.items()}
 
 
 def borrow(plan: Plan, sims: int) -> Scratch:

@@ -38,9 +38,9 @@ def render(
     size = math.prod(times) * height * width * 3
     if size > _MAX_BYTES or max(height, width) > _MAX_SIDE:
         raise ValueError(
-            f"{math.prod(times)} frames of {width} x {height} take {size / 2**30:.1f} GiB. One call "
-            f"draws at most {_MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a smaller "
-            "size, or fewer states."
+            f"{math.prod(times)} frames of {width} x {height} take {size / 2**30:.1f} GiB. One "
+            f"call draws at most {_MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a "
+            "smaller size, or fewer states."
         )
     mj = copy.copy(mj)
     mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width

@@ -88,7 +88,7 @@ class System:
 
     @property
     def actuator(self) -> Any:
-        """`actuator.ctrl_range` `(nu, 2)`, infinite where unlimited, and `actuator.gear` `(nu,)`."""
+        """`actuator.ctrl_range` `(nu, 2)`, infinite if unlimited, and `actuator.gear` `(nu,)`."""
         mj = self._model.mj
         limits = np.where(
             mj.actuator_ctrllimited[:, None], mj.actuator_ctrlrange, [-np.inf, np.inf]

@@ -1,0 +1,127 @@
+"""A conformance check for envs."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite._core import is_jax
+
+# Rounding differs between the modes, and contact amplifies it within a step.
+_TOLERANCE = 1e-2
+_MISSING = object()
+
+
+def check_env(env: Any, steps: int = 10) -> None:
+    """Run `env` for `steps` random actions in NumPy and under `jit`, and raise at its first fault.
+
+    Raises:
+        ValueError: naming the field, if `step` changes its input, its result differs from that of
+            `reset` in structure, shape or dtype, NumPy mode gives a JAX value, a value is not
+            finite, or the modes disagree by more than 1% of a field's size.
+    """
+    steps = positive_int("steps", steps)
+    key, rng = jp.random.PRNGKey(0), np.random.default_rng(0)
+    with _running("reset", "NumPy mode"), jp.numpy_only():
+        state = first = env.reset(key)
+    _check_values("reset", state)
+    with _running("reset", "jit"):
+        compiled = jax.jit(env.reset)(jp.to_jax(key))
+    _check_agreement("reset", state, compiled)
+
+    low, high = np.nan_to_num(getattr(env, "action_range", (-1.0, 1.0)), posinf=1, neginf=-1)
+    step = jax.jit(env.step)
+    for _ in range(steps):
+        action = jp.asarray(rng.uniform(low, high, (*np.shape(state.done), env.action_size)))
+        snapshot = copy.deepcopy(state)
+        with _running("step", "NumPy mode"), jp.numpy_only():
+            after = env.step(state, action)
+        _check_unchanged(snapshot, state)
+        _check_values("step", after)
+        _check_types(first, after)
+        with _running("step", "jit"):
+            compiled = step(state, action)
+        _check_agreement("step", after, compiled)
+        state = first if np.all(after.done) else after
+
+
+@contextlib.contextmanager
+def _running(method: str, mode: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise ValueError(f"{method} fails in {mode}: {type(error).__name__}: {error}") from error
+
+
+def _fields(*states: Any) -> Iterator[tuple[Any, ...]]:
+    """Each field's name, and its value in each state or `_MISSING`."""
+    flat = [
+        {"state" + jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
+        for state in states
+    ]
+    for name in dict.fromkeys(name for fields in flat for name in fields):
+        yield name, *(fields.get(name, _MISSING) for fields in flat)
+
+
+def _check_values(method: str, state: Any) -> None:
+    for name, value in _fields(state):
+        if is_jax(value):
+            raise ValueError(
+                f"In NumPy mode, {method} returns a JAX array as {name}. Compute it with jp and "
+                "jp.random in place of jax.numpy and jax.random."
+            )
+        if np.asarray(value).dtype.kind not in "biufc":
+            raise ValueError(f"{method} returns {value!r} as {name}; a state holds only numbers.")
+        if not np.isfinite(value).all():
+            raise ValueError(f"{method} returns a value that is not finite in {name}: {value}.")
+    if np.any(state.info.get("diverged", 0)):
+        raise ValueError(
+            f"The physics diverges in {method}: state.info['diverged'] is set. Look for a NaN in "
+            "the pose or the controls, or use a smaller timestep."
+        )
+
+
+def _check_unchanged(snapshot: Any, state: Any) -> None:
+    for name, old, new in _fields(snapshot, state):
+        if not np.array_equal(old, new):
+            raise ValueError(
+                f"step changes {name} of the state it is given. Return a new one instead, as in "
+                "state.replace(info={**state.info, 'key': value})."
+            )
+
+
+def _check_types(first: Any, later: Any) -> None:
+    for name, old, new in _fields(first, later):
+        if _describe(old) != _describe(new):
+            raise ValueError(
+                f"{name} is {_describe(old)} after reset, but {_describe(new)} after step. Both "
+                "must return the same fields, shapes and dtypes, or scan and auto-reset fail."
+            )
+
+
+def _check_agreement(method: str, on_numpy: Any, on_jax: Any) -> None:
+    for name, a, b in _fields(on_numpy, on_jax):
+        if _describe(a) != _describe(b):
+            raise ValueError(
+                f"After {method}, {name} is {_describe(a)} in NumPy mode, but {_describe(b)} "
+                "under jit. Compute it with jp alone."
+            )
+        a, b = np.asarray(a, float), np.asarray(b, float)
+        if not np.allclose(a, b, rtol=0, atol=_TOLERANCE * np.abs(a).max(initial=0.01)):
+            raise ValueError(
+                f"After {method}, {name} is {a} in NumPy mode, but {b} under jit. Look for "
+                "np.random, or for an attribute of the env that changes between calls."
+            )
+
+
+def _describe(value: Any) -> str:
+    if value is _MISSING:
+        return "missing"
+    return f"{jp.to_numpy(value).dtype} of shape {np.shape(value)}"

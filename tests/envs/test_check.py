@@ -1,0 +1,56 @@
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jumpylite as jp
+from jumpylite import envs
+from tests.envs.tasks import TASKS
+
+
+class Drift(envs.Env):
+    """A sound env, until `fault` has had its way with each step's result."""
+
+    action_size = 2
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def reset(self, rng):
+        zero = jp.zeros(())
+        return envs.State(None, jp.random.normal(rng, (2,)), zero, zero, {}, {"count": zero})
+
+    def step(self, state, action):
+        return self.fault(state.replace(obs=state.obs + action, reward=action.sum()))
+
+
+def in_place(state):
+    state.info["count"] = state.info["count"] + 1
+    return state
+
+
+calls = itertools.count()
+FAULTS = {
+    r"info\['new'\] is missing after reset": lambda s: s.replace(info={**s.info, "new": s.done}),
+    r"done is float32 .* but bool": lambda s: s.replace(done=s.reward > 9),
+    r"reward is .* shape \(\) .* shape \(1,\)": lambda s: s.replace(reward=s.reward[None]),
+    r"step changes state.info\['count'\]": in_place,
+    r"JAX array as state.obs": lambda s: s.replace(obs=jnp.tanh(s.obs)),
+    r"step fails in NumPy mode.*numpy_only": lambda s: s.replace(obs=jp.sin(jnp.tanh(s.obs))),
+    r"not finite in state.reward": lambda s: s.replace(reward=s.reward + np.inf),
+    r"state.reward is .* in NumPy mode, but": lambda s: s.replace(reward=s.reward + next(calls)),
+    r"step fails in jit.*Tracer": lambda s: s if s.reward > 0 else s.replace(reward=-s.reward),
+}
+
+
+@pytest.mark.parametrize("says", FAULTS)
+def test_a_fault_is_named(says):
+    envs.check_env(Drift(lambda state: state))
+    with pytest.raises(ValueError, match=says):
+        envs.check_env(Drift(FAULTS[says]))
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_our_tasks_pass(name):
+    assert envs.check_env(envs.create(name, episode_length=4, batch_size=2)) is None
