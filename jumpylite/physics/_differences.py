@@ -10,7 +10,11 @@ import numpy as np
 from jumpylite.physics import _host
 from jumpylite.physics._plan import Plan
 
-_RELATIVE_STEP = 1e-6
+# A step jumps where a contact begins, or where the solver takes one more iteration. The smaller
+# the perturbation, the less often it spans a jump; at this one, rounding leaves about six digits.
+_RELATIVE_STEP = 1e-8
+# One-sided slopes that differ by more than this fraction have a jump or a corner between them.
+_MAX_BEND = 1e-3
 _MAX_ROWS = 2048  # Perturbed simulations held in memory at once.
 
 
@@ -36,7 +40,7 @@ def jacobians(
     """
     sims = len(inputs["qpos"])
     n = next(iter(outputs.values())).shape[-1]
-    group = max(1, _MAX_ROWS // (2 * n))
+    group = max(1, _MAX_ROWS // (2 * n + 1))
     for start in range(0, sims, group):
         rows = slice(start, start + group)
         piece = {name: value[rows] for name, value in inputs.items()}
@@ -47,28 +51,41 @@ def jacobians(
 def _differentiate(
     plan: Plan, wrt: tuple[str, ...], inputs: Mapping[str, np.ndarray], n: int
 ) -> dict[str, np.ndarray]:
-    sims = len(inputs["qpos"])
-    # Axes: simulation, perturbed number, sign.
-    shifted = {name: np.repeat(x.astype(np.float64), 2 * n, axis=0) for name, x in inputs.items()}
-    steps = np.empty((sims, n))
+    sims, runs = len(inputs["qpos"]), 2 * n + 1
+    # Each simulation runs with each number raised, with each lowered, and last unchanged.
+    shifted = {name: np.repeat(x.astype(np.float64), runs, axis=0) for name, x in inputs.items()}
+    steps = np.empty((sims, n, 1))
     column = 0
     for name in wrt:
-        values = shifted[name].reshape(sims, n, 2, -1)
+        values = shifted[name].reshape(sims, runs, -1)
         own = np.arange(values.shape[-1])
-        step = _RELATIVE_STEP * np.clip(np.nan_to_num(np.abs(values[:, 0, 0])), 1.0, 1e3)
-        values[:, column + own, 0, own] += step
-        values[:, column + own, 1, own] -= step
-        steps[:, column + own] = step
+        step = _RELATIVE_STEP * np.clip(np.nan_to_num(np.abs(values[:, -1])), 1.0, 1e3)
+        values[:, column + own, own] += step
+        values[:, n + column + own, own] -= step
+        steps[:, column + own, 0] = step
         column += len(own)
 
-    results = {name: np.empty((2 * n * sims, *shape)) for name, shape in plan.shapes.items()}
-    diverged = np.empty(2 * n * sims, bool)
+    results = {name: np.empty((sims * runs, *shape)) for name, shape in plan.shapes.items()}
+    diverged = np.empty(sims * runs, bool)
     _host.run(plan, shifted, {**results, "diverged": diverged})
-    scale = ~diverged.reshape(sims, n, 2).any(axis=2) / (2 * steps)
+    flat = [result.reshape(sims, runs, -1) for result in results.values()]
+    joined = np.concatenate(flat, axis=2)
+    ahead = (joined[:, :n] - joined[:, -1:]) / steps
+    behind = (joined[:, -1:] - joined[:, n:-1]) / steps
+    slopes = _central_unless_bent(ahead, behind)
+    slopes[diverged.reshape(sims, runs).any(axis=1)] = 0
 
-    found = {}
-    for name, result in results.items():
-        pairs = result.reshape(sims, n, 2, -1)
-        slopes = (pairs[:, :, 0] - pairs[:, :, 1]) * scale[..., None]
-        found[name] = slopes.swapaxes(1, 2).reshape(sims, *plan.shapes[name], n)
-    return found
+    parts = np.split(slopes.swapaxes(1, 2), np.cumsum([x.shape[2] for x in flat[:-1]]), axis=1)
+    return {
+        name: part.reshape(sims, *shape, n)
+        for (name, shape), part in zip(plan.shapes.items(), parts, strict=True)
+    }
+
+
+def _central_unless_bent(ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
+    """The mean of two one-sided slopes; across a jump, the gentler one, which is free of it."""
+    size_ahead, size_behind, gap = (
+        np.abs(x).sum(axis=-1, keepdims=True) for x in (ahead, behind, ahead - behind)
+    )
+    gentler = np.where(size_ahead < size_behind, ahead, behind)
+    return np.where(gap > _MAX_BEND * size_ahead, gentler, (ahead + behind) / 2)

@@ -1,0 +1,109 @@
+"""JAX's derivatives against finite differences of the envs in NumPy mode."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jumpylite as jp
+from jumpylite import envs, physics
+from jumpylite.physics import _differences
+from tests.envs.tasks import TASKS
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def slope(fn, x, direction, step=1e-6):
+    ahead, behind = (fn(jp.asarray(x + sign * step * direction)) for sign in (1, -1))
+    return (ahead - behind) / (2 * step)
+
+
+def settled(env, steps):
+    state = env.reset(jp.random.PRNGKey(0))
+    for _ in range(steps):
+        state = env.step(state, np.zeros(env.action_size))
+    return state
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_step_in_contact_by_action_and_state(name):
+    env = envs.get_environment(name)
+    state, rng = settled(env, 20), np.random.default_rng(0)
+    data = state.pipeline_state
+    weights = rng.normal(size=state.obs.shape)
+
+    def score(x):
+        q, qd, action = x[: len(data.q)], x[len(data.q) : -env.action_size], x[-env.action_size :]
+        after = env.step(state.replace(pipeline_state=data.replace(q=q, qd=qd)), action)
+        return after.reward + after.obs @ weights
+
+    x = np.concatenate([data.q, data.qd, np.zeros(env.action_size)])
+    gradient = jax.jit(jax.grad(score))(x)
+    # The humanoids' solver stops short of convergence, so their steps have many tiny jumps.
+    step = 1e-9 if name.startswith("humanoid") else 1e-7
+    for direction in rng.normal(size=(3, len(x))):
+        assert_allclose(gradient @ direction, slope(score, x, direction, step), rtol=1e-3)
+
+
+def test_thirty_hopper_steps_in_forward_and_reverse_mode():
+    env = envs.create("hopper", terminate_when_unhealthy=False)
+    start = env.reset(jp.random.PRNGKey(0))
+
+    def total(action):
+        step = lambda state, _: (new := env.step(state, action), new.reward)  # noqa: E731
+        return jp.scan(step, start, None, length=30)[1].sum()
+
+    action = np.array([0.1, -0.2, 0.05])
+    expected = [slope(total, action, direction) for direction in np.eye(3)]
+    assert_allclose(jax.jit(jax.grad(total))(action), expected, rtol=1e-3)
+    assert_allclose(jax.jit(jax.jacfwd(total))(action), expected, rtol=1e-3)
+    assert_allclose(jax.jvp(total, (action,), (np.ones(3),))[1], sum(expected), rtol=1e-3)
+
+
+def test_a_batch_across_a_reset():
+    env = envs.create("ant", episode_length=3, batch_size=2)
+    start = env.reset(jp.random.PRNGKey(0))
+
+    def total(actions):
+        return jp.scan(lambda s, a: (new := env.step(s, a), new.reward), start, actions)[1].sum()
+
+    actions, direction = 0.3 * np.random.default_rng(0).normal(size=(2, 5, 2, 8))
+    gradient = jax.jit(jax.grad(total))(actions)
+    assert_allclose((gradient * direction).sum(), slope(total, actions, direction), rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["reacher", "swimmer", "ant"])
+def test_finite_at_rest_on_the_origin(name):
+    env = envs.get_environment(name)
+    state = env.reset(jp.random.PRNGKey(0))
+
+    def everything(q, qd, action):
+        after = env.step(state.replace(pipeline_state=env.pipeline_init(q, qd)), action)
+        return after.obs.sum() + after.reward + sum(after.metrics.values())
+
+    rest = np.array(env.sys.qpos0), np.zeros(env.sys.nv), np.zeros(env.action_size)
+    gradient = np.concatenate(jax.jit(jax.grad(everything, (0, 1, 2)))(*rest))
+    assert np.isfinite(gradient).all() and gradient.any()
+
+
+def test_no_differences_are_taken_unless_asked_for(monkeypatch):
+    monkeypatch.delattr(_differences, "jacobians")
+    env = envs.get_environment("hopper", frame_skip=7)
+    state = env.reset(jp.random.PRNGKey(0))
+    reward = lambda action: env.step(state, action).reward  # noqa: E731
+    assert_allclose(jax.jit(reward)(np.zeros(3)), reward(np.zeros(3)))
+    with pytest.raises(AttributeError, match="jacobians"):
+        jax.grad(reward)(np.zeros(3))
+
+
+def test_a_contact_that_is_about_to_begin_puts_no_spike_in_the_gradient():
+    sys = physics.load(
+        """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+        <body pos="0 0 .5"><joint type="slide"/><geom size=".5"/></body></worldbody></mujoco>"""
+    )
+
+    def speed(height):
+        return physics.step(sys, physics.init(sys, height[None], -np.ones(1)), np.zeros(0)).qd[0]
+
+    assert speed(jp.array(-1e-9)) - speed(jp.array(1e-9)) > 0.1
+    assert jax.grad(speed)(1e-9) == 0  # Still in free fall.
