@@ -71,8 +71,16 @@ class AutoResetWrapper(Wrapper):
             if "episode_done" in info:  # brax's EpisodeWrapper leaves this to the auto-reset.
                 steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
                 changes["info"] = {**info, "steps": steps}
+        # One key for a whole batch has no batch axis, so a vmap inside must not see it.
+        key = info.get("reset_key")
+        shared = key is not None and state.done.ndim > 0 and not key_batch_shape(key)
+        if shared:
+            changes["info"] = dict(changes.get("info", info))
+            del changes["info"]["reset_key"]
         new = _inner.step(self.env, state, action, **changes)
         new.info["final_obs"] = new.obs
+        if shared:
+            new.info["reset_key"] = key
 
         ending = new.done + info[_inner.LAST_STEP] if _inner.LAST_STEP in info else new.done
         if not maybe_any(ending):

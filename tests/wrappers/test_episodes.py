@@ -180,3 +180,16 @@ def test_eval_wrapper_counts_first_episodes_only(mode):
 def test_bad_input(call, says):
     with pytest.raises(ValueError, match=says):
         call()
+
+
+def test_auto_reset_around_a_foreign_batch_that_takes_one_key(mode):
+    class Batch:
+        def reset(self, rng):
+            return jp.vmap(Counter().reset)(jp.random.split(rng, 3))
+
+        def step(self, state, action):
+            return jp.vmap(Counter(falls_at=2).step)(state, action)
+
+    run = play(wrappers.AutoResetWrapper(Batch()), mode, 4)
+    assert_array_equal(run.obs[..., 0].T, [[1, 0, 1, 0]] * 3)
+    assert len(np.unique(run.pipeline_state["start"])) == 9
