@@ -40,6 +40,10 @@ def command(arguments: argparse.Namespace) -> int:
     # Whatever could stop a file from being written is found before the run, not after it.
     if arguments.out:
         check_writable(arguments.out)
+        if arguments.policy and arguments.out.resolve() == arguments.policy.resolve():
+            raise ValueError(
+                f"--out would replace the policy {arguments.policy}. Use another name."
+            )
     if arguments.video:
         check_video_path(arguments.video)
         check_writable(arguments.video)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import sys
+import warnings
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -29,7 +31,11 @@ def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
         # of three clouds where it is running. Tasks do not need it.
         stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
         stack.callback(ray.shutdown)
-        with mock.patch.dict(os.environ, _ENVIRONMENT):
+        # With our path, workers can import whatever this process has.
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
+        with mock.patch.dict(os.environ, _ENVIRONMENT, PYTHONPATH=path), warnings.catch_warnings():
+            # JAX warns of every fork, but each of Ray's is followed at once by an exec.
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
             ray.init(
                 address="local",
                 num_cpus=num_cpus,

@@ -1,0 +1,88 @@
+import re
+import signal
+
+import imageio.v3 as imageio
+import jax
+import numpy as np
+import pytest
+
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite.envs import _registry
+from jumpylite.rollouts import load, random_policy, replay_policy, rollout
+from tests.rollouts.data.dial import Dial
+
+
+def fields(done):
+    return dict(re.split(r"\s{2,}", line) for line in done.out.splitlines())
+
+
+@pytest.mark.parametrize("mode", ["", "--numpy"])
+def test_the_figures_count_only_finished_episodes(cli, tmp_path, mode):
+    replay_policy([[0.5]]).save("policies/1.npz")
+    done = cli(f"run dial --envs 8 --steps 23 --set length=5 --policy policies {mode}")
+    shown = fields(done)
+    assert done.status == 0 and "23/23" in done.err
+    assert shown["episodes finished"] == "32"
+    assert (shown["mean return"], shown["mean length"]) == ("7.5", "5")
+    assert float(shown["steps/s"].replace(",", "")) > 0
+    assert float(shown["time to first step"].removesuffix(" s")) >= 0
+    assert [path.name for path in tmp_path.iterdir()] == ["policies"]
+
+
+def test_figures_and_saved_episodes_are_those_of_a_rollout_with_that_seed(cli):
+    shown = fields(cli("run InvertedPendulum-v5 --envs 100 --steps 41 --seed 3 --out new/e.npz"))
+    env = envs.create("inverted_pendulum", batch_size=100)
+    traj = rollout(env, random_policy(env), jax.random.PRNGKey(3), 41)
+    returns = [
+        piece.sum()
+        for reward, done in zip(np.array(traj.reward.T), np.array(traj.done.T), strict=True)
+        for piece in np.split(reward, np.flatnonzero(done) + 1)[:-1]
+    ]
+    assert int(shown["episodes finished"]) == len(returns) > 100
+    assert float(shown["mean return"]) == pytest.approx(np.mean(returns), rel=1e-5)
+    episodes = load("new/e.npz")
+    assert sorted(episodes.returns) == sorted(returns) and not episodes.aborted
+
+
+def test_too_few_steps_for_an_episode_is_said_plainly(cli):
+    done = cli("run pendulum --numpy --steps 2 --out e.npz")
+    assert (done.status, fields(done)["mean return"]) == (0, "-")
+    assert "raise --steps" in done.err and len(load("e.npz")) == 0
+
+
+def test_numpy_mode_meets_no_jax_value(cli):
+    with jp.numpy_only():
+        assert cli("run hopper --numpy --steps 3").status == 0
+
+
+def test_ctrl_c_reports_and_saves_what_has_finished(cli, monkeypatch):
+    class Interrupted(Dial):
+        steps = 0
+
+        def step(self, state, action):
+            self.steps += 1
+            if self.steps == 40:
+                signal.raise_signal(signal.SIGINT)
+            return super().step(state, action)
+
+    monkeypatch.setitem(_registry._ENVS, "dial", Interrupted)
+    handler = signal.getsignal(signal.SIGINT)
+    done = cli("run dial --numpy --steps 100000 --out e.npz")
+    assert done.status == 130 and done.err.endswith("interrupted.\n")
+    episodes = load("e.npz")
+    assert episodes.aborted and 13 <= len(episodes) == int(fields(done)["episodes finished"]) < 30
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+@pytest.mark.parametrize("name", ["film.gif", "film.mp4"])
+def test_a_film_shows_the_first_env(cli, name):
+    assert cli(f"run pendulum --numpy --envs 2 --steps 5 --video {name}").status == 0
+    env = envs.create("pendulum", batch_size=2)
+    traj = rollout(env, random_policy(env), jp.random.PRNGKey(0), 5, keep_states=True)
+    film = imageio.imread(name, index=..., **({"plugin": "pyav"} if "mp4" in name else {}))
+    first, second = (
+        np.abs(film[..., :3].astype(int) - env.render(traj.states, member=member)).mean()
+        for member in (0, 1)
+    )
+    assert first < second

@@ -1,0 +1,65 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+from jumpylite.envs import _registry
+from jumpylite.rollouts import replay_policy
+from tests.rollouts.data.dial import Dial
+
+
+def read(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_it_prints_a_table_writes_a_csv_and_resumes(cli):
+    replay_policy([[0.0]]).save("still.npz")
+    line = "sweep dial --set pay=1,2.5 --set note.a=x --repeats 2 --policy still.npz --out out"
+    done = cli(line)
+    header, _, *rows = (line.split() for line in done.out.splitlines())
+    printed = [dict(zip(header, row, strict=True)) for row in rows]
+    written = read("out/results.csv")
+    assert done.status == 0
+    for table in (printed, written):
+        cells = [(row["pay"], row["note.a"], float(row["mean_return"])) for row in table]
+        assert cells == [("1", "x", 3)] * 2 + [("2.5", "x", 7.5)] * 2
+
+    times = {path: path.stat().st_mtime_ns for path in Path("out/runs").iterdir()}
+    assert cli(line).out == done.out and read("out/results.csv") == written
+    assert {path: path.stat().st_mtime_ns for path in times} == times
+    assert "differs from this one in: n_episodes" in cli(line, "--episodes=3").err
+
+
+def test_text_stays_text_even_in_a_narrow_terminal(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "20")
+    done = cli("sweep dial --numpy --out . --set", "note=a[/b][red]c:smile:,=SUM(A1),x\x1b[2J]")
+    for text in ("a[/b][red]c:smile:", "=SUM(A1)", "x\\x1b[2J]", "mean_length"):
+        assert text in done.out
+    assert read("results.csv")[1]["note"] == "'=SUM(A1)"
+
+
+def test_a_failed_run_keeps_its_row_and_fails_the_command(cli, caplog):
+    done = cli("sweep dial --numpy --set pay=-1,1 --out .")
+    assert done.status == 1 and done.err.endswith("1 of 2 runs failed.\n")
+    assert "{'pay': -1}" in caplog.text and len(done.out.splitlines()) == 4
+    assert [bool(row["error"]) for row in read("results.csv")] == [True, False]
+
+
+def test_ctrl_c_keeps_the_finished_runs(cli, monkeypatch):
+    def make(pay):
+        if pay == 2:
+            raise KeyboardInterrupt
+        return Dial(pay)
+
+    monkeypatch.setitem(_registry._ENVS, "dial", make)
+    done = cli("sweep dial --numpy --set pay=1,2 --out out")
+    assert done.status == 130 and "same command resumes" in done.err
+    assert len(list(Path("out/runs").iterdir())) == 1
+
+
+@pytest.mark.slow
+def test_workers_give_the_same_table(cli):
+    line = "sweep hopper --set frame_skip=4,5 --episodes 4"
+    alone = cli(line)
+    assert alone.status == 0 and cli(line, "--workers=1").out == alone.out
