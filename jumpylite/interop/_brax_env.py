@@ -9,14 +9,11 @@ from typing import Any
 import jax
 from brax.envs import base
 
-import jumpylite as jp
 from jumpylite import physics
-from jumpylite._core import float_dtype, is_jax
+from jumpylite._core import float_dtype
 from jumpylite.envs._guard import checked_action, guard
 from jumpylite.interop import _brax_system
 from jumpylite.interop._brax_state import MissingFieldError, PipelineState, for_brax
-from jumpylite.physics._plan import DATA_FIELDS
-from jumpylite.wrappers import _inner
 
 
 class _OurPipeline(base.PipelineEnv):
@@ -25,7 +22,7 @@ class _OurPipeline(base.PipelineEnv):
     def pipeline_init(self, q: Any, qd: Any, act: Any = None, ctrl: Any = None) -> PipelineState:
         model, engine = self._jumpylite_model(), self._jumpylite_engine
         state = physics.init(model, q, qd, act, ctrl, fields=self._jumpylite_fields, backend=engine)
-        return for_brax(jp.to_jax(state), model)
+        return for_brax(state, model)
 
     def pipeline_step(self, pipeline_state: Any, action: Any) -> PipelineState:
         model, engine = self._jumpylite_model(), self._jumpylite_engine
@@ -47,13 +44,13 @@ def _blank(cls: Any) -> Any:
 
 @functools.cache
 def _subclass(cls: Any) -> Any:
-    @guard
+    @guard  # It wraps only the methods that a class itself defines.
     class Adapted(cls, _OurPipeline):
         def reset(self, rng: Any, *args: Any, **kwargs: Any) -> Any:
             return super().reset(rng, *args, **kwargs)
 
-        def step(self, state: Any, action: Any) -> Any:
-            return _inner.step(super(), state if is_jax(state.done) else jp.to_jax(state), action)
+        def step(self, state: Any, action: Any, *args: Any, **kwargs: Any) -> Any:
+            return super().step(state, action, *args, **kwargs)
 
     Adapted.__name__ = Adapted.__qualname__ = cls.__name__
     return Adapted
@@ -84,7 +81,7 @@ def _first_missing_field(env: Any) -> str | None:
     try:
         jax.eval_shape(lambda k, a: env.step(env.reset(k), a), jax.random.PRNGKey(0), action)
     except MissingFieldError as error:
-        if error.name not in DATA_FIELDS - env._jumpylite_fields:
+        if error.name in env._jumpylite_fields:
             raise
         return error.name
     return None

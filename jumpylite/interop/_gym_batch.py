@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from jumpylite._states import select
 from jumpylite.interop._gym_view import View, outcome
 from jumpylite.wrappers import _inner
-from jumpylite.wrappers._auto_reset import _advance
+from jumpylite.wrappers._auto_reset import next_episode_key
 
 
 class Episodes(NamedTuple):
@@ -43,7 +43,7 @@ class Batch:
 
     def _restart(self, episodes: Episodes, mask: Any, seeded: Any = None, keys: Any = None) -> Any:
         """Start new episodes at `mask`: from `keys` where `seeded`, else each env's next one."""
-        following = _advance(episodes.keys)
+        following = next_episode_key(episodes.keys)
         keys = following if seeded is None else select(seeded, keys, following)
         return select(mask, self._start(keys), episodes)
 

@@ -13,7 +13,7 @@ from jumpylite._core import is_jax
 from jumpylite.interop import _gym_view
 from jumpylite.interop._gym_view import fresh
 from jumpylite.wrappers import _inner
-from jumpylite.wrappers._auto_reset import _advance
+from jumpylite.wrappers._auto_reset import next_episode_key
 
 
 class GymEnv(gymnasium.Env[Any, Any]):
@@ -51,7 +51,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
             self._key = _gym_view.key_for(seed)
             super().reset(seed=int(seed))
         elif self._key_source is self.np_random:
-            self._key = _advance(self._key)
+            self._key = next_episode_key(self._key)
         else:
             self._key = _gym_view.random_keys(self.np_random)
         self._key_source = self.np_random

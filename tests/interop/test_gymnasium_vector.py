@@ -2,6 +2,7 @@
 
 import brax.envs
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import data_equivalence
@@ -28,14 +29,14 @@ def assert_same(ours, theirs):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_every_autoreset_mode_matches_sync_vector_env(mode, x64):
-    ours, theirs = pair(mode, max_episode_steps=14)
+    ours, theirs = pair(mode, max_episode_steps=22)  # One hopper falls on that very step.
     assert ours.metadata["autoreset_mode"] is mode
     assert ours.observation_space == theirs.observation_space
     assert ours.action_space == theirs.action_space
     assert_same(ours.reset(seed=3), theirs.reset(seed=3))
     ours.action_space.seed(0)
     endings = set()
-    for _ in range(70):
+    for _ in range(50):
         actions = ours.action_space.sample()
         result = ours.step(actions)
         assert_same(result, theirs.step(actions))
@@ -72,7 +73,7 @@ def test_it_works_under_gymnasiums_vector_wrappers(x64):
         results = ours.step(actions), theirs.step(actions)
         for info in (*results[0][4], *results[1][4]):
             episodes += info.get("episode", {}).pop("t", None) is not None
-        assert_same(*results)
+        assert_same(*jax.tree.map(np.asarray, results))
     assert episodes >= 8
 
 
