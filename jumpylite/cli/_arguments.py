@@ -20,7 +20,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     # argparse's own action wants the version up front, and a bare checkout has none to look up.
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         try:
             print(f"jumpylite {importlib.metadata.version('jumpylite')}")
         except importlib.metadata.PackageNotFoundError:

@@ -6,19 +6,21 @@ import importlib
 import os
 from collections.abc import Sequence
 
+from jumpylite.cli import _interrupts
 from jumpylite.cli._arguments import parser
-from jumpylite.cli._output import INTERRUPTED, say
+from jumpylite.cli._output import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv`, or else `sys.argv[1:]`, and return its exit status."""
     arguments = parser().parse_args(argv)
     try:
-        # Only now, so that --help and --version need not wait for JAX.
-        return importlib.import_module(f"jumpylite.cli._{arguments.command}").command(arguments)
+        with _interrupts.dependable():
+            # Only now, so that --help and --version need not wait for JAX.
+            module = importlib.import_module(f"jumpylite.cli._{arguments.command}")
+            return module.command(arguments)
     except KeyboardInterrupt:
-        say("interrupted.")
-        return INTERRUPTED
+        return _interrupts.report()
     except Exception as error:
         if os.environ.get("JUMPYLITE_TRACEBACK"):
             raise

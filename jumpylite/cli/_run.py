@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.cli._output import INTERRUPTED, print_fields, say
+from jumpylite.cli import _interrupts
+from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
 from jumpylite.envs._video import check_video_path
 from jumpylite.rollouts import random_policy
@@ -50,13 +47,12 @@ def command(arguments: argparse.Namespace) -> int:
         env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
     stride = math.ceil(_step_rate(env) / _FILM_FPS) if arguments.video else 0
 
-    with _deferred_interrupt() as interrupted:
-        trial = Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
-        ready = time.perf_counter() - started
-        with _reporter(True, arguments.steps, "steps") as report:
-            while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
-                trial.advance()
-                report(trial.steps, arguments.steps)
+    trial = Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
+    ready = time.perf_counter() - started
+    with _interrupts.deferred() as interrupted, _reporter(True, arguments.steps, "steps") as report:
+        while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
+            trial.advance()
+            report(trial.steps, arguments.steps)
 
     mean_return, mean_length = trial.means() or ("-", "-")
     print_fields(
@@ -75,8 +71,7 @@ def command(arguments: argparse.Namespace) -> int:
     if arguments.out:
         say(f"wrote {trial.episodes_finished:,} episodes to {trial.episodes().save(arguments.out)}")
     if interrupted.is_set():
-        say("interrupted.")
-        return INTERRUPTED
+        return _interrupts.report()
     if arguments.video:
         frames = env.render(trial.states[::stride])
         envs.save_video(frames, arguments.video, _step_rate(env) / stride)
@@ -95,19 +90,3 @@ def _only_value(name: str, values: list[Any]) -> Any:
 
 def _step_rate(env: Any) -> float:
     return 1 / (env.dt * getattr(env, "action_repeat", 1))
-
-
-@contextlib.contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """The first Ctrl-C sets the event, so that the totals stay whole. A second one kills."""
-    interrupted = threading.Event()
-
-    def handle(*_: Any) -> None:
-        interrupted.set()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    previous = signal.signal(signal.SIGINT, handle)
-    try:
-        yield interrupted
-    finally:
-        signal.signal(signal.SIGINT, previous)

@@ -41,7 +41,8 @@ def nest(settings: list[Setting], choose: Callable[[str, list[Any]], Any]) -> di
 
 def _split(text: str) -> Iterator[str]:
     """Split at the commas that are outside brackets and quotes."""
-    start, closers = 0, []
+    start = 0
+    closers: list[str] = []
     for index, char in enumerate(text):
         quoted = closers and closers[-1] in "'\""
         apostrophe = char == "'" and text[index - 1 : index].isalnum()

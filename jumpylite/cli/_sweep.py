@@ -7,7 +7,8 @@ import argparse
 import jax
 
 import jumpylite as jp
-from jumpylite.cli._output import INTERRUPTED, print_table, say
+from jumpylite.cli import _interrupts
+from jumpylite.cli._output import print_table, say
 from jumpylite.cli._settings import nest
 from jumpylite.rollouts import Range, sweep
 
@@ -26,8 +27,7 @@ def command(arguments: argparse.Namespace) -> int:
     try:
         table = runs.table()
     except KeyboardInterrupt:
-        say("interrupted." + (" The same command resumes the sweep." if arguments.out else ""))
-        return INTERRUPTED
+        return _interrupts.report("The same command resumes the sweep." if arguments.out else "")
     if arguments.out:
         say(f"wrote {runs.to_csv(arguments.out / 'results.csv')}")
     # Each error was logged in full as it came.

@@ -35,7 +35,8 @@ class Store:
             return None
         with opened(self._path(run), ("run",)) as file:
             arrays, saved = file.arrays(), dict(file.header["settings"])
-            outcome = Outcome(**{n: arrays[n] for n in _ARRAYS}, metrics=file.header["metrics"])
+            fields: dict[str, Any] = {name: arrays[name] for name in _ARRAYS}
+            outcome = Outcome(**fields, metrics=dict(file.header["metrics"]))
         if changed := [name for name, value in self._settings.items() if saved.get(name) != value]:
             raise ValueError(
                 f"{self._directory} holds a sweep that differs from this one in: "

@@ -1,6 +1,8 @@
 import math
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -78,6 +80,31 @@ def test_bad_input_gives_one_line_and_changes_nothing(cli, tmp_path, line, cause
     assert done.err.startswith("jumpylite: error: ") and done.err.count("\n") == 1
     assert cause in done.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+class Swallows:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+
+
+def swallowed():
+    Swallows()
+    for _ in range(1000):
+        time.sleep(0.01)
+
+
+def disguised():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        raise ImportError("initialization failed") from None
+
+
+@pytest.mark.parametrize("make", [swallowed, disguised])
+def test_ctrl_c_is_not_lost_in_other_code(cli, monkeypatch, make):
+    monkeypatch.setitem(_registry._ENVS, "dial", make)
+    done = cli("run dial")
+    assert (done.status, done.err) == (130, "jumpylite: interrupted.\n")
 
 
 def test_the_traceback_can_be_asked_for(cli, monkeypatch):
