@@ -97,5 +97,5 @@ def test_what_cannot_be_randomized_is_named():
         wrappers.RandomizeWrapper(envs.create("hopper"), resize)
     with pytest.raises(TypeError, match="Pendulum has none"):
         wrappers.RandomizeWrapper(envs.create("pendulum"), sample)
-    with pytest.raises(TypeError, match="must return sys.tree_replace"):
+    with pytest.raises(TypeError, match=r"must return sys\.tree_replace"):
         wrappers.RandomizeWrapper(envs.create("hopper"), lambda sys, key: {})
