@@ -7,18 +7,43 @@ Importing this module, and calling it on NumPy values, does not import JAX.
 
 from typing import TYPE_CHECKING
 
-from jumpylite import fft, lax, linalg, random
-from jumpylite._core import namespace as _namespace
-from jumpylite._core.backend import numpy_only
-from jumpylite._core.branches import cond, switch
-from jumpylite._core.convert import backend_of, to_jax, to_numpy
-from jumpylite._core.indexing import at
-from jumpylite._core.loops import fori_loop, scan, while_loop
-from jumpylite._core.safe import safe_norm
-from jumpylite._core.vectorize import vmap
+from jumpylite import fft as fft
+from jumpylite import lax as lax
+from jumpylite import linalg as linalg
+from jumpylite import random as random
+from jumpylite._core.backend import numpy_only as numpy_only
+from jumpylite._core.branches import cond as cond
+from jumpylite._core.branches import switch as switch
+from jumpylite._core.convert import backend_of as backend_of
+from jumpylite._core.convert import to_jax as to_jax
+from jumpylite._core.convert import to_numpy as to_numpy
+from jumpylite._core.indexing import at as at
+from jumpylite._core.loops import fori_loop as fori_loop
+from jumpylite._core.loops import scan as scan
+from jumpylite._core.loops import while_loop as while_loop
+from jumpylite._core.namespace import NUMPY as _NUMPY
+from jumpylite._core.safe import safe_arccos as safe_arccos
+from jumpylite._core.safe import safe_arcsin as safe_arcsin
+from jumpylite._core.safe import safe_norm as safe_norm
+from jumpylite._core.segments import segment_sum as segment_sum
+from jumpylite._core.vectorize import vmap as vmap
+
+__version__: str
 
 if TYPE_CHECKING:
-    # The functions are built from a table, under jax.numpy's signatures.
+    # The functions are built from a table, so checkers and editors read jax.numpy's signatures.
     from jax.numpy import *  # type: ignore[no-redef]  # noqa: F403
 else:
-    globals().update(_namespace.NUMPY | _namespace.OTHERS)
+    del TYPE_CHECKING
+    globals().update(_NUMPY)
+    __all__ = sorted(name for name in globals() if not name.startswith("_"))
+
+    def __getattr__(name):
+        if name != "__version__":
+            raise AttributeError(f"module 'jumpylite' has no attribute {name!r}")
+        from importlib import metadata  # It takes as long to import as this package.
+
+        try:
+            return metadata.version("jumpylite")
+        except metadata.PackageNotFoundError:
+            raise AttributeError("jumpylite has no version until pip installs it.") from None

@@ -1,18 +1,73 @@
 """The parts of `jax.lax` that environments use, for both backends."""
 
-from typing import Any
+from typing import Any, TypeVar
 
-from jumpylite._core.backend import jax_function
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from jumpylite._core.array import promote, wrap
+from jumpylite._core.backend import dispatched, jax_function
 from jumpylite._core.branches import cond, switch
-from jumpylite._core.convert import backend_of
+from jumpylite._core.convert import backend_of, to_numpy
 from jumpylite._core.loops import fori_loop, scan, while_loop
 from jumpylite._core.loops import map_leading as map
+from jumpylite._core.ordering import argsort
+from jumpylite._core.slices import (
+    dynamic_index_in_dim,
+    dynamic_slice,
+    dynamic_slice_in_dim,
+    dynamic_update_index_in_dim,
+    dynamic_update_slice,
+    dynamic_update_slice_in_dim,
+    same_dtype,
+)
 
-__all__ = ["cond", "fori_loop", "map", "scan", "stop_gradient", "switch", "while_loop"]
+__all__ = [
+    "cond",
+    "dynamic_index_in_dim",
+    "dynamic_slice",
+    "dynamic_slice_in_dim",
+    "dynamic_update_index_in_dim",
+    "dynamic_update_slice",
+    "dynamic_update_slice_in_dim",
+    "fori_loop",
+    "map",
+    "scan",
+    "select",
+    "stop_gradient",
+    "switch",
+    "top_k",
+    "while_loop",
+]
 
+_Tree = TypeVar("_Tree")
 _jax_stop_gradient = jax_function("lax.stop_gradient")
 
 
-def stop_gradient(x: Any) -> Any:
-    """Returns the pytree `x` unchanged, and lets no gradient flow back through it."""
-    return _jax_stop_gradient(x) if backend_of(x) == "jax" else x
+def stop_gradient(x: _Tree) -> _Tree:
+    """Returns the pytree `x` with its values and shapes, and lets no gradient flow through it."""
+    return _jax_stop_gradient(x) if backend_of(x) == "jax" else to_numpy(x)
+
+
+@dispatched("lax")
+def select(pred: Any, on_true: Any, on_false: Any) -> Any:
+    """Picks from two arrays of one shape and dtype. `pred` is boolean, of that shape or ()."""
+    (pred,), (on_true, on_false) = promote(pred), same_dtype(on_true, on_false)
+    if on_true.shape != on_false.shape or pred.shape not in ((), on_true.shape):
+        raise TypeError(
+            f"select does not broadcast, but got shapes {pred.shape}, {on_true.shape} and "
+            f"{on_false.shape}. Use jp.where."
+        )
+    if pred.dtype.kind not in "biu":
+        raise TypeError(f"The predicate of select must be boolean, got {pred.dtype}. Use jp.where.")
+    return wrap(np.where(pred, on_true, on_false))
+
+
+@dispatched("lax")
+def top_k(operand: Any, k: int, *, axis: int = -1) -> Any:
+    """The `k` largest entries along `axis`, largest first, and their indices: each (..., k)."""
+    (x,) = promote(operand)
+    if not 0 <= k <= x.shape[normalize_axis_index(axis, x.ndim)]:
+        raise ValueError(f"Cannot take the top {k} along axis {axis} of shape {x.shape}.")
+    index = argsort(x, axis, descending=True, dtype=np.int32).take(np.arange(k), axis)
+    return wrap([np.take_along_axis(x, index, axis), index])

@@ -1,5 +1,6 @@
 """The array of NumPy mode, and conversions between it and plain NumPy values."""
 
+import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy import ndarray
 
 from jumpylite._core.backend import HOST_TYPES, x64
-from jumpylite._core.dtypes import NARROWER, WEAK_TYPES, Rule, common_dtype, with_precision
+from jumpylite._core.dtypes import F32, NARROWER, WEAK_TYPES, Rule, common_dtype, with_precision
 
 
 class Array(ndarray):
@@ -31,8 +32,8 @@ class Array(ndarray):
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         # NumPy's own functions assign into scratch arrays of their argument's class.
-        func = getattr(func, "_implementation", func)
-        return func(*map(plain, args), **{name: plain(x) for name, x in kwargs.items()})
+        kwargs = kwargs and {name: plain(x) for name, x in kwargs.items()}
+        return ndarray.__array_function__(self, func, types, plain(args), kwargs)
 
     def __repr__(self) -> str:
         return "A" + repr(self.view(ndarray))[1:]
@@ -52,6 +53,20 @@ ARRAY_TYPES = frozenset((Array, ndarray))
 SCALAR_TYPES = frozenset(
     t for t in HOST_TYPES if issubclass(t, (np.number, np.bool, int, float, complex))
 )
+
+
+@functools.lru_cache(maxsize=1024)
+def single(number: float) -> ndarray:
+    """A number as float32: NumPy takes as long to convert a constant as to compute with it.
+
+    Write `x and single(x)`, since the cache cannot tell 0.0 from -0.0.
+    """
+    return np.array(number, F32)
+
+
+def is_operand(x: Any) -> bool:
+    """Whether an operator should take this host value on, if only to refuse a list."""
+    return isinstance(x, (ndarray, int, float, np.generic, complex, list, tuple))
 
 
 def plain(x: Any) -> Any:

@@ -2,14 +2,17 @@
 
 import contextlib
 import contextvars
+import functools
 import importlib
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator
 from sys import modules
-from typing import Any
+from typing import Any, ParamSpec
 
 import numpy as np
+
+P = ParamSpec("P")
 
 # Types that are known to be no JAX value and to hold none. The array classes add themselves.
 HOST_TYPES: set[type] = {
@@ -18,14 +21,14 @@ HOST_TYPES: set[type] = {
     *(type(np.dtype(scalar)) for scalar in np.sctypeDict.values()),
 }
 
-_X64_IN_ENVIRONMENT = os.getenv("JAX_ENABLE_X64", "").lower() in {
+_X64_IN_ENVIRONMENT = os.getenv("JAX_ENABLE_X64", "").lower() in (
     "1",
     "t",
     "true",
     "y",
     "yes",
     "on",
-}
+)
 _x64_setting: Any = None
 _jax_forbidden = contextvars.ContextVar("jumpylite.numpy_only", default=False)
 _is_tracer_type: dict[type, bool] = {}  # Every JAX type met so far.
@@ -89,16 +92,38 @@ def check_jax_allowed(name: str) -> None:
         )
 
 
+def jax_attribute(path: str) -> Any:
+    """Returns `jax.<path>`, and imports JAX if need be."""
+    return operator.attrgetter(path)(importlib.import_module("jax"))
+
+
 def jax_function(path: str) -> Callable[..., Any]:
     """Returns a caller of `jax.<path>` that imports JAX on first use and obeys `numpy_only`."""
     find = operator.attrgetter(path)
-    label = "jp." + path.removeprefix("numpy.")
+    label = "jp." + path.removeprefix("numpy.").removeprefix("ops.")
 
     def call(*args: Any, **kwargs: Any) -> Any:
         check_jax_allowed(label)
         return find(modules.get("jax") or importlib.import_module("jax"))(*args, **kwargs)
 
     return call
+
+
+def dispatched(module: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
+    """A decorator that sends calls with a JAX value to the same name in `jax.<module>`."""
+
+    def decorate(on_host: Callable[P, Any]) -> Callable[P, Any]:
+        on_jax = jax_function(f"{module}.{on_host.__name__}")
+
+        @functools.wraps(on_host)
+        def function(*args: P.args, **kwargs: P.kwargs) -> Any:
+            if holds_jax(args) or (kwargs and holds_jax(kwargs.values())):
+                return on_jax(*args, **kwargs)
+            return on_host(*args, **kwargs)
+
+        return function
+
+    return decorate
 
 
 @contextlib.contextmanager

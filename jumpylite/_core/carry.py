@@ -1,6 +1,5 @@
 """What the Python versions of control flow share: leaves, the carry's checks, and stacking."""
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +11,11 @@ from jumpylite._core.backend import (
     check_jax_allowed,
     is_jax,
     is_tracer,
+    jax_attribute,
     needs_tracing,
     x64,
 )
-from jumpylite._core.convert import to_jax
+from jumpylite._core.convert import to_jax, to_numpy
 from jumpylite._core.dtypes import NARROWER, WEAK_TYPES, Rule, common_dtype
 from jumpylite._core.tree import flatten, paths
 
@@ -75,7 +75,10 @@ def finish(structure: Any, leaves: Sequence[Any], on_jax: bool) -> Any:
 def stack(items: Sequence[Any], axis: int = 0) -> Any:
     """Stacks one leaf's values from every iteration."""
     if any(map(is_jax, items)):
-        return importlib.import_module("jax.numpy").stack(items, axis)
+        if not isinstance(items[0].dtype, np.dtype):  # Typed keys.
+            return jax_attribute("numpy.stack")(items, axis)
+        # XLA would compile a stack of this many operands, at great length.
+        return to_jax(stack(to_numpy(list(items)), axis))
     if any(x.shape != items[0].shape for x in items):
         shapes = sorted({x.shape for x in items})
         raise TypeError(

@@ -6,13 +6,18 @@ from typing import Any, Literal
 import numpy as np
 
 from jumpylite._core.array import SCALAR_TYPES, Array, wrap
-from jumpylite._core.backend import check_jax_allowed, is_jax, is_tracer
+from jumpylite._core.backend import HOST_TYPES, check_jax_allowed, is_jax, is_tracer
 from jumpylite._core.tree import flatten, tree_map
 
 
 def backend_of(*trees: Any) -> Literal["numpy", "jax"]:
     """Returns 'jax' if any leaf of the pytrees is a JAX array, key or tracer, else 'numpy'."""
-    return "jax" if any(map(is_jax, flatten(trees)[0])) else "numpy"
+    for tree in trees:
+        if type(tree) not in HOST_TYPES:
+            leaves = flatten(tree)[0]
+            if not HOST_TYPES.issuperset(map(type, leaves)) and any(map(is_jax, leaves)):
+                return "jax"
+    return "numpy"
 
 
 def _is_numeric(x: Any) -> bool:

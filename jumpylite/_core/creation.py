@@ -3,15 +3,15 @@
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
-from jumpylite._core.array import Array, kind_of, wrap
+from jumpylite._core.array import ARRAY_TYPES, Array, kind_of
 from jumpylite._core.backend import HOST_TYPES, holds_jax, jax_function, x64
 from jumpylite._core.dispatch import Function, describe
-from jumpylite._core.dtypes import NARROWER, Rule, canonical, common_dtype, float_dtype
+from jumpylite._core.dtypes import F32, Rule, canonical, common_dtype, float_dtype
 
 _jax_array = jax_function("numpy.array")
 _jax_asarray = jax_function("numpy.asarray")
+_jax_full = jax_function("numpy.full")
 _jax_astype = jax_function("numpy.astype")
 
 
@@ -32,6 +32,8 @@ def _natural_dtype(x: Any) -> np.dtype:
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **placement: Any
 ) -> Any:
+    if type(a) is Array and a.dtype is F32 and dtype is None and not copy and not placement:
+        return a
     if (type(a) not in HOST_TYPES and holds_jax((a,))) or (placement and _placed(placement)):
         return _jax_asarray(a, dtype, order, copy=copy, **placement)
     dtype = _natural_dtype(a) if dtype is None else canonical(dtype)
@@ -49,6 +51,18 @@ def array(
     ndmin: int = 0,
     **placement: Any,
 ) -> Any:
+    if (
+        (type(object) is list or type(object) is tuple)
+        and dtype is None
+        and not (ndmin or placement)
+    ):
+        # A flat list of floats, the usual call, needs no search and no promotion.
+        for x in object:
+            if type(x) is not float and (type(x) not in ARRAY_TYPES or x.dtype is not F32):
+                break
+        else:
+            if not x64():
+                return np.array(object, F32).view(Array)
     if holds_jax((object,)) or (placement and _placed(placement)):
         return _jax_array(object, dtype, copy=copy, order=order, ndmin=ndmin, **placement)
     dtype = _natural_dtype(object) if dtype is None else canonical(dtype)
@@ -60,6 +74,14 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = False, **placement: Any) -> An
         return _jax_astype(x, dtype, copy=copy, **placement)
     dtype = float_dtype() if dtype is None else canonical(dtype)
     return np.asarray(x, dtype, copy=copy or None).view(Array)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, **placement: Any) -> Any:
+    if holds_jax((shape, fill_value)) or (placement and _placed(placement)):
+        return _jax_full(shape, fill_value, dtype, **placement)
+    out = np.empty(shape, _natural_dtype(fill_value) if dtype is None else canonical(dtype))
+    out[...] = fill_value
+    return out.view(Array)
 
 
 def _placed(placement: dict[str, Any]) -> bool:
@@ -82,6 +104,8 @@ def _factory_like(name: str, make: Function) -> Function:
     on_jax = jax_function(f"numpy.{name}")
 
     def function(a: Any, dtype: Any = None, shape: Any = None, **placement: Any) -> Any:
+        if type(a) in ARRAY_TYPES and a.dtype is F32 and dtype is shape is None and not placement:
+            return make(a.shape, F32).view(Array)
         if holds_jax((a, shape)) or (placement and _placed(placement)):
             return on_jax(a, dtype, shape, **placement)
         # A jax.ShapeDtypeStruct serves as a model too.
@@ -105,6 +129,7 @@ FUNCTIONS: dict[str, Function] = {
         asarray, "numpy.asarray", f"a, dtype=None, order=None, *, copy=None, {_PLACEMENT}"
     ),
     "astype": describe(astype, "numpy.astype", "x, dtype, /, *, copy=False, device=None"),
+    "full": describe(full, "numpy.full", f"shape, fill_value, dtype=None, *, {_PLACEMENT}"),
     "zeros": _factory("zeros", np.zeros),
     "ones": _factory("ones", np.ones),
     "empty": _factory("empty", np.zeros),

@@ -1,38 +1,53 @@
 """Builds a function of both backends from a signature, a promotion rule and a NumPy function.
 
-In a signature, `@x` marks an operand and `@@xs` a sequence of operands. On host values the operands
-are brought to one dtype by the rule, NumPy computes, and its results become `Array`s at the
-operands' precision. With a JAX value anywhere among the arguments, JAX gets the call unchanged.
+With a JAX value anywhere among the arguments, JAX gets the call unchanged. Otherwise the operands
+are brought to one dtype by the rule, NumPy computes on plain arrays, and its results become
+`Array`s at the operands' precision.
 """
 
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy import ndarray
+from numpy import asarray, ndarray
 
-from jumpylite._core.array import ARRAY_TYPES, Array, host, result_dtype, wrap
+from jumpylite._core.array import ARRAY_TYPES, Array, host, promote, result_dtype, wrap
 from jumpylite._core.backend import holds_jax, jax_function, x64
-from jumpylite._core.dtypes import F32, F64, Rule, canonical
+from jumpylite._core.dtypes import F64, I32, KEPT, Rule, canonical
+from jumpylite._core.signature import PLACEMENTS, Signature
 
 Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
-_STATIC_TYPES = frozenset((int, float, bool, str, type(None)))
-# Hints to XLA, which change no result on a CPU.
-_HINTS = ("precision", "reduction_order", "unroll", "unique_indices", "indices_are_sorted")
-_PLACEMENTS = ("device", "out_sharding")
-_NEED_ATTENTION = frozenset((*_HINTS, *_PLACEMENTS, "preferred_element_type", "dtype", "out"))
+# The host versions of the functions for which NumPy's own will not do, by their path in `jax`.
+HOST_VERSIONS: dict[str, Function] = {}
+
+_STATIC_TYPES = frozenset((int, float, bool, str))
+_NUMBERS = frozenset((int, float))
+_DTYPES = ("dtype", "preferred_element_type")
 
 
-def describe(function: Any, path: str, parameters: str) -> Function:
+def host_version(*names: str, module: str = "numpy") -> Callable[[F], F]:
+    """Registers what computes the named functions on plain, promoted arrays."""
+
+    def register(compute: F) -> F:
+        HOST_VERSIONS.update({f"{module}.{name}": compute for name in names})
+        return compute
+
+    return register
+
+
+def describe(function: F, path: str, parameters: str | None = None) -> F:
     """Gives a function the name and signature of `jax.<path>`, and a docstring."""
     *modules, name = path.removeprefix("numpy.").split(".")
-    original = getattr(getattr(np, modules[0], None) if modules else np, name, None)
-    paragraphs = [text.strip() for text in (original.__doc__ or "").split("\n\n")]
-    summary = next((text for text in paragraphs if text and not text.startswith(f"{name}(")), "")
+    original = getattr(getattr(np, modules[0]) if modules else np, name)
+    paragraphs = map(str.strip, (original.__doc__ or "").split("\n\n", 3))
+    summary = next((text for text in paragraphs if text and not re.match(r"\w+\(", text)), "")
     function.__name__ = function.__qualname__ = name
     function.__module__ = ".".join(["jumpylite", *modules])
-    function.__text_signature__ = f"({parameters.replace('@', '')})"
+    if parameters is not None:
+        vars(function)["__text_signature__"] = f"({re.sub('[@~!]', '', parameters)})"
     function.__doc__ = (
         f"{' '.join(summary.split())}\n\n"
         f"Arguments, shapes and dtypes are those of `jax.{path}`, which runs\n"
@@ -41,106 +56,122 @@ def describe(function: Any, path: str, parameters: str) -> Function:
     return function
 
 
-def _argument(x: Any) -> Any:
+def _option(x: Any) -> Any:
     if isinstance(x, ndarray):
         return host(x)
-    if type(x) is tuple or type(x) is list:
-        return type(x)([_argument(item) for item in x])
-    return x
+    return type(x)(map(_option, x)) if type(x) is tuple or type(x) is list else x
 
 
-def _general(path: str, names: list[str], rule: Rule, compute: Function) -> Function:
+def _general(path: str, signature: Signature, rule: Rule, compute: Function) -> Function:
     on_jax = jax_function(path)
-    positional = [name.lstrip("@") for name in names]
-    operands = {name.lstrip("@"): name.startswith("@@") for name in names if name[0] == "@"}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if holds_jax(args) or holds_jax(kwargs.values()):
+        if holds_jax(args) or (kwargs and holds_jax(kwargs.values())):
             return on_jax(*args, **kwargs)
-        values = list(args)
-        places: dict[str, tuple[Any, Any]] = {name: (kwargs, name) for name in kwargs}
-        for index in range(len(args)):
-            places[positional[index] if index < len(positional) else str(index)] = values, index
-
-        if kwargs:
-            if any(kwargs.get(name) is not None for name in _PLACEMENTS):
+        given = signature.bind(args, kwargs)
+        places: list[tuple[Any, Any]] = []  # Where the operands stand.
+        for name, x in given.items():
+            mark = signature.marks.get(name)
+            if mark == "@@" and isinstance(x, (list, tuple)):
+                given[name] = items = list(x)
+                places += [(items, index) for index in range(len(items))]
+            elif mark == "@" or mark == "@@":
+                places.append((given, name))
+            elif mark == "~":
+                given[name] = [promote(y)[0] for y in x] if name == "*" else promote(x)[0]
+            elif name in _DTYPES:
+                given[name] = canonical(x)
+            elif name in PLACEMENTS:
                 return on_jax(*args, **kwargs)
-            for name in (*_HINTS, *_PLACEMENTS):
-                kwargs.pop(name, None)
-                places.pop(name, None)
-
-        promoted: list[tuple[Any, Any]] = []
-        requested = None
-        for name, (holder, key) in places.items():
-            x = holder[key]
-            if x is None:
-                continue
-            if name == "out":
+            elif name == "out":
                 raise NotImplementedError(
-                    f"{path.removeprefix('numpy.')} takes no `out`: arrays are immutable, as in "
-                    "JAX. Use the value it returns."
+                    f"{signature.name} takes no `out`: arrays are immutable, as in JAX. Use the "
+                    "value that it returns."
                 )
-            if name in ("dtype", "preferred_element_type"):
-                requested = holder[key] = canonical(x)
-            elif name not in operands:
-                holder[key] = _argument(x)
-            elif operands[name] and isinstance(x, (list, tuple)):
-                holder[key] = x = list(x)
-                promoted += [(x, index) for index in range(len(x))]
             else:
-                promoted.append((holder, key))
+                given[name] = _option(x)
 
-        dtype = None
-        if promoted:
-            dtype = result_dtype([holder[key] for holder, key in promoted], rule)
-            if kwargs.pop("preferred_element_type", None) is not None:
-                dtype = requested
-            for holder, key in promoted:
-                holder[key] = np.asarray(holder[key], dtype)
-        return wrap(compute(*values, **kwargs), dtype if requested is None else requested)
+        dtype = given.pop("preferred_element_type", None)
+        if places and dtype is None:
+            dtype = result_dtype([holder[key] for holder, key in places], rule)
+        for holder, key in places:
+            holder[key] = asarray(holder[key], dtype)
+        values = [given.pop(name) for name in signature.required]
+        return wrap(compute(*values, *given.pop("*", ()), **given), given.get("dtype", dtype))
 
     return call
 
 
+def _is_static(name: str, x: Any) -> bool:
+    if type(x) is tuple:
+        return _STATIC_TYPES.issuperset(map(type, x))
+    return x is None and name == "axis"
+
+
+def _factory(general: Function, compute: Function, counts: range) -> Function:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if not kwargs and len(args) in counts and _NUMBERS.issuperset(map(type, args)):
+            return wrap(compute(*args))
+        return general(*args, **kwargs)
+
+    return function
+
+
 def build(path: str, parameters: str, rule: Rule, compute: Function) -> Function:
     """The two-backend version of `jax.<path>`; `compute` serves plain NumPy values."""
-    names = [text.partition("=")[0] for text in parameters.split(", ") if text not in ("", "/")]
-    starred = [index for index, name in enumerate(names) if name[0] == "*"]
-    names = names[: starred[0]] if starred else names
-    general = _general(path, names, rule, compute)
-    if not names or not names[0].startswith("@") or names[0].startswith("@@"):
-        return describe(general, path, parameters)
-
-    operands = frozenset(name[1:] for name in names if name[0] == "@")
-    attention = _NEED_ATTENTION | operands
-    # How many arguments may come by position before one that needs attention.
-    limit = next((i for i, name in enumerate(names) if name in _NEED_ATTENTION), len(names))
-    is_operand = [name[0] == "@" for name in names]
+    signature = Signature("jp." + path.removeprefix("numpy."), parameters)
+    general = _general(path, signature, rule, compute)
+    marks, names, kept = signature.marks, signature.positional, KEPT[rule]
+    options = {name for name, mark in marks.items() if not mark} - {"out", *_DTYPES, *PLACEMENTS}
+    keywords = options & signature.keywords
+    kinds = [marks[name] for name in names]
+    simple = [name in options or marks[name] in ("@", "~") for name in names[1:]]
+    fewest, most = len(signature.required), 1 + [*simple, False].index(False)
+    if fewest and kinds[0] == "":
+        static = [name in options for name in names]
+        return _factory(general, compute, range(fewest, [*static, False].index(False) + 1))
+    if not fewest or kinds[0] == "~":
+        return general
+    takes_sequence = kinds[0] == "@@"
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        # Floats of one dtype with static options, the usual call, need no promotion.
-        if not args or type(x := args[0]) not in ARRAY_TYPES or len(args) > limit:
+        # Arrays of one dtype with static options, the usual call, need no binding or promotion.
+        if not fewest <= (count := len(args)) <= most:
             return general(*args, **kwargs)
-        dtype = x.dtype
-        if dtype is not F32 and (dtype is not F64 or not x64()):
-            return general(*args, **kwargs)
-        values = [x.view(ndarray)]
-        for y in args[1:]:
-            if is_operand[len(values)]:
+        x = args[0]
+        if type(x) in ARRAY_TYPES:
+            dtype, x = x.dtype, x.view(ndarray)
+        elif takes_sequence and type(x) in (list, tuple) and x and type(x[0]) in ARRAY_TYPES:
+            dtype, items = x[0].dtype, []
+            for y in x:
                 if type(y) not in ARRAY_TYPES or y.dtype is not dtype:
                     return general(*args, **kwargs)
-                y = y.view(ndarray)
-            elif type(y) not in _STATIC_TYPES and not _is_shape(y):
-                return general(*args, **kwargs)
-            values.append(y)
-        for name, y in kwargs.items():
-            if name in attention or (type(y) not in _STATIC_TYPES and not _is_shape(y)):
-                return general(*args, **kwargs)
-        out = compute(*values, **kwargs)
+                items.append(y.view(ndarray))
+            x = items
+        else:
+            return general(*args, **kwargs)
+        if dtype not in kept and (dtype is not F64 or not x64()):
+            return general(*args, **kwargs)
+
+        if count == 1 and not kwargs:
+            out = compute(x)
+        else:
+            values, index = [x], 1
+            while index < count:
+                y = args[index]
+                if kind := kinds[index]:
+                    if type(y) not in ARRAY_TYPES or y.dtype is not (I32 if kind == "~" else dtype):
+                        return general(*args, **kwargs)
+                    y = y.view(ndarray)
+                elif type(y) not in _STATIC_TYPES and not _is_static(names[index], y):
+                    return general(*args, **kwargs)
+                values.append(y)
+                index += 1
+            for name in kwargs:
+                y = kwargs[name]
+                if name not in keywords or not (type(y) in _STATIC_TYPES or _is_static(name, y)):
+                    return general(*args, **kwargs)
+            out = compute(*values, **kwargs)
         return out.view(Array) if type(out) is ndarray and out.dtype is dtype else wrap(out, dtype)
 
-    return describe(function, path, parameters)
-
-
-def _is_shape(x: Any) -> bool:
-    return type(x) is tuple and _STATIC_TYPES.issuperset(map(type, x))
+    return function

@@ -24,8 +24,17 @@ class Rule(enum.IntEnum):
 
     COMMON = 0  # It stays.
     NUMERIC = 1  # Booleans become int32.
-    INEXACT = 2  # Booleans and integers become floats.
-    ACCUMULATE = 3  # Booleans and small integers become integers of the default width.
+    INEXACT = 2  # Booleans and integers become floats of their own width, at least 32 bits.
+    FLOAT = 3  # Booleans and integers become the default float.
+
+
+# The 32-bit dtypes that each rule leaves as they are.
+KEPT = {
+    Rule.COMMON: {F32, I32, U32, BOOL},
+    Rule.NUMERIC: {F32, I32, U32},
+    Rule.INEXACT: {F32},
+    Rule.FLOAT: {F32},
+}
 
 
 def float_dtype() -> np.dtype:
@@ -79,8 +88,8 @@ def common_dtype(kinds: tuple[Any, ...], rule: Rule, wide: bool) -> np.dtype:
         dtype = I32
     elif rule is Rule.INEXACT and rank(dtype) < 2:
         dtype = F64 if dtype.itemsize == 8 else F32
-    elif rule is Rule.ACCUMULATE and rank(dtype) < 2:
-        dtype = U64 if dtype.kind == "u" else I64
+    elif rule is Rule.FLOAT and rank(dtype) < 2:
+        dtype = F64
     return dtype if wide else NARROWER.get(dtype, dtype)
 
 

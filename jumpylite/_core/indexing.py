@@ -1,23 +1,25 @@
 """Reading by index, and JAX's `.at[...]` updates, on NumPy arrays."""
 
-import importlib
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from jumpylite._core.array import Array, host, result_dtype, wrap
-from jumpylite._core.backend import check_jax_allowed, holds_jax, is_jax
-from jumpylite._core.dtypes import Rule
+from jumpylite._core.backend import check_jax_allowed, holds_jax, is_jax, jax_attribute
+from jumpylite._core.creation import array
+from jumpylite._core.dtypes import F32, Rule
 
 _MODES = (None, "promise_in_bounds", "clip", "drop", "fill")
+_BASIC = frozenset((int, slice, type(None), type(...)))
 _read = ndarray.__getitem__
 
 
 def _on_jax(x: Any, name: str) -> Any:
     check_jax_allowed(name)
-    return importlib.import_module("jax.numpy").asarray(x)
+    return jax_attribute("numpy.asarray")(x)
 
 
 def _refuse_list(index: Any) -> None:
@@ -27,9 +29,12 @@ def _refuse_list(index: Any) -> None:
 
 def getitem(x: Any, index: Any) -> Any:
     """`x[index]`, where the index may hold tracers."""
-    if type(index) is int:
+    kind = type(index)
+    if kind is int:
         return _read(x, (index, ...))  # With the ellipsis, NumPy returns an array of shape ().
-    if type(index) is not slice:
+    if kind in _BASIC:
+        return _read(x, index)
+    if kind is not tuple or not _BASIC.issuperset(map(type, index)):
         if holds_jax((index,)):
             return _on_jax(x, "Indexing")[index]
         _refuse_list(index)
@@ -37,14 +42,21 @@ def getitem(x: Any, index: Any) -> Any:
     return out if isinstance(out, ndarray) else np.asarray(out).view(Array)
 
 
-def fill_value_for(dtype: np.dtype) -> Any:
+def iterate(x: Any) -> Iterator[Any]:
+    """`iter(x)`, which gives arrays of shape () where NumPy gives scalars."""
+    if x.ndim == 0:
+        raise TypeError("An array of shape () has no elements to iterate over.")
+    return (_read(x, (index, ...)) for index in range(len(x)))
+
+
+def _fill_value(dtype: np.dtype) -> Any:
     """What JAX reads at an index out of range in mode 'fill'."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
     return True if dtype.kind == "b" else np.nan
 
 
-def mode_name(mode: Any) -> str | None:
+def _mode_name(mode: Any) -> str | None:
     """The name of an out-of-range mode, given as text or as a `lax.GatherScatterMode`."""
     name = mode.name.lower().replace("fill_or_drop", "fill") if hasattr(mode, "name") else mode
     if name not in _MODES:
@@ -87,8 +99,7 @@ def _resolve(shape: tuple[int, ...], index: Any, wrap_negative: bool) -> tuple[A
 
 
 def _is_basic(index: Any) -> bool:
-    parts = index if type(index) is tuple else (index,)
-    return all(type(x) is int or type(x) is slice or x is ... or x is None for x in parts)
+    return _BASIC.issuperset(map(type, index)) if type(index) is tuple else type(index) in _BASIC
 
 
 class Selection:
@@ -110,8 +121,8 @@ class Selection:
             return selection.get(mode=mode, fill_value=fill_value, **options)
         x = host(self.array)
         index, valid = self._resolve(options)
-        if mode_name(mode) in ("fill", "drop") and valid is not None:
-            fill = fill_value_for(x.dtype) if fill_value is None else fill_value
+        if _mode_name(mode) in ("fill", "drop") and valid is not None:
+            fill = _fill_value(x.dtype) if fill_value is None else fill_value
             return wrap(np.where(valid, x[index], np.asarray(fill, x.dtype)))
         return wrap(x[index])
 
@@ -129,20 +140,39 @@ class Selection:
         return _resolve(shape, index, options.get("wrap_negative_indices", True))
 
     def _update(self, name: str, ufunc: Any, values: Any, mode: Any, options: Any) -> Any:
+        x, index = self.array, self.index
+        if (
+            (type(index) is slice or (type(index) is int and x.ndim and 0 <= index < len(x)))
+            and (type(values) is float or (type(values) is Array and values.dtype is F32))
+            and x.dtype is F32
+            and mode is None
+            and not options
+        ):
+            # One element or a slice, the usual update, needs no index arithmetic.
+            out = np.array(x)
+            out[index] = values if ufunc is None else ufunc(out[index], values, subok=False)
+            return out.view(Array)
         if holds_jax((self.index, values)):
             selection = _on_jax(self.array, f".at[].{name}").at[self.index]
             return getattr(selection, name)(values, mode=mode, **options)
         out = host(self.array).copy()
+        values = array(values) if isinstance(values, (list, tuple)) else values
+        if (dtype := result_dtype((out, values))) != out.dtype:
+            warnings.warn(
+                f"The update casts {dtype} to {out.dtype}, which JAX is about to refuse. Convert "
+                "the array or the values with .astype.",
+                FutureWarning,
+                stacklevel=3,
+            )
         index, valid = self._resolve(options)
-        if mode is not None and mode_name(mode) == "clip":
+        if mode is not None and _mode_name(mode) == "clip":
             valid = None
         if ufunc is None and valid is None:
             out[index] = values
         elif valid is None and _is_basic(self.index):
-            out[index] = ufunc(out[index], np.asarray(values, result_dtype((out, values))))
+            out[index] = ufunc(out[index], np.asarray(values, dtype))
         else:
             positions = np.arange(out.size).reshape(out.shape)[index]
-            dtype = out.dtype if ufunc is None else result_dtype((out, values))
             values = np.broadcast_to(np.asarray(values, dtype), positions.shape)
             if valid is not None:
                 positions, values = positions[valid], values[valid]

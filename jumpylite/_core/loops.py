@@ -1,6 +1,5 @@
-"""`scan`, `while_loop`, `fori_loop` and `map`: Python loops on concrete values, `lax` on tracers."""
+"""`scan`, `while_loop`, `fori_loop` and `map`: Python on concrete values, `lax` on tracers."""
 
-import importlib
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from jumpylite._core.array import Array
-from jumpylite._core.backend import is_jax, jax_function
-from jumpylite._core.carry import Carry, NeedsJax, as_leaf, attempt, concrete_leaves, finish, stack
+from jumpylite._core.backend import is_jax, jax_attribute, jax_function
+from jumpylite._core.carry import Carry, as_leaf, attempt, concrete_leaves, finish, stack
 from jumpylite._core.tree import flatten, paths
-
-# `lax` compiles for each new body function, which costs about as much as this many eager steps.
-EAGER_STEPS = 256
 
 _jax_scan = jax_function("lax.scan")
 _jax_while_loop = jax_function("lax.while_loop")
@@ -41,7 +37,7 @@ def _scan_length(xs: Any, leaves: list[Any], length: Any) -> int:
 def blank(x: Any, shape: tuple[int, ...]) -> Any:
     """Zeros with the dtype and backend of `x`."""
     if is_jax(x):
-        return importlib.import_module("jax.numpy").zeros(shape, x.dtype)
+        return jax_attribute("numpy.zeros")(shape, x.dtype)
     return np.zeros(shape, x.dtype).view(Array)
 
 
@@ -50,8 +46,6 @@ def _python_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse
     inputs, input_structure = concrete_leaves(xs, "scan")
     length = _scan_length(xs, inputs, length)
     on_jax = any(map(is_jax, carry.leaves + inputs))
-    if on_jax and length > EAGER_STEPS:
-        raise NeedsJax
 
     def step(x: list[Any]) -> tuple[list[Any], Any]:
         result = f(carry.get(), input_structure.unflatten(x))
@@ -128,7 +122,7 @@ def while_loop(
 
     def in_python() -> Any:
         carry = Carry(init_val, "while_loop")
-        on_jax, steps = any(is_jax(x) for x in carry.leaves), 0
+        on_jax = any(map(is_jax, carry.leaves))
         while True:
             go = cond_fun(carry.get())
             leaves, _ = concrete_leaves(go, "while_loop")
@@ -142,10 +136,7 @@ def while_loop(
             on_jax = on_jax or is_jax(go)
             if not go:
                 return finish(carry.structure, carry.leaves, on_jax)
-            if on_jax and steps >= EAGER_STEPS:
-                return _jax_while_loop(cond_fun, body_fun, carry.get())
             carry.set(body_fun(carry.get()))
-            steps += 1
 
     return attempt(in_python, lambda: _jax_while_loop(cond_fun, body_fun, init_val))
 
@@ -174,8 +165,6 @@ def fori_loop(
         carry = Carry(init_val, "fori_loop")
         steps = range(int(lower), int(upper))
         on_jax = any(is_jax(x) for x in carry.leaves + bounds)
-        if on_jax and len(steps) > EAGER_STEPS:
-            raise NeedsJax
         typed = [x.dtype.type for x in (lower, upper) if hasattr(x, "dtype")]
         for i in steps:
             carry.set(body_fun(as_leaf(typed[0](i) if typed else i), carry.get()))

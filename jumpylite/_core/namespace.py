@@ -1,27 +1,43 @@
-"""Assembles jax.numpy's functions from the signature table and the NumPy implementations."""
+"""Assembles jax.numpy's names from the table and the functions that are written out."""
 
 from typing import Any
 
 import numpy as np
 
-from jumpylite._core import creation, elementwise, signatures
-from jumpylite._core.dispatch import Function, build
+# These register their host versions when they are imported.
+from jumpylite._core import gathering, matrices, numerics, ordering, sized  # noqa: F401  # isort: skip
+from jumpylite._core import composed, constants, creation, elementwise, table, ufuncs
+from jumpylite._core.dispatch import HOST_VERSIONS, Function, build, describe
 from jumpylite._core.dtypes import Rule
+from jumpylite._core.shortcuts import SHORTCUTS
 
 
-def _from_table(table: dict[Rule, str], prefix: str, numpy: Any) -> dict[str, Function]:
+def _converted(compute: Function, dtype: str) -> Function:
+    return lambda *args, **kwargs: np.asarray(compute(*args, **kwargs), dtype)
+
+
+def _from_table(lines: dict[Rule, str], prefix: str, module: Any) -> dict[str, Function]:
     functions = {}
-    for rule, text in table.items():
+    for rule, text in lines.items():
         for line in text.strip().splitlines():
-            name, _, parameters = line.strip()[:-1].partition("(")
-            functions[name] = build(prefix + name, parameters, rule, getattr(numpy, name))
+            call, _, result = line.strip().partition(" -> ")
+            name, _, parameters = call[:-1].partition("(")
+            path = prefix + name
+            compute = HOST_VERSIONS.get(path) or getattr(module, name)
+            compute = _converted(compute, result) if result else compute
+            function = build(path, parameters, rule, compute)
+            function = SHORTCUTS[path](function) if path in SHORTCUTS else function
+            functions[name] = describe(function, path, parameters)
     return functions
 
 
-NUMPY = _from_table(signatures.NUMPY, "numpy.", np) | elementwise.FUNCTIONS | creation.FUNCTIONS
-LINALG = _from_table(signatures.LINALG, "numpy.linalg.", np.linalg)
-FFT = _from_table(signatures.FFT, "numpy.fft.", np.fft)
-OTHERS: dict[str, Any] = {
-    n: getattr(np, n)
-    for n in "pi e inf nan newaxis ndarray shape ndim size float32 float64 int32 int64 uint32 uint8 bool_ finfo iinfo issubdtype floating integer dtype broadcast_shapes result_type bool float16 int8 int16 uint16 uint64 complex64 complex128 inexact number isscalar".split()
-}
+NUMPY: dict[str, Any] = (
+    _from_table(table.NUMPY, "numpy.", np)
+    | elementwise.FUNCTIONS
+    | creation.FUNCTIONS
+    | composed.FUNCTIONS
+    | ufuncs.FUNCTIONS
+    | constants.NAMES
+)
+LINALG = _from_table(table.LINALG, "numpy.linalg.", np.linalg)
+FFT = _from_table(table.FFT, "numpy.fft.", np.fft)

@@ -8,17 +8,15 @@ import os
 import statistics
 from collections.abc import Callable
 from sys import modules
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from jumpylite._core import threefry
-from jumpylite._core.backend import holds_jax, jax_function
+from jumpylite._core.backend import P, dispatched
 from jumpylite._core.convert import to_numpy
-from jumpylite._core.dtypes import F32, F64, I32, U32, canonical, float_dtype
-
-P = ParamSpec("P")
+from jumpylite._core.dtypes import F32, F64, U32, canonical, float_dtype
 
 # The settings of JAX that change its streams, at the values that NumPy mode implements.
 _SETTINGS = {
@@ -51,13 +49,10 @@ def _default_streams() -> bool:
 
 
 def sampler(on_host: Callable[P, Any]) -> Callable[P, Any]:
-    """Sends a call that holds a JAX value to the function of the same name in `jax.random`."""
-    on_jax = jax_function(f"random.{on_host.__name__}")
+    """Dispatches to `jax.random`, which also draws for a NumPy key what the host cannot."""
 
     @functools.wraps(on_host)
     def function(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if holds_jax(args) or (kwargs and holds_jax(kwargs.values())):
-            return on_jax(*args, **kwargs)
         if _default_streams():
             try:
                 return on_host(*args, **kwargs)
@@ -67,7 +62,7 @@ def sampler(on_host: Callable[P, Any]) -> Callable[P, Any]:
         with jax.ensure_compile_time_eval():
             return to_numpy(getattr(jax.random, on_host.__name__)(*args, **kwargs))
 
-    return function
+    return dispatched("random")(function)
 
 
 def require_defaults(options: dict[str, Any]) -> None:
@@ -117,7 +112,7 @@ def as_float(dtype: Any) -> np.dtype:
             f"Expected a dtype, got {dtype!r}. Pass bounds by keyword, as minval= and maxval=."
         )
     dtype = canonical(dtype)
-    if dtype == F32 or dtype == F64:
+    if dtype in (F32, F64):
         return dtype
     if dtype.kind in "biu":
         raise ValueError(f"This sampler draws floats, got {dtype}. For integers use randint.")
@@ -174,26 +169,25 @@ def gumbel(key: Any, shape: tuple[int, ...], dtype: np.dtype) -> ndarray:
     return -np.log(-np.log(uniform(key, shape, dtype, np.finfo(dtype).tiny, 1.0)))
 
 
+def _plan_range(dtype: np.dtype, width: int, low: Any, high: Any) -> tuple[int, int, int]:
+    """The start, span and weight of a high word, in Python's integers, which cannot overflow."""
+    limits = np.iinfo(dtype)
+    low = min(max(int(low), limits.min), limits.max)
+    span = max(min(int(high), limits.max + 1) - low, 1)
+    return low % 2**width, span % 2**width, (2 ** (width // 2) % span) ** 2 % 2**width % span
+
+
 def integers(key: Any, shape: tuple[int, ...], dtype: np.dtype, low: Any, high: Any) -> ndarray:
     """Integers in [low, high): two random words as one long number, modulo the span."""
-    limits, width = np.iinfo(dtype), 8 * max(dtype.itemsize, I32.itemsize)
-    unsigned = np.dtype(f"u{width // 8}")
-    # As Python's integers, the bounds neither overflow nor need a common dtype.
-    low, high = (
-        np.array(np.frompyfunc(int, 1, 1)(np.asarray(x)), object, ndmin=1) for x in (low, high)
-    )
-    low = np.clip(low, limits.min, limits.max)
-    span = np.maximum(np.minimum(high, limits.max + 1) - low, 1)
-    low, span = (low % 2**width).astype(unsigned), (span % 2**width).astype(unsigned)
-
-    def reduce(x: Any) -> ndarray:
-        # The span of the whole dtype wraps to 0, and leaves every word as it is.
-        return np.where(span == 0, x, x % np.maximum(span, 1))
-
+    width = max(8 * dtype.itemsize, 32)
+    plan = np.frompyfunc(functools.partial(_plan_range, dtype, width), 2, 3)
+    low, span, weight = np.array(plan(np.asarray(low), np.asarray(high)), f"u{width // 8}")
     first, second = threefry.blocks(words(key), (2,)).tolist()
     upper, lower = (threefry.bits(half, shape or (1,), width) for half in (first, second))
-    weight = reduce(reduce(unsigned.type(2 ** (width // 2))) ** 2)
-    return (low + reduce(reduce(upper) * weight + reduce(lower))).astype(dtype).reshape(shape)
+    modulus = np.maximum(span, 1)
+    offset = (upper % modulus * weight + lower % modulus) % modulus
+    # The span of a whole dtype wraps to 0, and then any word will do.
+    return (low + np.where(span, offset, lower)).astype(dtype).reshape(shape)
 
 
 def shuffle(key: Any, x: ndarray, axis: int) -> ndarray:

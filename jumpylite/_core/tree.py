@@ -91,8 +91,8 @@ def paths(tree: Any) -> list[str]:
     return list(found)
 
 
-def tree_map(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
-    """Applies the function to corresponding leaves of the trees."""
-    leaves, structure = flatten(tree)
+def tree_map(function: Callable[..., Any], tree: Any, *rest: Any, is_leaf: _IsLeaf = None) -> Any:
+    """Applies the function to corresponding leaves of the trees, as `jax.tree.map` does."""
+    leaves, structure = flatten(tree, is_leaf)
     others = [structure.flatten_up_to(other) for other in rest]
     return structure.unflatten([function(*group) for group in zip(leaves, *others, strict=True)])

@@ -1,0 +1,70 @@
+"""Host versions of the functions of `linalg` that differ from NumPy's."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy import linalg, ndarray
+
+from jumpylite._core.dispatch import host_version
+
+_linalg = functools.partial(host_version, module="numpy.linalg")
+
+
+def _hermitian(a: ndarray, symmetrize: bool) -> ndarray:
+    return (a + a.mT.conj()) / 2 if symmetrize else a
+
+
+@_linalg("cholesky")
+def _cholesky(a: ndarray, upper: bool = False, symmetrize_input: bool = True) -> ndarray:
+    return linalg.cholesky(_hermitian(a, symmetrize_input), upper=upper)
+
+
+@_linalg("eigh")
+def _eigh(a: ndarray, UPLO: Any = "L", symmetrize_input: bool = True) -> Any:
+    return linalg.eigh(_hermitian(a, symmetrize_input), UPLO)
+
+
+@_linalg("eigvalsh")
+def _eigvalsh(a: ndarray, UPLO: Any = "L", symmetrize_input: bool = True) -> ndarray:
+    return linalg.eigvalsh(_hermitian(a, symmetrize_input), UPLO or "L")
+
+
+@_linalg("eig")
+def _eig(a: ndarray) -> Any:
+    result = linalg.eig(a)
+    return result._make(x.astype(complex) for x in result)
+
+
+@_linalg("eigvals")
+def _eigvals(a: ndarray) -> ndarray:
+    return linalg.eigvals(a).astype(complex)
+
+
+@_linalg("lstsq")
+def _lstsq(a: ndarray, b: ndarray, rcond: Any = None, numpy_resid: bool = False) -> Any:
+    rcond = np.finfo(a.dtype).eps * max(a.shape) if rcond is None else rcond
+    x, residuals, rank, singular = linalg.lstsq(a, b, rcond)
+    if not numpy_resid:
+        residuals = np.atleast_1d(np.sum(abs(b - a @ x) ** 2, 0))
+    return x, residuals, int(rank), singular
+
+
+@_linalg("matrix_rank")
+def _matrix_rank(M: ndarray, rtol: Any = None, **options: Any) -> Any:
+    return np.asarray(linalg.matrix_rank(M, rtol=rtol, **options), int)
+
+
+@_linalg("pinv")
+def _pinv(a: ndarray, rtol: Any = None, hermitian: bool = False, rcond: Any = None) -> ndarray:
+    rtol = rcond if rtol is None else rtol
+    rtol = 10 * max(a.shape[-2:]) * np.finfo(a.dtype).eps if rtol is None else rtol
+    return linalg.pinv(a, rtol, hermitian)
+
+
+@_linalg("vector_norm")
+def _vector_norm(x: ndarray, ord: Any = 2, **options: Any) -> ndarray:
+    out = linalg.vector_norm(x, ord=ord, **options)
+    if x.dtype.kind in "fc" or ord not in (1, np.inf, -np.inf):
+        return out
+    return out.astype(np.sum(x).dtype if ord == 1 else x.dtype)

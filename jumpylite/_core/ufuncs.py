@@ -1,0 +1,81 @@
+"""The methods of jax.numpy's `ufunc` objects, such as `jp.add.reduce`, and `frompyfunc`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from jumpylite._core import elementwise
+from jumpylite._core.array import plain, promote, wrap
+from jumpylite._core.backend import check_jax_allowed, jax_attribute, jax_function
+from jumpylite._core.composed import either, vectorize
+from jumpylite._core.dispatch import Function, describe
+from jumpylite._core.dtypes import Rule, canonical
+from jumpylite._core.gathering import refuse_inplace
+
+_UFUNCS = """add bitwise_and bitwise_or bitwise_xor logaddexp logaddexp2 logical_and logical_or
+    logical_xor maximum minimum multiply negative subtract"""
+
+
+def _equip(function: Any, ufunc: np.ufunc, on_jax: Function, rule: Rule) -> None:
+    """Gives `function` the methods of NumPy's `ufunc`, and of the one that `on_jax()` returns."""
+
+    def fold(name: str) -> Function:
+        def compute(a: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
+            (a,) = promote(a, rule=rule)
+            widens = ufunc in (np.add, np.multiply) and (name == "reduce" or a.dtype == bool)
+            if dtype is None and not widens:
+                dtype = bool if ufunc.__name__.startswith("logical") else a.dtype
+            dtype = None if dtype is None else canonical(dtype)
+            options = {
+                key: plain(x) for key, x in options.items() if x is not None or key == "axis"
+            }
+            return wrap(np.asarray(getattr(ufunc, name)(a, *plain(args), **options), dtype))
+
+        return compute
+
+    def outer(A: Any, B: Any, /) -> Any:
+        A, B = promote(A, B)
+        return function(A.reshape(A.shape + (1,) * B.ndim), B)
+
+    def at(a: Any, indices: Any, b: Any = None, /, *, inplace: bool = True) -> Any:
+        refuse_inplace(inplace)
+        out = promote(a)[0].copy()
+        ufunc.at(out, plain(indices), *([] if b is None else [np.asarray(b, out.dtype)]))
+        return wrap(out)
+
+    def in_jax(name: str) -> Function:
+        def method(*args: Any, **kwargs: Any) -> Any:
+            check_jax_allowed(f"jp.{function.__name__}.{name}")
+            return getattr(on_jax(), name)(*args, **kwargs)
+
+        return method
+
+    methods = {name: fold(name) for name in ("reduce", "accumulate", "reduceat")}
+    for name, on_host in (methods | {"outer": outer, "at": at}).items():
+        setattr(function, name, either(on_host, in_jax(name)))
+    for name in ("nin", "nout", "nargs", "identity"):
+        setattr(function, name, getattr(ufunc, name))
+
+
+def frompyfunc(func: Function, /, nin: int, nout: int, *, identity: Any = None) -> Function:
+    options = {} if identity is None else {"identity": identity}
+    on_jax = functools.partial(jax_function("numpy.frompyfunc"), func, nin, nout, **options)
+    function = either(vectorize(func), lambda *args: on_jax()(*args))
+    ufunc = np.frompyfunc(lambda *args: func(*map(wrap, args)), nin, nout, **options)
+    _equip(function, ufunc, on_jax, Rule.COMMON)
+    return function
+
+
+def _equip_builtin(name: str) -> None:
+    rule = elementwise.BINARY_RULES.get(name, Rule.COMMON)
+    function = elementwise.FUNCTIONS[name]
+    _equip(function, getattr(np, name), lambda: jax_attribute(f"numpy.{name}"), rule)
+
+
+for _name in _UFUNCS.split():
+    _equip_builtin(_name)
+
+FUNCTIONS = {
+    "frompyfunc": describe(frompyfunc, "numpy.frompyfunc", "func, /, nin, nout, *, identity=None")
+}

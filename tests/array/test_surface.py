@@ -1,0 +1,249 @@
+"""Walks every exported name against JAX, on NumPy values and on tracers."""
+
+import functools
+import inspect
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jumpylite as jp
+from tests.array import cases
+from tests.array.agreement import assert_agrees
+
+# NumPy warns where JAX silently gives NaN or inf, and the cases reach those values on purpose.
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+    pytest.mark.filterwarnings("ignore::numpy.exceptions.RankWarning"),
+]
+
+# The table of calls, our module and JAX's.
+GROUPS = {
+    "numpy": (cases.NUMPY, jp, jnp),
+    "linalg": (cases.LINALG, jp.linalg, jnp.linalg),
+    "fft": (cases.FFT, jp.fft, jnp.fft),
+    "lax": (cases.LAX, jp.lax, jax.lax),
+    "ops": (cases.OPS, jp, jax.ops),
+    "array": (cases.ARRAY, None, None),
+}
+# The names that other tests compare, as no single call can.
+CONTROL_FLOW = {"cond", "fori_loop", "map", "scan", "switch", "vmap", "while_loop"}
+OURS = {"at", "backend_of", "numpy_only", "safe_arccos", "safe_arcsin", "safe_norm", "to_jax"}
+OURS |= {"to_numpy", "fft", "lax", "linalg", "random"}
+FILES_AND_PRINTING = {"fromfile", "fromiter", "load", "save", "savez"}
+FILES_AND_PRINTING |= {"printoptions", "set_printoptions"}
+
+REFUSALS = (TypeError, ValueError, NotImplementedError, FutureWarning, DeprecationWarning)
+NEEDS_VALUES = (jax.errors.JAXTypeError, jax.errors.NonConcreteBooleanIndexError)
+
+
+class Case:
+    def __init__(self, group, name, expression):
+        self.group, self.name, self.expression = group, name, expression
+        self.names = set(re.findall(r"\b[a-z]\b", expression))
+
+    def __repr__(self):
+        return f"{self.group} {self.name}: {self.expression}"
+
+    def _run(self, module, xp, values):
+        scope = {**values, "f": getattr(module, self.name, None), "xp": xp, "np": np}
+        return eval(self.expression, scope)
+
+    def ours(self, values):
+        return self._run(GROUPS[self.group][1], jp, values)
+
+    def theirs(self, values):
+        return self._run(GROUPS[self.group][2], jnp, values)
+
+    def trace(self, function, values):
+        """The jaxpr of a call, and its result with each JAX array as a `ShapeDtypeStruct`."""
+        results = []
+
+        def call(arrays):
+            result = function(arrays)
+            describe = lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype) if is_array(x) else x  # noqa: E731
+            results.append(jax.tree.map(describe, result))
+            return arrays_of(result)
+
+        jaxpr = jax.make_jaxpr(call)({name: values[name] for name in self.names & set(values)})
+        return jaxpr, results[0]
+
+
+def is_array(x):
+    return isinstance(x, jax.Array)
+
+
+def arrays_of(tree):
+    return [x for x in jax.tree.leaves(tree) if is_array(x)]
+
+
+CASES = [Case(group, *pair) for group in GROUPS for pair in cases.parse(GROUPS[group][0])]
+BATCHES = [CASES[start : start + 100] for start in range(0, len(CASES), 100)]
+
+
+def check_all(check, items):
+    """Runs the check on every item, so that one report names all that differ."""
+    found = []
+    for case, *rest in items:
+        try:
+            check(case, *rest)
+        except Exception as error:
+            found.append(f"{case}: {type(error).__name__} {error!s:.300}")
+    if found:
+        pytest.fail("\n".join(found), pytrace=False)
+
+
+def compute_in_jax(batch, values, strict):
+    """JAX's result for each case that it accepts. One program serves all that can be traced."""
+    results, traced = {}, {}
+    for case in batch:
+        try:
+            traced[case] = case.trace(case.theirs, values)[1]
+        except NEEDS_VALUES:
+            results[case] = case.theirs(values)
+        except REFUSALS:
+            if strict:
+                raise
+    program = jax.jit(lambda arrays: [arrays_of(case.theirs(arrays)) for case in traced])
+    compiled = program.lower(values).compile({"xla_backend_optimization_level": 0})
+    for (case, layout), arrays in zip(traced.items(), compiled(values), strict=True):
+        fill = lambda x, a=arrays: a.pop(0) if isinstance(x, jax.ShapeDtypeStruct) else x  # noqa: E731
+        results[case] = jax.tree.map(fill, layout)
+    return results
+
+
+def check_values(batch, first, second, strict):
+    plain = cases.values(first, second)
+    ours = jp.to_numpy(plain)
+
+    def check(case, expected):
+        assert_agrees(case.ours(ours), expected)
+        if case.group != "array" and not re.search(r"\b[a-z]\[|\.at", case.expression):
+            assert_agrees(case.ours(plain), expected)
+
+    check_all(check, compute_in_jax(batch, jp.to_jax(plain), strict).items())
+    np.testing.assert_equal(plain, cases.values(first, second))  # No call has changed an argument.
+
+
+def test_every_exported_name_has_a_case():
+    for module in (jp, jp.linalg, jp.fft, jp.lax):
+        covered = {case.name for case in CASES if GROUPS[case.group][1] is module}
+        elsewhere = OURS | CONTROL_FLOW | FILES_AND_PRINTING if module in (jp, jp.lax) else set()
+        assert set(module.__all__) - elsewhere == covered
+
+
+@pytest.mark.parametrize("path", ["", ".linalg", ".fft"])
+def test_every_name_that_numpy_and_jax_share_is_exported(path):
+    ours, theirs, numpy = (eval(name + path) for name in ("jp", "jnp", "np"))
+    shared = {name for name in set(dir(theirs)) & set(dir(numpy)) if not name.startswith("_")}
+    assert shared - set(ours.__all__) <= {"ufunc"}
+
+
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
+def test_numpy_values_give_jaxs_result(batch):
+    check_values(batch, "float32", "float32", strict=True)
+
+
+OTHER_DTYPES = [
+    ("int32", "int32", "x32"),
+    ("bool", "bool", "x32"),
+    ("int32", "float32", "x64"),
+    ("float64", "float64", "x64"),
+    pytest.param("float64", "int64", "x32", marks=pytest.mark.exhaustive),
+    pytest.param("int8", "uint8", "x32", marks=pytest.mark.exhaustive),
+    pytest.param("int32", "int32", "x64", marks=pytest.mark.exhaustive),
+    pytest.param("float32", "float32", "x64", marks=pytest.mark.exhaustive),
+]
+
+
+@pytest.mark.parametrize(("first", "second", "width"), OTHER_DTYPES, indirect=["width"])
+def test_other_dtypes_give_jaxs_dtypes_and_shapes(first, second, width):
+    values = jp.to_numpy(cases.values(first, second))
+    compared = []
+
+    def check(case):
+        try:
+            layout = case.trace(case.theirs, values)[1]
+        except (*REFUSALS, *NEEDS_VALUES):
+            return  # JAX has no answer for these dtypes.
+        for ours, theirs in zip(*map(jax.tree.leaves, (case.ours(values), layout)), strict=True):
+            if isinstance(theirs, jax.ShapeDtypeStruct):
+                assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+            else:
+                assert np.array_equal(ours, theirs)
+        compared.append(case)
+
+    check_all(check, zip(CASES))
+    assert len(compared) > 0.8 * len(CASES)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("first", "second", "width"), OTHER_DTYPES, indirect=["width"])
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
+def test_other_dtypes_give_jaxs_values(batch, first, second, width):
+    check_values(batch, first, second, strict=False)
+
+
+def test_tracers_give_the_jaxpr_that_jax_gives():
+    values = cases.values("float32", "float32")
+    compared = []
+
+    def check(case):
+        try:
+            expected = case.trace(case.theirs, values)[0]
+        except NEEDS_VALUES as error:
+            with pytest.raises(type(error)):
+                case.trace(case.ours, values)
+            return
+        anonymous = functools.partial(re.sub, r"0x\w+", "")
+        assert anonymous(str(case.trace(case.ours, values)[0])) == anonymous(str(expected))
+        compared.append(case)
+
+    # Where a case makes an array from no value, ours is a constant and JAX's an equation.
+    traced = [x for x in CASES if x.names & set(values) and "xp.array" not in x.expression]
+    # A tracer in a closure shows only after a first call, whose equations stay behind unused.
+    traced = [x for x in traced if x.name != "fromfunction"]
+    check_all(check, zip(traced))
+    assert len(compared) > 0.75 * len(CASES)
+
+
+@pytest.mark.parametrize("expression", [x.expression for x in CASES if x.group == "array"])
+def test_a_numpy_array_meets_a_tracer(expression):
+    """The first array of the expression stays in NumPy, and the others are traced."""
+    case, values = Case("array", "", expression), jp.to_numpy(cases.values("float32", "float32"))
+    first = re.search(r"\b[a-z]\b", expression)[0]
+    expected = jax.tree.leaves(case.ours(values))
+    try:
+        found = case.trace(lambda traced: case.ours(traced | {first: values[first]}), values)[1]
+    except jax.errors.NonConcreteBooleanIndexError:
+        assert expression in ("x[b]", "m.at[c].set(s)")
+        return
+    layout = [(x.shape, x.dtype) for x in jax.tree.leaves(found)]
+    assert layout == [(x.shape, x.dtype) for x in expected]
+
+
+def test_signatures_are_jaxs():
+    """Ours are those of the oldest JAX that we support, to which newer ones only add."""
+
+    def names(function):
+        parameters = inspect.signature(function).parameters.values()
+        return [x.name for x in parameters if x.kind is x.POSITIONAL_OR_KEYWORD]
+
+    def check(name, ours, theirs):
+        assert ours.__doc__ and ours.__name__ == name
+        if not isinstance(theirs, jnp.ufunc):
+            assert names(ours) == names(theirs)[: len(names(ours))]
+            if name not in ("fromfile", "fromiter"):
+                assert set(names(theirs)) - set(names(ours)) <= {"out_sharding"}
+
+    items = [
+        (name, getattr(ours, name), getattr(theirs, name))
+        for ours, theirs in ((jp, jnp), (jp.linalg, jnp.linalg), (jp.fft, jnp.fft))
+        for name in ours.__all__
+        if inspect.isfunction(getattr(ours, name)) and hasattr(theirs, name)
+        if getattr(ours, name).__module__.startswith("jumpylite")
+    ]
+    assert len(items) > 350
+    check_all(check, items)
