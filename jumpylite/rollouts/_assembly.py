@@ -11,6 +11,8 @@ import numpy as np
 from jumpylite.rollouts._episodes import PER_EPISODE, PER_STEP, offsets_of
 
 _Rows = dict[str, Any]
+# Dropping unwanted rows copies all the others, so let some gather first.
+_SLACK = 1.1
 
 
 class Assembly:
@@ -20,6 +22,8 @@ class Assembly:
 
     Attributes:
         count: the finished episodes that are wanted, or their steps if `by_steps`.
+        num_rows: the steps that are held.
+        num_ends: the ends of episodes that are held.
     """
 
     def __init__(self, total: int, by_steps: bool, num_envs: int) -> None:
@@ -49,8 +53,12 @@ class Assembly:
         ended = np.flatnonzero(ends)
         self._lengths[self._current] = age[-1] + 1
         self._lengths[numbers.ravel()[ended]] = age.ravel()[ended] + 1
-        if self._by_steps and self._simulated >= self._total:
-            self._narrow()
+        needed = self._simulated
+        if self._by_steps and needed >= self._total:
+            # Episodes only grow, so none is needed after those that have enough steps already.
+            reached = np.cumsum(self._lengths[: min(self._wanted, self._started)])
+            self._wanted = int(np.searchsorted(reached, self._total)) + 1
+            needed = int(reached[self._wanted - 1])
 
         rows = jax.tree.map(lambda x: x.reshape(age.size, *x.shape[2:]), chunk)
         rows["number"] = numbers.ravel().astype(np.min_scalar_type(self._started))
@@ -65,20 +73,15 @@ class Assembly:
         self.num_rows += len(steps["number"])
         self.num_ends += len(last["number"])
 
+        if self.num_rows > _SLACK * needed:
+            self._keep(np.arange(self._started) < self._wanted)
+
         under_way = self._current[~ends[-1] & (self._current < self._wanted)]
         self.count = self.num_ends
         if self._by_steps:
-            self.count = self.num_rows - int(self._lengths[under_way].sum())
+            self.count = needed - int(self._lengths[under_way].sum())
             if len(under_way):  # An earlier episode must finish, even if later ones add up.
                 self.count = min(self.count, self._total - 1)
-
-    def _narrow(self) -> None:
-        """Episodes only grow, so none is needed after those that have enough steps already."""
-        reached = np.cumsum(self._lengths[: min(self._wanted, self._started)])
-        wanted = int(np.searchsorted(reached, self._total)) + 1
-        if wanted < self._wanted:
-            self._wanted = wanted
-            self._keep(np.arange(self._started) < wanted)
 
     def _keep(self, chosen: np.ndarray) -> None:
         for parts in (self._steps, self._ends):
@@ -92,8 +95,9 @@ class Assembly:
         finished = np.zeros(self._started, bool)
         for part in self._ends:
             finished[part["number"]] = True
+        finished[self._wanted :] = False
+        self._keep(finished)
         if not finished[: self._wanted].all():  # Aborted: close the gaps in the numbering.
-            self._keep(finished)
             renumbered = np.cumsum(finished) - 1
             for part in self._steps + self._ends:
                 part["number"] = renumbered[part["number"]]

@@ -85,7 +85,7 @@ class Chunks:
             length = min(length, 1 + self._steps // 8)
         return self._fixed or length
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[Any, _episodic.Running, Any, Any]:
         return self._key, self._running, np.uint32(self._steps % 2**32), self._cut
 
     def row(self) -> dict[str, Any]:
@@ -94,9 +94,8 @@ class Chunks:
             options = {"num_steps": self._length(), "report": self._report}
             self._compiled = Compiled(_episodic.advance, self._env, self._policy, **options)
             with self.stopwatch("compile"):
-                traced = self._compiled.trace(*self._arguments())
-                traced.lower().compile()
-            chunk, axes = traced.out_info[1], 1 + self._running.age.ndim
+                self._traced = self._compiled.trace(*self._arguments())
+            chunk, axes = self._traced.out_info[1], 1 + self._running.age.ndim
         else:
             self._ahead.append(self._simulate(1))
             chunk, axes = self._ahead[0], 2
@@ -113,17 +112,24 @@ class Chunks:
         return chunk
 
     def _simulate(self, num_steps: int) -> dict[str, Any]:
+        if self._compiled and not self._steps:
+            with self.stopwatch("compile"):
+                self._traced.lower().compile()
         with self.stopwatch("simulate"):
             if self._compiled:
                 self._running, chunk = self._compiled(*self._arguments())
             else:
-                options = {"num_steps": num_steps, "report": self._report, "timer": self.stopwatch}
                 self._running, chunk = _episodic.advance(
-                    self._env, self._policy, *self._arguments(), **options
+                    self._env,
+                    self._policy,
+                    *self._arguments(),
+                    num_steps=num_steps,
+                    report=self._report,
+                    timer=self.stopwatch,
                 )
             self._steps += num_steps
-            axis = () if self._running.age.ndim else 1
-            return jax.tree.map(lambda x: np.expand_dims(np.asarray(x), axis), chunk)
+            index = np.s_[:] if self._running.age.ndim else np.s_[:, None]
+            return jax.tree.map(lambda x: np.asarray(x)[index], chunk)
 
 
 def run_until_done(

@@ -11,11 +11,10 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape
-from jumpylite._core import is_jax
-from jumpylite._states import replace, select
+from jumpylite._states import maybe_any, replace, select
 from jumpylite.rollouts._layers import layers
 from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._scan import begin, scan, stepper
+from jumpylite.rollouts._scan import Loop, begin
 from jumpylite.rollouts._stopwatch import Timer, untimed
 from jumpylite.wrappers import AutoResetWrapper
 
@@ -59,7 +58,7 @@ def advance(
 
     Beside it come `age`, the episode's steps before this one, and the three end flags.
     """
-    step = stepper(env, policy, timer)
+    loop = Loop(env, policy, key, running.age.shape, timer)
     resets_itself = "final_obs" in running.state.info
     draws_starts = resets_itself and "reset_key" in running.state.info
     kept = [name for x in layers(env) if isinstance(x, AutoResetWrapper) for name in x._keep]
@@ -75,11 +74,11 @@ def advance(
         info = fresh.state.info | {name: now.state.info[name] for name in kept}
         return select(mask, fresh._replace(state=replace(fresh.state, info=info)), now)
 
-    def body(before: Running, step_key: Any) -> tuple[Running, dict[str, Any]]:
-        state, memory, record = step(before.state, before.memory, step_key)
+    def body(before: Running, step_key: Any, noise: Any) -> tuple[Running, dict[str, Any]]:
+        state, memory, record = loop.step(before.state, before.memory, noise)
         done = record["terminated"] | record["truncated"]
         after = Running(state, memory, jp.where(done, 0, before.age + 1), before.key)
-        if draws_starts and (is_jax(done) or done.any()):
+        if draws_starts and maybe_any(done):
             drawn = _key_per_env(state.info["reset_key"], done.shape)
             after = after._replace(key=select(done, drawn, before.key))
         stale = None if resets_itself else done
@@ -92,7 +91,7 @@ def advance(
         flags = {name: record[name] for name in ("terminated", "truncated", "diverged")}
         return after, {"age": before.age, **flags, **report(env, before, state, record)}
 
-    return scan(body, running, key, first_step, num_steps)
+    return loop.scan(body, running, first_step, num_steps)
 
 
 def _key_per_env(key: Any, batch: tuple[int, ...]) -> Any:

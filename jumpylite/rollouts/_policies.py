@@ -15,7 +15,7 @@ import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite.protocol import Wrapper
 from jumpylite.rollouts._policy import Policy, as_temperature, from_rule
-from jumpylite.rollouts._sampling import sample_categorical, sample_gaussian
+from jumpylite.rollouts._sampling import categorical, gaussian
 
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "tanh": jp.tanh,
@@ -28,9 +28,12 @@ _Decision = tuple[Any, Any, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Uniform:
-    def decide(self, policy: Policy, memory: Any, obs: Any, key: Any, batch: Any) -> _Decision:
+    def draw(self, policy: Policy, key: Any, batch: Any) -> Any:
         low, high = policy.params["low"], policy.params["high"]
-        return jp.random.uniform(key, batch + low.shape, minval=low, maxval=high), None, {}
+        return jp.random.uniform(key, batch + low.shape, minval=low, maxval=high)
+
+    def decide(self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: Any) -> _Decision:
+        return noise, None, {}
 
 
 def random_policy(env: Any) -> Policy:
@@ -54,7 +57,13 @@ class Network:
             if getattr(self, name) not in valid:
                 raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
 
-    def decide(self, policy: Policy, memory: Any, obs: Any, key: Any, batch: Any) -> _Decision:
+    def draw(self, policy: Policy, key: Any, batch: Any) -> Any:
+        if self.sampling is None:
+            return None
+        sampler = jp.random.normal if self.sampling == "gaussian" else jp.random.gumbel
+        return sampler(key, batch + policy.params["layers"][-1]["weight"].shape[1:])
+
+    def decide(self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: Any) -> _Decision:
         layers = policy.params["layers"]
         x = jp.concatenate([jp.reshape(x, (*batch, -1)) for x in jax.tree.leaves(obs)], axis=-1)
         if x.shape[-1] != len(layers[0]["weight"]):
@@ -68,9 +77,9 @@ class Network:
         if self.sampling is None:
             return x, None, {}
         if self.sampling == "gaussian":
-            action, log_prob = sample_gaussian(key, x, policy.params["log_std"], policy.temperature)
+            action, log_prob = gaussian(noise, x, policy.params["log_std"], policy.temperature)
         else:
-            action, log_prob = sample_categorical(key, x, policy.temperature)
+            action, log_prob = categorical(noise, x, policy.temperature)
         return action, None, {"log_prob": log_prob}
 
 
@@ -131,7 +140,10 @@ def linear_policy(env: Any, key: Any = None, **options: Any) -> Policy:
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    def decide(self, policy: Policy, memory: Any, obs: Any, key: Any, batch: Any) -> _Decision:
+    def draw(self, policy: Policy, key: Any, batch: Any) -> None:
+        return None
+
+    def decide(self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: Any) -> _Decision:
         log = policy.params["actions"]
         index = jp.minimum(memory, len(jax.tree.leaves(log)[0]) - 1)
         return jax.tree.map(lambda x: jp.asarray(x)[index], log), memory + 1, {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
@@ -21,10 +22,13 @@ FIELDS = ("params", "memory", "temperature", "transforms")
 class Rule(Protocol):
     """The part of a policy that is compiled in. Equal rules share compiled code."""
 
+    def draw(self, policy: Policy, key: Any, batch: tuple[int, ...]) -> Any:
+        """Return the noise for one step of envs of the batch shape `batch`."""
+
     def decide(
-        self, policy: Policy, memory: Any, obs: Any, key: Any, batch: tuple[int, ...]
+        self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: tuple[int, ...]
     ) -> tuple[Any, Any, Any]:
-        """Return `(action, memory, extras)` for envs of the batch shape `batch`."""
+        """Return `(action, memory, extras)`."""
 
 
 class Policy:
@@ -94,7 +98,7 @@ class Policy:
         """
         batch = np.shape(jax.tree.leaves(obs)[0])[:-1]
         memory = first_memory(self, batch) if memory is None else memory
-        action, memory, extras = act(self, memory, obs, key, batch)
+        action, memory, extras = act(self, memory, obs, draw(self, key, batch), batch)
         return (action, extras) if self.memory is None else (action, memory, extras)
 
     def save(self, path: str | os.PathLike[str]) -> Any:
@@ -127,26 +131,31 @@ class Function:
 
     def __init__(self, apply: Callable[..., Any]) -> None:
         self.apply = apply
+
+    def _identity(self) -> tuple[int, int]:
         # Each lookup of a method makes a new object, and some callable objects can't be hashed.
-        is_method = hasattr(apply, "__func__")
-        parts = (apply.__self__, apply.__func__) if is_method else (apply,)  # type: ignore[attr-defined]
-        self._identity = tuple(map(id, parts))
+        if inspect.ismethod(self.apply):
+            return id(self.apply.__func__), id(self.apply.__self__)
+        return id(self.apply), 0
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Function) and self._identity == other._identity
+        return isinstance(other, Function) and self._identity() == other._identity()
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self._identity())
 
     def __repr__(self) -> str:
         return getattr(self.apply, "__name__", type(self.apply).__name__)
 
+    def draw(self, policy: Policy, key: Any, batch: tuple[int, ...]) -> Any:
+        return key
+
     def decide(
-        self, policy: Policy, memory: Any, obs: Any, key: Any, batch: tuple[int, ...]
+        self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: tuple[int, ...]
     ) -> tuple[Any, Any, Any]:
         remembers = policy.memory is not None
         args = [policy.params] * (policy.params is not None) + [memory] * remembers
-        result = self.apply(*args, obs, key)
+        result = self.apply(*args, obs, noise)
         parts = list(result) if isinstance(result, tuple) else [result]
         if not remembers:
             parts.insert(1, None)
@@ -163,7 +172,7 @@ def as_policy(policy: Any) -> Policy:
     if isinstance(policy, Policy):
         return policy
     leaves = jax.tree.leaves(policy)
-    if callable(policy) and all(hasattr(x, "dtype") or np.isscalar(x) for x in leaves):
+    if callable(policy) and all(hasattr(x, "dtype") or isinstance(x, int | float) for x in leaves):
         return Policy(_call, policy)
     return Policy(policy)
 
@@ -186,8 +195,18 @@ def first_memory(policy: Policy, batch: tuple[int, ...]) -> Any:
     )
 
 
+def draw(policy: Policy, key: Any, batch: tuple[int, ...]) -> Any:
+    """The random part of one step, which does not depend on the observation."""
+    return policy._rule.draw(policy, key, batch)
+
+
 def act(
-    policy: Policy, memory: Any, obs: Any, key: Any, batch: tuple[int, ...], timer: Timer = untimed
+    policy: Policy,
+    memory: Any,
+    obs: Any,
+    noise: Any,
+    batch: tuple[int, ...],
+    timer: Timer = untimed,
 ) -> tuple[Any, Any, Any]:
     """Run the policy between its transforms. Returns `(action, memory, extras)`."""
     named = [(f"transforms[{i}] {type(t).__name__}", t) for i, t in enumerate(policy.transforms)]
@@ -195,7 +214,7 @@ def act(
         with timer(name):
             obs = transform.on_obs(obs)
     with timer("policy"):
-        chosen, memory, extras = policy._rule.decide(policy, memory, obs, key, batch)
+        chosen, memory, extras = policy._rule.decide(policy, memory, obs, noise, batch)
     action = chosen = jp.asarray(chosen) if isinstance(chosen, list) else chosen
     for name, transform in named:
         with timer(name):

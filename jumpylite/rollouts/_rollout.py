@@ -14,7 +14,7 @@ from jumpylite._core import is_jax, is_tracer
 from jumpylite.rollouts._compiled import Compiled
 from jumpylite.rollouts._limits import MAX_BYTES, check_size, size_of
 from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._scan import begin, in_one_mode, scan, stepper
+from jumpylite.rollouts._scan import Loop, begin, in_one_mode
 
 
 @jax.tree_util.register_dataclass
@@ -89,7 +89,7 @@ def rollout(
             "num_steps, keep_states and max_bytes decide the shape of the result, so they can't be "
             "traced. Name those you pass, as in jax.jit(rollout, static_argnames='num_steps')."
         )
-    options = {
+    options: dict[str, Any] = {
         "num_steps": positive_int("num_steps", num_steps),
         "keep_states": bool(keep_states),
         "max_bytes": max_bytes,
@@ -124,12 +124,12 @@ def _steps(
     keep_states: bool,
     max_bytes: float,
 ) -> Trajectory:
-    step = stepper(env, policy)
+    loop = Loop(env, policy, key, np.shape(start[0].done))
     checked = False
 
-    def body(carry: tuple[Any, Any], key: Any) -> Any:
+    def body(carry: tuple[Any, Any], _: Any, noise: Any) -> Any:
         nonlocal checked
-        state, memory, record = step(*carry, key)
+        state, memory, record = loop.step(*carry, noise)
         record["states"] = carry[0] if keep_states else None
         if not checked:  # While tracing, or on NumPy's first step.
             size = num_steps * size_of(jax.tree.map(jp.asarray, record))
@@ -138,5 +138,5 @@ def _steps(
             checked = True
         return (state, memory), record
 
-    (state, memory), records = scan(body, start, key, first_step, num_steps)
+    (state, memory), records = loop.scan(body, start, first_step, num_steps)
     return Trajectory(**records, final_state=state, final_memory=memory)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 import jumpylite as jp
 from jumpylite.rollouts._policy import as_temperature
 
@@ -17,9 +15,13 @@ def sample_gaussian(key: Any, mean: Any, log_std: Any, temperature: Any = 1.0) -
     `mean` is `(..., action_size)`, and `log_std` broadcasts to it. Returns the action, of that
     shape, and its log-density `(...)`. Temperature 0 gives `mean`, with a log-probability of 0.
     """
-    temperature, divisor = _temperatures(temperature)
     mean, log_std = jp.asarray(mean, float), jp.asarray(log_std, float)
-    noise = jp.random.normal(key, mean.shape)
+    return gaussian(jp.random.normal(key, mean.shape), mean, log_std, temperature)
+
+
+def gaussian(noise: Any, mean: Any, log_std: Any, temperature: Any) -> tuple[Any, Any]:
+    """`sample_gaussian`, given standard normal noise."""
+    temperature, divisor = _temperatures(temperature)
     terms = -0.5 * noise**2 - log_std - jp.log(divisor) - 0.5 * math.log(2 * math.pi)
     log_prob = jp.where(temperature > 0, jp.sum(terms, axis=-1), 0.0)
     return mean + temperature * jp.exp(log_std) * noise, log_prob
@@ -31,11 +33,14 @@ def sample_categorical(key: Any, logits: Any, temperature: Any = 1.0) -> tuple[A
     `logits` is `(..., choices)`. Returns the integer action `(...)` and its log-probability
     `(...)`. Temperature 0 gives the largest logit's index, with a log-probability of 0.
     """
-    temperature, divisor = _temperatures(temperature)
     logits = jp.asarray(logits, float)
-    uniform = jp.random.uniform(key, logits.shape, minval=float(np.finfo(np.float32).tiny))
-    # Adding Gumbel noise and taking the largest draws from the softmax.
-    action = jp.argmax(logits - temperature * jp.log(-jp.log(uniform)), axis=-1)
+    return categorical(jp.random.gumbel(key, logits.shape), logits, temperature)
+
+
+def categorical(noise: Any, logits: Any, temperature: Any) -> tuple[Any, Any]:
+    """`sample_categorical`, given Gumbel noise: the largest noisy logit follows the softmax."""
+    temperature, divisor = _temperatures(temperature)
+    action = jp.argmax(logits + temperature * noise, axis=-1)
     scaled = (logits - jp.max(logits, axis=-1, keepdims=True)) / divisor
     chosen = jp.sum(jp.where(jp.arange(logits.shape[-1]) == action[..., None], scaled, 0.0), -1)
     log_prob = chosen - jp.log(jp.sum(jp.exp(scaled), axis=-1))

@@ -12,9 +12,9 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._states import as_float, replace, select, settle, strong
+from jumpylite._states import as_float, maybe_any, replace, select, settle, strong
 from jumpylite.rollouts._layers import reveal_final_obs, with_final_obs
-from jumpylite.rollouts._policy import Policy, act, as_policy, first_memory
+from jumpylite.rollouts._policy import Policy, act, as_policy, draw, first_memory
 from jumpylite.rollouts._stopwatch import Timer, untimed
 from jumpylite.wrappers import _inner
 
@@ -57,19 +57,26 @@ def begin(
     return with_final_obs(env, state), memory
 
 
-def stepper(env: Any, policy: Policy, timer: Timer = untimed) -> Callable[..., Any]:
-    """Return `step(state, memory, key) -> (state, memory, record)`, which acts and steps once."""
-    env = reveal_final_obs(env)
+class Loop:
+    """A policy in envs of the batch shape `batch`, in the mode of `key`."""
 
-    def step(state: Any, memory: Any, key: Any) -> tuple[Any, Any, dict[str, Any]]:
-        batch = np.shape(state.done)
+    def __init__(
+        self, env: Any, policy: Policy, key: Any, batch: tuple[int, ...], timer: Timer = untimed
+    ) -> None:
+        self._env, self._policy = reveal_final_obs(env), policy
+        self._key, self._batch, self._timer = key, batch, timer
+        self._first_memory = first_memory(policy, batch)
+
+    def step(self, state: Any, memory: Any, noise: Any) -> tuple[Any, Any, dict[str, Any]]:
+        """Act and step once. Returns the new state and memory, and a record of the step."""
         # The policy may write into the dict of its observation or its memory.
         obs, memory = jax.tree.map(lambda x: x, (state.obs, memory))
-        decision = act(policy, memory, obs, key, batch, timer)
-        action, memory, extras = jax.tree.map(_as_array if is_jax(key) else _on_host, decision)
-        _check_action(action, batch)
-        with timer("env"):
-            new = _inner.step(env, state, action)
+        decision = act(self._policy, memory, obs, noise, self._batch, self._timer)
+        convert = _as_array if is_jax(self._key) else _on_host
+        action, memory, extras = jax.tree.map(convert, decision)
+        _check_action(action, self._batch)
+        with self._timer("env"):
+            new = _inner.step(self._env, state, action)
         done = new.done != 0
         truncated = done & (new.info.get("truncation", 0) != 0)
         record = {
@@ -80,28 +87,31 @@ def stepper(env: Any, policy: Policy, timer: Timer = untimed) -> Callable[..., A
             "terminated": done & ~truncated,
             "truncated": truncated,
             "diverged": done & (new.info.get("diverged", 0) != 0),
-            "extras": jax.tree.map(lambda x: _per_env(x, batch), extras),
+            "extras": jax.tree.map(lambda x: _per_env(x, self._batch), extras),
         }
-        return new, select(done, first_memory(policy, batch), memory), record
+        return new, select(done, self._first_memory, memory), record
 
-    return step
+    def scan(self, body: Callable[..., Any], carry: Any, first_step: Any, num_steps: int) -> Any:
+        """Scan `body(carry, step_key, noise)`. The last two depend only on the step's number."""
+        one_key = self._key[(0,) * len(key_batch_shape(self._key))]
+        stream = jp.random.fold_in(one_key, _POLICY_STREAM)
 
+        def randomness(number: Any) -> tuple[Any, Any]:
+            key = jp.random.fold_in(stream, number)
+            with self._timer("policy"):
+                return key, draw(self._policy, key, self._batch)
 
-def scan(body: Callable[..., Any], carry: Any, key: Any, first_step: Any, num_steps: int) -> Any:
-    """Scan `body(carry, step_key)`. A step's key depends only on `key` and the step's number."""
-    stream = jp.random.fold_in(key[(0,) * len(key_batch_shape(key))], _POLICY_STREAM)
-    if is_jax(key):
-        # One vectorized draw: inside the loop, each would cost as much as a cheap env's step.
-        numbers = first_step + jax.lax.iota(jnp.uint32, num_steps)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(stream, numbers)
-        return jax.lax.scan(body, carry, keys)
+        if is_jax(stream):
+            # All at once: inside the loop, drawing would cost more than a cheap env's step.
+            draws = jax.vmap(randomness)(first_step + jax.lax.iota(jnp.uint32, num_steps))
+            return jax.lax.scan(lambda carry, drawn: body(carry, *drawn), carry, draws)
 
-    def counted(both: tuple[Any, Any], _: None) -> Any:
-        carry, record = body(both[0], jp.random.fold_in(stream, both[1]))
-        return (carry, both[1] + 1), record
+        def counted(both: tuple[Any, Any], _: None) -> Any:
+            carry, record = body(both[0], *randomness(both[1]))
+            return (carry, both[1] + 1), record
 
-    (carry, _), records = jp.scan(counted, (carry, first_step), length=num_steps)
-    return carry, records
+        (carry, _), records = jp.scan(counted, (carry, first_step), length=num_steps)
+        return carry, records
 
 
 def _as_array(x: Any) -> Any:
@@ -128,12 +138,10 @@ def _check_action(action: Any, batch: tuple[int, ...]) -> None:
 
 
 def _next_obs(state: Any, done: Any) -> Any:
-    if "final_obs" not in state.info:
+    if "final_obs" not in state.info or not maybe_any(done):
         return state.obs
     final = state.info["final_obs"]
-    if (is_jax(done) or done.any()) and (
-        jax.tree.map(np.shape, final) != jax.tree.map(np.shape, state.obs)
-    ):
+    if jax.tree.map(np.shape, final) != jax.tree.map(np.shape, state.obs):
         raise ValueError(
             "info['final_obs'] and obs differ in shape. A wrapper that changes observations must "
             "change both, or go inside the AutoResetWrapper."

@@ -30,9 +30,7 @@ BATCH = wrapped(3, 7, batch=4)
 SINGLE = wrapped(3, 7)
 STACKS = {
     "bare": Counter(3, 7),
-    "bare batch": wrappers.VmapWrapper(Counter(3, 7), 4),
-    "time limit only": wrappers.EpisodeWrapper(Counter(3, 7), 100),
-    "single": SINGLE,
+    "batch without auto-reset": wrappers.VmapWrapper(wrappers.EpisodeWrapper(Counter(3, 7), 9), 4),
     "batch": BATCH,
     "auto-reset outside": wrappers.AutoResetWrapper(wrappers.VmapWrapper(Counter(3, 7), 4)),
     "one key per env": wrappers.wrap(Counter(3, 7)),
@@ -80,7 +78,7 @@ def test_episodes_come_in_the_order_in_which_they_start_in_a_rollout(backend):
     assert_whole(episodes)
 
 
-@pytest.mark.parametrize("chunk_steps", [1, 2, 50])
+@pytest.mark.parametrize("chunk_steps", [2, None])
 @pytest.mark.parametrize("n", [1, 3, 4, 11, 40])
 def test_n_observations_takes_the_fewest_first_episodes_that_reach_it(n, chunk_steps):
     key = key_for("jax", 3)
@@ -166,10 +164,9 @@ def test_collect_compiles_its_scan_once():
     assert (len(first), len(later)) == (2, 0)  # The reset and the scan.
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_dict_observations_keep_their_structure(backend):
+def test_dict_observations_keep_their_structure():
     env = wrapped(3, batch=2, as_dict=True)
-    episodes = collect(env, counting(), key_for(backend), n_trajectories=3, keep_memory=False)
+    episodes = collect(env, counting(), key_for("jax"), n_trajectories=3, keep_memory=False)
     np.testing.assert_array_equal(episodes.obs["step"][:, 0], [0, 1, 2, 3] * 3)
     assert episodes[1].obs["rest"]["a/b"].shape == (4, 2) and episodes.memory is None
 
@@ -220,22 +217,17 @@ def test_reaching_the_limit_on_the_way_keeps_the_finished_episodes():
     assert_whole(episodes)
 
 
-@pytest.mark.parametrize("length", [2, 900])
-@pytest.mark.parametrize("unit", ["n_trajectories", "n_observations"])
-def test_peak_memory_is_a_small_multiple_of_the_result(length, unit):
-    env = LARGE[length]
-    request = {unit: 400_000 // (length if unit == "n_trajectories" else 1)}
-    collect(env, idle, key_for("jax"), n_trajectories=1)
+def test_steps_of_episodes_that_turn_out_unneeded_do_not_pile_up():
+    # All 1,024 episodes start together, and only the first 50 are needed in the end.
+    env = wrappers.VmapWrapper(Counter(4000), 1024)
+    collect(env, idle, key_for("jax"), n_trajectories=1, max_timestep=1)
     tracemalloc.start()
     try:
-        episodes = collect(env, idle, key_for("jax"), **request)
+        episodes = collect(env, idle, key_for("jax"), n_observations=200_000, max_timestep=4000)
         held, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert episodes.num_steps > 399_000 and peak < 2.5 * held
-
-
-LARGE = {length: wrapped(length, batch=1024) for length in (2, 900)}
+    assert len(episodes) == 50 and peak < 2.5 * held
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,187 @@
+"""What `collect`, the training views and `evaluate` cost, in time and in memory.
+
+    python benchmarks/collection.py [--scale 0.1] [lengths hopper scaling memory evaluate caches]
+
+Each figure is a ratio to a peer in the same run, beside its target. Times are medians of rounds
+that alternate between the sides. Memory is the resident size of a fresh process, read from Linux's
+/proc, above its size after a small warm-up call.
+"""
+
+import argparse
+import concurrent.futures
+import functools
+import gc
+import multiprocessing
+import pathlib
+import re
+import statistics
+import time
+
+import jax
+
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite.rollouts import (
+    Policy,
+    collect,
+    evaluate,
+    padded,
+    random_policy,
+    rollout,
+    transitions,
+)
+
+NUM_ENVS = 256
+MIB = 2**20
+
+
+def medians(rounds, *functions):
+    """The median seconds of each function, after one call to compile it."""
+    times = [[] for _ in functions]
+    for _ in range(rounds + 1):
+        for function, seconds in zip(functions, times, strict=True):
+            start = time.perf_counter()
+            jax.block_until_ready(function())
+            seconds.append(time.perf_counter() - start)
+    return [statistics.median(seconds[1:]) for seconds in times]
+
+
+def pendulum(length):
+    """The cheapest task, on which the overheads show most. Only the time limit ends an episode."""
+    env = envs.create("pendulum", episode_length=length, batch_size=NUM_ENVS)
+    return env, random_policy(env), jax.random.PRNGKey(0)
+
+
+def recurrent(memory, obs, key):
+    memory = jp.tanh(0.9 * memory + obs)
+    return memory[..., :1], memory
+
+
+def lengths(args):
+    steps = NUM_ENVS * 1000 * max(1, round(4 * args.scale))
+
+    def job(length, with_memory=False):
+        env, policy, key = pendulum(length)
+        policy = Policy(recurrent, memory=jp.zeros(3)) if with_memory else policy
+        view = functools.partial(padded, boundary=32) if with_memory else transitions
+        return lambda: view(collect(env, policy, key, n_trajectories=steps // length))
+
+    long, *short = medians(args.rounds, job(1000), job(2), job(10), job(61, with_memory=True))
+    print(f"collect and views, 1,000-step episodes: {1e9 * long / steps:.0f} ns a step")
+    for name, seconds in zip(("2", "10", "61 with memory and padding"), short, strict=True):
+        print(f"  episodes of {name}: {seconds / long:.2f}x that (target: at most 2x)")
+
+
+def hopper(args):
+    env = envs.create("hopper", batch_size=NUM_ENVS)
+    policy, key = random_policy(env), jax.random.PRNGKey(0)
+    num_steps = round(1000 * args.scale)
+    steps = NUM_ENVS * num_steps
+    plain, whole = medians(
+        args.rounds,
+        lambda: rollout(env, policy, key, num_steps),
+        lambda: collect(env, policy, key, n_observations=steps),
+    )
+    print(
+        f"hopper, {steps:,} steps: rollout {steps / plain:,.0f} steps/s, collect "
+        f"{steps / whole:,.0f}, which is {plain / whole:.0%} (target: at least 85%)"
+    )
+
+
+def scaling(args):
+    count = round(50_000 * args.scale)
+    run = functools.partial(collect, *pendulum(10))
+    few, many = medians(
+        args.rounds, lambda: run(n_trajectories=count), lambda: run(n_trajectories=10 * count)
+    )
+    print(f"10 times {count:,} episodes: {many / few:.1f}x the time (target: at most 11x)")
+
+
+def resident(field="VmRSS"):
+    status = pathlib.Path("/proc/self/status").read_text()
+    return 1024 * int(re.search(rf"{field}:\s+(\d+)", status)[1])
+
+
+def peak_during(function):
+    """The result of `function()`, and the most bytes that it added to the process."""
+    pathlib.Path("/proc/self/clear_refs").write_text("5")  # Forgets this process's earlier peak.
+    before = resident()
+    return function(), resident("VmHWM") - before
+
+
+def in_fresh_process(function, *args):
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
+        return pool.submit(function, *args).result()
+
+
+def collect_peak(length, steps):
+    run = functools.partial(collect, *pendulum(length))
+    run(n_trajectories=1)
+    episodes, peak = peak_during(lambda: run(n_trajectories=steps // length))
+    return peak, sum(getattr(x, "nbytes", 0) for x in jax.tree.leaves(vars(episodes)))
+
+
+def memory(args):
+    for length in (2, 1000):
+        peak, returned = in_fresh_process(collect_peak, length, round(8e6 * args.scale))
+        print(
+            f"{returned / MIB:.0f} MiB of {length:,}-step episodes: peak memory is "
+            f"{peak / returned:.2f}x that (target: at most 2.5x)"
+        )
+
+
+def evaluate_peak(length):
+    run = functools.partial(evaluate, *pendulum(None), NUM_ENVS)
+    run(max_timestep=1)
+    return peak_during(lambda: run(max_timestep=length))[1]
+
+
+def evaluation(args):
+    for length in (round(3000 * args.scale), round(30_000 * args.scale)):
+        peak = in_fresh_process(evaluate_peak, length)
+        print(f"evaluate, {NUM_ENVS * length:,} steps: peak memory {peak / MIB:.1f} MiB")
+
+
+def sizes_while_dropping(count):
+    sizes = []
+    for _ in range(count):
+        env = envs.create("hopper")
+        jax.block_until_ready(rollout(env, random_policy(env), jax.random.PRNGKey(0), 2))
+        gc.collect()
+        sizes.append(resident())
+    return sizes
+
+
+def caches(args):
+    count = max(4, round(200 * args.scale))
+    sizes = in_fresh_process(sizes_while_dropping, count)
+    marks = (count // 4, count // 2, count)
+    found = ", ".join(f"{sizes[n - 1] / MIB:.0f} MiB after {n}" for n in marks)
+    print(f"envs made, rolled out and dropped: {found} (target: flat)")
+
+
+PARTS = {
+    "lengths": lengths,
+    "hopper": hopper,
+    "scaling": scaling,
+    "memory": memory,
+    "evaluate": evaluation,
+    "caches": caches,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the amount of work")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    for name in args.parts or PARTS:
+        if name not in PARTS:
+            parser.error(f"there is no part {name!r}")
+        PARTS[name](args)
+
+
+if __name__ == "__main__":
+    main()
