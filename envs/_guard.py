@@ -67,7 +67,8 @@ def _step(
 
 
 def _same_or(old: Any, new: Any) -> Any:
-    return old if jax.tree.structure(old) == jax.tree.structure(new) else new
+    structure: Any = jax.tree.structure(old)
+    return old if structure == jax.tree.structure(new) else new
 
 
 def _diverged(state: Any) -> Any:

@@ -44,7 +44,7 @@ class Task(PipelineEnv):
     frame_skip: int
     default_camera_config: dict[str, Any] | None = None
     fields: Sequence[str] = ()
-    backend: dataclasses.InitVar[str] = "auto"  # type: ignore[assignment]
+    backend: dataclasses.InitVar[str] = "auto"
 
     def __post_init__(self, backend: str) -> None:
         check_options(self)

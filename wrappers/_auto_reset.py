@@ -65,7 +65,7 @@ class AutoResetWrapper(Wrapper):
     def step(self, state: State, action: Any) -> State:
         """Step, and restart the envs that finish."""
         info = state.info
-        changes = {}
+        changes: dict[str, Any] = {}
         if maybe_any(state.done):
             changes["done"] = jp.zeros_like(state.done)
             if "episode_done" in info:  # brax's EpisodeWrapper leaves this to the auto-reset.

@@ -93,7 +93,7 @@ class ApplyingBatch:
     def _view(self, address: int, like: np.ndarray) -> np.ndarray:
         if not like.size:
             return np.zeros((self._nsim, *like.shape[1:]), like.dtype)
-        memory = (ctypes.c_char * (self._nsim * like.nbytes)).from_address(address)
+        memory: Any = (ctypes.c_char * (self._nsim * like.nbytes)).from_address(address)
         return np.frombuffer(memory, like.dtype).reshape(self._nsim, *like.shape[1:])
 
     def bind(self, name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import suggestion
-from jumpylite._core import is_tracer
+from jumpylite._core import float_dtype, is_tracer
 from jumpylite.physics._model import Model
 
 # The fields that may differ between the envs of a batch, or between episodes.
@@ -58,11 +59,7 @@ class System:
     def _field(self, field: str) -> Any:
         if field in self._varied:
             return self._varied[field]
-        owner, name = self._model.owner(field)
-        if not hasattr(owner, name):
-            raise AttributeError(f"The model has no field {field!r}.{suggestion(name, dir(owner))}")
-        value = getattr(owner, name)
-        return jp.array(value) if isinstance(value, np.ndarray) else value
+        return _read(self._model, field, float_dtype())
 
     @property
     def mj_model(self) -> mujoco.MjModel:
@@ -146,7 +143,7 @@ class System:
 
     def _shape_of(self, field: str) -> tuple[int, ...]:
         owner, name = self._model.owner(field)
-        value = getattr(owner, name, None)
+        value: Any = getattr(owner, name, None)
         is_option = owner is not self._model.mj and isinstance(value, (int, float))
         if not (is_option or isinstance(value, np.ndarray)):
             fields = [*dir(self._model.mj), *(f"opt.{name}" for name in dir(self._model.mj.opt))]
@@ -177,6 +174,18 @@ class System:
     def tree_unflatten(cls, model: Model, values: Any) -> System:
         """For JAX."""
         return cls(model, {f: v for f, v in zip(VARIABLE, values, strict=True) if v is not None})
+
+
+@functools.lru_cache(maxsize=256)
+def _read(model: Model, field: str, precision: np.dtype) -> Any:
+    owner, name = model.owner(field)
+    if not hasattr(owner, name):
+        raise AttributeError(f"The model has no field {field!r}.{suggestion(name, dir(owner))}")
+    value = getattr(owner, name)
+    if isinstance(value, np.ndarray):
+        value = jp.array(value, precision if value.dtype.kind == "f" else None)
+        value.flags.writeable = False
+    return value
 
 
 class _Options:
