@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+import timing
 from brax.io import mjcf
 
 from jumpylite import envs, wrappers
@@ -40,7 +41,8 @@ class OurModelInBrax(brax.envs.PipelineEnv):
 
     def step(self, state, action):
         data = self.pipeline_step(state.pipeline_state, action)
-        done = jnp.asarray(self.task._terminated(data), float)
+        healthy = self.task._healthy(data)
+        done = jnp.zeros(()) if healthy is None else 1.0 - healthy
         return state.replace(pipeline_state=data, obs=data.q, done=done)
 
 
@@ -77,33 +79,25 @@ class Run:
             self.rollout = jax.jit(rollout).lower(self.state, self.actions).compile()
         self.compile_seconds = time.perf_counter() - began
 
-    def rate(self):
-        began = time.perf_counter()
+    def __call__(self):
         self.state = jax.block_until_ready(self.rollout(self.state, self.actions))
-        return self.actions[..., 0].size / (time.perf_counter() - began)
+        return len(self.actions) * len(self.state.done)
 
 
 def report(task, runs, rounds):
-    """Print a table row for each of `runs`, which take turns. The first round is a warm-up."""
-    rates = np.array([[run.rate() for run in runs.values()] for _ in range(rounds + 1)])[1:]
-    for (contender, run), column in zip(runs.items(), rates.T, strict=True):
-        print(
-            f"| {task} | {contender} | {np.median(column):,.0f} | "
-            f"{column.min():,.0f} to {column.max():,.0f} | {run.compile_seconds:.0f} |",
-            flush=True,
-        )
+    for contender, rates in timing.take_turns(runs, rounds, seconds=0.3).items():
+        timing.row(task, contender, timing.rate(rates), f"{runs[contender].compile_seconds:.0f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tasks", nargs="*", default=TASKS, metavar="TASK")
     parser.add_argument("--envs", type=int, default=4096)
-    parser.add_argument("--steps", type=int, default=20, help="steps in one timed rollout")
+    parser.add_argument("--steps", type=int, default=10, help="steps in one timed rollout")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {args.envs} envs\n")
-    print("| task | contender | steps/s, median | range | seconds to compile |")
-    print("|---|---|---|---|---|")
+    title = f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {args.envs} envs"
+    timing.header(title, "task", "contender", "steps/s", "seconds to compile")
     for task in args.tasks:
         runs = {name: Run(name, task, args.envs, args.steps) for name in CONTENDERS}
         report(task, runs, args.rounds)

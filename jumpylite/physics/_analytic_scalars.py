@@ -25,12 +25,12 @@ def scalars(array: Any) -> Any:
     return [scalars(row) for row in jp.unstack(array)] if array.ndim else array
 
 
-def array(elements: Any, like: Any) -> Any:
+def array(elements: Any, shape: tuple[int, ...], like: Any) -> Any:
     """The array of nested lists of scalars, on the backend of `like`."""
     if is_jax(like):
-        return jp.array(elements, like.dtype)
+        return jp.array(elements, like.dtype).reshape(shape)
     with np.errstate(over="ignore"):
-        return np.array(elements, float_dtype()).view(Array)
+        return np.array(elements, float_dtype()).reshape(shape).view(Array)
 
 
 def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:

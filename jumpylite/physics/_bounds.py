@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 import jumpylite as jp
-from jumpylite._states import select
+from jumpylite._core import is_jax
+from jumpylite._states import maybe_any, select
 from jumpylite.physics._plan import MAX_VALUE, Plan
 
 
 def out_of_bounds(arrays: Iterable[Any]) -> Any:
     """Whether any element of `arrays` is NaN or huge."""
-    return ~(jp.abs(jp.concatenate([x.ravel() for x in arrays])) < MAX_VALUE).all()
+    flat = [x.ravel() if is_jax(x) else np.asarray(x).ravel() for x in arrays]
+    return ~(abs(jp.concatenate(flat)) < MAX_VALUE).all()
 
 
 def screened(plan: Plan, inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
@@ -21,7 +25,7 @@ def screened(plan: Plan, inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     The results of a diverged step are dropped, but a NaN among them would still reach gradients.
     """
     bad = out_of_bounds(inputs.values())
-    if jp.backend_of(bad) == "numpy" and not bad:
+    if not maybe_any(bad):
         return inputs, bad
     harmless = {name: jp.zeros(value.shape) for name, value in inputs.items()}
     harmless.update({name: jp.array(getattr(*plan.model.owner(name))) for name in plan.varied})

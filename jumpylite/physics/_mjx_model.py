@@ -32,7 +32,7 @@ _INERT = frozenset(
 )
 # In a batch, MJX's line search always takes all the iterations it is allowed: 50 by default.
 # Newton's method reaches the same solution with a few.
-_LINE_SEARCH_ITERATIONS = 6
+_LINE_SEARCH_ITERATIONS = 4
 
 
 def refusal(reason: str) -> ValueError:
