@@ -51,7 +51,7 @@ def _broadcast_over(function: Function, args: list[Any], ranks: list[int]) -> An
 
 def vectorize(pyfunc: Function, *, excluded: Any = frozenset(), signature: Any = None) -> Function:
     def on_host(*args: Any, **kwargs: Any) -> Any:
-        named = dict(enumerate(args)) | kwargs
+        named: dict[Any, Any] = dict(enumerate(args)) | kwargs
         mapped = [name for name, x in named.items() if name not in excluded and x is not None]
         inputs = re.findall(r"\((.*?)\)", (signature or "()" * len(mapped)).partition("->")[0])
 
@@ -60,7 +60,7 @@ def vectorize(pyfunc: Function, *, excluded: Any = frozenset(), signature: Any =
             return pyfunc(*[given.pop(index) for index in range(len(args))], **given)
 
         ranks = [len(re.findall(r"\w+", axes)) for axes in inputs]
-        return _broadcast_over(call, [named[name] for name in mapped], ranks)
+        return _broadcast_over(call, [array(named[name]) for name in mapped], ranks)
 
     def on_jax(*args: Any, **kwargs: Any) -> Any:
         return _jax_vectorize(pyfunc, excluded=excluded, signature=signature)(*args, **kwargs)

@@ -65,6 +65,7 @@ class ndarray(metaclass=_EitherArray):
     """An array of any shape on either backend, for annotations and `isinstance`."""
 
     __module__ = "jumpylite"
+    shape: tuple[int, ...]
 
 
 class _Grid:
@@ -79,7 +80,7 @@ class _Grid:
             return jax_attribute(f"numpy.{self.name}")[key]
         out = getattr(np, self.name)[plain(key)]
         parts = [x for x in (key if type(key) is tuple else [key]) if isinstance(x, np.ndarray)]
-        return wrap(list(out) if type(out) is tuple else out, result_type(*parts or [bool]))
+        return wrap(list(out) if type(out) is tuple else out, result_type(bool, *parts))
 
 
 def result_type(*args: Any) -> np.dtype:
@@ -101,7 +102,7 @@ def promote_types(a: Any, b: Any) -> np.dtype:
 
 
 def isscalar(element: Any) -> builtins.bool:
-    return np.isscalar(element) or (isinstance(element, ndarray) and np.ndim(element) == 0)
+    return np.isscalar(element) or (isinstance(element, ndarray) and element.shape == ())
 
 
 def issubdtype(arg1: Any, arg2: Any) -> builtins.bool:

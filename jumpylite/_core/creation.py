@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jumpylite._core.array import ARRAY_TYPES, Array, kind_of
+from jumpylite._core.array import ARRAY_TYPES, Array, kind_of, result_dtype
 from jumpylite._core.backend import HOST_TYPES, holds_jax, jax_function, x64
 from jumpylite._core.dispatch import Function, describe
 from jumpylite._core.dtypes import F32, Rule, canonical, common_dtype, float_dtype
@@ -79,7 +79,7 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = False, **placement: Any) -> An
 def full(shape: Any, fill_value: Any, dtype: Any = None, **placement: Any) -> Any:
     if holds_jax((shape, fill_value)) or (placement and _placed(placement)):
         return _jax_full(shape, fill_value, dtype, **placement)
-    out = np.empty(shape, _natural_dtype(fill_value) if dtype is None else canonical(dtype))
+    out = np.empty(shape, result_dtype((fill_value,)) if dtype is None else canonical(dtype))
     out[...] = fill_value
     return out.view(Array)
 
@@ -109,11 +109,7 @@ def _factory_like(name: str, make: Function) -> Function:
         if holds_jax((a, shape)) or (placement and _placed(placement)):
             return on_jax(a, dtype, shape, **placement)
         # A jax.ShapeDtypeStruct serves as a model too.
-        model = (
-            a
-            if hasattr(a, "dtype")
-            else np.asarray(a, common_dtype((kind_of(a),), Rule.COMMON, x64()))
-        )
+        model = a if hasattr(a, "dtype") else np.asarray(a, result_dtype((a,)))
         dtype = canonical(model.dtype if dtype is None else dtype)
         return make(model.shape if shape is None else shape, dtype).view(Array)
 

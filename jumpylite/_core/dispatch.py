@@ -89,7 +89,7 @@ def _general(path: str, signature: Signature, rule: Rule, compute: Function) -> 
                     "value that it returns."
                 )
             else:
-                given[name] = _option(x)
+                given[name] = _option(tuple(x) if name == "axis" and type(x) is list else x)
 
         dtype = given.pop("preferred_element_type", None)
         if places and dtype is None:

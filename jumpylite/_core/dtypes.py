@@ -73,7 +73,8 @@ def join(a: np.dtype, b: np.dtype) -> np.dtype:
 @functools.cache
 def common_dtype(kinds: tuple[Any, ...], rule: Rule, wide: bool) -> np.dtype:
     """The dtype in which operands of these dtypes or Python types are combined."""
-    dtype, weak = BOOL, BOOL
+    dtype: np.dtype = BOOL
+    weak: np.dtype = BOOL
     for kind in kinds:
         # Compare by identity: np.dtype("float64") == float.
         if kind is int or kind is float or kind is complex:

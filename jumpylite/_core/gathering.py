@@ -38,7 +38,7 @@ def _along_axis(arr: ndarray, indices: ndarray, axis: int | None) -> Selection:
         arr, axis = arr.ravel(), 0
     if indices.ndim != arr.ndim:
         raise ValueError(f"Indices of shape {indices.shape} need as many axes as {arr.shape}.")
-    index = list(np.indices(arr.shape, sparse=True))
+    index: list[ndarray] = list(np.indices(arr.shape, sparse=True))
     index[axis] = integers(indices)
     return Selection(arr, tuple(index))
 

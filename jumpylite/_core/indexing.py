@@ -142,9 +142,10 @@ class Selection:
     def _update(self, name: str, ufunc: Any, values: Any, mode: Any, options: Any) -> Any:
         x, index = self.array, self.index
         if (
-            (type(index) is slice or (type(index) is int and x.ndim and 0 <= index < len(x)))
+            x.dtype is F32
             and (type(values) is float or (type(values) is Array and values.dtype is F32))
-            and x.dtype is F32
+            and (type(index) is slice or (type(index) is int and x.ndim and 0 <= index < len(x)))
+            and getattr(values, "ndim", 0) <= x.ndim - (type(index) is int)
             and mode is None
             and not options
         ):
@@ -167,13 +168,16 @@ class Selection:
         index, valid = self._resolve(options)
         if mode is not None and _mode_name(mode) == "clip":
             valid = None
+        # Assignment would also drop leading axes of size 1, which JAX does not.
+        values = np.asarray(values, dtype)
+        values = np.broadcast_to(values, out[index].shape) if values.ndim else values
         if ufunc is None and valid is None:
             out[index] = values
         elif valid is None and _is_basic(self.index):
-            out[index] = ufunc(out[index], np.asarray(values, dtype))
+            out[index] = ufunc(out[index], values)
         else:
             positions = np.arange(out.size).reshape(out.shape)[index]
-            values = np.broadcast_to(np.asarray(values, dtype), positions.shape)
+            values = np.broadcast_to(values, positions.shape)
             if valid is not None:
                 positions, values = positions[valid], values[valid]
             flat = out.astype(dtype, copy=False).reshape(-1)
@@ -230,8 +234,8 @@ class Selection:
         """Returns `x` with `func` applied to `x[index]`, once for each time an index occurs."""
         if holds_jax((self.index,)):
             return self._update("apply", None, func, mode, options)
-        counts = Selection(np.zeros(self.array.shape, np.int32), self.index)
-        counts = np.asarray(counts.add(1, mode=mode, **options))
+        zeros = Selection(np.zeros(self.array.shape, np.int32), self.index)
+        counts = np.asarray(zeros.add(1, mode=mode, **options))
         out = host(self.array).copy()
         for position in map(tuple, np.argwhere(counts)):
             for _ in range(counts[position]):

@@ -69,7 +69,8 @@ def _python_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse
         ]
         ys = [blank(y, (0, *y.shape)) for y in row]
     else:
-        rows, structure = [], None
+        rows: list[list[Any]] = []
+        structure = None
         for index in reversed(range(length)) if reverse else range(length):
             row, found = step([x[index] for x in inputs])
             if rows and found != structure:

@@ -32,7 +32,7 @@ def _eigvalsh(a: ndarray, UPLO: Any = "L", symmetrize_input: bool = True) -> nda
 
 @_linalg("eig")
 def _eig(a: ndarray) -> Any:
-    result = linalg.eig(a)
+    result: Any = linalg.eig(a)
     return result._make(x.astype(complex) for x in result)
 
 

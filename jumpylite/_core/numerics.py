@@ -6,6 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from jumpylite._core.array import promote, result_dtype, wrap
+from jumpylite._core.creation import array
 from jumpylite._core.dispatch import Function, host_version
 from jumpylite._core.dtypes import Rule
 
@@ -17,7 +18,7 @@ def _reduction(ufunc: np.ufunc) -> Function:
     def compute(a: ndarray, axis: Any = None, promote_integers: bool = True, **options: Any) -> Any:
         if not promote_integers and a.dtype.kind in "iu":
             options.setdefault("dtype", a.dtype)
-        return reduce(a, tuple(axis) if type(axis) is list else axis, out=..., **options)
+        return reduce(a, axis, out=..., **options)
 
     return compute
 
@@ -79,8 +80,7 @@ def _cross(a: ndarray, b: ndarray, *axes: Any, **options: Any) -> ndarray:
 
 @host_version("gradient")
 def _gradient(f: ndarray, *spacing: Any, **options: Any) -> Any:
-    f, *spacing = promote(f, *spacing, rule=Rule.INEXACT)
-    out = np.gradient(f, *spacing, **options)
+    out = np.gradient(*promote(f, *spacing, rule=Rule.INEXACT), **options)
     return list(out) if isinstance(out, tuple) else out
 
 
@@ -102,14 +102,14 @@ def _block(arrays: Any) -> ndarray:
 
 
 @host_version("pad")
-def _pad(array: ndarray, pad_width: Any, mode: Any = "constant", **options: Any) -> ndarray:
+def _pad(x: ndarray, pad_width: Any, mode: Any = "constant", **options: Any) -> ndarray:
     if not callable(mode):
-        return np.pad(array, pad_width, "constant" if mode == "empty" else mode, **options)
+        return np.pad(x, pad_width, "constant" if mode == "empty" else mode, **options)
 
     def fill(row: ndarray, *args: Any) -> None:
         row[:] = mode(wrap(row.copy()), *args)
 
-    return np.pad(array, pad_width, fill, **options)
+    return np.pad(x, pad_width, fill, **options)
 
 
 @host_version("interp")
@@ -149,7 +149,7 @@ def _histogramdd(sample: ndarray, *args: Any, **options: Any) -> tuple[ndarray, 
 
 @host_version("histogram2d")
 def _histogram2d(x: ndarray, y: ndarray, bins: Any = 10, **options: Any) -> tuple[ndarray, ...]:
-    bins = [bins, bins] if np.iterable(bins) and len(bins) > 2 else bins
+    bins = [bins, bins] if hasattr(bins, "__len__") and len(bins) > 2 else bins
     counts, edges = _histogramdd(np.stack([x, y], 1), bins, **options)
     return counts, *edges
 
@@ -180,12 +180,18 @@ def _roots(p: ndarray, strip_zeros: bool = True) -> ndarray:
     return np.pad(roots, (0, missing), constant_values=complex(np.nan, np.nan))
 
 
+def _comparison(compare: Function) -> Function:
+    # Unlike most of jax.numpy, these take lists.
+    return lambda a1, a2, *args, **kw: compare(*promote(array(a1), array(a2)), *args, **kw)
+
+
+host_version("array_equal")(_comparison(np.array_equal))
+host_version("array_equiv")(_comparison(np.array_equiv))
 host_version("empty_like")(np.zeros_like)
 host_version("positive")(lambda x: x)
 host_version("conj", "conjugate")(ndarray.conj)
 host_version("reshape")(lambda a, shape, order="C": a.reshape(shape, order=order))
 host_version("outer")(lambda a, b: a.reshape(-1, 1) * b.ravel())
-host_version("tri")(lambda N, M=None, k=0, dtype=np.float32: np.tri(N, M, k, dtype))
 host_version("vander")(lambda x, *args, **kw: np.vander(x, *args, **kw).astype(x.dtype))
 
 

@@ -11,6 +11,7 @@ from jumpylite._core.backend import x64
 from jumpylite._core.dispatch import Function
 from jumpylite._core.dtypes import BOOL, F32, F64, Rule, common_dtype
 
+_clip_method: Function = ndarray.clip
 _HOST_VALUES = ARRAY_TYPES | SCALAR_TYPES
 
 
@@ -38,7 +39,7 @@ def _where(general: Function) -> Function:
 def _clip(general: Function) -> Function:
     def clip(arr: Any, /, min: Any = None, max: Any = None) -> Any:
         if type(arr) in ARRAY_TYPES and arr.dtype is F32:
-            bounds = []
+            bounds: list[Any] = []
             for bound in (min, max):
                 if type(bound) is float or type(bound) is int:
                     bounds.append(bound and single(bound))
@@ -47,7 +48,7 @@ def _clip(general: Function) -> Function:
                 else:
                     break
             else:
-                return ndarray.clip(arr, *bounds, out=..., subok=False).view(Array)
+                return _clip_method(arr, *bounds, out=..., subok=False).view(Array)
         return general(arr, min, max)
 
     return clip

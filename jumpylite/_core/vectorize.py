@@ -80,7 +80,8 @@ def _loop(fun: Callable[..., Any], inputs: Any, in_axes: Any, out_axes: Any, siz
         if a is not None
     }
 
-    rows, first = [], None
+    rows: list[list[Any]] = []
+    first = None
     # Only the function knows the shapes of its outputs, so an empty batch runs it once on zeros.
     with np.errstate(all=None if size else "ignore"):
         for index in range(max(size, 1)):

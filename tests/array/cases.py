@@ -35,7 +35,7 @@ frompyfunc: = f(lambda a, b: a + 2 * b, 2, 1)(x, y) | = f(xp.minimum, 2, 1).accu
 
 all any amax amin max min sum prod mean std var ptp count_nonzero median average argmax argmin:
     m | m, 1, keepdims=True
-all any max sum mean: t, axis=(0, 2) | s
+all any max sum mean: t, axis=(0, 2) | t, [0, 1] | s
 sum prod: m, where=c, initial=2 | m, 0, float | m, promote_integers=False
 max min: m, initial=0, where=c
 mean var: m, axis=1, where=c | m, dtype='float32'
@@ -50,7 +50,7 @@ cumsum cumprod: m | m, 1, float
 cumulative_sum cumulative_prod: x | m, axis=1, include_initial=True
 trace: m | t, 1, 1, 2
 allclose isclose: x, y | x, x, atol=0.1
-array_equal array_equiv: x, y | x, x
+array_equal array_equiv: x, y | x, x | i, [1, 3, 1, 0]
 diff: m | x, 2, prepend=s
 ediff1d: m | x, to_end=s
 gradient: m | x, 0.5
@@ -164,7 +164,8 @@ full_like: m, 2.5 | x, s, float
 arange: 4 | 1.0, 2.0, 0.25 | 5, 0, -2 | 3, dtype=float | np.float32(2)
 linspace: 0, 1, 5 | u, v, 3, False, True | 0, 6, 3, dtype=int
 logspace geomspace: 1.0, 2.0, 3
-eye tri: 2 | 2, 3, 1, int
+eye: 2 | 2, 3, 1, int
+tri: 2, dtype=float | 2, 3, 1, int
 identity bartlett blackman hamming hanning diag_indices tril_indices triu_indices: 4
 kaiser: 4, 2.0
 diag_indices_from tril_indices_from triu_indices_from: q

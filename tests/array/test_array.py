@@ -110,6 +110,7 @@ def test_sorts_are_stable(size, descending):
         (lambda xp, x: xp.where(x > 0, x), TypeError, "both x and y"),
         (lambda xp, x: xp.sort(x, kind="quicksort"), TypeError, "kind"),
         (lambda xp, x: x.at[0].set(1.0, mode="wrap"), ValueError, "'clip'"),
+        (lambda xp, x: x.at[:].set(x[None]), ValueError, "dimensions"),
         (lambda xp, x: list(x[0]), TypeError, r"shape \(\)"),
         (lambda xp, x: xp.fromiter([1], int), NotImplementedError, "np.fromiter"),
         (lambda xp, x: xp.fromfile("x"), NotImplementedError, "np.fromfile"),
@@ -149,6 +150,17 @@ def test_the_documented_differences():
     assert not jnp.isfinite(jnp.linalg.inv(jnp.zeros((2, 2)))).any()
     with pytest.raises(np.linalg.LinAlgError):
         jp.linalg.inv(jp.zeros((2, 2)))
+    assert (jnp.array(1) // 0, jnp.array(3e10).astype(int), jnp.int8(1) + 300) == (
+        -2,
+        2**31 - 1,
+        45,
+    )
+    with pytest.warns(RuntimeWarning):
+        assert jp.array(1) // 0 == 0
+    with pytest.warns(RuntimeWarning):
+        jp.array(3e10).astype(int)
+    with pytest.raises(OverflowError):
+        jp.int8(1) + 300
     assert (jnp.array(1.0) * jnp.ones(1, "float16")).dtype == np.float16
     assert (jp.array(1.0) * jp.ones(1, "float16")).dtype == np.float32
 

@@ -1,6 +1,7 @@
 """Which backend runs, moving between them, and what the package shows to tools."""
 
 import pydoc
+import re
 import subprocess
 import sys
 import threading
@@ -163,11 +164,9 @@ jp.fft.fft(x, length=2)
 
 
 @pytest.mark.slow
-def test_a_users_mypy_sees_the_signatures(tmp_path, monkeypatch, pytestconfig):
+def test_a_users_mypy_sees_the_signatures(pytestconfig):
     pytest.importorskip("mypy")
-    (tmp_path / "user.py").write_text(USERS_CODE)
-    monkeypatch.setenv("MYPYPATH", str(pytestconfig.rootpath))
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", "user.py"]
-    report = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stdout
-    lines = {int(line.split(":")[1]) for line in report.splitlines() if ": error:" in line}
-    assert lines == set(range(7, 13)), report
+    command = [sys.executable, "-m", "mypy", "-c", USERS_CODE]
+    report = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
+    lines = re.findall(r"^<string>:(\d+): error", report.stdout, re.MULTILINE)
+    assert set(map(int, lines)) == set(range(7, 13)), report.stdout

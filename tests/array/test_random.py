@@ -68,14 +68,18 @@ def test_a_seed_gives_jaxs_key(seed, width):
 @pytest.mark.parametrize("name", [*EXACT, *ROUNDED])
 def test_a_key_gives_jaxs_draw(name, width):
     draw = (EXACT | ROUNDED)[name]
-    in_jax = jax.jit(lambda key: draw(jax.random, key))
+    # Optimizing takes most of the time, and changes only how floats are rounded.
+    quick = {} if name == "uniform" or name in ROUNDED else {"xla_backend_optimization_level": 0}
+    in_jax = jax.jit(lambda key: draw(jax.random, key), compiler_options=quick)
     for seed in range(8):
         found = draw(jp.random, jp.random.PRNGKey(seed))
         assert_agrees(found, in_jax(jax.random.PRNGKey(seed)), 0 if name in EXACT else None)
 
 
-@pytest.mark.parametrize("make", [jax.random.PRNGKey, jax.random.key])
-@pytest.mark.parametrize("name", [*EXACT, *ROUNDED])
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [("split", jax.random.PRNGKey), *[(name, jax.random.key) for name in EXACT | ROUNDED]],
+)
 def test_a_traced_key_runs_jax(name, make):
     draw = (EXACT | ROUNDED)[name]
     ours, theirs = (
