@@ -21,21 +21,33 @@ _ENVIRONMENT = {
 @contextlib.contextmanager
 def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
     """Start Ray, and stop it and all of its processes afterwards."""
-    with contextlib.ExitStack() as stack:
-        # Ray has no argument for either of these two. If a release renames one, the patch raises
-        # before anything has started.
+    nodes: list[Any] = []
+    # Ray has no argument for what these two patches do. If a release renames their targets, they
+    # raise before anything has started.
+    with (
         # Left on, Ray swaps 127.0.0.1 for the address that routes to a public DNS server, and
         # listens on every interface. It read the variable above when it was imported.
-        stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-        # Even with the dashboard and usage statistics off, this process asks the metadata servers
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        # Even with the dashboard and usage statistics off, the API server asks the metadata servers
         # of three clouds where it is running. Tasks do not need it.
-        stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
-        stack.callback(ray.shutdown)
-        # With our path, workers can import whatever this process has.
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
-        with mock.patch.dict(os.environ, _ENVIRONMENT, PYTHONPATH=path), warnings.catch_warnings():
-            # JAX warns of every fork, but each of Ray's is followed at once by an exec.
-            warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+        mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: nodes.append(node)),
+    ):
+        try:
+            _start(ray, num_cpus)
+            yield
+        finally:
+            ray.shutdown()
+            for node in nodes:  # shutdown does not know of a node whose start failed half way.
+                node.kill_all_processes(check_alive=False, wait=True)
+
+
+def _start(ray: Any, num_cpus: int) -> None:
+    # With our path, workers can import whatever this process has.
+    path = os.pathsep.join(map(os.path.abspath, sys.path))
+    with mock.patch.dict(os.environ, _ENVIRONMENT, PYTHONPATH=path), warnings.catch_warnings():
+        # JAX warns of every fork, but each of Ray's is followed at once by an exec.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+        try:
             ray.init(
                 address="local",
                 num_cpus=num_cpus,
@@ -47,4 +59,7 @@ def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
                 object_store_memory=2**28,
                 logging_level=logging.ERROR,
             )
-        yield
+        except Exception as error:
+            raise RuntimeError(
+                f"Ray did not start: {error} On a busy machine, try again, or run without workers."
+            ) from error

@@ -48,6 +48,19 @@ def test_a_private_ray_stays_on_loopback_gives_the_same_results_and_stops(monkey
     assert sum(map(bool, runs.table()["error"])) == 2
 
 
+def test_a_start_that_fails_half_way_leaves_no_process(monkeypatch):
+    before, started = family(), set()
+
+    def fail(node):
+        started.update(family() - before)
+        raise OSError("No raylet.")
+
+    monkeypatch.setattr("ray._private.node.Node.start_ray_processes", fail)
+    with pytest.raises(RuntimeError, match="Ray did not start: No raylet"):
+        sweep(Dial, still, KEY, num_workers=1).table()
+    assert started and not family() - before
+
+
 class TestOnAnExistingCluster:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
