@@ -16,7 +16,7 @@ from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
 from jumpylite.envs._video import check_video_path
 from jumpylite.rollouts import random_policy
-from jumpylite.rollouts._chunks import _reporter
+from jumpylite.rollouts._chunks import reporter
 from jumpylite.rollouts._storage import load_policy
 from jumpylite.rollouts._storage_file import check_writable
 from jumpylite.rollouts._trial import Trial
@@ -49,7 +49,7 @@ def command(arguments: argparse.Namespace) -> int:
 
     trial = Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
     ready = time.perf_counter() - started
-    with _interrupts.deferred() as interrupted, _reporter(True, arguments.steps, "steps") as report:
+    with _interrupts.deferred() as interrupted, reporter(True, arguments.steps, "steps") as report:
         while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
             trial.advance()
             report(trial.steps, arguments.steps)

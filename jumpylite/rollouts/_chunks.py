@@ -136,7 +136,7 @@ def run_until_done(
     chunks: Chunks, sink: Any, total: int, unit: str, abort_fn: Any, progress: Any
 ) -> bool:
     """Feed `sink.add` until `sink.count` reaches `total`. Returns whether `abort_fn` cut in."""
-    with _reporter(progress, total, unit) as report:
+    with reporter(progress, total, unit) as report:
         while True:
             chunk = chunks.next()
             with chunks.stopwatch("assemble"):
@@ -149,7 +149,7 @@ def run_until_done(
 
 
 @contextlib.contextmanager
-def _reporter(progress: Any, total: int, unit: str) -> Iterator[Callable[[int, int], Any]]:
+def reporter(progress: Any, total: int, unit: str) -> Iterator[Callable[[int, int], Any]]:
     if callable(progress) or not progress:
         yield progress or (lambda done, total: None)
         return

@@ -55,7 +55,7 @@ def collect(
         total, unit = positive_int("n_observations", n_observations), "steps"
     else:
         total, unit = positive_int("n_trajectories", n_trajectories), "episodes"
-    report = _report if keep_memory else _report_without_memory
+    report = step_row if keep_memory else _row_without_memory
     chunks = Chunks(env, policy, key, report, max_timestep, chunk_steps)
 
     row = chunks.row()
@@ -90,9 +90,9 @@ def collect(
     return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds)
 
 
-def _report(env: Any, before: Running, state: Any, record: dict[str, Any]) -> dict[str, Any]:
+def step_row(env: Any, before: Running, state: Any, record: dict[str, Any]) -> dict[str, Any]:
     return record | {"memory": before.memory, "key": raw_key(before.key)}
 
 
-def _report_without_memory(env: Any, before: Running, *rest: Any) -> dict[str, Any]:
-    return _report(env, before._replace(memory=None), *rest)
+def _row_without_memory(env: Any, before: Running, *rest: Any) -> dict[str, Any]:
+    return step_row(env, before._replace(memory=None), *rest)

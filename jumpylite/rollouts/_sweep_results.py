@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-from jumpylite.rollouts._chunks import _reporter
+from jumpylite.rollouts._chunks import reporter
 from jumpylite.rollouts._storage_file import PathLike
 from jumpylite.rollouts._sweep_csv import write_csv
 from jumpylite.rollouts._sweep_run import Outcome, Run, RunResult, failure
@@ -55,7 +55,7 @@ class Sweep:
         if not waiting:
             return
         with (
-            _reporter(self._progress, len(self), "runs") as report,
+            reporter(self._progress, len(self), "runs") as report,
             contextlib.closing(self._execute(waiting)) as outcomes,
         ):
             report(len(self._finished), len(self))

@@ -35,7 +35,7 @@ class Trial:
         self, env: Any, policy: Any, key: Any, num_steps: int, keep_episodes: bool, keep_states: int
     ) -> None:
         def report(env: Any, before: Running, state: Any, record: dict[str, Any]) -> Any:
-            row = _collect._report(env, before, state, record) if keep_episodes else {}
+            row = _collect.step_row(env, before, state, record) if keep_episodes else {}
             physics = before.state.pipeline_state if keep_states else None
             first = jax.tree.map(operator.itemgetter(0), physics)
             return row | {"reward": record["reward"], "state": first}
