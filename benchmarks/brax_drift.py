@@ -39,6 +39,12 @@ def on_mjx(name):
     return env
 
 
+def with_full_solver(env):
+    """Give the constraint solver MuJoCo's default numbers of iterations."""
+    env.sys = env.sys.tree_replace({"opt.iterations": 100, "opt.ls_iterations": 50})
+    return env
+
+
 def paired_steps(theirs, steps):
     """Yield `(our next state, their next state)` from each of `steps` states of `theirs`."""
     ours = adapt(theirs)
@@ -59,6 +65,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", default=NAMES)
     parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--full-solver", action="store_true", help=with_full_solver.__doc__)
     args = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
     warnings.filterwarnings("ignore", "Brax System")
@@ -66,7 +73,7 @@ def main():
     print("| env | solver iterations | `q`, median | `q`, worst | obs, median | obs, worst |")
     print("|---|---|---|---|---|---|")
     for name in args.names:
-        env = on_mjx(name)
+        env = with_full_solver(on_mjx(name)) if args.full_solver else on_mjx(name)
         gaps = [
             (abs(a.pipeline_state.q - b.pipeline_state.q).max(), abs(a.obs - b.obs).max())
             for a, b in paired_steps(env, args.steps)

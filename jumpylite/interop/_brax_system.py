@@ -1,8 +1,8 @@
 """From brax's `sys` to ours.
 
 A brax `sys` holds most of the model three times: in `mj_model`, as it was loaded; in fields with
-`MjModel`'s names, which the MJX backend reads; and in fields of brax's own, which the other backends
-read. Users change either of the last two, so we start from the first and apply what differs.
+`MjModel`'s names, which the MJX backend reads; and in fields of brax's own, which the others read.
+Users change either of the last two, so we start from the first and apply what differs.
 """
 
 from __future__ import annotations

@@ -25,11 +25,13 @@ class Episodes(NamedTuple):
 
 
 class Batch:
-    """`start`, `restart` and `step`, jitted. It never changes, so copies share the compiled code."""
+    """`start`, `restart` and `step`, jitted. It never changes, so copies share it."""
 
     def __init__(self, view: View, mode: AutoresetMode, limit: int | None) -> None:
         self._view, self._mode, self._limit = view, mode, limit
-        self.start, self.restart, self.step = map(jax.jit, (self._start, self._restart, self._step))
+        self.start = jax.jit(self._start)
+        self.restart = jax.jit(self._restart)
+        self.step = jax.jit(self._step)
 
     def __deepcopy__(self, memo: Any) -> Batch:
         return self

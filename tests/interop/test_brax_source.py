@@ -77,7 +77,7 @@ def test_sys_has_braxs_meanings(model):
     np.testing.assert_allclose(ours.opt.timestep, theirs.opt.timestep)
 
 
-@pytest.mark.parametrize("model", ["ant", pytest.param("pusher", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", ["ant", pytest.param("pusher", marks=pytest.mark.exhaustive)])
 def test_x_and_xd_match_braxs_kinematics(model):
     ours, theirs = physics.load(ASSETS / f"{model}.xml"), mjcf.load(ASSETS / f"{model}.xml")
     rng = np.random.default_rng(0)

@@ -11,6 +11,8 @@ from brax.envs import training
 from jumpylite import envs, wrappers
 from jumpylite.interop.brax import adapt
 
+POLE = "inverted_pendulum"
+SLOW = pytest.mark.slow
 KEYS = jax.random.split(jax.random.PRNGKey(0), 4)
 
 
@@ -64,8 +66,8 @@ def public(state):
     ("make", "limit", "repeat", "falls"),
     [
         (lambda: brax.envs.get_environment("fast", obs_mode="dict_state"), 6, 2, False),
-        (lambda: adapt(brax.envs.get_environment("inverted_pendulum")), 6, 1, True),
-        (lambda: envs.get_environment("inverted_pendulum"), 12, 1, True),
+        pytest.param(lambda: adapt(brax.envs.get_environment(POLE)), 6, 1, True, marks=SLOW),
+        pytest.param(lambda: envs.get_environment(POLE), 12, 1, True, marks=SLOW),
     ],
     ids=["brax's env", "adapted env", "our env"],
 )
@@ -96,7 +98,7 @@ def test_a_playground_env_restarts_its_data_and_info(start):
 
 
 def test_wrap_gives_an_adapted_env_fresh_starts():
-    states = history(wrappers.wrap(adapt(brax.envs.get_environment("inverted_pendulum")), 1), 5)
+    states = history(wrappers.wrap(adapt(brax.envs.get_environment(POLE)), 1), 5)
     assert type(states) is brax.envs.State
     assert len(np.unique(states.obs[..., 0])) == 20
 

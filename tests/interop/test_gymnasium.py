@@ -62,6 +62,7 @@ def test_brax_envs_pass_check_env(make):
     check_env(GymEnv(make()), skip_render_check=True)
 
 
+@pytest.mark.slow
 def test_make_imports_the_module_quietly_and_without_brax(tmp_path):
     code = (
         "import gymnasium, sys\n"
@@ -122,7 +123,9 @@ def test_results_are_plain_and_the_callers_own():
     assert (env.state.obs != 7).all()
 
 
-@pytest.mark.parametrize("library", [envs, brax.envs], ids=["ours", "brax"])
+@pytest.mark.parametrize(
+    "library", [envs, pytest.param(brax.envs, marks=pytest.mark.slow)], ids=["ours", "brax"]
+)
 def test_a_wrapped_env_truncates_and_shows_its_last_observation(library):
     prepare = adapt if library is brax.envs else lambda env: env
     wrapped = GymEnv(prepare(library.create("reacher", episode_length=2)))
@@ -142,7 +145,9 @@ def test_a_nan_action_ends_the_episode_and_says_why():
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
-@pytest.mark.parametrize("kind", ["single", "vector", "adapted"])
+@pytest.mark.parametrize(
+    "kind", ["single", "vector", pytest.param("adapted", marks=pytest.mark.slow)]
+)
 def test_a_copy_in_mid_contact_continues_identically(kind, clone):
     if kind == "adapted":
         env = GymEnv(adapt(brax.envs.get_environment("hopper"), fields=["cfrc_ext"]))

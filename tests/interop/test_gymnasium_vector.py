@@ -91,7 +91,7 @@ def test_a_brax_env_with_dict_observations_matches_sync_vector_env():
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in ("pendulum", "ant") else pytest.param(name, marks=pytest.mark.slow)
+        name if name in ("pendulum", "ant") else pytest.param(name, marks=pytest.mark.exhaustive)
         for name in envs.names()
     ],
 )

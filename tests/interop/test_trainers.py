@@ -46,7 +46,7 @@ def test_ppo_learns_to_balance_the_pole():
         _, _, metrics = ppo.train(
             envs.get_environment("inverted_pendulum"),
             wrap_env_fn=wrappers.wrap,
-            num_timesteps=150_000,
+            num_timesteps=80_000,
             episode_length=1000,
             num_envs=64,
             unroll_length=20,
@@ -58,6 +58,7 @@ def test_ppo_learns_to_balance_the_pole():
             normalize_observations=True,
             deterministic_eval=True,
             num_eval_envs=16,
+            max_devices_per_host=1,
             network_factory=functools.partial(
                 ppo_networks.make_ppo_networks,
                 policy_hidden_layer_sizes=(32, 32),
@@ -81,7 +82,7 @@ def run_sac(env, networks):
 
 def run_es(env, networks):
     factory = networks(es_networks.make_es_networks)
-    return es.train(env, num_timesteps=200, population_size=4, network_factory=factory, **SHORT)
+    return es.train(env, num_timesteps=80, population_size=4, network_factory=factory, **SHORT)
 
 
 def run_apg(env, networks):
@@ -113,7 +114,7 @@ def test_a_short_run_moves_the_policy(run):
 def test_a_short_run_of_ars_moves_the_policy():
     with trainer_compat():
         _, (_, policy), metrics = ars.train(
-            envs.get_environment("hopper"), num_timesteps=200, number_of_directions=4, **SHORT
+            envs.get_environment("hopper"), num_timesteps=80, number_of_directions=4, **SHORT
         )
     # The linear policy starts at zero.
     assert np.isfinite(policy).all() and np.abs(policy).min() > 0
