@@ -85,11 +85,12 @@ class Task(PipelineEnv):
         """The reward, `done` and the metrics of a step."""
         report, healthy = self._report(before, after), self._healthy(after)
         rewards = self._rewards(after, action, report)
-        done = jp.zeros(())
+        done = None
         if healthy is not None:
             alive = healthy.astype(action.dtype)
             rewards["reward_survive"] = self.healthy_reward * alive
-            done = 1.0 - alive if self.terminate_when_unhealthy else done
+            done = 1.0 - alive if self.terminate_when_unhealthy else None
+        done = jp.zeros(()) if done is None else done
         return functools.reduce(operator.add, rewards.values()), done, {**rewards, **report}
 
     @abc.abstractmethod

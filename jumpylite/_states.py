@@ -13,7 +13,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax, is_tracer
 
-Step = TypeVar("Step", bound=Callable[..., Any])
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def replace(state: Any, **changes: Any) -> Any:
@@ -29,10 +29,19 @@ def as_float(x: Any) -> Any:
     return jnp.asarray(x, float_dtype()) if is_jax(x) else jp.asarray(x, float)
 
 
-def tidy(step: Step) -> Step:
-    """Mark a `step` method that does by itself all that `call_step` would see to."""
-    step._tidy = True  # type: ignore[attr-defined]
-    return step
+def tidy(method: Method) -> Method:
+    """Mark an env's `reset` or `step` as giving states that wrappers have no need to put in order.
+
+    A subclass that overrides the method loses the mark.
+    """
+    method._tidy = method  # type: ignore[attr-defined]
+    return method
+
+
+def is_tidy(method: Callable[..., Any]) -> bool:
+    """Whether `tidy` has marked the method."""
+    # functools.wraps copies attributes, but jit or a user's decorator may return anything.
+    return getattr(method, "_tidy", None) is getattr(method, "__func__", False)
 
 
 def call_step(step: Callable[..., Any], state: Any, *args: Any, **kwargs: Any) -> Any:
@@ -41,7 +50,7 @@ def call_step(step: Callable[..., Any], state: Any, *args: Any, **kwargs: Any) -
     The result has float `reward` and `done`, keeps the keys that outer code added to `info` and
     `metrics`, and has dicts of its own, which the caller may fill in.
     """
-    if getattr(step, "_tidy", False):
+    if is_tidy(step):
         return step(state, *args, **kwargs)
     # brax's envs update these dicts in place.
     copies = {"obs": _copy(state.obs), "metrics": _copy(state.metrics), "info": _copy(state.info)}
@@ -113,7 +122,9 @@ def _vary_with(tree: Any, source: Any) -> Any:
 
 def maybe_any(flags: Any) -> bool:
     """False if `flags` is a NumPy value with none set, which lets NumPy mode skip work."""
-    return is_jax(flags) or bool(flags.any() if getattr(flags, "ndim", 0) else flags)
+    if type(flags) is Array and not flags.ndim:
+        return bool(flags)
+    return is_jax(flags) or bool(np.any(flags))
 
 
 def compiled_any(mask: Any) -> Any:

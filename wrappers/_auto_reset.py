@@ -10,7 +10,7 @@ import jax
 import jumpylite as jp
 from jumpylite import _noise
 from jumpylite._checks import key_batch_shape
-from jumpylite._states import compiled_any, maybe_any, replace, select, tidy
+from jumpylite._states import compiled_any, maybe_any, replace, select, settle, tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _episode, _inner
 
@@ -43,6 +43,7 @@ class AutoResetWrapper(Wrapper):
         self._replays = mode == "first"
         self._keep = frozenset([keep] if isinstance(keep, str) else keep)
 
+    @tidy
     def reset(self, rng: Any) -> State:
         """Start the first episode, exactly as `env.reset(rng)` does."""
         state = _inner.reset(self.env, rng)
@@ -56,7 +57,7 @@ class AutoResetWrapper(Wrapper):
         if self._replays:
             info["first_state"] = self._start(state)
         elif key_batch_shape(rng) or not getattr(self.env, "_splits_key", False):
-            info["reset_key"] = rng
+            info["reset_key"] = settle(rng, rng)
         else:
             info["reset_key"] = jp.random.split(rng, len(state.done))
         return replace(state, info=info)

@@ -9,6 +9,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
+from jumpylite._core import Array
 from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle, tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
@@ -35,6 +36,7 @@ class EpisodeWrapper(Wrapper):
         self.action_repeat = positive_int("action_repeat", action_repeat)
         self._auto_reset_inside = getattr(env, "_resets_on_last_step", False)
 
+    @tidy
     def reset(self, rng: Any) -> State:
         """Start an episode with all counts at zero."""
         state = _inner.reset(self.env, rng)
@@ -90,17 +92,22 @@ class EpisodeWrapper(Wrapper):
         else:
             new = _inner.step(self.env, state, action)
 
-        truncation = as_float(at_limit & (new.done == 0))
-        done = new.done + truncation
+        truncation, done = info["truncation"], new.done
+        if maybe_any(at_limit) or maybe_any(truncation):
+            truncation = as_float(at_limit & (done == 0))
+            done = done + truncation
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
         new.info.update(
             steps=steps,
             truncation=truncation,
             episode_done=done,
-            episode_metrics={name: _add(total, gains[name]) for name, total in totals.items()},
+            episode_metrics=_add(totals, gains),
         )
         return replace(new, done=done)
 
 
-def _add(total: Any, gain: Any) -> Any:
-    return total + gain if hasattr(total, "dtype") else jax.tree.map(operator.add, total, gain)
+def _add(totals: dict[str, Any], gains: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: x + gains[name] if type(x) is Array else jax.tree.map(operator.add, x, gains[name])
+        for name, x in totals.items()
+    }

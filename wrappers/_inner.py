@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jumpylite._checks import key_batch_shape
-from jumpylite._states import as_float, call_step, replace, settle
+from jumpylite._states import as_float, call_step, is_tidy, replace, settle
 
 # An EpisodeWrapper sets this info key, for one call, to tell an AutoResetWrapper inside it
 # which envs reach the time limit on this step.
@@ -17,6 +17,8 @@ def reset(env: Any, rng: Any) -> Any:
     """Reset `env`. The result has arrays of the key's backend, and float `reward` and `done`."""
     key_batch_shape(rng)
     state = env.reset(rng)
+    if is_tidy(env.reset):
+        return state
     return settle(replace(state, reward=as_float(state.reward), done=as_float(state.done)), rng)
 
 

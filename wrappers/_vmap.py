@@ -27,6 +27,7 @@ class VmapWrapper(Wrapper):
         self.batch_size = None if batch_size is None else positive_int("batch_size", batch_size)
         self._splits_key = batch_size is not None
 
+    @tidy
     def reset(self, rng: Any) -> State:
         """Start `N` episodes."""
         keys = key_per_env(rng, self.batch_size)

@@ -11,10 +11,11 @@ import jax.numpy as jnp
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
-from jumpylite._core import float_dtype, is_jax
+from jumpylite._core import float_dtype
+from jumpylite._core.backend import holds_jax
 from jumpylite._states import maybe_any, select
 from jumpylite.physics import _callback, _host
-from jumpylite.physics._plan import INPUTS, Plan, plan_for
+from jumpylite.physics._plan import Plan, plan_for
 from jumpylite.physics._state import State
 from jumpylite.physics._system import System
 
@@ -72,11 +73,7 @@ def step(sys: System, state: State, action: Any, n_frames: int = 1, backend: str
     if type(n_frames) is not int or n_frames < 1:
         n_frames = positive_int("n_frames", n_frames)
     plan = _plan(sys, frozenset(before), n_frames)
-    inputs = {
-        name: _checked(f"state.{name}", before.get(name), shape)
-        for name, shape in plan.shapes.items()
-        if name in INPUTS
-    }
+    inputs = {name: _checked(name, before.get(name), shape) for name, shape in plan.carried}
     inputs["ctrl"] = _checked("action", action, (plan.model.mj.nu,))
     return State(_run(plan, sys, inputs, before, backend), plan.model.links)
 
@@ -123,7 +120,7 @@ def _run(
     check_backend(backend)
     for name, value in sys._varied.items():
         inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
-    if any(map(is_jax, [*inputs.values(), *(before or {}).values()])):
+    if holds_jax(inputs.values()) or (before and holds_jax(before.values())):
         return _run_compiled(plan, engine_for_jax(backend), inputs, before)
     if backend == "analytic":
         after = _engine(backend).run(plan, {k: jp.asarray(v, float) for k, v in inputs.items()})

@@ -47,8 +47,8 @@ def run_one(plan: Plan, inputs: Mapping[str, Any], dtype: np.dtype) -> dict[str,
     diverged = _simulate(plan, scratch, inputs, 1)
     values = scratch.first_outputs
     if diverged[0]:
-        values = {name: _finite(x, diverged)[0, ...] for name, x in scratch.outputs.items()}
-    outputs = {name: value.astype(dtype).view(Array) for name, value in values.items()}
+        values = {k: _finite(x, diverged)[0, ...].view(Array) for k, x in scratch.outputs.items()}
+    outputs: dict[str, Any] = {name: np.ndarray.astype(x, dtype) for name, x in values.items()}
     outputs["diverged"] = diverged[0, ...].view(Array)
     _pool.give_back(scratch)
     return outputs
@@ -101,6 +101,8 @@ def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: Any) -
 
 def _mark_out_of_bounds(diverged: np.ndarray, rows: np.ndarray) -> bool:
     """Mark the rows that hold a NaN or a huge value, and return whether there are any."""
+    if len(rows) == 1 and np.vdot(rows, rows) < MAX_VALUE**2:  # The quickest test of a few numbers.
+        return False
     within = np.abs(rows) < MAX_VALUE
     if np.count_nonzero(within) == within.size:
         return False

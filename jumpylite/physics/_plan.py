@@ -52,6 +52,11 @@ class Plan:
     varied: tuple[str, ...]
     n_frames: int  # 0 computes the derived fields without advancing.
 
+    @functools.cached_property
+    def carried(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The name and shape of each field that a step both reads and writes."""
+        return [(name, shape) for name, shape in self.shapes.items() if name in INPUTS]
+
 
 @functools.lru_cache(maxsize=128)
 def plan_for(model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int) -> Plan:

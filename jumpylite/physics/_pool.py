@@ -10,6 +10,7 @@ import mujoco.batch
 import numpy as np
 
 from jumpylite._checks import positive_int
+from jumpylite._core import Array
 from jumpylite.physics._applying_batch import ApplyingBatch, functions_for
 from jumpylite.physics._model import disable_log_file
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
@@ -58,7 +59,7 @@ class Scratch:
             name: self.batch.bind(name) if name in computed else np.zeros((capacity, *shape))
             for name, shape in plan.shapes.items()
         }
-        self.first_outputs = {name: rows[0, ...] for name, rows in self.outputs.items()}
+        self.first_outputs = {name: x[0, ...].view(Array) for name, x in self.outputs.items()}
 
 
 def borrow(plan: Plan, sims: int) -> Scratch:
