@@ -243,3 +243,18 @@ def test_other_randomization_falls_back_or_is_refused():
 def test_another_task_is_refused():
     with pytest.raises(ValueError, match="not a cart"):
         envs.get_environment("hopper", backend="analytic").reset(jp.random.PRNGKey(0))
+
+
+def test_a_batch_runs_across_devices():
+    sys, count = physics.load(model_text(SINGLE)), jax.device_count()
+    q = np.linspace(-1.1, 0.5, 2 * count, dtype=np.float32).reshape(count, 2)
+
+    def step(q, backend="analytic"):
+        return physics.step(sys, physics.init(sys, q, q, backend=backend), q[:1], 2, backend)
+
+    expected = jp.vmap(lambda q: step(q, "mujoco"))(q)
+    mesh, rows = jax.sharding.Mesh(jax.devices(), "envs"), jax.P("envs")
+    sharded = jax.shard_map(jax.vmap(step), mesh=mesh, in_specs=rows, out_specs=rows)
+    assert_same_state(jax.jit(sharded)(q), expected, 1e-4)
+    placed = jax.device_put(q, jax.NamedSharding(mesh, rows))
+    assert_same_state(jax.jit(jax.vmap(step))(placed), expected, 1e-4)
