@@ -12,6 +12,8 @@ from jumpylite._core.dispatch import Function
 from jumpylite._core.dtypes import BOOL, F32, F64, Rule, common_dtype
 
 _clip_method: Function = ndarray.clip
+# Calls a function of NumPy's as for plain arrays, which costs less than making plain views.
+_as_plain = ndarray.__array_function__
 _HOST_VALUES = ARRAY_TYPES | SCALAR_TYPES
 
 
@@ -21,17 +23,17 @@ def _where(general: Function) -> Function:
         if type(condition) not in ARRAY_TYPES or options:
             return general(condition, x, y, **options)
         if x_type in ARRAY_TYPES and y_type in ARRAY_TYPES and x.dtype is y.dtype is F32:
-            x, y = x.view(ndarray), y.view(ndarray)
+            pass
         elif x_type is float and y_type is float and not x64():
             x, y = (single(x) if x else np.float32(x)), y and single(y)
         elif x_type in ARRAY_TYPES and y_type is float and x.dtype is F32:
-            x, y = x.view(ndarray), y and single(y)
+            y = y and single(y)
         elif x_type in _HOST_VALUES and y_type in _HOST_VALUES:
             dtype = common_dtype((kind_of(x), kind_of(y)), Rule.COMMON, x64())
             x, y = asarray(x, dtype), asarray(y, dtype)
         else:
             return general(condition, x, y)
-        return np.where(condition.view(ndarray), x, y).view(Array)
+        return _as_plain(condition, np.where, (), (condition, x, y), {}).view(Array)
 
     return where
 
@@ -77,6 +79,10 @@ def _norm(x: ndarray) -> ndarray:
     return np.sqrt(x.dot(x), out=...)
 
 
+def _mean(x: ndarray) -> ndarray:
+    return np.divide(np.add.reduce(x, None, out=...), single(x.size), out=...)
+
+
 def _product(general: Function, compute: Function) -> Function:
     def product(a: Any, b: Any, **options: Any) -> Any:
         if type(a) in ARRAY_TYPES and type(b) in ARRAY_TYPES and not options:
@@ -90,14 +96,12 @@ def _product(general: Function, compute: Function) -> Function:
 
 def _concatenate(general: Function) -> Function:
     def concatenate(arrays: Any, axis: Any = 0, dtype: Any = None) -> Any:
-        if dtype is None and type(axis) is int and (type(arrays) is list or type(arrays) is tuple):
-            plain = []
+        if dtype is None and type(axis) is int and type(arrays) in (list, tuple) and arrays:
             for x in arrays:
                 if type(x) not in ARRAY_TYPES or x.dtype is not F32:
                     break
-                plain.append(x.view(ndarray))
             else:
-                return np.concatenate(plain, axis).view(Array)
+                return _as_plain(x, np.concatenate, (), (arrays, axis), {}).view(Array)
         return general(arrays, axis, dtype)
 
     return concatenate
@@ -111,6 +115,8 @@ SHORTCUTS: dict[str, Function] = {
     "numpy.any": lambda general: _truth(general, any),
     "numpy.all": lambda general: _truth(general, all),
     "numpy.sum": lambda general: _whole(general, lambda x: np.add.reduce(x, None, out=...)),
+    "numpy.mean": lambda general: _whole(general, _mean),
+    "numpy.cumsum": lambda general: _whole(general, lambda x: np.add.accumulate(x.ravel())),
     "numpy.linalg.norm": lambda general: _whole(general, _norm),
     "numpy.dot": lambda general: _product(general, ndarray.dot),
     "numpy.matmul": lambda general: _product(general, np.matmul),

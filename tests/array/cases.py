@@ -94,7 +94,7 @@ polyadd polysub polymul polyval: u, y
 polydiv: x, w[:2]
 polyder polyint poly: u
 polyint: u, 1, 2
-polyfit: w, x, 1
+polyfit: xp.add(w, 0 * x), x, 1
 roots: = xp.sort(f(xp.array([1.0, -3.0, 2.0])).real) | xp.array([0.0, 2.0, -4.0]), strip_zeros=False
 vander: u | u, 2, True
 
@@ -267,7 +267,7 @@ updates: = x.at[0].set(True) | = w.at[:2].set([1, 2.5]) | = w.at[1].add(0.5) | =
     | = m.at[c].set(s) | = x.at[i].add(x[:4]) | = x.at[k].add(s) | = x.at[k].add(s, mode='clip')
     | = m.at[j, 1:].add(s) | = x.at[2].add(s) | = x.at[i].subtract(s) | = x.at[i].multiply(x[:4])
     | = w.at[i].divide(2) | = w.at[i].power(2) | = x.at[i].min(x[2:]) | = x.at[k].max(x[2:])
-    | = x.at[i].apply(xp.square) | = s.at[()].set(x[0])
+    | = w.at[i].apply(xp.square) | = s.at[()].set(x[0])
     | = x.at[k].add(s, mode='drop', wrap_negative_indices=False) | = s.at[...].add(s)
 """
 

@@ -164,9 +164,10 @@ jp.fft.fft(x, length=2)
 
 
 @pytest.mark.slow
-def test_a_users_mypy_sees_the_signatures(pytestconfig):
+def test_a_users_mypy_sees_the_signatures(tmp_path, pytestconfig):
     pytest.importorskip("mypy")
-    command = [sys.executable, "-m", "mypy", "-c", USERS_CODE]
+    (tmp_path / "user.py").write_text(USERS_CODE)
+    command = [sys.executable, "-m", "mypy", tmp_path / "user.py"]
     report = subprocess.run(command, capture_output=True, text=True, cwd=pytestconfig.rootpath)
-    lines = re.findall(r"^<string>:(\d+): error", report.stdout, re.MULTILINE)
+    lines = re.findall(r"user\.py:(\d+): error", report.stdout)
     assert set(map(int, lines)) == set(range(7, 13)), report.stdout

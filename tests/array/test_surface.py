@@ -1,5 +1,6 @@
 """Walks every exported name against JAX, on NumPy values and on tracers."""
 
+import contextlib
 import functools
 import inspect
 import re
@@ -99,13 +100,11 @@ def compute_in_jax(batch, values, strict):
     """JAX's result for each case that it accepts. One program serves all that can be traced."""
     results, traced = {}, {}
     for case in batch:
-        try:
-            traced[case] = case.trace(case.theirs, values)[1]
-        except NEEDS_VALUES:
-            results[case] = case.theirs(values)
-        except REFUSALS:
-            if strict:
-                raise
+        with contextlib.suppress(*() if strict else REFUSALS):
+            try:
+                traced[case] = case.trace(case.theirs, values)[1]
+            except NEEDS_VALUES:
+                results[case] = case.theirs(values)
     program = jax.jit(lambda arrays: [arrays_of(case.theirs(arrays)) for case in traced])
     compiled = program.lower(values).compile({"xla_backend_optimization_level": 0})
     for (case, layout), arrays in zip(traced.items(), compiled(values), strict=True):
@@ -151,6 +150,8 @@ OTHER_DTYPES = [
     ("bool", "bool", "x32"),
     ("int32", "float32", "x64"),
     ("float64", "float64", "x64"),
+]
+RARE_DTYPES = [
     pytest.param("float64", "int64", "x32", marks=pytest.mark.exhaustive),
     pytest.param("int8", "uint8", "x32", marks=pytest.mark.exhaustive),
     pytest.param("int32", "int32", "x64", marks=pytest.mark.exhaustive),
@@ -158,7 +159,9 @@ OTHER_DTYPES = [
 ]
 
 
-@pytest.mark.parametrize(("first", "second", "width"), OTHER_DTYPES, indirect=["width"])
+@pytest.mark.parametrize(
+    ("first", "second", "width"), OTHER_DTYPES + RARE_DTYPES, indirect=["width"]
+)
 def test_other_dtypes_give_jaxs_dtypes_and_shapes(first, second, width):
     values = jp.to_numpy(cases.values(first, second))
     compared = []
