@@ -44,13 +44,9 @@ def _blank(cls: Any) -> Any:
 
 @functools.cache
 def _subclass(cls: Any) -> Any:
-    @guard  # It wraps only the methods that a class itself defines.
+    @guard
     class Adapted(cls, _OurPipeline):
-        def reset(self, rng: Any, *args: Any, **kwargs: Any) -> Any:
-            return super().reset(rng, *args, **kwargs)
-
-        def step(self, state: Any, action: Any, *args: Any, **kwargs: Any) -> Any:
-            return super().step(state, action, *args, **kwargs)
+        pass
 
     Adapted.__name__ = Adapted.__qualname__ = cls.__name__
     return Adapted

@@ -146,7 +146,8 @@ def test_a_nan_action_ends_the_episode_and_says_why():
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 @pytest.mark.parametrize(
-    "kind", ["single", "vector", pytest.param("adapted", marks=pytest.mark.slow)]
+    "kind",
+    ["single", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("vector", "adapted"))],
 )
 def test_a_copy_in_mid_contact_continues_identically(kind, clone):
     if kind == "adapted":
