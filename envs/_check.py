@@ -29,6 +29,8 @@ def check_env(env: Any, steps: int = 10) -> None:
     """
     steps = positive_int("steps", steps)
     key, rng = jp.random.PRNGKey(0), np.random.default_rng(0)
+    if getattr(env, "batch_size", 1) is None:  # A batch that takes a key for each env.
+        key = jp.random.split(key)
     with _running("reset", "NumPy mode"), jp.numpy_only():
         state = first = env.reset(key)
     _check_values("reset", state)
@@ -81,6 +83,11 @@ def _check_values(method: str, state: Any) -> None:
             raise ValueError(f"{method} returns {value!r} as {name}; a state holds only numbers.")
         if not np.isfinite(value).all():
             raise ValueError(f"{method} returns a value that is not finite in {name}: {value}.")
+    if np.shape(state.reward) != np.shape(state.done):
+        raise ValueError(
+            f"After {method}, state.reward has shape {np.shape(state.reward)} and state.done has "
+            f"{np.shape(state.done)}. Each must be one number for each env."
+        )
     if np.any(state.info.get("diverged", 0)):
         raise ValueError(
             f"The physics diverges in {method}: state.info['diverged'] is set. Look for a NaN in "
@@ -103,6 +110,14 @@ def _check_types(first: Any, later: Any) -> None:
             raise ValueError(
                 f"{name} is {_describe(old)} after reset, but {_describe(new)} after step. Both "
                 "must return the same fields, shapes and dtypes, or scan and auto-reset fail."
+            )
+    for field in ("pipeline_state", "data", "obs", "metrics", "info"):
+        old: Any = jax.tree.structure(getattr(first, field, None))
+        new = jax.tree.structure(getattr(later, field, None))
+        if old != new:
+            raise ValueError(
+                f"state.{field} is {old} after reset, but {new} after step. Both must use the "
+                "same containers, with None in the same places."
             )
 
 

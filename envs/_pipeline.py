@@ -9,14 +9,13 @@ import numpy as np
 
 from jumpylite import physics
 from jumpylite._checks import positive_int
-from jumpylite.envs._guard import guard
+from jumpylite.envs._guard import GuardedEnv
 from jumpylite.physics import _render
 from jumpylite.physics._engines import check_backend, engine_for_jax
 from jumpylite.physics._render import Camera
-from jumpylite.protocol import Env
 
 
-class PipelineEnv(Env):
+class PipelineEnv(GuardedEnv):
     """An env on a MuJoCo model. As in brax, a subclass defines `reset` and `step`.
 
     If the physics diverges, the subclass's `step` returns the last good observation, reward 0,
@@ -29,10 +28,6 @@ class PipelineEnv(Env):
         debug: accepted for brax's sake, and without effect. Use `fields` to see more.
         fields: further `MjData` fields for the pipeline state to hold, such as `'sensordata'`.
     """
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        guard(cls)
 
     def __init__(
         self,
@@ -94,7 +89,7 @@ class PipelineEnv(Env):
     @property
     def dt(self) -> float:
         """Seconds of simulated time in one step."""
-        return self.sys.mj_model.opt.timestep * self._n_frames
+        return self.sys._model.mj.opt.timestep * self._n_frames
 
     @property
     def action_size(self) -> int:  # type: ignore[override]

@@ -16,9 +16,9 @@ import mujoco
 
 import jumpylite as jp
 from jumpylite import _noise, physics
+from jumpylite._checks import positive_int
 from jumpylite._states import tidy
 from jumpylite.envs._guard import checked_action
-from jumpylite._checks import positive_int
 from jumpylite.envs._options import check_options
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.protocol import State
@@ -131,7 +131,7 @@ class Task(PipelineEnv):
         return q0 + noise[:nq], scale * radius * jp.cos(2 * jp.pi * draws[nq + nv :])
 
     def _body(self, name: int | str) -> int:
-        mj = self.sys.mj_model
+        mj = self.sys._model.mj
         index = mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_BODY, name) if type(name) is str else name
         if index not in range(mj.nbody):
             known = ", ".join(filter(None, (mj.body(i).name for i in range(mj.nbody))))
@@ -157,7 +157,7 @@ def _load(xml_file: ModelFile) -> physics.System:
     """Load one of Gymnasium's models by its bare name, or any other by its path."""
     stock = importlib.resources.files("gymnasium") / "envs" / "mujoco" / "assets" / str(xml_file)
     if Path(xml_file).name == str(xml_file) and stock.is_file():
-        return _load_stock(str(stock))
+        return _load_stock(str(stock)).replace()
     return physics.load(xml_file)
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import _noise, physics
-from jumpylite._states import select
-from jumpylite.envs._guard import checked_action, guard
+from jumpylite._states import as_float, select
+from jumpylite.envs._guard import GuardedEnv, checked_action
 from jumpylite.envs._options import check_options
 from jumpylite.physics import _render
 from jumpylite.physics._engines import check_backend
-from jumpylite.protocol import Env, State
+from jumpylite.protocol import State
 
 _MAX_SPEED = 8.0
 _MAX_TORQUE = 2.0
@@ -33,9 +33,8 @@ _PICTURE = """
 """
 
 
-@guard
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Pendulum(Env):
+class Pendulum(GuardedEnv):
     """A weak motor swings a rod upright. Observation `(3,)`, action `(1,)`.
 
     The rod is 1 m long and weighs 1 kg. `pipeline_state.q` `(1,)` is its angle from upright.
@@ -61,20 +60,22 @@ class Pendulum(Env):
     def reset(self, rng: Any) -> State:
         """Start at any angle, turning at up to 1 rad/s."""
         angle, speed = 2 * _noise.uniform(rng, 2)[:, None] - 1
-        data = physics.State({"qpos": jp.pi * angle, "qvel": speed, "diverged": jp.array(False)})
+        data = physics.State({"qpos": jp.pi * angle, "qvel": speed, "diverged": jp.zeros(())})
         return State(data, _observe(data), jp.zeros(()), jp.zeros(()))
 
     def step(self, state: State, action: Any) -> State:
         """Apply a torque of shape `(1,)`, clipped to 2 N m, for 0.05 s."""
         action = checked_action(self, action, 1)
         before = state.pipeline_state
-        diverged = before.diverged | ~jp.isfinite(jp.stack([action, before.q, before.qd])).all()
+        diverged = (before.diverged != 0) | ~jp.isfinite(
+            jp.stack([action, before.q, before.qd])
+        ).all()
         torque = jp.clip(jp.where(diverged, 0.0, action), -_MAX_TORQUE, _MAX_TORQUE)
 
         acceleration = 1.5 * self.g * jp.sin(before.q) + 3.0 * torque
         speed = jp.clip(before.qd + acceleration * self.dt, -_MAX_SPEED, _MAX_SPEED)
         moved = before.replace(q=before.q + speed * self.dt, qd=speed)
-        after = select(diverged, before, moved).replace(diverged=diverged)
+        after = select(diverged, before, moved).replace(diverged=as_float(diverged))
 
         off_upright = (before.q + jp.pi) % (2 * jp.pi) - jp.pi
         cost = off_upright**2 + 0.1 * before.qd**2 + 0.001 * torque**2

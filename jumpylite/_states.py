@@ -94,6 +94,11 @@ def select(mask: Any, chosen: Any, other: Any) -> Any:
     return jax.tree.map(pick, chosen, other)
 
 
+def on_host(x: Any) -> Any:
+    """Return a number or an array as an array of NumPy mode; a tracer stays as it is."""
+    return x if type(x) is Array or is_tracer(x) else jp.to_numpy(x) if is_jax(x) else jp.asarray(x)
+
+
 def strong(tree: Any) -> Any:
     """Make every leaf a JAX array that is not weakly typed, so that no later call retraces."""
 

@@ -63,14 +63,19 @@ class Env(abc.ABC):
     """Base class of envs. Define `reset`, `step` and `action_size`.
 
     An env is a pytree without leaves, so it can be an argument of a jitted function. It is told
-    apart by identity: to change an env's settings, make a new one.
+    apart by identity: to change an env's settings, make a new one. To register a subclass as a
+    pytree of your own, declare it with `class Mine(Env, static=False)`.
     """
 
     action_size: int
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    _static = True
+
+    def __init_subclass__(cls, static: bool | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        jax.tree_util.register_static(cls)
+        cls._static = cls._static if static is None else static
+        if cls._static:
+            jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
     def reset(self, rng: Any) -> State:

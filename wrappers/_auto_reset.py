@@ -34,7 +34,7 @@ class AutoResetWrapper(Wrapper):
         keep: keys of the env's `info` that carry over from one episode to the next.
     """
 
-    _resets_on_last_step = True
+    _reads_last_step = True
 
     def __init__(self, env: Any, mode: str = "fresh", keep: Iterable[str] = ()) -> None:
         super().__init__(env)
@@ -53,25 +53,27 @@ class AutoResetWrapper(Wrapper):
                 f"keep names {missing[0]!r}, which the env's reset does not put in info. "
                 f"Its keys are {sorted(state.info)}."
             )
-        info = {**state.info, "final_obs": state.obs}
+        added = {"final_obs": state.obs}
         if self._replays:
-            info["first_state"] = self._start(state)
+            added["first_state"] = self._start(state)
         elif key_batch_shape(rng) or not getattr(self.env, "_splits_key", False):
-            info["reset_key"] = settle(rng, rng)
+            added["reset_key"] = rng
         else:
-            info["reset_key"] = jp.random.split(rng, len(state.done))
-        return replace(state, info=info)
+            added["reset_key"] = jp.random.split(rng, len(state.done))
+        return replace(state, info={**state.info, **settle(added, rng)})
 
     @tidy
     def step(self, state: State, action: Any) -> State:
         """Step, and restart the envs that finish."""
         info = state.info
+        if "final_obs" not in info:
+            raise ValueError("This state is not from this env's reset: it lacks info['final_obs'].")
         changes: dict[str, Any] = {}
         if maybe_any(state.done):
             changes["done"] = jp.zeros_like(state.done)
             if "episode_done" in info:  # brax's EpisodeWrapper leaves this to the auto-reset.
                 steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
-                changes["info"] = {**info, "steps": steps}
+                changes["info"] = {**info, "steps": steps, "episode_done": state.done}
         # One key for a whole batch has no batch axis, so a vmap inside must not see it.
         key = info.get("reset_key")
         shared = key is not None and state.done.ndim > 0 and not key_batch_shape(key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,7 @@ from jumpylite._core import is_jax
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 from jumpylite.wrappers._rebuild import sys_of, with_sys
-from jumpylite.wrappers._vmap import action_per_env, key_per_env
+from jumpylite.wrappers._vmap import key_per_env, step_each
 
 
 class DomainRandomizationVmapWrapper(Wrapper):
@@ -31,7 +32,7 @@ class DomainRandomizationVmapWrapper(Wrapper):
 
     def step(self, state: State, action: Any) -> State:
         """Step every env on its model."""
-        return self._map(_inner.step, state.done, state, action_per_env(state, action))
+        return step_each(functools.partial(self._map, _inner.step, state.done), state, action)
 
     def _map(self, call: Callable[..., Any], mode_of: Any, *args: Any) -> Any:
         # randomization_fn usually draws with jax.random, which must not end NumPy mode.

@@ -34,7 +34,7 @@ class EpisodeWrapper(Wrapper):
         super().__init__(env)
         self.episode_length = positive_int("episode_length", episode_length)
         self.action_repeat = positive_int("action_repeat", action_repeat)
-        self._auto_reset_inside = getattr(env, "_resets_on_last_step", False)
+        self._announces_limit = getattr(env, "_reads_last_step", False)
 
     @tidy
     def reset(self, rng: Any) -> State:
@@ -55,25 +55,24 @@ class EpisodeWrapper(Wrapper):
     @tidy
     def step(self, state: State, action: Any) -> State:
         """Take the action up to `action_repeat` times."""
+        if "episode_done" not in state.info:
+            raise ValueError("This state is not from this env's reset: it lacks info['steps'].")
+        # Apart from the repeats, because outer code may have given `obs` another shape.
+        state = self._once(state, action)
         if self.action_repeat == 1:
-            return self._once(state, action)
+            return state
 
-        def repeat(carry: tuple[Any, Any], _: None = None) -> tuple[tuple[Any, Any], None]:
-            before, ended = carry
+        def repeat(before: Any, _: None = None) -> tuple[Any, None]:
             after = self._once(before, action)
-            after = select(ended, before, replace(after, reward=before.reward + after.reward))
-            return (after, after.done != 0), None
+            after = replace(after, reward=before.reward + after.reward)
+            return select(before.done != 0, before, after), None
 
-        never = state.done < 0
-        carry = (replace(state, reward=jp.zeros_like(state.reward)), never)
-        if compiled_any(never) is not None:
-            return jax.lax.scan(repeat, carry, length=self.action_repeat)[0][0]
-        on_numpy = jp.backend_of(state, action) == "numpy"
-        for _ in range(self.action_repeat):
-            carry, _ = repeat(carry)
-            if on_numpy and carry[1].all():
-                break
-        return carry[0]
+        if compiled_any(state.done != 0) is not None:
+            return jax.lax.scan(repeat, state, length=self.action_repeat - 1)[0]
+        for _ in range(self.action_repeat - 1):
+            if maybe_any(state.done == 0):
+                state, _ = repeat(state)
+        return state
 
     def _once(self, state: Any, action: Any) -> Any:
         info = state.info
@@ -86,7 +85,7 @@ class EpisodeWrapper(Wrapper):
         steps = steps + 1
         at_limit = steps >= self.episode_length
 
-        if self._auto_reset_inside:
+        if self._announces_limit:
             new = _inner.step(self.env, state, action, info={**info, _inner.LAST_STEP: at_limit})
             del new.info[_inner.LAST_STEP]
         else:

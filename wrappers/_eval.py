@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 import jumpylite as jp
-from jumpylite._states import replace, select, settle
+from jumpylite._states import as_float, replace, select, settle
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 
@@ -30,6 +30,8 @@ class EvalWrapper(Wrapper):
     and `active_episodes`, which is 1 until that episode ends. Each has the shape of `done`.
     """
 
+    _reads_last_step = True
+
     def reset(self, rng: Any) -> State:
         """Start the episodes that will be counted."""
         state = _inner.reset(self.env, rng)
@@ -49,12 +51,14 @@ class EvalWrapper(Wrapper):
         new = _inner.step(self.env, state, action)
         new.metrics["reward"] = new.reward
         gains = {name: new.metrics[name] for name in old.episode_metrics}
-        counted = EvalMetrics(
-            episode_metrics=jax.tree.map(jp.add, old.episode_metrics, gains),
-            active_episodes=1 - new.done,
-            episode_steps=new.info["steps"]
-            if "episode_done" in new.info
-            else old.episode_steps + 1,
-        )
+        totals = jax.tree.map(jp.add, old.episode_metrics, gains)
+        steps = old.episode_steps + 1
+        if getattr(self.env, "action_repeat", 1) > 1:
+            # `metrics` tells of the last repeat only.
+            every = new.info["episode_metrics"]
+            totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
+            steps = new.info["steps"]
+        ended = (new.done != 0) | state.info.get(_inner.LAST_STEP, False)
+        counted = EvalMetrics(totals, as_float(~ended), steps)
         new.info["eval_metrics"] = select(old.active_episodes != 0, counted, old)
         return new

@@ -8,7 +8,7 @@ from typing import Any
 from jumpylite._checks import key_batch_shape
 from jumpylite._states import as_float, call_step, is_tidy, replace, settle
 
-# An EpisodeWrapper sets this info key, for one call, to tell an AutoResetWrapper inside it
+# An EpisodeWrapper sets this info key, for one call, to tell the wrappers inside it
 # which envs reach the time limit on this step.
 LAST_STEP = "_last_step"
 

@@ -9,7 +9,8 @@ import jax
 
 import jumpylite as jp
 from jumpylite import _noise
-from jumpylite._states import replace, settle
+from jumpylite._core import is_jax
+from jumpylite._states import on_host, replace, settle
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 from jumpylite.wrappers._rebuild import sys_of, with_base, with_sys
@@ -34,10 +35,15 @@ class RandomizeWrapper(Wrapper):
             raise TypeError(
                 f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
             )
+        sample(sys, jp.random.PRNGKey(0))  # And a value that can't be had is refused here.
+        if getattr(env, "_randomizes", False):
+            raise ValueError("This env has a RandomizeWrapper already. Draw all in one `sample`.")
         super().__init__(with_base(env, lambda base: _Randomized(base, sample)))
 
 
 class _Randomized(Wrapper):
+    _randomizes = True
+
     def __init__(self, env: Any, sample: Callable[[Any, Any], Any]) -> None:
         super().__init__(env)
         self._sample = sample
@@ -45,7 +51,9 @@ class _Randomized(Wrapper):
     def reset(self, rng: Any) -> State:
         sys = self._sample(self.env.sys, _noise.fold_in(rng, _MODEL_STREAM))
         # The state carries only the fields that were drawn, so the others stay constants.
-        drawn = settle(self._merge(lambda old, new: None if new is old else new, sys), rng)
+        drawn = self._merge(lambda old, new: None if new is old else new, sys)
+        # A `sample` written with jax.random must not end NumPy mode.
+        drawn = settle(drawn, rng) if is_jax(rng) else jax.tree.map(on_host, drawn)
         state = _inner.reset(self._env_with(drawn), rng)
         _inner.refuse_taken(self, ["sys"], state.info)
         return replace(state, info={**state.info, "sys": drawn})

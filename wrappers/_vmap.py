@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape, positive_int
-from jumpylite._states import tidy
+from jumpylite._states import replace, tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 
@@ -36,8 +37,7 @@ class VmapWrapper(Wrapper):
     @tidy
     def step(self, state: State, action: Any) -> State:
         """Step every env, with actions of shape `(N, action_size)`."""
-        action = action_per_env(state, action)
-        return jp.vmap(functools.partial(_inner.step, self.env))(state, action)
+        return step_each(jp.vmap(functools.partial(_inner.step, self.env)), state, action)
 
 
 def key_per_env(rng: Any, size: int | None) -> Any:
@@ -57,8 +57,8 @@ def key_per_env(rng: Any, size: int | None) -> Any:
     return rng
 
 
-def action_per_env(state: Any, action: Any) -> Any:
-    """Return `action`, having checked that it has a row for each env in `state`."""
+def step_each(mapped_step: Callable[[Any, Any], Any], state: Any, action: Any) -> Any:
+    """Call a vmapped step, having checked that `action` has a row for each env in `state`."""
     if not np.ndim(state.done):
         raise ValueError("A batched env got the state of a single env. Use its own reset's state.")
     action = jp.asarray(action) if isinstance(action, list) else action
@@ -69,4 +69,16 @@ def action_per_env(state: Any, action: Any) -> Any:
                 f"A batch of {size} envs takes one action per env, of shape ({size}, action_size), "
                 f"got {np.shape(leaf)}."
             )
-    return action
+
+    # What outer code added for the whole batch, such as an epoch's number, goes around the vmap.
+    def split(entries: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        shared = {
+            name: value
+            for name, value in entries.items()
+            if any(np.shape(x)[:1] != (size,) for x in jax.tree.leaves(value))
+        }
+        return shared, {name: value for name, value in entries.items() if name not in shared}
+
+    (shared_info, info), (shared_metrics, metrics) = split(state.info), split(state.metrics)
+    new = mapped_step(replace(state, info=info, metrics=metrics), action)
+    return replace(new, info=shared_info | new.info, metrics=shared_metrics | new.metrics)

@@ -13,6 +13,7 @@ from jumpylite.physics._plan import Plan
 # A step jumps where a contact begins, or where the solver takes one more iteration. The smaller
 # the perturbation, the less often it spans a jump; at this one, rounding leaves about six digits.
 _RELATIVE_STEP = 1e-8
+_STEPS = {"body_ipos": 1e-5}  # MuJoCo takes an offset below 1e-6 for none at all.
 # One-sided slopes that differ by more than this fraction have a jump or a corner between them.
 _MAX_BEND = 1e-3
 _MAX_ROWS = 2048  # Perturbed simulations held in memory at once.
@@ -59,7 +60,9 @@ def _differentiate(
     for name in wrt:
         values = shifted[name].reshape(sims, runs, -1)
         own = np.arange(values.shape[-1])
-        step = _RELATIVE_STEP * np.clip(np.nan_to_num(np.abs(values[:, -1])), 1.0, 1e3)
+        step = _STEPS.get(name, _RELATIVE_STEP) * np.clip(
+            np.nan_to_num(np.abs(values[:, -1])), 1.0, 1e3
+        )
         values[:, column + own, own] += step
         values[:, n + column + own, own] -= step
         steps[:, column + own, 0] = step
@@ -88,4 +91,7 @@ def _central_unless_bent(ahead: np.ndarray, behind: np.ndarray) -> np.ndarray:
         np.abs(x).sum(axis=-1, keepdims=True) for x in (ahead, behind, ahead - behind)
     )
     gentler = np.where(size_ahead < size_behind, ahead, behind)
-    return np.where(gap > _MAX_BEND * size_ahead, gentler, (ahead + behind) / 2)
+    # A side on which nothing moves at all is a clamp, or a tie in a maximum, such as that of two
+    # geoms' frictions. As in JAX, each side then counts by half.
+    jumps = (gap > _MAX_BEND * size_ahead) & (size_ahead > 0) & (size_behind > 0)
+    return np.where(jumps, gentler, (ahead + behind) / 2)

@@ -13,7 +13,7 @@ import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import float_dtype
 from jumpylite._core.backend import holds_jax
-from jumpylite._states import maybe_any, select
+from jumpylite._states import as_float, maybe_any, select
 from jumpylite.physics import _callback, _host
 from jumpylite.physics._plan import Plan, plan_for
 from jumpylite.physics._state import State
@@ -151,7 +151,8 @@ def _engine(name: str) -> Any:
 
 
 def _contain(before: dict[str, Any] | None, after: dict[str, Any]) -> dict[str, Any]:
+    # A float, so that a whole state can be an argument of jax.grad.
     if before is None or not (maybe_any(before["diverged"]) or maybe_any(after["diverged"])):
-        return after
-    diverged = before["diverged"] | after["diverged"]
-    return {**select(diverged, before, after), "diverged": diverged}
+        return {**after, "diverged": as_float(after["diverged"])}
+    diverged = (before["diverged"] != 0) | (after["diverged"] != 0)
+    return {**select(diverged, before, after), "diverged": as_float(diverged)}

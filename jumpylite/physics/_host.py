@@ -49,7 +49,7 @@ def run_one(plan: Plan, inputs: Mapping[str, Any], dtype: np.dtype) -> dict[str,
     if diverged[0]:
         values = {k: _finite(x, diverged)[0, ...].view(Array) for k, x in scratch.outputs.items()}
     outputs: dict[str, Any] = {name: np.ndarray.astype(x, dtype) for name, x in values.items()}
-    outputs["diverged"] = diverged[0, ...].view(Array)
+    outputs["diverged"] = diverged[0, ...].astype(dtype).view(Array)
     _pool.give_back(scratch)
     return outputs
 

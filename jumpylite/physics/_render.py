@@ -79,7 +79,7 @@ def _poses(states: Any, member: int | None) -> dict[str, np.ndarray]:
             raise ValueError("There are no states to render.")
         poses = {name: np.stack([pose[name] for pose in each]) for name in each[0]}
     else:
-        data = getattr(states, "pipeline_state", states)
+        data = getattr(states, "pipeline_state", getattr(states, "data", states))
         if not hasattr(data, "qpos"):
             raise TypeError(
                 "render takes a state, a list of states or states stacked in time, "

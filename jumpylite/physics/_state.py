@@ -34,7 +34,7 @@ class State:
     Attributes have `MjData`'s names and shapes: `qpos`, `qvel`, `time`, `qacc_warmstart`, the body
     frames `xpos`, `xquat`, `cvel` and `subtree_com`, any other state that the model has (`act`,
     `mocap_pos`, ...), and the `fields` given to `init`. As after `mj_step`, the derived ones
-    describe the last substep's start. `diverged` is a bool `()`.
+    describe the last substep's start. `diverged` is a float `()`, 0 or 1.
     """
 
     __slots__ = ("_fields", "_links")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import types
 from collections.abc import Mapping
@@ -61,10 +62,10 @@ class System:
             return self._varied[field]
         return _read(self._model, field, float_dtype())
 
-    @property
+    @functools.cached_property
     def mj_model(self) -> mujoco.MjModel:
-        """The `MjModel`, without replaced variable fields. Read it, but do not change it."""
-        return self._model.mj
+        """A copy of the `MjModel` to read from, without the replaced variable fields."""
+        return copy.copy(self._model.mj)
 
     @property
     def opt(self) -> Any:
@@ -138,8 +139,20 @@ class System:
                 varied[field] = value
             if np.shape(value)[np.ndim(value) - len(shape) :] != shape:
                 raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
+            if field == "body_ipos" and not is_tracer(value):
+                self._refuse_moving_simple_bodies(np.asarray(value))
         model = self._model.edited(fixed) if fixed else self._model
         return System(model, {name: value for name, value in varied.items() if value is not None})
+
+    def _refuse_moving_simple_bodies(self, ipos: np.ndarray) -> None:
+        mj = self._model.mj
+        moved = ~np.isclose(ipos, mj.body_ipos).all(axis=-1).reshape(-1, mj.nbody).all(axis=0)
+        for body in np.flatnonzero(moved & (mj.body_simple != 0) & (mj.body_dofnum > 0)):
+            raise ValueError(
+                f"'body_ipos' cannot vary for the body {mj.body(body).name or int(body)!r}, "
+                "because MuJoCo compiled it as simple. Leave its row as it is, or give it "
+                'simple="false" in the model file.'
+            )
 
     def _shape_of(self, field: str) -> tuple[int, ...]:
         owner, name = self._model.owner(field)
@@ -182,10 +195,11 @@ def _read(model: Model, field: str, precision: np.dtype) -> Any:
     if not hasattr(owner, name):
         raise AttributeError(f"The model has no field {field!r}.{suggestion(name, dir(owner))}")
     value = getattr(owner, name)
-    if isinstance(value, np.ndarray):
-        value = jp.array(value, precision if value.dtype.kind == "f" else None)
-        value.flags.writeable = False
-    return value
+    if not isinstance(value, np.ndarray):
+        return value
+    array: Any = jp.array(value, precision if value.dtype.kind == "f" else None)
+    array.flags.writeable = False
+    return array
 
 
 class _Options:

@@ -65,6 +65,7 @@ class Chunks:
         else:
             with self.stopwatch("simulate"), self.stopwatch("env"):
                 self._running = _episodic.start(env, policy, key)
+        self.first_state = self._running.state
         self.num_envs = self._running.age.size
         self._ahead: list[Any] = []
         self._compiled: Compiled | None = None

@@ -11,6 +11,7 @@ from jumpylite.rollouts._assembly import Assembly
 from jumpylite.rollouts._chunks import Chunks, run_until_done
 from jumpylite.rollouts._episodes import PER_EPISODE, PER_STEP, Episodes
 from jumpylite.rollouts._episodic import Running, raw_key
+from jumpylite.rollouts._layers import warn_of_hidden_changes
 from jumpylite.rollouts._limits import MAX_BYTES, check_size, in_units, size_of
 
 
@@ -57,6 +58,7 @@ def collect(
         total, unit = positive_int("n_trajectories", n_trajectories), "episodes"
     report = step_row if keep_memory else _row_without_memory
     chunks = Chunks(env, policy, key, report, max_timestep, chunk_steps)
+    warn_of_hidden_changes(env, chunks.first_state)
 
     row = chunks.row()
     step_bytes = size_of([row[name] for name in ("obs", *PER_STEP)])

@@ -12,7 +12,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape
 from jumpylite._states import maybe_any, replace, select
-from jumpylite.rollouts._layers import layers
+from jumpylite.rollouts._layers import layers, outside_auto_reset
 from jumpylite.rollouts._policy import Policy
 from jumpylite.rollouts._scan import Loop, begin
 from jumpylite.rollouts._stopwatch import Timer, untimed
@@ -61,6 +61,7 @@ def advance(
     loop = Loop(env, policy, key, running.age.shape, timer)
     resets_itself = "final_obs" in running.state.info
     draws_starts = resets_itself and "reset_key" in running.state.info
+    may_end_unseen = draws_starts and bool(outside_auto_reset(env))
     kept = [name for x in layers(env) if isinstance(x, AutoResetWrapper) for name in x._keep]
 
     def restart(now: Running, mask: Any, step_key: Any) -> Running:
@@ -82,6 +83,9 @@ def advance(
             drawn = _key_per_env(state.info["reset_key"], done.shape)
             after = after._replace(key=select(done, drawn, before.key))
         stale = None if resets_itself else done
+        if may_end_unseen:  # The auto-reset drew no new key, so it did not see this end.
+            same = raw_key(state.info["reset_key"]) == raw_key(before.state.info["reset_key"])
+            stale = done & same.all(axis=-1)
         if max_timestep is not None:
             cut = after.age >= max_timestep
             record["truncated"] = record["truncated"] | cut

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
+import warnings
 from typing import Any
 
+import jax
+import numpy as np
+
+from jumpylite._core import is_tracer
 from jumpylite._states import replace
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import AutoResetWrapper, _inner
@@ -51,6 +57,27 @@ def with_final_obs(env: Any, state: Any) -> Any:
     if not _foreign_auto_resets(env):
         return state
     return replace(state, info={"final_obs": state.obs, **state.info})
+
+
+def warn_of_hidden_changes(env: Any, first: Any) -> None:
+    """Warn if the reset state `first` shows a wrapper that changes `obs` and not `final_obs`."""
+    final = first.info.get("final_obs")
+    if final is None or not outside_auto_reset(env) or any(map(is_tracer, jax.tree.leaves(final))):
+        return
+    if not all(map(np.array_equal, jax.tree.leaves(final), jax.tree.leaves(first.obs))):
+        warnings.warn(
+            "A wrapper outside the auto-reset changes obs but not info['final_obs'], so each "
+            "episode's last observation will lack that change. Change both, or put the wrapper "
+            "inside the AutoResetWrapper.",
+            stacklevel=3,
+        )
+
+
+def outside_auto_reset(env: Any) -> list[Any]:
+    """The wrappers of the user's own that our auto-reset cannot see."""
+    outside = itertools.takewhile(lambda x: not isinstance(x, AutoResetWrapper), layers(env))
+    ours = len(layers(env, "AutoReset")) > len(_foreign_auto_resets(env))
+    return [x for x in outside if ours and not type(x).__module__.startswith("jumpylite.")]
 
 
 class _FinalObs(Wrapper):

@@ -96,7 +96,7 @@ class Policy:
 
         A policy with memory returns `(action, memory, extras)`. Without `memory`, it starts afresh.
         """
-        batch = np.shape(jax.tree.leaves(obs)[0])[:-1]
+        batch = min(map(np.shape, jax.tree.leaves(obs)), key=len)[:-1]
         memory = first_memory(self, batch) if memory is None else memory
         action, memory, extras = act(self, memory, obs, draw(self, key, batch), batch)
         return (action, extras) if self.memory is None else (action, memory, extras)

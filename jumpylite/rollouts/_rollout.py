@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
 from jumpylite.rollouts._compiled import Compiled
+from jumpylite.rollouts._layers import warn_of_hidden_changes
 from jumpylite.rollouts._limits import MAX_BYTES, check_size, size_of
 from jumpylite.rollouts._policy import Policy
 from jumpylite.rollouts._scan import Loop, begin, in_one_mode
@@ -97,12 +99,12 @@ def rollout(
     policy, key, state, memory, first_step = in_one_mode(
         env, policy, key, state, memory, _step_number(first_step)
     )
-    if not is_jax(key):
-        start = begin(env, policy, key, state, memory)
-        return _steps(env, policy, key, start, first_step, **options)
     # Compiled apart, so that a rollout that continues reuses the first one's scan.
-    start = Compiled(begin, env, policy)(key, state, memory)
-    return Compiled(_steps, env, policy, **options)(key, start, first_step)
+    prepare: Any = Compiled if is_jax(key) else functools.partial
+    start = prepare(begin, env, policy)(key, state, memory)
+    if state is None:
+        warn_of_hidden_changes(env, start[0])
+    return prepare(_steps, env, policy, **options)(key, start, first_step)
 
 
 def _step_number(value: Any) -> Any:

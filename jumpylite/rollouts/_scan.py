@@ -12,7 +12,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._states import as_float, maybe_any, replace, select, settle, strong
+from jumpylite._states import as_float, maybe_any, on_host, replace, select, settle, strong
 from jumpylite.rollouts._layers import reveal_final_obs, with_final_obs
 from jumpylite.rollouts._policy import Policy, act, as_policy, draw, first_memory
 from jumpylite.rollouts._stopwatch import Timer, untimed
@@ -72,7 +72,7 @@ class Loop:
         # The policy may write into the dict of its observation or its memory.
         obs, memory = jax.tree.map(lambda x: x, (state.obs, memory))
         decision = act(self._policy, memory, obs, noise, self._batch, self._timer)
-        convert = _as_array if is_jax(self._key) else _on_host
+        convert = _as_array if is_jax(self._key) else on_host
         action, memory, extras = jax.tree.map(convert, decision)
         _check_action(action, self._batch)
         with self._timer("env"):
@@ -116,11 +116,6 @@ class Loop:
 
 def _as_array(x: Any) -> Any:
     return x if is_jax(x) else jp.asarray(x)
-
-
-def _on_host(x: Any) -> Any:
-    # A policy written in jax.numpy must not take the env out of NumPy mode.
-    return jp.to_numpy(x) if is_jax(x) and not is_tracer(x) else _as_array(x)
 
 
 def _per_env(x: Any, batch: tuple[int, ...]) -> Any:

@@ -34,7 +34,9 @@ calls = itertools.count()
 FAULTS = {
     r"info\['new'\] is missing after reset": lambda s: s.replace(info={**s.info, "new": s.done}),
     r"done is float32 .* but bool": lambda s: s.replace(done=s.reward > 9),
-    r"reward is .* shape \(\) .* shape \(1,\)": lambda s: s.replace(reward=s.reward[None]),
+    r"obs is .* shape \(2,\) .* shape \(1,\)": lambda s: s.replace(obs=s.obs[:1]),
+    r"reward has shape \(1,\)": lambda s: s.replace(reward=s.reward[None]),
+    r"state.info is .* same containers": lambda s: s.replace(info={**s.info, "new": None}),
     r"step changes state.info\['count'\]": in_place,
     r"JAX array as state.obs": lambda s: s.replace(obs=jnp.tanh(s.obs)),
     r"step fails in NumPy mode.*numpy_only": lambda s: s.replace(obs=jp.sin(jnp.tanh(s.obs))),

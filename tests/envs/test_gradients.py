@@ -107,3 +107,18 @@ def test_a_contact_that_is_about_to_begin_puts_no_spike_in_the_gradient():
 
     assert speed(jp.array(-1e-9)) - speed(jp.array(1e-9)) > 0.1
     assert jax.grad(speed)(1e-9) == 0  # Still in free fall.
+
+
+@pytest.mark.parametrize("field", ["geom_friction", "body_ipos", "body_mass"])
+def test_by_a_field_of_the_model(field):
+    env = envs.get_environment("ant")
+    data, value = settled(env, 20).pipeline_state, getattr(env.sys, field)
+    direction = value if field == "geom_friction" else jp.zeros_like(value).at[1].set(1.0)
+
+    def speed(amount):
+        sys = env.sys.tree_replace({field: value + amount * direction})
+        return physics.step(sys, data, np.full(8, 0.5), 5).qd[0]
+
+    expected = slope(speed, 0.0, 1.0, 1e-4)
+    assert abs(expected) > 1e-4
+    assert_allclose(jax.jit(jax.grad(speed))(0.0), expected, rtol=1e-3)

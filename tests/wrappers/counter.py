@@ -7,7 +7,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import wrappers
-from jumpylite.envs import State
+from jumpylite.envs import State, Wrapper
 
 
 class Counter:
@@ -36,6 +36,12 @@ class Counter:
 
     def _observe(self, data):
         return dict(data) if self.dict_obs else data["count"][None]
+
+
+class EndsAtTwo(Wrapper):
+    def step(self, state, action):
+        state = self.env.step(state, action)
+        return state.replace(done=state.pipeline_state["count"] >= 2)
 
 
 ORDERS = ["".join(order) for order in itertools.permutations("EAV")]

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import jumpylite as jp
 from jumpylite import wrappers
 from tests.modes import Mode
-from tests.wrappers.counter import ORDERS, Counter, play, stack
+from tests.wrappers.counter import ORDERS, Counter, EndsAtTwo, play, stack
 
 every_order = pytest.mark.parametrize("order", ORDERS)
 NUMPY = Mode("numpy")
@@ -193,3 +193,38 @@ def test_auto_reset_around_a_foreign_batch_that_takes_one_key(mode):
     run = play(wrappers.AutoResetWrapper(Batch()), mode, 4)
     assert_array_equal(run.obs[..., 0].T, [[1, 0, 1, 0]] * 3)
     assert len(np.unique(run.pipeline_state["start"])) == 9
+
+
+@pytest.mark.parametrize("inside", ["", "E", "EA"])
+@pytest.mark.parametrize(("falls_at", "length"), [(-1, 4), (3, 3)])
+def test_eval_wrapper_at_any_depth(inside, falls_at, length):
+    env = wrappers.EvalWrapper(stack(Counter(falls_at), inside))
+    totals = play(stack(env, "EA"[len(inside) :]), NUMPY, 10).info["eval_metrics"]
+    assert totals.episode_metrics["reward"][-1] == totals.episode_steps[-1] == length
+    assert totals.active_episodes[-1] == 0
+
+
+def test_eval_wrapper_counts_every_repeat():
+    env = wrappers.EvalWrapper(stack(Counter(), "EA", repeat=2))
+    totals = play(env, NUMPY, 5).info["eval_metrics"]
+    assert (totals.episode_metrics["effort"][-1], totals.episode_steps[-1]) == (8, 4)
+
+
+def test_an_end_that_a_wrapper_in_between_adds_restarts_the_totals():
+    run = play(wrappers.AutoResetWrapper(EndsAtTwo(stack(Counter(), "E"))), NUMPY, 6)
+    assert_array_equal(run.info["episode_metrics"]["length"], [1, 2] * 3)
+
+
+@every_order
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_a_key_for_the_whole_batch_passes_through(order, mode_name):
+    env, mode = stack(Counter(falls_at=1), order), Mode(mode_name)
+    state = env.reset(jp.random.PRNGKey(0))
+    state.info["epoch"] = jp.array(7)
+    assert_array_equal(mode(env.step)(state, np.zeros((2, 1))).info["epoch"], 7, strict=False)
+
+
+@pytest.mark.parametrize("order", ["E", "A"])
+def test_a_bare_state_is_refused(order):
+    with pytest.raises(ValueError, match="not from this env's reset"):
+        stack(Counter(), order).step(Counter().reset(NUMPY.key(0)), np.zeros(1))

@@ -99,3 +99,16 @@ def test_what_cannot_be_randomized_is_named():
         wrappers.RandomizeWrapper(envs.create("pendulum"), sample)
     with pytest.raises(TypeError, match=r"must return sys\.tree_replace"):
         wrappers.RandomizeWrapper(envs.create("hopper"), lambda sys, key: {})
+    with pytest.raises(ValueError, match=r"'body_ipos' cannot vary for the body 'target'"):
+        wrappers.RandomizeWrapper(envs.create("reacher"), shift)
+    with pytest.raises(ValueError, match="already"):
+        wrappers.RandomizeWrapper(wrappers.RandomizeWrapper(envs.create("ant"), sample), shift)
+
+
+def shift(sys, key):
+    return sys.tree_replace({"body_ipos": sys.body_ipos + 0.01 * jax.random.uniform(key)})
+
+
+def test_a_sample_written_in_jax_keeps_numpy_mode():
+    env = wrappers.RandomizeWrapper(envs.create("ant"), shift)
+    assert jp.backend_of(env.step(env.reset(jp.random.PRNGKey(0)), jp.zeros(8))) == "numpy"
