@@ -36,7 +36,7 @@ def imports(path):
 def test_a_layer_imports_only_from_above_and_never_from_jaxs_internals():
     seen = set()
     for part in PACKAGE.iterdir():
-        for path in [part] if part.suffix == ".py" else part.glob("*.py"):
+        for path in [part] if part.suffix == ".py" else part.rglob("*.py"):
             seen.add(part.stem)
             for name in imports(path):
                 assert not name.startswith("jax._src"), path

@@ -10,10 +10,10 @@ from jumpylite.rollouts._sampling import sample_categorical, sample_gaussian
 from jumpylite.rollouts._shards import save_shard, wait_for_episodes
 from jumpylite.rollouts._storage import load
 from jumpylite.rollouts._storage_file import StorageError
-from jumpylite.rollouts._sweep import sweep
-from jumpylite.rollouts._sweep_ranges import Range
-from jumpylite.rollouts._sweep_results import Sweep
-from jumpylite.rollouts._sweep_run import RunResult
+from jumpylite.rollouts._sweeps.plan import sweep
+from jumpylite.rollouts._sweeps.ranges import Range
+from jumpylite.rollouts._sweeps.results import Sweep
+from jumpylite.rollouts._sweeps.run import RunResult
 from jumpylite.rollouts._transforms import (
     ClipAction,
     ClipObs,

@@ -11,7 +11,7 @@ import jumpylite as jp
 from jumpylite.envs import _registry
 from jumpylite.physics import _pool
 from jumpylite.rollouts import Range, linear_policy, sweep
-from jumpylite.rollouts._ray_local import local_ray
+from jumpylite.rollouts._sweeps.local_ray import local_ray
 from tests.rollouts.data.dial import Dial, still
 
 pytestmark = pytest.mark.slow

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jumpylite.rollouts._storage_file import check_writable, opened, write
-from jumpylite.rollouts._sweep_digest import digest
-from jumpylite.rollouts._sweep_run import Outcome, Run
+from jumpylite.rollouts._sweeps.digest import digest
+from jumpylite.rollouts._sweeps.run import Outcome, Run
 
 _ARRAYS = ("returns", "lengths", "diverged")
 

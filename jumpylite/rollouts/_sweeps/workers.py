@@ -14,7 +14,7 @@ import jax
 
 from jumpylite import physics
 from jumpylite.physics._pool import usable_cores
-from jumpylite.rollouts._ray_local import local_ray
+from jumpylite.rollouts._sweeps.local_ray import local_ray
 
 _ATTEMPTS = 3
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from jumpylite.rollouts._chunks import reporter
 from jumpylite.rollouts._storage_file import PathLike
-from jumpylite.rollouts._sweep_csv import write_csv
-from jumpylite.rollouts._sweep_run import Outcome, Run, RunResult, failure
-from jumpylite.rollouts._sweep_store import Store
+from jumpylite.rollouts._sweeps.run import Outcome, Run, RunResult, failure
+from jumpylite.rollouts._sweeps.spreadsheet import write_csv
+from jumpylite.rollouts._sweeps.store import Store
 
 Executor = Callable[[list[Run]], Generator[tuple[Run, Any], None, None]]
 

@@ -17,15 +17,15 @@ from jumpylite import envs
 from jumpylite._checks import import_extra, key_batch_shape, positive_int
 from jumpylite.envs._registry import canonical_name, env_class
 from jumpylite.rollouts._policy import as_policy
-from jumpylite.rollouts._ray import jax_settings, map_on_ray
 from jumpylite.rollouts._storage import load_policy
 from jumpylite.rollouts._storage_file import PathLike
-from jumpylite.rollouts._sweep_digest import digest
-from jumpylite.rollouts._sweep_job import Job, Metric
-from jumpylite.rollouts._sweep_ranges import count, expand
-from jumpylite.rollouts._sweep_results import COLUMNS, Executor, Sweep
-from jumpylite.rollouts._sweep_run import Run
-from jumpylite.rollouts._sweep_store import Store
+from jumpylite.rollouts._sweeps.digest import digest
+from jumpylite.rollouts._sweeps.job import Job, Metric
+from jumpylite.rollouts._sweeps.ranges import count, expand
+from jumpylite.rollouts._sweeps.results import COLUMNS, Executor, Sweep
+from jumpylite.rollouts._sweeps.run import Run
+from jumpylite.rollouts._sweeps.store import Store
+from jumpylite.rollouts._sweeps.workers import jax_settings, map_on_ray
 
 _DEFAULT_BATCH = 64
 

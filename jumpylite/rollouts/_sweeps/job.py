@@ -15,8 +15,8 @@ from jumpylite import envs
 from jumpylite.rollouts._collect import collect
 from jumpylite.rollouts._episodes import Episodes
 from jumpylite.rollouts._policies import random_policy
-from jumpylite.rollouts._sweep_digest import digest
-from jumpylite.rollouts._sweep_run import Outcome, Run, failure
+from jumpylite.rollouts._sweeps.digest import digest
+from jumpylite.rollouts._sweeps.run import Outcome, Run, failure
 from jumpylite.wrappers import VmapWrapper
 
 Metric = tuple[Callable[..., Any], Callable[..., Any]]
