@@ -112,12 +112,12 @@ def _check_types(first: Any, later: Any) -> None:
                 "must return the same fields, shapes and dtypes, or scan and auto-reset fail."
             )
     for field in ("pipeline_state", "data", "obs", "metrics", "info"):
-        old: Any = jax.tree.structure(getattr(first, field, None))
-        new = jax.tree.structure(getattr(later, field, None))
-        if old != new:
+        before: Any = jax.tree.structure(getattr(first, field, None))
+        after = jax.tree.structure(getattr(later, field, None))
+        if before != after:
             raise ValueError(
-                f"state.{field} is {old} after reset, but {new} after step. Both must use the "
-                "same containers, with None in the same places."
+                f"state.{field} is {before} after reset, but {after} after step. Both must use "
+                "the same containers, with None in the same places."
             )
 
 
