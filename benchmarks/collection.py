@@ -1,6 +1,6 @@
 """What `collect`, the training views and `evaluate` cost, in time and in memory.
 
-    python benchmarks/collection.py [--scale 0.1] [lengths hopper scaling memory evaluate caches]
+    python benchmarks/collection.py [--scale 0.1] [lengths hopper scaling memory evaluate]
 
 Each figure is a ratio to a peer in the same run, beside its target. Times are medians of rounds
 that alternate between the sides. Memory is the resident size of a fresh process, read from Linux's
@@ -10,7 +10,6 @@ that alternate between the sides. Memory is the resident size of a fresh process
 import argparse
 import concurrent.futures
 import functools
-import gc
 import multiprocessing
 import pathlib
 import re
@@ -143,31 +142,12 @@ def evaluation(args):
         print(f"evaluate, {NUM_ENVS * length:,} steps: peak memory {peak / MIB:.1f} MiB")
 
 
-def sizes_while_dropping(count):
-    sizes = []
-    for _ in range(count):
-        env = envs.create("hopper")
-        jax.block_until_ready(rollout(env, random_policy(env), jax.random.PRNGKey(0), 2))
-        gc.collect()
-        sizes.append(resident())
-    return sizes
-
-
-def caches(args):
-    count = max(4, round(200 * args.scale))
-    sizes = in_fresh_process(sizes_while_dropping, count)
-    marks = (count // 4, count // 2, count)
-    found = ", ".join(f"{sizes[n - 1] / MIB:.0f} MiB after {n}" for n in marks)
-    print(f"envs made, rolled out and dropped: {found} (target: flat)")
-
-
 PARTS = {
     "lengths": lengths,
     "hopper": hopper,
     "scaling": scaling,
     "memory": memory,
     "evaluate": evaluation,
-    "caches": caches,
 }
 
 

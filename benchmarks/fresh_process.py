@@ -16,6 +16,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
+from jumpylite.rollouts import random_policy, rollout
 
 
 def measure(function, *arguments):
@@ -82,8 +83,16 @@ def memory_over_steps():
 
 
 def memory_over_envs():
-    """MiB resident after each quarter of 200 hopper batches of different sizes, each jitted."""
-    return [_resident_mib() for i in range(1, 201) if next(_stepper("hopper", i)) and i % 50 == 0]
+    """MiB resident after each quarter of 200 batch sizes, by turns jitted and rolled out."""
+    sizes = []
+    for size in range(1, 201):
+        if size % 2:
+            next(_stepper("hopper", size))
+        else:
+            env = envs.create("hopper", batch_size=size)
+            jax.block_until_ready(rollout(env, random_policy(env), jax.random.PRNGKey(0), 2))
+        sizes.append(_resident_mib())
+    return sizes[49::50]
 
 
 if __name__ == "__main__":
