@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.metadata
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -42,7 +43,14 @@ def _whole(low: int, high: int) -> Callable[[str], int]:
 def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("expected a path, got nothing")
-    return Path(text).expanduser()
+    # Unlike `Path.expanduser`, this leaves a name such as `~draft.npz` as it is, as a shell does.
+    return Path(os.path.abspath(os.path.expanduser(text)) if text[0] == "~" else text)
+
+
+def _file(text: str) -> Path:
+    if text.endswith(("/", os.sep)):
+        raise argparse.ArgumentTypeError(f"expected the path of a file, got the directory {text!r}")
+    return _path(text)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -80,8 +88,8 @@ def parser() -> argparse.ArgumentParser:
 
     run("--envs", type=_whole(1, 2**16), metavar="N", help="batch size (default: 64; --numpy: 1)")
     run("--steps", **count, default=1000, help="steps of each env (default: 1000)")
-    run("--out", type=_path, metavar="FILE", help="save the finished episodes, as .npz")
-    run("--video", type=_path, metavar="FILE", help="film the first env, as .mp4 or .gif")
+    run("--out", type=_file, metavar="FILE", help="save the finished episodes, as .npz")
+    run("--video", type=_file, metavar="FILE", help="film the first env, as .mp4 or .gif")
 
     sweep("--repeats", **count, default=1, help="runs of each combination (default: 1)")
     sweep("--episodes", **count, default=10, help="episodes in each run (default: 10)")

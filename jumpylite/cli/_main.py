@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 from collections.abc import Sequence
 
 from jumpylite.cli import _interrupts
@@ -13,6 +14,20 @@ from jumpylite.cli._output import say
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv`, or else `sys.argv[1:]`, and return its exit status."""
+    try:
+        try:
+            return _dispatch(argv)
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain when it flushes again at exit.
+        with open(os.devnull, "w") as nowhere:
+            for stream in (sys.stdout, sys.stderr):
+                os.dup2(nowhere.fileno(), stream.fileno())
+        return 141
+
+
+def _dispatch(argv: Sequence[str] | None) -> int:
     arguments = parser().parse_args(argv)
     try:
         with _interrupts.dependable():
@@ -22,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _interrupts.report()
     except Exception as error:
-        if os.environ.get("JUMPYLITE_TRACEBACK"):
+        if isinstance(error, BrokenPipeError) or os.environ.get("JUMPYLITE_TRACEBACK"):
             raise
         say(f"error: {str(error) or type(error).__name__}")
         return 1

@@ -41,7 +41,10 @@ def print_table(columns: Mapping[str, Sequence[Any]]) -> None:
     for row in zip(*columns.values(), strict=True):
         table.add_row(*(Text(_one_line(_format(value))) for value in row))
     # Never squeezed to the terminal's width: rich would cut digits off.
-    Console(width=2**16).print(table)
+    console = Console(width=2**16)
+    with console.capture() as capture:  # rich would answer a closed pipe with an exit of its own.
+        console.print(table)
+    print(capture.get(), end="")
 
 
 def _format(value: Any) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,9 +17,9 @@ from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
 from jumpylite.envs._video import check_video_path
-from jumpylite.rollouts import random_policy
+from jumpylite.rollouts import StorageError, random_policy
 from jumpylite.rollouts._chunks import reporter
-from jumpylite.rollouts._storage import load_policy
+from jumpylite.rollouts._storage import is_policy, load_policy
 from jumpylite.rollouts._storage_file import check_writable
 from jumpylite.rollouts._trial import Trial
 
@@ -36,11 +38,7 @@ def command(arguments: argparse.Namespace) -> int:
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
     # Whatever could stop a file from being written is found before the run, not after it.
     if arguments.out:
-        check_writable(arguments.out)
-        if arguments.policy and arguments.out.resolve() == arguments.policy.resolve():
-            raise ValueError(
-                f"--out would replace the policy {arguments.policy}. Use another name."
-            )
+        _check_out(arguments.out, arguments.video)
     if arguments.video:
         check_video_path(arguments.video)
         check_writable(arguments.video)
@@ -54,6 +52,29 @@ def command(arguments: argparse.Namespace) -> int:
             trial.advance()
             report(trial.steps, arguments.steps)
 
+    try:
+        _print_figures(trial, num_envs, ready)
+    finally:  # The files are wanted even if nothing reads the figures.
+        saved = trial.episodes().save(arguments.out) if arguments.out else None
+        if arguments.video and not interrupted.is_set():
+            frames = env.render(trial.states[::stride])
+            envs.save_video(frames, arguments.video, _step_rate(env) / stride)
+            say(f"wrote {len(frames)} frames to {arguments.video}")
+    if saved:
+        say(f"wrote {trial.episodes_finished:,} episodes to {saved}")
+    return _interrupts.report() if interrupted.is_set() else 0
+
+
+def _check_out(out: Path, video: Path | None) -> None:
+    check_writable(out)
+    if video and out.resolve() == video.resolve():
+        raise ValueError(f"--out and --video are both {out}. Use two names.")
+    with contextlib.suppress(StorageError):
+        if is_policy(out):
+            raise FileExistsError(f"--out would replace the policy {out}. Use another name.")
+
+
+def _print_figures(trial: Trial, num_envs: int, ready: float) -> None:
     mean_return, mean_length = trial.means() or ("-", "-")
     print_fields(
         {
@@ -68,15 +89,6 @@ def command(arguments: argparse.Namespace) -> int:
     )
     if not trial.episodes_finished:
         say("no episode finished; raise --steps.")
-    if arguments.out:
-        say(f"wrote {trial.episodes_finished:,} episodes to {trial.episodes().save(arguments.out)}")
-    if interrupted.is_set():
-        return _interrupts.report()
-    if arguments.video:
-        frames = env.render(trial.states[::stride])
-        envs.save_video(frames, arguments.video, _step_rate(env) / stride)
-        say(f"wrote {len(frames)} frames to {arguments.video}")
-    return 0
 
 
 def _only_value(name: str, values: list[Any]) -> Any:

@@ -11,9 +11,14 @@ from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_table, say
 from jumpylite.cli._settings import nest
 from jumpylite.rollouts import Range, sweep
+from jumpylite.rollouts._storage_file import check_writable
+
+_RESULTS = "results.csv"
 
 
 def command(arguments: argparse.Namespace) -> int:
+    if arguments.out:
+        check_writable(arguments.out / _RESULTS)
     runs = sweep(
         arguments.name,
         arguments.policy,
@@ -29,12 +34,16 @@ def command(arguments: argparse.Namespace) -> int:
     except KeyboardInterrupt:
         return _interrupts.report("The same command resumes the sweep." if arguments.out else "")
     if arguments.out:
-        say(f"wrote {runs.to_csv(arguments.out / 'results.csv')}")
+        say(f"wrote {runs.to_csv(arguments.out / _RESULTS)}")
     # Each error was logged in full as it came.
     errors = table.pop("error")
     del table["seed"]
     if not any(table["diverged"]):
         del table["diverged"]
+    # The options are shown unrounded, so that no two settings look alike.
+    names = list(table)
+    for name in names[: names.index("repeat")]:
+        table[name] = list(map(str, table[name]))
     print_table(table)
     if failed := sum(map(bool, errors)):
         say(f"error: {failed} of {len(runs)} runs failed.")

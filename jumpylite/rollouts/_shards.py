@@ -76,6 +76,8 @@ def wait_for_episodes(
     if not isinstance(timeout, numbers.Real) or not float(timeout) >= 0:
         raise ValueError(f"timeout must be a number of seconds, 0 or more, got {timeout!r}.")
     folder = _folder(directory, split, epoch, temperature)
+    if folder.parent.is_file():
+        raise NotADirectoryError(f"{folder.parent} is a file. Give the directory of the shards.")
     deadline = time.monotonic() + timeout
     while sum((shards := _oldest(folder, n_episodes)).values()) < n_episodes:
         if time.monotonic() >= deadline:

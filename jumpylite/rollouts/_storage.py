@@ -10,7 +10,14 @@ from jumpylite.rollouts._describe import policy_from_arrays, policy_to_arrays
 from jumpylite.rollouts._episodes import Episodes, episodes_from_arrays, episodes_to_arrays
 from jumpylite.rollouts._limits import MAX_BYTES
 from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._storage_file import PathLike, StorageError, opened, write
+from jumpylite.rollouts._storage_file import (
+    ZIP_START,
+    ForeignArchive,
+    PathLike,
+    StorageError,
+    opened,
+    write,
+)
 
 
 def save_episodes(episodes: Episodes, path: PathLike) -> Path:
@@ -77,14 +84,21 @@ def _locate(path: PathLike) -> Path:
     return max(found, key=lambda file: (file.stat().st_mtime_ns, file.name))
 
 
+def is_policy(path: Path) -> bool:
+    """Whether the file is a saved policy. Raises `StorageError` if that can't be told."""
+    try:
+        with opened(path) as file:
+            return file.header["kind"] == "policy"
+    except (ForeignArchive, FileNotFoundError):  # A trainer may have just removed an old one.
+        return False
+
+
 def _is_checkpoint(path: Path) -> bool:
     if path.name.startswith(".") or not path.is_file():
         return False
     try:
-        with opened(path) as file:
-            return file.header["kind"] == "policy"
-    except FileNotFoundError:  # A trainer has just removed an old one.
-        return False
+        return is_policy(path)
     except StorageError:
         # It counts, so that a damaged latest checkpoint is an error and not silently an older one.
-        return path.suffix == ".npz"
+        with path.open("rb") as stream:
+            return path.suffix == ".npz" or stream.read(len(ZIP_START)) == ZIP_START

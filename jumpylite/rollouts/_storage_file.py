@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -19,11 +20,23 @@ from jumpylite.rollouts._limits import MAX_BYTES, check_size
 PathLike = str | os.PathLike[str]
 
 VERSION = 1
+ZIP_START = b"PK\x03\x04"
 _HEADER = "jumpylite"
 
 
 class StorageError(ValueError):
     """A file can't be loaded: it is damaged, foreign, too large or from a newer version."""
+
+
+class ForeignArchive(StorageError):
+    """A sound archive that something else wrote."""
+
+
+def file_path(path: PathLike) -> Path:
+    """The path of a file to write, with `~` expanded."""
+    if os.fspath(path).endswith(("/", os.sep)):  # `Path` would drop the slash.
+        raise IsADirectoryError(f"{path} names a directory. Give the path of a file.")
+    return Path(path).expanduser()
 
 
 def check_writable(path: Path) -> None:
@@ -49,6 +62,8 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("xb") as file:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -59,7 +74,7 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
 
 def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Path:
     """Write a file of this `kind` at exactly `path`."""
-    path = Path(path).expanduser()
+    path = file_path(path)
     # NumPy writes JAX's own types, such as bfloat16, as plain bytes.
     dtypes = {name: x.dtype.name for name, x in arrays.items() if x.dtype.isbuiltin == 2}
     arrays = {name: x.view(f"V{x.itemsize}") if name in dtypes else x for name, x in arrays.items()}
@@ -75,7 +90,10 @@ class File:
     def __init__(self, archive: zipfile.ZipFile, path: Path, max_bytes: float) -> None:
         self._archive, self._path, self._max_bytes = archive, path, max_bytes
         if f"{_HEADER}.npy" not in archive.namelist():
-            raise StorageError(f"{path} is not a jumpylite file: it has no {_HEADER!r} header.")
+            raise ForeignArchive(
+                f"{path} is not a jumpylite file: it has no {_HEADER!r} header. If one is packed "
+                "inside it, unzip it first."
+            )
         self.header = json.loads(self._read(_HEADER).item())
         if self.header["version"] > VERSION:
             raise StorageError(
@@ -86,7 +104,9 @@ class File:
     def arrays(self) -> dict[str, np.ndarray]:
         """Read every array."""
         self._check_size(sum(member.file_size for member in self._archive.infolist()))
-        names = [name.removesuffix(".npy") for name in self._archive.namelist()]
+        # Zip tools add entries for folders, and macOS adds a hidden twin of each file.
+        members = [name for name in self._archive.namelist() if not name.startswith("__MACOSX/")]
+        names = [name.removesuffix(".npy") for name in members if name.endswith(".npy")]
         arrays = {name: self._read(name) for name in names if name != _HEADER}
         return arrays | {name: arrays[name].view(to) for name, to in self.header["dtypes"].items()}
 
@@ -124,8 +144,7 @@ class File:
 def opened(path: Path, kinds: tuple[str, ...] = (), max_bytes: float = MAX_BYTES) -> Iterator[File]:
     """Open a file, of one of `kinds` if given. Any error in the block becomes a `StorageError`."""
     with path.open("rb") as stream:
-        start = stream.read(4)
-        if not b"PK\x03\x04".startswith(start):
+        if not ZIP_START.startswith(stream.read(len(ZIP_START))):
             raise StorageError(f"{path} is not a jumpylite file: it is not an .npz archive.")
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -138,9 +157,8 @@ def opened(path: Path, kinds: tuple[str, ...] = (), max_bytes: float = MAX_BYTES
                 yield file
         except (StorageError, MemoryError):
             raise
-        except (
-            Exception
-        ) as error:  # Damage surfaces as a dozen types, from zipfile, NumPy and json.
+        # Damage surfaces as a dozen types, from zipfile, NumPy and json.
+        except Exception as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise StorageError(
                 f"{path} is damaged or incomplete ({cause or type(error).__name__}). Restore it "

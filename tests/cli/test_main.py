@@ -1,4 +1,5 @@
 import math
+import os
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 from jumpylite import envs
 from jumpylite.cli._settings import parse_setting
 from jumpylite.envs import _registry
-from jumpylite.rollouts import linear_policy
+from jumpylite.rollouts import linear_policy, load
 from tests.rollouts.data.samples import counting_episodes
 
 
@@ -57,6 +58,11 @@ def test_list_shows_every_env_with_its_sizes(cli, monkeypatch):
         ("run pendulum --out .", "is a directory"),
         ("run pendulum --out notes.txt/e.npz", "notes.txt is not a directory"),
         ("run pendulum --out pendulum.npz --policy pendulum.npz", "would replace the policy"),
+        ("run pendulum --out pendulum.npz --policy .", "would replace the policy"),
+        ("run pendulum --out pendulum.npz", "would replace the policy"),
+        ("run pendulum --out new/", "path of a file"),
+        ("run pendulum --out a.gif --video ./a.gif", "two names"),
+        ("run pendulum --policy ~draft.npz", "no file or directory"),
         ("run pendulum --out e.npz --numpy --steps 1000000000", "over the limit"),
         ("run pendulum --video film.avi", ".mp4 or .gif"),
         ("sweep pendulum --set g", "OPTION=A,B,C"),
@@ -80,6 +86,24 @@ def test_bad_input_gives_one_line_and_changes_nothing(cli, tmp_path, line, cause
     assert done.err.startswith("jumpylite: error: ") and done.err.count("\n") == 1
     assert cause in done.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_closed_pipe_ends_it_quietly_and_loses_no_file(tmp_path, unbuffered):
+    line = "-m jumpylite.cli run pendulum --numpy --steps 4 --set episode_length=2 --out"
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        [sys.executable, *line.split(), tmp_path / "my episodes"],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONUNBUFFERED": unbuffered},
+        stdout=writer,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    os.close(writer)
+    assert done.returncode == 141 and "error" not in done.stderr.lower()
+    assert len(load(tmp_path / "my episodes")) == 2
 
 
 class Swallows:

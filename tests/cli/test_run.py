@@ -1,5 +1,6 @@
 import re
 import signal
+from pathlib import Path
 
 import imageio.v3 as imageio
 import jax
@@ -46,6 +47,7 @@ def test_figures_and_saved_episodes_are_those_of_a_rollout_with_that_seed(cli):
 
 
 def test_too_few_steps_for_an_episode_is_said_plainly(cli):
+    Path("e.npz").touch()  # As mktemp leaves it.
     done = cli("run pendulum --numpy --steps 2 --out e.npz")
     assert (done.status, fields(done)["mean return"]) == (0, "-")
     assert "raise --steps" in done.err and len(load("e.npz")) == 0

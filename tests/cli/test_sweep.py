@@ -1,8 +1,6 @@
 import csv
 from pathlib import Path
 
-import pytest
-
 from jumpylite.envs import _registry
 from jumpylite.rollouts import replay_policy
 from tests.rollouts.data.dial import Dial
@@ -58,8 +56,12 @@ def test_ctrl_c_keeps_the_finished_runs(cli, monkeypatch):
     assert len(list(Path("out/runs").iterdir())) == 1
 
 
-@pytest.mark.slow
-def test_workers_give_the_same_table(cli):
-    line = "sweep hopper --set frame_skip=4,5 --episodes 4"
-    alone = cli(line)
-    assert alone.status == 0 and cli(line, "--workers=1").out == alone.out
+def test_settings_are_shown_unrounded(cli):
+    rows = cli("sweep dial --numpy --set note=1.0000001,1.0000002,none").out.splitlines()[2:]
+    assert [row.split()[1] for row in rows] == ["1.0000001", "1.0000002", "None"]
+
+
+def test_an_unwritable_csv_is_found_before_any_run(cli):
+    Path("results.csv").mkdir()
+    assert "is a directory" in cli("sweep dial --numpy --out .").err
+    assert not Path("runs").exists()

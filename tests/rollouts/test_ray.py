@@ -8,6 +8,7 @@ import pytest
 import ray
 
 import jumpylite as jp
+from jumpylite.cli import main
 from jumpylite.envs import _registry
 from jumpylite.physics import _pool
 from jumpylite.rollouts import Range, linear_policy, sweep
@@ -40,7 +41,13 @@ def test_a_private_ray_stays_on_loopback_gives_the_same_results_and_stops(monkey
     assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     # This is the process that would ask the clouds' metadata servers.
     assert not any("dashboard.py" in " ".join(process.cmdline()) for process in started)
+
+    # A second sweep outlives the one that started Ray.
+    monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started again."))
+    later = iter(sweep(Dial, still, KEY, {"pay": range(3)}, num_workers=1, progress=False))
+    assert next(later).mean_return == 0
     assert len(list(results)) == 5
+    assert [result.mean_return for result in later] == [3, 6]
 
     assert not ray.is_initialized() and not family() - before
     assert dict(os.environ) == environment
@@ -67,7 +74,6 @@ class TestOnAnExistingCluster:
     def cluster():
         with local_ray(ray, num_cpus=4):
             yield
-            assert ray.is_initialized()
 
     @pytest.mark.parametrize(("workers", "threads"), [(1, 4), (2, 2)])
     def test_workers_share_its_cores(self, workers, threads):
@@ -75,6 +81,16 @@ class TestOnAnExistingCluster:
         options = {"pay": range(2)}
         runs = sweep(Dial, still, KEY, options, metrics=metrics, num_workers=workers)
         assert runs.table()["threads"] == [threads] * 2
+        assert ray.is_initialized()
+
+    def test_the_command_prints_the_same_table_with_workers(self, capsys, monkeypatch):
+        line = ["sweep", "hopper", "--set=frame_skip=4,5", "--episodes=4"]
+        assert main(line) == 0
+        alone = capsys.readouterr().out
+        # Workers have their own copy of this module.
+        monkeypatch.setattr("jumpylite.rollouts._sweeps.job.collect", None)
+        assert main([*line, "--workers=2"]) == 0
+        assert capsys.readouterr().out == alone
 
     def test_results_come_as_they_finish(self, tmp_path):
         def make(pay):
@@ -122,3 +138,12 @@ class TestOnAnExistingCluster:
     def test_a_stuck_run_times_out(self):
         (result,) = sweep(lambda: time.sleep(600), still, KEY, num_workers=1, timeout=1)
         assert result.error.startswith("TimeoutError: No result came in 1 s")
+
+    # This one comes last, as it stops the cluster.
+    def test_a_cluster_that_was_shut_down_is_not_replaced_by_a_default_one(self, monkeypatch):
+        monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started again."))
+        results = iter(sweep(Dial, still, KEY, {"pay": range(2)}, num_workers=1, progress=False))
+        next(results)
+        ray.shutdown()
+        with pytest.raises(RuntimeError, match="Ray was shut down during the sweep"):
+            next(results)

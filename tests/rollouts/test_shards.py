@@ -57,6 +57,11 @@ def test_a_timeout_says_what_is_there(tmp_path):
         wait_for_episodes(tmp_path, 3, timeout=0.1)
 
 
+def test_nothing_waits_for_a_file_to_become_a_directory(tmp_path):
+    with pytest.raises(NotADirectoryError, match="directory of the shards"):
+        wait_for_episodes(save_shard(counting_episodes([1]), tmp_path), 1, timeout=0)
+
+
 def test_a_learner_that_starts_first_gets_every_episode_of_concurrent_writers(tmp_path):
     def collector(index):
         for first in range(10 * index, 10 * index + 10):

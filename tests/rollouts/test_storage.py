@@ -5,6 +5,7 @@ import os
 import pickle
 import random
 import re
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -135,6 +136,8 @@ def checkpoints(directory, names):
 def test_a_directory_means_the_highest_number_whatever_the_times(tmp_path):
     checkpoints(tmp_path, ["step_10.npz", "step_9.npz", "step_2.npz", ".step_99.npz"])
     counting_episodes([1]).save(tmp_path / "step_11.npz")
+    np.savez(tmp_path / "curve.npz", returns=np.ones(3))
+    (tmp_path / "done").touch()
     (tmp_path / "notes.txt").write_text("step 12")
     assert load(tmp_path).params["actions"].item() == 0
 
@@ -144,10 +147,11 @@ def test_a_directory_of_unlike_names_means_the_last_written(tmp_path):
     assert load(tmp_path).params["actions"].item() == 2
 
 
-def test_a_damaged_latest_checkpoint_is_not_passed_over(tmp_path):
-    checkpoints(tmp_path, ["1.npz", "2.npz"])
-    os.truncate(tmp_path / "2.npz", 100)
-    with pytest.raises(StorageError, match=r"2\.npz is damaged"):
+@pytest.mark.parametrize("suffix", [".npz", ".policy", ""])
+def test_a_damaged_latest_checkpoint_is_not_passed_over(tmp_path, suffix):
+    checkpoints(tmp_path, [f"1{suffix}", f"2{suffix}"])
+    os.truncate(tmp_path / f"2{suffix}", 100)
+    with pytest.raises(StorageError, match=f"2{suffix} is damaged"):
         load(tmp_path)
 
 
@@ -156,8 +160,24 @@ def test_missing_things_are_named(tmp_path):
         load(tmp_path / "gone.npz")
     with pytest.raises(FileNotFoundError, match="no saved policy"):
         load(tmp_path)
-    with pytest.raises(IsADirectoryError, match="path of a file"):
-        counting_episodes([1]).save(tmp_path)
+    for directory in (tmp_path, f"{tmp_path}/new/"):
+        with pytest.raises(IsADirectoryError, match="path of a file"):
+            counting_episodes([1]).save(directory)
+
+
+def test_a_private_file_stays_private_when_it_is_replaced(saved):
+    saved.chmod(0o600)
+    assert counting_episodes([1]).save(saved).stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_that_was_unzipped_and_zipped_again_loads(saved, tmp_path):
+    shutil.unpack_archive(saved, tmp_path / "open", "zip")
+    again = shutil.make_archive(tmp_path / "again", "zip", tmp_path / "open")
+    with zipfile.ZipFile(again, "a") as archive:
+        assert "extras/" in archive.namelist()
+        archive.writestr("__MACOSX/._reward.npy", "attributes")
+        archive.writestr(".DS_Store", "icons")
+    assert_same_episodes(load(again), counting_episodes([2, 3]))
 
 
 def test_a_failed_save_leaves_the_old_file_and_no_other(saved):

@@ -1,4 +1,5 @@
 import csv
+import logging
 import math
 import sys
 
@@ -116,28 +117,22 @@ def test_a_run_that_raises_is_reported_and_the_rest_go_on(caplog):
     assert caplog.messages == [f"Run {failed.id} with {{'pay': -1}} failed. {failed.error}"]
 
 
-class Interruptible:
-    """Makes dials, notes which, and raises for the pay that it is told to."""
+def test_an_interrupted_sweep_resumes_and_tries_failed_runs_again(tmp_path, monkeypatch):
+    raises, made, make = {1: OSError("passing trouble"), 3: KeyboardInterrupt()}, [], Dial.__init__
 
-    def __init__(self, raises):
-        self._raises, self._made = raises, []
+    def init(self, pay):
+        if pay in raises:
+            raise raises.pop(pay)
+        made.append(pay)
+        make(self, pay, noise=1.0)
 
-    def __call__(self, pay):
-        if pay in self._raises:
-            raise self._raises[pay]
-        self._made.append(pay)
-        return Dial(pay, noise=1.0)
-
-
-def test_an_interrupted_sweep_resumes_and_tries_failed_runs_again(tmp_path):
+    monkeypatch.setattr(Dial, "__init__", init)
     options, settings = {"pay": range(5)}, {"metrics": {"nan": lambda episode: math.nan}}
-    env = Interruptible({1: OSError("passing trouble"), 3: KeyboardInterrupt()})
     with pytest.raises(KeyboardInterrupt):
-        dials(options, env=env, out=tmp_path, **settings).table()
-    env = Interruptible({})
-    resumed = dials(options, env=env, out=tmp_path, **settings).table()
-    assert env._made == [1, 3, 4]
-    np.testing.assert_equal(resumed, dials(options, env=env, **settings).table())
+        dials(options, out=tmp_path, **settings).table()
+    resumed = dials(options, out=tmp_path, **settings).table()
+    assert made == [0, 2, 1, 3, 4]
+    np.testing.assert_equal(resumed, dials(options, **settings).table())
 
 
 def closure(gain):
@@ -161,6 +156,37 @@ def test_results_of_other_settings_are_never_mixed_in(tmp_path, change, named):
     assert repr(dials(**settings())) == "Sweep(1 runs, 1 finished, 0 failed)"
     with pytest.raises(ValueError, match=f"differs from this one in: {named}"):
         dials(**settings() | change)
+
+
+SCRIPT = """
+import logging, jax, numpy as np
+log, params = logging.getLogger(), {"gain": np.full(1, GAIN)}
+class Agent:
+    def __init__(self):
+        self._params, self._log = params, log
+    def __call__(self, obs, key):
+        return self._params["gain"] * obs
+def act(obs, key):
+    log.debug("acting")
+    return sum(params[name] * obs for name in ["gain"])
+agent, jitted = Agent(), jax.jit(act)
+"""
+
+
+@pytest.mark.parametrize(
+    "policy", ["act", "agent", "lambda *both: agent(*both)", "lambda *both: jitted(*both)"]
+)
+def test_new_weights_are_noticed_wherever_a_script_keeps_them(tmp_path, policy):
+    def script(gain):
+        scope = {"__name__": "__main__"}
+        exec(SCRIPT.replace("GAIN", gain), scope)
+        return dials(policy=eval(policy, scope), key=jax.random.key(0), out=tmp_path)
+
+    assert script("1.0").table()["mean_return"] == [6]
+    logging.getLogger(f"new {policy}")
+    assert "1 finished" in repr(script("1.0"))
+    with pytest.raises(ValueError, match="differs from this one in: policy"):
+        script("2.0")
 
 
 def test_a_saved_policy_resumes_the_sweep_of_its_original_but_new_weights_do_not(tmp_path):

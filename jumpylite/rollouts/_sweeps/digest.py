@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import dataclasses
+import dis
 import enum
 import functools
 import hashlib
+import inspect
 import json
 import numbers
 import os
+import site
+import sys
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -18,12 +23,17 @@ import numpy as np
 import jumpylite as jp
 from jumpylite.rollouts._policy import FIELDS, Policy
 
+# The globals and private attributes of a library hold caches, which fill as it is used.
+_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
+_DATA = (numbers.Number, str, os.PathLike, np.ndarray, np.generic, jax.Array, Policy)
+
 
 def digest(value: Any) -> str:
     """Return 16 hex digits. `2` equals `2.0`, a list equals a tuple, and dicts have no order.
 
-    A function counts by its code and the values it closes over, but not by the globals it reads.
-    An object counts by its public attributes and its pytree leaves.
+    A function counts by its code and the values it closes over, and an object by its public
+    attributes and its pytree leaves. In the user's own code, the data in the globals that a
+    function reads count too, and so do an object's private data and its `__call__`.
     """
     # It also keeps each value alive, so that no other takes its id.
     seen: dict[int, tuple[Any, str]] = {}
@@ -72,18 +82,50 @@ def _parts(value: Any) -> Any:
         closed = [
             cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
         ]
-        return value.__code__, value.__defaults__, value.__kwdefaults__, closed
+        scope = value.__globals__ if _is_users(value.__globals__.get("__name__")) else {}
+        read = {name: _data(scope[name]) for name in _names(value.__code__) if name in scope}
+        return value.__code__, value.__defaults__, value.__kwdefaults__, closed, read
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, (bytes, numbers.Number, range, enum.Enum, np.dtype)):
         return str(value)
     if isinstance(value, (type, types.ModuleType, types.BuiltinFunctionType, np.ufunc)):
         return value.__name__
-    attributes = {
+    fields = {
         name: attribute
         for name, attribute in getattr(value, "__dict__", {}).items()
-        # A jitted function is told by the one it wraps. A cache fills as the object is used.
-        if (name == "__wrapped__" or not name.startswith("_"))
-        and not isinstance(getattr(type(value), name, None), functools.cached_property)
+        # A cache fills as the object is used.
+        if not isinstance(getattr(type(value), name, None), functools.cached_property)
     }
+    # A jitted function is told by the one it wraps.
+    attributes = {name: x for name, x in fields.items() if name == "__wrapped__" or name[0] != "_"}
+    if _is_users(type(value).__module__):
+        private = {name: x for name, x in fields.items() if name.startswith("_")}
+        attributes["_"] = _data(private), _data(inspect.getattr_static(value, "__call__", None))
     return attributes, [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
+
+
+def _is_users(module: str | None) -> bool:
+    if not module or module.partition(".")[0] in {"jumpylite", *sys.stdlib_module_names}:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module == "__main__" or not file.startswith(_LIBRARIES)
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    """The globals that `code` reads, and those that the functions inside it read."""
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+
+
+def _data(value: Any) -> Any:
+    """`value` without such things as loggers and open files, which differ between processes."""
+    if isinstance(value, Mapping):
+        return {key: _data(child) for key, child in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(_data, value))
+    is_code = isinstance(inspect.unwrap(value), (types.FunctionType, functools.partial))
+    is_data = isinstance(value, _DATA) or dataclasses.is_dataclass(value)
+    return value if is_code or is_data or _is_users(type(value).__module__) else None

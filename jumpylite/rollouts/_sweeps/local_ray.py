@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 _ENVIRONMENT = {
     # Despite its name, this is Ray's switch for single-machine use on every system.
@@ -22,15 +22,16 @@ _ENVIRONMENT = {
 def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
     """Start Ray, and stop it and all of its processes afterwards."""
     nodes: list[Any] = []
-    # Ray has no argument for what these two patches do. If a release renames their targets, they
-    # raise before anything has started.
+    constants = importlib.import_module("ray._private.ray_constants")
+    node_class = importlib.import_module("ray._private.node").Node
+    # Ray has no argument for either of these two settings.
     with (
         # Left on, Ray swaps 127.0.0.1 for the address that routes to a public DNS server, and
         # listens on every interface. It read the variable above when it was imported.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        _replaced(constants, "ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, the API server asks the metadata servers
         # of three clouds where it is running. Tasks do not need it.
-        mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: nodes.append(node)),
+        _replaced(node_class, "start_api_server", lambda node, **_: nodes.append(node)),
     ):
         try:
             _start(ray, num_cpus)
@@ -41,10 +42,34 @@ def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
                 node.kill_all_processes(check_alive=False, wait=True)
 
 
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    # If a release of Ray renames it, this raises before anything has started.
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set these variables for the block, and afterwards undo those that Ray has set as well."""
+    original = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - original.keys():
+            del os.environ[name]
+        os.environ.update(original)
+
+
 def _start(ray: Any, num_cpus: int) -> None:
     # With our path, workers can import whatever this process has.
     path = os.pathsep.join(map(os.path.abspath, sys.path))
-    with mock.patch.dict(os.environ, _ENVIRONMENT, PYTHONPATH=path), warnings.catch_warnings():
+    with _environment(_ENVIRONMENT | {"PYTHONPATH": path}), warnings.catch_warnings():
         # JAX warns of every fork, but each of Ray's is followed at once by an exec.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
         try:

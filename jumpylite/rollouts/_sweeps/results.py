@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jumpylite.rollouts._chunks import reporter
-from jumpylite.rollouts._storage_file import PathLike
+from jumpylite.rollouts._storage_file import PathLike, file_path
 from jumpylite.rollouts._sweeps.run import Outcome, Run, RunResult, failure
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv
 from jumpylite.rollouts._sweeps.store import Store
@@ -100,7 +100,7 @@ class Sweep:
 
     def to_csv(self, path: PathLike) -> Path:
         """Write `table()` and return the path. Text like a formula gets a leading `'`."""
-        path = Path(path).expanduser()
+        path = file_path(path)
         write_csv(self.table(), path)
         return path
 

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import pickle
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -17,6 +17,9 @@ from jumpylite.physics._pool import usable_cores
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 
 _ATTEMPTS = 3
+# Sweeps that are read side by side share one private Ray, which the last to finish stops.
+_private_ray = contextlib.ExitStack()
+_num_sweeps = 0
 
 
 def jax_settings() -> dict[str, Any]:
@@ -41,16 +44,28 @@ def map_on_ray(
             "inside the function that uses them, or leave out num_workers."
         ) from error
 
-    with contextlib.ExitStack() as stack:
-        if ray.is_initialized():
-            workers, threads = _share(ray, workers)
-            cpus = threads
-        else:
-            stack.enter_context(local_ray(ray, workers))
-            cpus, threads = 1, max(1, usable_cores() // workers)
+    with _connected(ray, workers) as (workers, cpus, threads):
         task = ray.remote(num_cpus=cpus, max_retries=_ATTEMPTS - 1)(_work)
         submit = functools.partial(task.remote, ray.put(job), jax_settings(), threads)
         yield from _drain(ray, submit, items, workers, timeout)
+
+
+@contextlib.contextmanager
+def _connected(ray: Any, workers: int) -> Iterator[tuple[int, int, int]]:
+    """Yield how many workers to use, the CPUs that each asks Ray for, and its physics threads."""
+    global _num_sweeps
+    _num_sweeps += 1
+    try:
+        if ray.is_initialized():
+            workers, cores = _share(ray, workers)
+            yield workers, cores, cores
+        else:
+            _private_ray.enter_context(local_ray(ray, workers))
+            yield workers, 1, max(1, usable_cores() // workers)
+    finally:
+        _num_sweeps -= 1
+        if not _num_sweeps:
+            _private_ray.close()
 
 
 def _share(ray: Any, workers: int) -> tuple[int, int]:
@@ -73,6 +88,11 @@ def _drain(
     running: dict[Any, tuple[Any, float]] = {}
     try:
         while waiting or running:
+            # The next call would start a Ray with its defaults, which listens on every interface.
+            if not ray.is_initialized():
+                raise RuntimeError(
+                    "Ray was shut down during the sweep. Ask for its results again to finish it."
+                )
             while waiting and len(running) < workers:
                 item = waiting.popleft()
                 running[submit(item)] = item, time.monotonic() + timeout
