@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 from brax import base
 
 from jumpylite import physics
+
+# MjData holds these as rows of 9, and MJX as matrices.
+_MATRICES = ("xmat", "ximat", "geom_xmat", "site_xmat", "cam_xmat")
 
 
 class MissingFieldError(AttributeError):
@@ -16,13 +20,14 @@ class MissingFieldError(AttributeError):
 
 @jax.tree_util.register_pytree_with_keys_class
 class PipelineState(physics.State):
-    """A physics state whose `x` and `xd` have brax's types, and so its spatial algebra."""
+    """A physics state whose `x` and `xd` have brax's types, and whose fields have MJX's shapes."""
 
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name in self._fields:
-            return super().__getattr__(name)
+            value = super().__getattr__(name)
+            return value.reshape(*value.shape[:-1], 3, 3) if name in _MATRICES else value
         raise MissingFieldError(
             f"This pipeline state has no {name!r}; it has {', '.join(self._fields)}. Ask for an "
             f"MjData field with adapt(env, fields=[{name!r}]).",
@@ -44,7 +49,18 @@ class PipelineState(physics.State):
 
     def replace(self, **changes: Any) -> PipelineState:
         """Return a copy with fields changed. Derived fields catch up at the next step."""
+        if "x" in changes or "xd" in changes:
+            raise ValueError(
+                "x and xd follow from the joints, and cannot be replaced. Replace q and qd, or "
+                "call pipeline_init(q, qd) to have x and xd at once."
+            )
+        for name in changes.keys() & _MATRICES:
+            changes[name] = changes[name].reshape(*changes[name].shape[:-2], 9)
         return PipelineState(super().replace(**changes)._fields, self._links)
+
+    def tree_replace(self, changes: Mapping[str, Any]) -> PipelineState:
+        """`replace`, with a dict."""
+        return self.replace(**changes)
 
 
 def for_brax(state: physics.State, sys: physics.System) -> PipelineState:

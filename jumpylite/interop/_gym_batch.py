@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from gymnasium.vector import AutoresetMode
 
 from jumpylite._states import select
+from jumpylite.interop import _gym_reset
 from jumpylite.interop._gym_view import View, outcome
 from jumpylite.wrappers import _inner
 from jumpylite.wrappers._auto_reset import next_episode_key
@@ -39,15 +40,17 @@ class Batch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self._view, self._mode, self._limit)
 
-    def _start(self, keys: Any) -> Episodes:
-        state = jax.vmap(functools.partial(_inner.reset, self._view.env))(keys)
+    def _start(self, keys: Any, scale: Any) -> Episodes:
+        state = jax.vmap(lambda key: _gym_reset.reset(self._view.env, key, scale))(keys)
         return Episodes(state, keys, jnp.zeros(len(keys), jnp.int32), jnp.zeros(len(keys), bool))
 
-    def _restart(self, episodes: Episodes, mask: Any, seeded: Any = None, keys: Any = None) -> Any:
+    def _restart(
+        self, episodes: Episodes, mask: Any, seeded: Any = None, keys: Any = None, scale: Any = None
+    ) -> Any:
         """Start new episodes at `mask`: from `keys` where `seeded`, else each env's next one."""
         following = next_episode_key(episodes.keys)
         keys = following if seeded is None else select(seeded, keys, following)
-        return select(mask, self._start(keys), episodes)
+        return select(mask, self._start(keys, scale), episodes)
 
     def _step(self, before: Episodes, actions: Any) -> tuple[Episodes, tuple[Any, ...]]:
         """Return the episodes, and what Gymnasium's `step` returns, with `final_obs` at the end."""

@@ -10,7 +10,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
-from jumpylite.interop import _gym_view
+from jumpylite.interop import _gym_reset, _gym_view
 from jumpylite.interop._gym_view import fresh
 from jumpylite.wrappers import _inner
 from jumpylite.wrappers._auto_reset import next_episode_key
@@ -43,10 +43,19 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self.state: Any = None
         self._key_source: np.random.Generator | None = None
 
+    @property
+    def dt(self) -> float:
+        """Seconds of simulated time in one step of the task."""
+        return float(self._view.env.dt)
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """Start an episode: with a seed, the one that the env starts from `PRNGKey(seed)`."""
+        """Start an episode: with a seed, the one that the env starts from `PRNGKey(seed)`.
+
+        The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
+        """
+        scale = _gym_reset.start_scale(self._view.env, options)
         if seed is not None:
             self._key = _gym_view.key_for(seed)
             super().reset(seed=int(seed))
@@ -56,9 +65,9 @@ class GymEnv(gymnasium.Env[Any, Any]):
             self._key = _gym_view.random_keys(self.np_random)
         self._key_source = self.np_random
         if self._view.runs_numpy:
-            self.state = _inner.reset(self._view.env, jp.asarray(self._key))
+            self.state = _gym_reset.reset(self._view.env, jp.asarray(self._key), scale)
         else:
-            self.state = self._view.jit_reset(self._key)
+            self.state = self._view.jit_reset(self._key, scale)
         return fresh(self.state.obs), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

@@ -13,7 +13,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from jumpylite._checks import positive_int
-from jumpylite.interop import _gym_view
+from jumpylite.interop import _gym_reset, _gym_view
 from jumpylite.interop._gym_batch import Batch, Episodes
 from jumpylite.interop._gym_view import fresh
 
@@ -64,8 +64,10 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     ) -> tuple[Any, dict[str, Any]]:
         """Start new episodes: all, or those at `options['reset_mask']`, bool `(num_envs,)`.
 
-        `seed` is one for each env, or a number `s`, which gives env `i` the seed `s + i`.
+        `seed` is one for each env, or a number `s`, which gives env `i` the seed `s + i`. Other
+        `options` are as for `GymEnv`, and hold for this reset alone.
         """
+        scale = _gym_reset.start_scale(self._view.env, options, "reset_mask")
         mask = (options or {}).get("reset_mask")
         if mask is not None:
             self._started()
@@ -77,9 +79,9 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             )
         seeded, keys = self._keys(seed)
         if self._episodes is None:
-            self._episodes = self._batch.start(keys)
+            self._episodes = self._batch.start(keys, scale)
         else:
-            self._episodes = self._batch.restart(self._episodes, mask, seeded, keys)
+            self._episodes = self._batch.restart(self._episodes, mask, seeded, keys, scale)
         self._ended = self._ended & ~mask
         return fresh(self._started().state.obs), {}
 

@@ -14,6 +14,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import envs
 from jumpylite._core import float_dtype
+from jumpylite.interop import _gym_reset
 from jumpylite.protocol import Env, Wrapper
 from jumpylite.wrappers import _inner
 
@@ -35,7 +36,7 @@ class View:
     ) -> None:
         if isinstance(env, str):
             env = envs.get_environment(env, **task_options)
-        elif not (hasattr(env, "step") and hasattr(env, "action_size")):
+        elif isinstance(env, type) or not (hasattr(env, "step") and hasattr(env, "action_size")):
             raise TypeError(
                 f"Expected a task's name, or an env with brax's reset, step and action_size, "
                 f"got {env!r}."
@@ -63,7 +64,7 @@ class View:
 
     @functools.cached_property
     def jit_reset(self) -> Any:
-        return jax.jit(functools.partial(_inner.reset, self.env))
+        return jax.jit(functools.partial(_gym_reset.reset, self.env))
 
     @functools.cached_property
     def jit_step(self) -> Any:
@@ -95,10 +96,11 @@ class View:
 
 def _without_auto_reset(env: Any) -> Any:
     """Gymnasium's caller does the resetting, and must see an episode's last observation."""
-    if "env" not in vars(env):
+    if not hasattr(vars(env).get("env"), "step"):
         return env
     inner = _without_auto_reset(env.env)
-    if type(env).__name__ == "AutoResetWrapper":  # Ours or brax's.
+    # Ours, brax's, or MuJoCo Playground's BraxAutoResetWrapper.
+    if any(cls.__name__.endswith("AutoResetWrapper") for cls in type(env).__mro__):
         return inner
     if inner is not env.env:
         env = copy.copy(env)

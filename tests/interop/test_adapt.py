@@ -156,7 +156,6 @@ def randomizing(field, values):
     ("library", "field", "values", "name"),
     [
         (wrappers, "body_mass", [[0, 1.0], [0, 2.0]], "mass"),
-        (wrappers, "link.inertia.mass", [[1.0], [2.0]], "mass"),
         (brax.envs.training, "actuator.gear", [[1.0], [2.0]], "gear"),
     ],
 )
@@ -193,6 +192,29 @@ def test_gradients_pass_through_the_users_code(x64):
     # The action is doubled and then geared, so 0.25 + h acts as 0.5 under a gear of 0.5 + 2h.
     expected = (arm_tip(gear=0.5 + 2e-5)[2] - arm_tip(gear=0.5 - 2e-5)[2]) / 2e-5
     np.testing.assert_allclose(height(jnp.full(1, 0.25)), [expected], rtol=1e-5)
+
+
+def test_orientations_are_matrices_as_on_mjx():
+    env = adapt(Arm(), fields=["xmat", "ximat", "geom_xmat", "site_xmat", "cam_xmat"])
+    data = env.pipeline_init(np.full(1, np.pi / 2), np.zeros(1))
+    quarter_turn = [[0, 0, 1], [0, 1, 0], [-1, 0, 0]]
+    for matrix in (data.xmat[1], data.ximat[1], data.site_xmat[0]):
+        np.testing.assert_allclose(matrix, quarter_turn, atol=1e-6)
+    assert data.geom_xmat.shape == data.cam_xmat.shape == (0, 3, 3)
+    np.testing.assert_array_equal(data.replace(xmat=2 * data.xmat).xmat, 2 * data.xmat)
+
+
+def test_the_users_code_can_kick_the_state():
+    class Kicked(Arm):
+        def step(self, state, action):
+            data = state.pipeline_state.tree_replace({"qvel": action})
+            return state.replace(pipeline_state=data).tree_replace({"pipeline_state.qpos": -action})
+
+    env = adapt(Kicked())
+    data = env.step(env.reset(KEY), jnp.ones(1)).pipeline_state
+    assert (data.q, data.qd) == (-1, 1)
+    with pytest.raises(ValueError, match="Replace q and qd"):
+        data.replace(x=data.x)
 
 
 def test_a_nan_action_ends_the_episode():

@@ -46,7 +46,10 @@ def three_steps(env, key, call=lambda f: f):
     "name",
     [
         "hopper",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("inverted_pendulum", "halfcheetah")),
+        *(
+            pytest.param(name, marks=pytest.mark.exhaustive)
+            for name in ("inverted_pendulum", "walker2d", "halfcheetah")
+        ),
     ],
 )
 def test_a_ported_env_runs_in_numpy_and_under_jit_as_the_original_does(name):

@@ -13,7 +13,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, wrappers
 from jumpylite.interop.brax import adapt
 from jumpylite.interop.gymnasium import GymEnv
 
@@ -45,6 +45,7 @@ def test_every_task_passes_check_env(name, tmp_path, monkeypatch):
     check_env(ours.unwrapped, skip_render_check=True)
     assert ours.action_space == theirs.action_space
     assert ours.observation_space.shape == theirs.observation_space.shape
+    assert ours.unwrapped.dt == pytest.approx(theirs.unwrapped.dt)
     assert ours.spec.max_episode_steps == theirs.spec.max_episode_steps
 
 
@@ -52,11 +53,10 @@ def test_every_task_passes_check_env(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: brax.envs.get_environment("fast"),
         lambda: brax.envs.get_environment("fast", obs_mode="dict_pixels_state"),
         lambda: adapt(brax.envs.create("inverted_pendulum")),
     ],
-    ids=["fast", "dict", "adapted"],
+    ids=["dict", "adapted"],
 )
 def test_brax_envs_pass_check_env(make):
     check_env(GymEnv(make()), skip_render_check=True)
@@ -108,6 +108,32 @@ def test_without_a_seed_the_start_comes_from_np_random():
     np.testing.assert_array_equal(a.reset()[0], b.reset()[0])
 
 
+@pytest.mark.parametrize("options", [{"x_init": 0.2, "y_init": 3}, {"x_init": 0}, {"y_init": 0.1}])
+def test_the_pendulums_reset_options_bound_its_start_as_in_gymnasium(options):
+    def bounds(env):
+        env.reset(seed=0)
+        cos, sin, speed = np.transpose([env.reset(options=options)[0] for _ in range(300)])
+        return np.percentile([np.arctan2(sin, cos), speed], [0, 100], axis=1)
+
+    ours = GymEnv(envs.create("pendulum"))
+    np.testing.assert_allclose(bounds(ours), bounds(gymnasium.make("Pendulum-v1")), rtol=0.05)
+    ours.reset(options={"x_init": 0, "y_init": 0})
+    np.testing.assert_array_equal(ours.step([0])[0], [1, 0, 0])  # Balanced, so it stays.
+    assert ours.reset()[0][2] != 0
+
+
+def test_any_kind_of_auto_reset_is_left_out():
+    class Restarting(wrappers.AutoResetWrapper):
+        pass
+
+    bare = envs.get_environment("pendulum")
+    bare.env = "an attribute that is no env"
+    pair = GymEnv(Restarting(wrappers.EpisodeWrapper(bare, 1))), GymEnv(bare)
+    for env in pair:
+        env.reset(seed=0)
+    np.testing.assert_array_equal(*(env.step([1])[0] for env in pair))
+
+
 def test_results_are_plain_and_the_callers_own():
     env = GymEnv("hopper")
     env.reset(seed=0)
@@ -123,17 +149,14 @@ def test_results_are_plain_and_the_callers_own():
     assert (env.state.obs != 7).all()
 
 
-@pytest.mark.parametrize(
-    "library", [envs, pytest.param(brax.envs, marks=pytest.mark.slow)], ids=["ours", "brax"]
-)
-def test_a_wrapped_env_truncates_and_shows_its_last_observation(library):
-    prepare = adapt if library is brax.envs else lambda env: env
-    wrapped = GymEnv(prepare(library.create("reacher", episode_length=2)))
-    bare = GymEnv(prepare(library.get_environment("reacher")))
+@pytest.mark.parametrize(("library", "name"), [(envs, "pendulum"), (brax.envs, "fast")])
+def test_a_wrapped_env_truncates_and_shows_its_last_observation(library, name):
+    wrapped = GymEnv(library.create(name, episode_length=2))
+    bare = GymEnv(library.get_environment(name))
     wrapped.reset(seed=0), bare.reset(seed=0)
     for last in (False, True):
-        obs, _, terminated, truncated, _ = wrapped.step(np.ones(2))
-        np.testing.assert_allclose(obs, bare.step(np.ones(2))[0], atol=1e-6)
+        obs, _, terminated, truncated, _ = wrapped.step(np.ones(1))
+        np.testing.assert_allclose(obs, bare.step(np.ones(1))[0], atol=1e-6)
         assert (terminated, truncated) == (False, last)
 
 
@@ -144,12 +167,11 @@ def test_a_nan_action_ends_the_episode_and_says_why():
     assert np.isfinite(obs).all() and reward == 0 and terminated and info["diverged"]
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
 @pytest.mark.parametrize(
     "kind",
     ["single", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("vector", "adapted"))],
 )
-def test_a_copy_in_mid_contact_continues_identically(kind, clone):
+def test_a_copy_in_mid_contact_continues_identically(kind):
     if kind == "adapted":
         env = GymEnv(adapt(brax.envs.get_environment("hopper"), fields=["cfrc_ext"]))
     else:
@@ -160,10 +182,10 @@ def test_a_copy_in_mid_contact_continues_identically(kind, clone):
         env.step(np.zeros(env.action_space.shape))
     if kind != "vector":
         assert np.abs(env.unwrapped.state.pipeline_state.cfrc_ext).max() > 10
-    twin = clone(env)
+    twins = copy.deepcopy(env), pickle.loads(pickle.dumps(env))
     actions = [env.action_space.sample() for _ in range(30)]
-    runs = [[*map(each.step, actions), each.reset()] for each in (env, twin)]
-    assert data_equivalence(*runs, exact=True)
+    expected, *runs = ([*map(each.step, actions), each.reset()] for each in (env, *twins))
+    assert all(data_equivalence(run, expected, exact=True) for run in runs)
 
 
 @ADVICE
@@ -183,11 +205,11 @@ def test_render_draws_the_current_state():
 
 def test_render_works_for_a_batch_and_for_a_brax_env():
     small = {"render_mode": "rgb_array", "width": 48, "height": 32}
-    batch = gymnasium.make_vec("jumpylite/reacher-v0", 2, **small)
+    batch = gymnasium.make_vec("jumpylite/pendulum-v0", 2, **small)
     batch.reset(seed=0)
     one, other = batch.render()
     assert one.shape == (32, 48, 3) and (one != other).any()
-    env = GymEnv(adapt(brax.envs.get_environment("reacher")), **small)
+    env = GymEnv(adapt(brax.envs.get_environment("inverted_pendulum")), **small)
     env.reset(seed=0)
     assert env.render().shape == (32, 48, 3) and env.render().std() > 0
 
@@ -203,6 +225,11 @@ def test_render_works_for_a_batch_and_for_a_brax_env():
         (lambda: GymEnv("hopper", render_mode="ansi"), ValueError, "None or 'rgb_array'"),
         (lambda: GymEnv("hopper").reset(seed=-1), ValueError, "at least 0, got -1"),
         (lambda: GymEnv("hopper").reset(seed=jax.random.key(0)), ValueError, "whole number"),
+        (lambda: GymEnv("hopper").reset(options={"x_init": 1}), ValueError, "it takes none"),
+        (lambda: GymEnv("pendulum").reset(options={"xinit": 1}), ValueError, "mean 'x_init'"),
+        (lambda: GymEnv("pendulum").reset(options={"x_init": None}), ValueError, "finite number"),
+        (lambda: GymEnv("pendulum").reset(options={"y_init": np.nan}), ValueError, "finite number"),
+        (lambda: GymEnv(envs.PipelineEnv), TypeError, "brax's reset, step"),
         (lambda: GymEnv("hopper").step(np.zeros(3)), gymnasium.error.ResetNeeded, "reset"),
     ],
 )

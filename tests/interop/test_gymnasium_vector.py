@@ -15,9 +15,9 @@ from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 HOPPER = "jumpylite/hopper-v0"
 
 
-def pair(mode, **options):
-    ours = gymnasium.make_vec(HOPPER, 4, autoreset_mode=mode, **options)
-    theirs = gymnasium.make_vec(HOPPER, 4, "sync", {"autoreset_mode": mode}, **options)
+def pair(mode, task=HOPPER, **options):
+    ours = gymnasium.make_vec(task, 4, autoreset_mode=mode, **options)
+    theirs = gymnasium.make_vec(task, 4, "sync", {"autoreset_mode": mode}, **options)
     assert type(ours) is GymVectorEnv and type(theirs) is SyncVectorEnv
     return ours, theirs
 
@@ -47,14 +47,14 @@ def test_every_autoreset_mode_matches_sync_vector_env(mode, x64):
     assert len(endings) == 4
 
 
-def test_seeds_and_partial_resets_match_sync_vector_env(x64):
-    ours, theirs = pair(AutoresetMode.NEXT_STEP)
+def test_seeds_options_and_partial_resets_match_sync_vector_env(x64):
+    ours, theirs = pair(AutoresetMode.NEXT_STEP, "jumpylite/pendulum-v0")
     mask = np.array([True, False, True, False])
     for seed, options in [
-        ([9, 2, 2**40, 0], {}),
+        ([9, 2, 2**40, 0], {"y_init": 4}),
         (None, {}),
         ([None, 5, None, 6], {}),
-        (1, {"reset_mask": mask}),
+        (1, {"reset_mask": mask, "x_init": 0.1}),
         (None, {"reset_mask": ~mask}),
     ]:
         assert_same(*(env.reset(seed=seed, options=dict(options)) for env in (ours, theirs)))
@@ -91,7 +91,7 @@ def test_a_brax_env_with_dict_observations_matches_sync_vector_env():
 @pytest.mark.parametrize(
     "name",
     [
-        name if name in ("pendulum", "ant") else pytest.param(name, marks=pytest.mark.exhaustive)
+        name if name == "reacher" else pytest.param(name, marks=pytest.mark.exhaustive)
         for name in envs.names()
     ],
 )
@@ -132,6 +132,8 @@ def test_bad_input_names_the_cause_and_loses_nothing():
         env.reset(seed=[1, 2, 3])
     with pytest.raises(ValueError, match=r"bool array of shape \(2,\)"):
         env.reset(options={"reset_mask": np.array([0, 1])})
+    with pytest.raises(ValueError, match="Did you mean 'reset_mask'"):
+        env.reset(options={"mask": np.array([True, False])})
     assert env.step(np.zeros((2, 1)))[3].all()
     with pytest.raises(gymnasium.error.ResetNeeded, match="Env 0 has ended"):
         env.step(np.zeros((2, 1)))
