@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 import threading
 import time
 
@@ -17,6 +19,17 @@ from tests.rollouts.data.dial import Dial, still
 
 pytestmark = pytest.mark.slow
 KEY = jp.random.PRNGKey(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def bytecode(tmp_path_factory):
+    """Without a cache, each process compiles Ray and JAX again, and Ray gives its agent 15 s."""
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.dont_write_bytecode:
+            patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+            patch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
+        subprocess.run([sys.executable, "-c", "import ray.dashboard.agent, jax"], check=True)
+        yield
 
 
 def family():
@@ -72,10 +85,10 @@ class TestOnAnExistingCluster:
     @pytest.fixture(scope="class", autouse=True)
     @staticmethod
     def cluster():
-        with local_ray(ray, num_cpus=4):
+        with local_ray(ray, num_cpus=2):
             yield
 
-    @pytest.mark.parametrize(("workers", "threads"), [(1, 4), (2, 2)])
+    @pytest.mark.parametrize(("workers", "threads"), [(1, 2), (2, 1)])
     def test_workers_share_its_cores(self, workers, threads):
         metrics = {"threads": lambda episode: _pool._num_threads}
         options = {"pay": range(2)}
@@ -122,13 +135,16 @@ class TestOnAnExistingCluster:
         assert note.is_symlink()
         assert table["mean_return"] == [0, 3, 6]
 
-    def test_a_run_that_always_kills_its_worker_is_reported(self):
+    def test_a_run_that_always_kills_its_worker_is_reported(self, monkeypatch):
+        # Each attempt costs a new process.
+        monkeypatch.setattr("jumpylite.rollouts._sweeps.workers._ATTEMPTS", 2)
+
         def make(pay):
             return Dial(pay) if pay else os._exit(1)
 
         table = sweep(make, still, KEY, {"pay": range(2)}, num_workers=2).table()
         assert table["mean_return"] == [None, 3]
-        assert "worker died in each of 3 attempts" in table["error"][0]
+        assert "worker died in each of 2 attempts" in table["error"][0]
 
     def test_what_cannot_be_sent_is_named(self):
         lock = threading.Lock()
