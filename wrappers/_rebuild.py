@@ -7,9 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 
+def is_wrapper(env: Any) -> bool:
+    """Whether `env` holds another env as `env.env`, as our wrappers and brax's do."""
+    return hasattr(getattr(env, "__dict__", {}).get("env"), "step")
+
+
 def with_base(env: Any, change: Callable[[Any], Any]) -> Any:
     """Copy the wrappers of `env`, ours or brax's, around `change(innermost env)`."""
-    if "env" not in vars(env):
+    if not is_wrapper(env):
         return change(env)
     wrapper = copy.copy(env)
     wrapper.env = with_base(env.env, change)

@@ -15,12 +15,13 @@ from jumpylite._core import is_tracer
 from jumpylite._states import replace
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import AutoResetWrapper, _inner
+from jumpylite.wrappers._rebuild import is_wrapper
 
 
 def layers(env: Any, kind: str = "") -> list[Any]:
     """The wrappers of `env`, outermost first, that have `kind` in the name of a base class."""
     found = []
-    while "env" in getattr(env, "__dict__", ()):
+    while is_wrapper(env):
         if any(kind in cls.__name__ for cls in type(env).__mro__):
             found.append(env)
         env = env.env

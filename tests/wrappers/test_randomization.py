@@ -110,5 +110,7 @@ def shift(sys, key):
 
 
 def test_a_sample_written_in_jax_keeps_numpy_mode():
-    env = wrappers.RandomizeWrapper(envs.create("ant"), shift)
+    env = envs.create("ant")
+    env.unwrapped.env = "lab"  # An attribute of this name does not make a wrapper of it.
+    env = wrappers.RandomizeWrapper(env, shift)
     assert jp.backend_of(env.step(env.reset(jp.random.PRNGKey(0)), jp.zeros(8))) == "numpy"
