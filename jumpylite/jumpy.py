@@ -58,7 +58,10 @@ def _old(function: Callable[..., Any], arrays: str) -> Callable[..., Any]:
     names = arrays.split()
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        args += tuple(kwargs.pop(name) for name in names[len(args) :] if name in kwargs)
+        for name in names[len(args) :]:
+            if name not in kwargs:
+                raise TypeError(f"{function.__name__} needs the argument {name!r}.")
+            args += (kwargs.pop(name),)
         return function(*map(_array, args[: len(names)]), *args[len(names) :], **kwargs)
 
     signature = inspect.signature(function)

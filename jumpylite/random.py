@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from jumpylite._core import sampling, threefry
-from jumpylite._core.array import Array, host, promote, wrap
+from jumpylite._core.array import Array, promote, wrap
 from jumpylite._core.backend import x64
 from jumpylite._core.dtypes import U32, Rule, canonical, int_dtype
 from jumpylite._core.sampling import as_float, as_shape, require_defaults, sampler, words
@@ -33,6 +33,13 @@ __all__ = [
 ]
 
 
+def _check_fits(value: Any, name: str, low: int, high: int) -> None:
+    if type(value) is int and not low <= value < high:
+        raise OverflowError(
+            f"{name} must lie between {low} and {high - 1}, as in JAX; got {value}."
+        )
+
+
 def _integer(value: Any, name: str) -> int:
     if type(value) is not int and (np.ndim(value) or np.asarray(value).dtype.kind not in "iub"):
         raise TypeError(
@@ -46,6 +53,7 @@ def PRNGKey(seed: Any, *, impl: Any = None) -> Any:
     """Makes a raw key, uint32 of shape (2,), from an integer of shape ()."""
     if impl not in (None, "threefry2x32"):
         raise sampling.OtherStream
+    _check_fits(seed, "The seed", -(2**63), 2**63)
     number = _integer(seed, "The seed")
     wide = x64() and np.asarray(seed).itemsize == 8
     high = number >> 32 & 0xFFFFFFFF if wide else 0
@@ -62,6 +70,7 @@ def split(key: Any, num: int | tuple[int, ...] = 2) -> Any:
 @sampler
 def fold_in(key: Any, data: Any) -> Any:
     """Derives a key, of the shape of `key`, from it and a 32-bit integer of shape ()."""
+    _check_fits(data, "The data to fold in", 0, 2**32)
     counter = _integer(data, "The data to fold in") & 0xFFFFFFFF
     return np.array(threefry.block(words(key), counter), U32).view(Array)
 
@@ -100,6 +109,9 @@ def randint(
     dtype = canonical(int if dtype is None else dtype)
     if dtype.kind not in "iu":
         raise TypeError(f"randint draws integers, got dtype {dtype}. For floats use uniform.")
+    limit = 2**63 if x64() else 2**31
+    for bound in (minval, maxval):
+        _check_fits(bound, "A bound that is a Python integer", -limit, limit)
     shape = as_shape(shape, minval, maxval)
     return sampling.integers(key, shape, dtype, minval, maxval).view(Array)
 
@@ -108,7 +120,7 @@ def randint(
 def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low", **options: Any) -> Any:
     """Draws booleans that are true with probability `p`. The shape defaults to that of `p`."""
     require_defaults({"mode": mode, **options})
-    p = host(p)
+    (p,) = promote(p)
     if p.dtype.kind in "biu":
         raise TypeError(f"The probability must be a float, such as 1.0, got dtype {p.dtype}.")
     return wrap(sampling.uniform(key, as_shape(shape, p), as_float(p.dtype), 0.0, 1.0) < p)

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
-from jumpylite._core.backend import HOST_TYPES, x64
+from jumpylite._core.backend import HOST_TYPES, jax_attribute, x64
 from jumpylite._core.dtypes import F32, NARROWER, WEAK_TYPES, Rule, common_dtype, with_precision
+
+# NumPy's functions that write into their first argument.
+_WRITERS = frozenset((np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask))
 
 
 class Array(ndarray):
@@ -31,6 +34,8 @@ class Array(ndarray):
         )
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if isinstance(args[0] if args and func in _WRITERS else kwargs.get("out"), Array):
+            self[...] = None
         # NumPy's own functions assign into scratch arrays of their argument's class.
         kwargs = kwargs and {name: plain(x) for name, x in kwargs.items()}
         return ndarray.__array_function__(self, func, types, plain(args), kwargs)
@@ -46,6 +51,15 @@ class Weak(Array):
     """A Python number that control flow made an array of. It still promotes as that number."""
 
     __slots__ = ()
+
+    def __jax_array__(self) -> Any:
+        # JAX's operators ask for this. Without it, they would give the number a fixed dtype.
+        return jax_attribute("numpy.asarray")(plain(as_number(self)))
+
+
+def as_number(x: Any) -> Any:
+    """The Python number for a `Weak`, which JAX then types weakly. Other values stay."""
+    return x.item() if type(x) is Weak and not x.ndim else x
 
 
 HOST_TYPES.update((Array, Weak))

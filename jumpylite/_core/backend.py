@@ -6,6 +6,7 @@ import functools
 import importlib
 import operator
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from sys import modules
 from typing import Any, ParamSpec
@@ -64,11 +65,11 @@ def is_tracer(x: Any) -> bool:
 
 
 def holds_jax(values: Iterable[Any]) -> bool:
-    """Whether a JAX value is among the values, or within their lists, tuples and slices."""
+    """Whether a JAX value is among the values, or within their sequences and slices."""
     for x in values:
         if type(x) in HOST_TYPES:
             continue
-        if isinstance(x, (tuple, list)):
+        if isinstance(x, (tuple, list, deque)):
             if holds_jax(x):
                 return True
         elif holds_jax((x.start, x.stop, x.step)) if type(x) is slice else is_jax(x):
@@ -128,10 +129,10 @@ def dispatched(module: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
 
 @contextlib.contextmanager
 def numpy_only() -> Iterator[None]:
-    """Raises `TypeError` at the first `jp` call or operator that meets a JAX value.
+    """Raises `TypeError` at the first `jp` call that meets a JAX value.
 
     The traceback shows the line at which a computation left NumPy mode. It holds for the current
-    thread. `to_numpy` and `backend_of` still accept JAX values.
+    thread. `to_numpy` and `backend_of` still accept JAX values, and so do JAX's own operators.
     """
     token = _jax_forbidden.set(True)
     try:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jumpylite._core.backend import check_jax_allowed, is_jax, is_tracer, jax_function
-from jumpylite._core.carry import as_leaf, finish
+from jumpylite._core.backend import check_jax_allowed, is_jax, is_tracer
+from jumpylite._core.carry import as_leaf, finish, jax_construct
 from jumpylite._core.tree import flatten
 
-_jax_cond = jax_function("lax.cond")
-_jax_switch = jax_function("lax.switch")
+_jax_cond = jax_construct("lax.cond")
+_jax_switch = jax_construct("lax.switch")
 
 
 def _run(name: str, selector: Any, branch: Callable[..., Any], operands: tuple[Any, ...]) -> Any:

@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from jumpylite._core.array import Array, Weak, host, kind_of, wrap
+from jumpylite._core.array import Array, Weak, as_number, host, kind_of, wrap
 from jumpylite._core.backend import (
     HOST_TYPES,
     check_jax_allowed,
     is_jax,
     is_tracer,
     jax_attribute,
+    jax_function,
     needs_tracing,
     x64,
 )
 from jumpylite._core.convert import to_jax, to_numpy
 from jumpylite._core.dtypes import NARROWER, WEAK_TYPES, Rule, common_dtype
-from jumpylite._core.tree import flatten, paths
+from jumpylite._core.tree import flatten, paths, tree_map
 
 
 class NeedsJax(Exception):
@@ -35,6 +36,16 @@ def attempt(in_python: Callable[[], Any], in_jax: Callable[[], Any]) -> Any:
         if not isinstance(error, NeedsJax) and not needs_tracing(error):
             raise
     return in_jax()
+
+
+def jax_construct(path: str) -> Callable[..., Any]:
+    """A caller of `jax.<path>`, whose operands may be the numbers of an enclosing Python loop."""
+    function = jax_function(path)
+    return lambda *args, **options: function(*map(_with_numbers, args), **options)
+
+
+def _with_numbers(tree: Any) -> Any:
+    return tree_map(as_number, tree) if Weak in map(type, flatten(tree)[0]) else tree
 
 
 def as_leaf(x: Any) -> Any:
@@ -78,7 +89,7 @@ def stack(items: Sequence[Any], axis: int = 0) -> Any:
         if not isinstance(items[0].dtype, np.dtype):  # Typed keys.
             return jax_attribute("numpy.stack")(items, axis)
         # XLA would compile a stack of this many operands, at great length.
-        return to_jax(stack(to_numpy(list(items)), axis))
+        return to_jax(stack([to_numpy(x) if is_jax(x) else x for x in items], axis))
     if any(x.shape != items[0].shape for x in items):
         shapes = sorted({x.shape for x in items})
         raise TypeError(

@@ -13,7 +13,7 @@ from jumpylite._core.dispatch import Function, describe
 from jumpylite._core.dtypes import Rule, common_dtype, join
 
 _FROM_NUMPY = """array_repr array_str broadcast_shapes can_cast character complexfloating dtype e
-    euler_gamma finfo flexible floating generic get_printoptions iinfo index_exp inexact inf integer
+    euler_gamma flexible floating generic get_printoptions index_exp inexact inf integer
     iscomplexobj isrealobj iterable nan ndim newaxis number object_ pi printoptions s_ save savez
     set_printoptions shape signedinteger size unsignedinteger"""
 _SCALAR_TYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64
@@ -116,6 +116,15 @@ def isdtype(dtype: Any, kind: Any) -> builtins.bool:
     return modules.get("jax.numpy", np).isdtype(np.dtype(dtype), kinds)
 
 
+def finfo(dtype: Any) -> Any:
+    # Only JAX knows bfloat16, and whoever holds one has imported JAX.
+    return modules.get("jax.numpy", np).finfo(dtype.dtype if isinstance(dtype, ndarray) else dtype)
+
+
+def iinfo(int_type: Any) -> Any:
+    return np.iinfo(int_type.dtype if isinstance(int_type, ndarray) else int_type)
+
+
 def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> Any:
     # The planner is the one that JAX uses. It reads shapes only.
     return jax_attribute("numpy.einsum_path")(subscripts, *operands, optimize=optimize)
@@ -140,8 +149,9 @@ NAMES |= {name: _scalar_type(name) for name in _SCALAR_TYPES.split()}
 NAMES |= {alias: NAMES[name] for alias, name in _ALIASES.items()}
 NAMES |= {name: _Grid(name) for name in ("c_", "r_", "mgrid", "ogrid")}
 NAMES |= {name: _refused(name) for name in ("fromfile", "fromiter")}
+_QUESTIONS = finfo, iinfo, isdtype, isscalar, issubdtype, promote_types, result_type
 NAMES |= {
     function.__name__: describe(function, f"numpy.{function.__name__}")
-    for function in (einsum_path, isdtype, isscalar, issubdtype, load, promote_types, result_type)
+    for function in (*_QUESTIONS, einsum_path, load)
 }
 NAMES["ndarray"] = ndarray

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import asarray, ndarray
 
-from jumpylite._core.array import ARRAY_TYPES, Array, host, promote, result_dtype, wrap
+from jumpylite._core.array import ARRAY_TYPES, Array, as_number, host, promote, result_dtype, wrap
 from jumpylite._core.backend import holds_jax, jax_function, x64
 from jumpylite._core.dtypes import F64, I32, KEPT, Rule, canonical
 from jumpylite._core.signature import PLACEMENTS, Signature
@@ -67,7 +67,7 @@ def _general(path: str, signature: Signature, rule: Rule, compute: Function) -> 
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if holds_jax(args) or (kwargs and holds_jax(kwargs.values())):
-            return on_jax(*args, **kwargs)
+            return on_jax(*map(as_number, args), **{k: as_number(x) for k, x in kwargs.items()})
         given = signature.bind(args, kwargs)
         places: list[tuple[Any, Any]] = []  # Where the operands stand.
         for name, x in given.items():

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import asarray
 
-from jumpylite._core.array import ARRAY_TYPES, Array, Weak, is_operand, kind_of, single
+from jumpylite._core.array import ARRAY_TYPES, Array, Weak, as_number, is_operand, kind_of, single
 from jumpylite._core.backend import HOST_TYPES, holds_jax, jax_function, x64
 from jumpylite._core.dispatch import Function, describe
 from jumpylite._core.dtypes import BOOL, F32, F64, I32, KEPT, Rule, common_dtype
@@ -82,7 +82,7 @@ def binary(name: str, operator: bool = False) -> Function:
                 return ufunc(x, y, out=..., subok=False).view(Array)
 
         if (x_type not in HOST_TYPES or y_type not in HOST_TYPES) and holds_jax((x, y)):
-            return on_jax(x, y)
+            return on_jax(as_number(x), as_number(y))
         if operator and not (is_operand(x) and is_operand(y)):
             return NotImplemented
         dtype = common_dtype((kind_of(x), kind_of(y)), rule, x64())

@@ -166,6 +166,8 @@ class Selection:
                 stacklevel=3,
             )
         index, valid = self._resolve(options)
+        if not out.size:
+            return out.view(Array)
         if mode is not None and _mode_name(mode) == "clip":
             valid = None
         # Assignment would also drop leading axes of size 1, which JAX does not.

@@ -7,14 +7,22 @@ from typing import Any
 import numpy as np
 
 from jumpylite._core.array import Array
-from jumpylite._core.backend import is_jax, jax_attribute, jax_function
-from jumpylite._core.carry import Carry, as_leaf, attempt, concrete_leaves, finish, stack
+from jumpylite._core.backend import is_jax, jax_attribute
+from jumpylite._core.carry import (
+    Carry,
+    as_leaf,
+    attempt,
+    concrete_leaves,
+    finish,
+    jax_construct,
+    stack,
+)
 from jumpylite._core.tree import flatten, paths
 
-_jax_scan = jax_function("lax.scan")
-_jax_while_loop = jax_function("lax.while_loop")
-_jax_fori_loop = jax_function("lax.fori_loop")
-_jax_map = jax_function("lax.map")
+_jax_scan = jax_construct("lax.scan")
+_jax_while_loop = jax_construct("lax.while_loop")
+_jax_fori_loop = jax_construct("lax.fori_loop")
+_jax_map = jax_construct("lax.map")
 
 
 def _scan_length(xs: Any, leaves: list[Any], length: Any) -> int:
@@ -58,16 +66,19 @@ def _python_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse
         carry.set(result[0])
         return outputs
 
-    if length == 0:
-        # Only the body knows the shapes of its outputs, so it runs once on zeros.
+    if length <= 1:
+        # Only the body knows the shapes of its outputs, so with no step it runs once on zeros.
+        first = [x[0] if length else blank(x, x.shape[1:]) for x in inputs]
         start = carry.leaves
-        with np.errstate(all="ignore"):
-            row, structure = step([blank(x, x.shape[1:]) for x in inputs])
-        pairs = zip(start, carry.leaves, strict=True)
-        carry.leaves = [
-            old if old.dtype == new.dtype else old.astype(new.dtype) for old, new in pairs
-        ]
-        ys = [blank(y, (0, *y.shape)) for y in row]
+        with np.errstate(all=None if length else "ignore"):
+            row, structure = step(first)
+            pairs = list(zip(start, carry.leaves, strict=True))
+            if any(old.dtype != new.dtype for old, new in pairs):
+                # A Python number took on the body's dtype, which no later step will show in y.
+                start = carry.leaves = [as_leaf(old.astype(new.dtype)) for old, new in pairs]
+                row, structure = step(first)
+        carry.leaves = carry.leaves if length else start
+        ys = [stack([y]) if length else blank(y, (0, *y.shape)) for y in row]
     else:
         rows: list[list[Any]] = []
         structure = None

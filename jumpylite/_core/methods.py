@@ -60,9 +60,11 @@ def _reflected(operator: Function) -> Function:
 def _array_wrap(self: Any, out: Any, context: Any = None, return_scalar: bool = False) -> Any:
     # In `np.float64(2) * x` the scalar does not defer to `x`: it calls a ufunc, which widens.
     if context and isinstance(context[1][0], np.generic):
-        ufunc, operands, _ = context
+        ufunc, operands, index = context
         if ufunc.__name__ in elementwise.BINARY_RULES and len(operands) == 2:
             return NUMPY[ufunc.__name__](*operands)
+        if ufunc is np.divmod and len(operands) == 2:
+            return NUMPY["divmod"](*operands)[index]
     return out.view(Array)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy import ndarray
 
 from jumpylite._core import threefry
+from jumpylite._core.array import promote
 from jumpylite._core.backend import P, dispatched
 from jumpylite._core.convert import to_numpy
 from jumpylite._core.dtypes import F32, F64, U32, canonical, float_dtype
@@ -87,9 +88,13 @@ def words(key: Any) -> list[int]:
     )
 
 
+def _shape(x: Any) -> tuple[int, ...]:
+    return x.shape if isinstance(x, ndarray) else promote(x)[0].shape  # Refuses a list.
+
+
 def as_shape(shape: Any, *parameters: Any) -> tuple[int, ...]:
     """The shape of a draw, to which the parameters must broadcast. None means their own shape."""
-    shapes = [np.shape(x) for x in parameters if type(x) is not float and type(x) is not int]
+    shapes = [_shape(x) for x in parameters if type(x) is not float and type(x) is not int]
     if shape is None:
         return np.broadcast_shapes(*shapes)
     shape = tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)

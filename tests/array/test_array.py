@@ -14,7 +14,17 @@ from tests.array.agreement import assert_agrees
 
 
 @pytest.mark.parametrize(
-    "change", [lambda x: x.__setitem__(0, 1.0), lambda x: x.fill(1.0), lambda x: x.put(0, 1.0)]
+    "change",
+    [
+        lambda x: x.__setitem__(0, 1.0),
+        lambda x: x.fill(1.0),
+        lambda x: x.put(0, 1.0),
+        lambda x: np.copyto(x, 1.0),
+        lambda x: np.put(x, 0, 1.0),
+        lambda x: np.putmask(x, x == 0, 1.0),
+        lambda x: np.fill_diagonal(x[None], 1.0),
+        lambda x: np.cumsum(np.ones(3), out=x),
+    ],
 )
 def test_assignment_points_to_at(change):
     x = jp.zeros(3)
@@ -36,6 +46,14 @@ def test_at_serves_plain_and_jax_arrays():
     assert_agrees(jp.to_numpy(jax.jit(lambda v: jp.at(x)[::2].set(v))(expected[::2])), expected)
     assert isinstance(jp.at(expected)[0].set(1.0), jax.Array)
     assert not x.any()
+
+
+def test_an_empty_array_drops_every_update():
+    assert_agrees(jp.zeros(0).at[jp.array([0])].set(1.0), jnp.zeros(0).at[jnp.array([0])].set(1.0))
+
+
+def test_a_numpy_scalar_on_the_left_does_not_widen():
+    assert_agrees(divmod(np.float64(7), jp.array([2.0])), (jnp.array([3.0]), jnp.array([1.0])))
 
 
 def test_an_update_that_loses_precision_warns_as_in_jax():
@@ -75,6 +93,8 @@ def test_dtypes_serve_numpy_and_jax():
     assert jnp.issubdtype(jp.int32, jnp.integer)
     assert jp.issubdtype(jax.random.key(0).dtype, jax.dtypes.prng_key)
     assert (jp.ones(2, jnp.bfloat16) * 2.0).dtype == jnp.bfloat16
+    assert jp.finfo(jnp.bfloat16).eps == 2.0**-7
+    assert (jp.finfo(jp.ones(1)).bits, jp.iinfo(jp.ones(1, jp.int8)).max) == (32, 127)
 
 
 def test_the_sign_of_a_zero_constant_is_kept():

@@ -1,5 +1,6 @@
 """Which backend runs, moving between them, and what the package shows to tools."""
 
+import collections
 import pydoc
 import re
 import subprocess
@@ -64,6 +65,7 @@ def test_numpy_mode_never_imports_jax(setting, dtype, monkeypatch, pytestconfig)
         lambda t: jp.vstack([np.ones(2), (t * np.ones(2))]),
         lambda t: jp.clip(np.arange(3.0), max=t),
         lambda t: jp.where(np.array([True, False]), 0.0, t),
+        lambda t: jp.stack(collections.deque([t, t])),
         lambda t: jp.full(2, t),
         lambda t: jp.linspace(0, t, 3),
         lambda t: jp.zeros(3).at[0].set(t),

@@ -110,6 +110,8 @@ CALLS = {
     ),
     "scan of length 0": lambda c: c.scan(lambda s, x: (s + x.sum(), x.T), 0, GRID[:0]),
     "a Python 0 becomes a float": lambda c: c.scan(lambda s, x: (s + x, None), 0, XS),
+    "so does y in a scan of one step": lambda c: c.scan(lambda s, x: (s + x, s), 0, XS[:1]),
+    "so does y in a scan of no steps": lambda c: c.scan(lambda s, x: (s + x, s), 0, XS[:0]),
     "an index promotes weakly": lambda c: c.fori_loop(0, 3, lambda i, s: s + i, np.int8(1)),
     "no iterations": lambda c: c.fori_loop(3, 1, lambda i, s: s + 1, XS),
     "false at once": lambda c: c.while_loop(lambda s: s < 0, lambda s: s + 1, 2),
@@ -148,6 +150,26 @@ def test_a_long_scan_that_closes_over_a_tracer_is_one_equation(first_use):
     assert names.count("scan") == 1
     assert len(names) < 6
     assert jax.jit(total)(2.0) == first_use + 2 * (1000 - first_use)
+
+
+NUMBER_MEETS_JAX = {
+    "on the left": lambda c, h: c.scan(lambda s, x: (s + x, s), 0.0, jnp.stack([h, h])),
+    "on the right": lambda c, h: c.cond(True, lambda a: h * a, lambda a: h, 2.0),
+    "in a function": lambda c, h: c.cond(True, lambda a: jp.clip(h, max=a), lambda a: h, 1.0),
+    "as an index": lambda c, h: c.fori_loop(0, 3, lambda i, s: s + i, h.astype(jnp.int8)),
+    "in an inner loop": lambda c, h: c.fori_loop(
+        0, 2, lambda _, s: c.while_loop(lambda t: t < h, lambda t: t + h, s), 0
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NUMBER_MEETS_JAX)
+def test_a_python_number_stays_weak_when_it_meets_a_jax_value(name):
+    call, half = NUMBER_MEETS_JAX[name], jnp.float16(1.5)
+    expected = jax.jit(lambda h: call(THEIRS, h))(half)
+    assert_agrees(jp.to_numpy(call(OURS, half)), expected)
+    layout = jax.eval_shape(lambda h: call(OURS, h), half)
+    assert jax.tree.map(lambda x: x.dtype, layout) == jax.tree.map(lambda x: x.dtype, expected)
 
 
 def test_a_body_that_changes_its_carry_in_place_counts_once():

@@ -104,3 +104,8 @@ def test_lists_stand_for_arrays():
     assert jumpy.dot([1, 2], np.array([3, 4])) == 11
     assert jumpy.concatenate([[0.0], jumpy.ones(1)]).tolist() == [0, 1]
     assert jumpy.index_update(np.zeros(3), [0, 2], [1.0, 2.0]).tolist() == [1, 0, 2]
+
+
+def test_a_keyword_never_takes_the_place_of_a_missing_argument():
+    with pytest.raises(TypeError, match="a_min"):
+        jumpy.clip(jumpy.ones(2), a_max=0.5)
