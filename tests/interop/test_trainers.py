@@ -20,6 +20,7 @@ from jumpylite import envs, wrappers
 from jumpylite.interop.brax import trainer_compat
 
 SHORT = {"episode_length": 10, "num_eval_envs": 2, "wrap_env_fn": wrappers.wrap}
+RETURNS = {"pendulum": (-163, 0), "hopper": (0, 20)}  # Over ten steps.
 
 
 def test_the_shim_exists_only_inside_its_block():
@@ -75,6 +76,7 @@ def run_sac(env, networks):
         num_envs=4,
         batch_size=8,
         min_replay_size=8,
+        max_devices_per_host=1,
         network_factory=networks(sac_networks.make_sac_networks),
         **SHORT,
     )
@@ -97,17 +99,20 @@ def run_apg(env, networks):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("run", [run_sac, run_es, run_apg])
-def test_a_short_run_moves_the_policy(run):
+@pytest.mark.parametrize(
+    ("run", "task"), [(run_sac, "pendulum"), (run_es, "pendulum"), (run_apg, "hopper")]
+)
+def test_a_short_run_moves_the_policy(run, task):
     def networks(make):
         return functools.partial(make, hidden_layer_sizes=(8,))
 
     with trainer_compat():
-        _, (_, policy), metrics = run(envs.get_environment("hopper"), networks)
+        _, (_, policy), metrics = run(envs.get_environment(task), networks)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy))
     # Biases start at zero.
     assert all(np.abs(policy["params"][f"hidden_{i}"]["bias"]).max() > 0 for i in (0, 1))
-    assert 0 < metrics["eval/episode_reward"] < 20
+    low, high = RETURNS[task]
+    assert low < metrics["eval/episode_reward"] < high
 
 
 @pytest.mark.slow
