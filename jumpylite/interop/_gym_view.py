@@ -17,7 +17,6 @@ from jumpylite._core import float_dtype
 from jumpylite.interop import _gym_reset
 from jumpylite.protocol import Env, Wrapper
 from jumpylite.wrappers import _inner
-from jumpylite.wrappers._rebuild import is_wrapper
 
 RENDER_MODES = ["rgb_array"]
 
