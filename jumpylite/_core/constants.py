@@ -66,6 +66,7 @@ class ndarray(metaclass=_EitherArray):
 
     __module__ = "jumpylite"
     shape: tuple[int, ...]
+    dtype: np.dtype
 
 
 class _Grid:
