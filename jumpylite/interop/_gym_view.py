@@ -17,6 +17,7 @@ from jumpylite._core import float_dtype
 from jumpylite.interop import _gym_reset
 from jumpylite.protocol import Env, Wrapper
 from jumpylite.wrappers import _inner
+from jumpylite.wrappers._rebuild import is_wrapper
 
 RENDER_MODES = ["rgb_array"]
 
@@ -96,7 +97,7 @@ class View:
 
 def _without_auto_reset(env: Any) -> Any:
     """Gymnasium's caller does the resetting, and must see an episode's last observation."""
-    if not hasattr(vars(env).get("env"), "step"):
+    if not is_wrapper(env):
         return env
     inner = _without_auto_reset(env.env)
     # Ours, brax's, or MuJoCo Playground's BraxAutoResetWrapper.
