@@ -109,9 +109,11 @@ class AutoResetWrapper(Wrapper):
         else:
             key = info["reset_key"]
             next_key = next_episode_key(key)
-            start = self._start(_inner.reset(self.env, next_key))
             # A batched env that takes one key for all its members advances it for any of them.
             moves = ended if key_batch_shape(key) == ended.shape else ended.any()
+            # The envs that go on share one key, and the C engine computes equal starts once.
+            start = _inner.reset(self.env, select(moves, next_key, jp.zeros_like(key)))
+            start = self._start(start)
             info["reset_key"] = select(moves, next_key, key)
         current = replace(
             state, reward=None, done=None, metrics=None, info={k: info[k] for k in start.info}

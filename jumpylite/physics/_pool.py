@@ -64,7 +64,9 @@ class Scratch:
 
 def borrow(plan: Plan, sims: int) -> Scratch:
     """Take a scratch batch for up to `sims` simulations, for this caller alone."""
-    threads = 1 if sims == 1 else min(_num_threads or usable_cores(), sims)
+    # Waking a thread takes longer than starting a few simulations does.
+    few = sims <= (1 if plan.n_frames else 32)
+    threads = 1 if few else min(_num_threads or usable_cores(), sims)
     capacity = min(1 << (sims - 1).bit_length(), _SIMS_PER_THREAD * threads)
     key = plan, capacity, threads
     with _lock:
