@@ -29,13 +29,13 @@ def measure(function, *arguments):
 def _first_step(make, wrap, key, batch):
     start = time.perf_counter()
     env = make()
-    state = wrap(env.reset)(key())
+    state = wrap(env.reset)(key)
     jax.block_until_ready(wrap(env.step)(state, np.zeros((*batch, env.action_size), np.float32)))
     return time.perf_counter() - start
 
 
 def _jitted_start(make):
-    return _first_step(make, jax.jit, lambda: jax.random.PRNGKey(0), (256,))
+    return _first_step(make, jax.jit, jax.random.PRNGKey(0), (256,))
 
 
 def jitted_start(task):
@@ -50,7 +50,7 @@ def brax_start(task):
 
 
 def numpy_start(task):
-    return _first_step(lambda: envs.create(task), lambda f: f, lambda: jp.random.PRNGKey(0), ())
+    return _first_step(lambda: envs.create(task), lambda f: f, jp.random.PRNGKey(0), ())
 
 
 def _resident_mib():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-import importlib.resources
+import importlib.util
 import operator
 import os
 from collections.abc import Sequence
@@ -155,7 +155,9 @@ def between(x: Any, bounds: tuple[float, float]) -> Any:
 
 def _load(xml_file: ModelFile) -> physics.System:
     """Load one of Gymnasium's models by its bare name, or any other by its path."""
-    stock = importlib.resources.files("gymnasium") / "envs" / "mujoco" / "assets" / str(xml_file)
+    # Found without importing gymnasium, which would be most of the time to a first NumPy step.
+    package: Any = importlib.util.find_spec("gymnasium")
+    stock = Path(package.origin).parent / "envs" / "mujoco" / "assets" / xml_file
     if Path(xml_file).name == str(xml_file) and stock.is_file():
         return _load_stock(str(stock)).replace()
     return physics.load(xml_file)

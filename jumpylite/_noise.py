@@ -6,13 +6,13 @@ compile. Written out, the cipher is one kernel and takes a tenth of that.
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax, threefry
 
 
@@ -31,14 +31,24 @@ def fold_in(key: Any, data: int) -> Any:
     """`jp.random.fold_in` for one key."""
     if not is_jax(key):
         return np.array(threefry.block(key.tolist(), data), np.uint32).view(Array)
-    return _fold_in(key, data)
+    return _derive(key, np.uint32(data)) if _is_threefry(key) else jax.random.fold_in(key, data)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _fold_in(key: Any, data: int) -> Any:
-    if str(jax.random.key_impl(key)) != "threefry2x32":
-        return jax.random.fold_in(key, data)
-    words = jnp.stack(_blocks(key, np.uint32(data)))
+def split(key: Any, count: int) -> Any:
+    """`jp.random.split` for one key."""
+    if is_jax(key) and _is_threefry(key) and jax.threefry_partitionable.value:
+        return _derive(key, np.arange(count, dtype=np.uint32))
+    return jp.random.split(key, count)
+
+
+def _is_threefry(key: Any) -> bool:
+    typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    return not typed or str(jax.random.key_impl(key)) == "threefry2x32"
+
+
+@jax.jit
+def _derive(key: Any, counters: Any) -> Any:
+    words = jnp.stack(_blocks(key, counters), axis=-1)
     return words if key.dtype == np.uint32 else jax.random.wrap_key_data(words, impl="threefry2x32")
 
 

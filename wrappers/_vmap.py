@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import _noise
 from jumpylite._checks import key_batch_shape, positive_int
 from jumpylite._states import replace, tidy
 from jumpylite.protocol import State, Wrapper
@@ -49,7 +50,7 @@ def key_per_env(rng: Any, size: int | None) -> Any:
                 f"A batched env without a batch_size takes one key per env, got a single key of "
                 f"shape {rng.shape}. Pass jp.random.split(key, N), or give the env a batch_size."
             )
-        return jp.random.split(rng, size)
+        return _noise.split(rng, size)
     if size not in (None, shape[0]):
         raise ValueError(
             f"A batch of {size} envs takes one key or {size} keys, got keys of shape {rng.shape}."
