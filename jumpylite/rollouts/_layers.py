@@ -65,6 +65,8 @@ def warn_of_hidden_changes(env: Any, first: Any) -> None:
     final = first.info.get("final_obs")
     if final is None or not outside_auto_reset(env) or any(map(is_tracer, jax.tree.leaves(final))):
         return
+    if jax.tree.map(np.shape, final) != jax.tree.map(np.shape, first.obs):
+        return  # That is an error, raised when an episode ends.
     if not all(map(np.array_equal, jax.tree.leaves(final), jax.tree.leaves(first.obs))):
         warnings.warn(
             "A wrapper outside the auto-reset changes obs but not info['final_obs'], so each "
