@@ -86,6 +86,10 @@ def test_a_task_agrees_with_the_c_engine(name, x64):
     host, mjx = (envs.get_environment(name, backend=b) for b in ("mujoco", "mjx"))
     # MJX has no PGS, and the humanoids' 50 iterations of it stop short of the solution.
     host.sys = host.sys.tree_replace({"opt.solver": int(mujoco.mjtSolver.mjSOL_NEWTON)})
+    if name == "ant":
+        # The engines turn the friction pyramid under its feet differently. A cone has no turn.
+        for env in (host, mjx):
+            env.sys = env.sys.tree_replace({"opt.cone": int(mujoco.mjtCone.mjCONE_ELLIPTIC)})
     state = host.reset(jp.random.PRNGKey(0))
     assert_close(jax.jit(mjx.reset)(jax.random.PRNGKey(0)), state, 1e-9)
 
