@@ -3,7 +3,7 @@
     pip install ".[test]" envpool
     python benchmarks/compare.py [PART ...]
 
-The parts are batch, pendulums, single, start, scale and memory; all of them take half an hour on
+The parts are batch, pendulums, single, start, scale and memory; all of them take 40 minutes on
 two cores. Run it on a machine that is doing nothing else.
 """
 
@@ -12,6 +12,7 @@ import statistics
 
 import contenders as c
 import fresh_process as fresh
+import mujoco
 import numpy as np
 from timing import header, rate, ratio, row, take_turns
 
@@ -127,6 +128,10 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.parts) - parts.keys():
         parser.error(f"There is no part {unknown.pop()!r}. The parts are {', '.join(parts)}.")
+    # Gymnasium's cheetah draws a deprecation warning from MuJoCo for each env.
+    log = mujoco.MjLogConfig.get()
+    log.logto_console = log.logto_file = False
+    log.set()
     for name in args.parts or parts:
         parts[name](args)
 
