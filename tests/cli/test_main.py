@@ -89,6 +89,7 @@ def test_bad_input_gives_one_line_and_changes_nothing(cli, tmp_path, line, cause
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly_and_loses_no_file(tmp_path, unbuffered):
     line = "-m jumpylite.cli run pendulum --numpy --steps 4 --set episode_length=2 --out"
     reader, writer = os.pipe()

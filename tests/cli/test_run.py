@@ -31,6 +31,7 @@ def test_the_figures_count_only_finished_episodes(cli, tmp_path, mode):
     assert [path.name for path in tmp_path.iterdir()] == ["policies"]
 
 
+@pytest.mark.slow
 def test_figures_and_saved_episodes_are_those_of_a_rollout_with_that_seed(cli):
     shown = fields(cli("run InvertedPendulum-v5 --envs 100 --steps 41 --seed 3 --out new/e.npz"))
     env = envs.create("inverted_pendulum", batch_size=100)

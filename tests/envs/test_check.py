@@ -54,5 +54,6 @@ def test_a_fault_is_named(says):
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.slow
 def test_our_tasks_pass(name):
     assert envs.check_env(envs.create(name, episode_length=4, batch_size=2)) is None

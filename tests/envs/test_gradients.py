@@ -26,6 +26,7 @@ def settled(env, steps):
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.slow
 def test_a_step_in_contact_by_action_and_state(name):
     env = envs.get_environment(name)
     state, rng = settled(env, 20), np.random.default_rng(0)
@@ -60,6 +61,7 @@ def test_thirty_hopper_steps_in_forward_and_reverse_mode():
     assert_allclose(jax.jvp(total, (action,), (np.ones(3),))[1], sum(expected), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_batch_across_a_reset():
     env = envs.create("ant", episode_length=3, batch_size=2)
     start = env.reset(jp.random.PRNGKey(0))
@@ -73,6 +75,7 @@ def test_a_batch_across_a_reset():
 
 
 @pytest.mark.parametrize("name", ["reacher", "swimmer", "ant"])
+@pytest.mark.slow
 def test_finite_at_rest_on_the_origin(name):
     env = envs.get_environment(name)
     state = env.reset(jp.random.PRNGKey(0))

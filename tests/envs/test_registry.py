@@ -73,6 +73,7 @@ def test_a_copy_in_mid_contact_goes_on_identically(clone):
     np.testing.assert_array_equal(other_env.step(other, action).obs, env.step(state, action).obs)
 
 
+@pytest.mark.slow
 def test_nothing_is_printed_or_left_in_the_working_directory(tmp_path):
     code = """
 import jumpylite as jp

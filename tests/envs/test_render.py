@@ -23,6 +23,7 @@ def posed(env, **joints):
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.slow
 def test_a_frame_shows_the_pose(name):
     env = envs.get_environment(name)
     rest = posed(env)
@@ -97,6 +98,7 @@ def test_bad_films(tmp_path):
 
 
 @pytest.mark.parametrize(("gl", "says"), [(None, "(8, 8, 3)"), ("disable", "install libosmesa6")])
+@pytest.mark.slow
 def test_a_machine_without_a_screen(gl, says):
     environ = {
         name: value
