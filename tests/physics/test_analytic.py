@@ -114,6 +114,7 @@ def test_varied_fields_match_the_c_engine(name, x64):
     assert_follows_the_c_engine(randomized(physics.load(model_text(name)), jp.random.PRNGKey(0)))
 
 
+@pytest.mark.slow
 def test_a_batch_of_models_matches_the_c_engine(x64):
     sys = physics.load(model_text(SINGLE))
 
@@ -141,6 +142,7 @@ def test_32_bit_results_are_close_to_the_c_engine_in_every_mode(mode):
     ("name", "starts"),
     [(SINGLE, [[0, 0], [1.02, 1.6]]), (DOUBLE, [[0, 0, 0], [0.995, 0.2, -0.3]])],
 )
+@pytest.mark.slow
 def test_gradients_match_differences_of_the_c_engine(name, starts, x64):
     sys = physics.load(model_text(name))
     n = sys.nq

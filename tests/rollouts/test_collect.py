@@ -217,6 +217,7 @@ def test_reaching_the_limit_on_the_way_keeps_the_finished_episodes():
     assert_whole(episodes)
 
 
+@pytest.mark.slow
 def test_steps_of_episodes_that_turn_out_unneeded_do_not_pile_up():
     # All 1,024 episodes start together, and only the first 50 are needed in the end.
     env = wrappers.VmapWrapper(Counter(4000), 1024)

@@ -49,6 +49,7 @@ def test_each_env_steps_on_its_own_draw(mode_name, x64):
     assert not jax.tree.leaves(inner.sys)
 
 
+@pytest.mark.slow
 def test_each_episode_has_a_new_draw_without_a_new_trace():
     env = wrappers.RandomizeWrapper(envs.create("hopper", episode_length=2, batch_size=3), sample)
     traces, masses = [], []
@@ -67,6 +68,7 @@ def test_each_episode_has_a_new_draw_without_a_new_trace():
     assert len(np.unique(masses)) == 12
 
 
+@pytest.mark.slow
 def test_domain_randomization_gives_each_env_a_fixed_model(x64):
     bare = envs.get_environment("hopper", terminate_when_unhealthy=False)
     masses = jax.numpy.asarray(bare.sys.body_mass) * np.array([[1.0], [2.0]])
