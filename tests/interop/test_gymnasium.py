@@ -16,21 +16,8 @@ import jumpylite as jp
 from jumpylite import envs, wrappers
 from jumpylite.interop.brax import adapt
 from jumpylite.interop.gymnasium import GymEnv
+from tests.envs.tasks import TASKS
 
-THEIR_NAMES = {
-    "pendulum": "Pendulum-v1",
-    "inverted_pendulum": "InvertedPendulum-v5",
-    "inverted_double_pendulum": "InvertedDoublePendulum-v5",
-    "reacher": "Reacher-v5",
-    "pusher": "Pusher-v5",
-    "swimmer": "Swimmer-v5",
-    "hopper": "Hopper-v5",
-    "walker2d": "Walker2d-v5",
-    "halfcheetah": "HalfCheetah-v5",
-    "ant": "Ant-v5",
-    "humanoid": "Humanoid-v5",
-    "humanoidstandup": "HumanoidStandup-v5",
-}
 # check_env gives this advice about Gymnasium's own v5 envs too.
 ADVICE = pytest.mark.filterwarnings(
     "ignore:.*A Box observation space m..imum value", "ignore:.*For Box action spaces"
@@ -38,10 +25,10 @@ ADVICE = pytest.mark.filterwarnings(
 
 
 @ADVICE
-@pytest.mark.parametrize("name", THEIR_NAMES)
+@pytest.mark.parametrize("name", TASKS)
 def test_every_task_passes_check_env(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Gymnasium's own cheetah may write MuJoCo's log.
-    ours, theirs = gymnasium.make(f"jumpylite/{name}-v0"), gymnasium.make(THEIR_NAMES[name])
+    ours, theirs = gymnasium.make(f"jumpylite/{name}-v0"), gymnasium.make(TASKS[name])
     check_env(ours.unwrapped, skip_render_check=True)
     assert ours.action_space == theirs.action_space
     assert ours.observation_space.shape == theirs.observation_space.shape
