@@ -8,17 +8,16 @@ The C API beneath it has `mjb_apply`, so this class drives that API (`mjbatch.h`
 from __future__ import annotations
 
 import ctypes
-import functools
 import weakref
 from collections.abc import Iterable
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_void_p
-from pathlib import Path
+from ctypes import c_void_p
 from typing import Any
 
 import mujoco
 import mujoco.batch
 import numpy as np
 
+from jumpylite.physics._c_api import BatchConfig, library
 from jumpylite.physics._model import Model
 from jumpylite.physics._plan import INPUTS, STEP_FORCES
 
@@ -34,44 +33,11 @@ def functions_for(fields: Iterable[str]) -> list[str]:
     return sorted({function for name in fields for function in _FUNCTIONS.get(name, ())})
 
 
-class _Config(ctypes.Structure):
-    _fields_ = (("nthread", c_int), ("persistent", c_bool))
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    # The wheel's own library, loaded already: libmujoco.so.X, libmujoco.X.dylib or mujoco.dll.
-    folder = Path(mujoco.__file__).parent
-    lib = ctypes.CDLL(str(next(p for n in ("libmujoco.*", "mujoco.dll") for p in folder.glob(n))))
-    ids = [c_void_p, c_void_p, c_int]
-    field = [c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)]
-    signatures: dict[str, tuple[Any, list[Any]]] = {
-        "mj_loadModelBuffer": (c_void_p, [c_void_p, c_int]),
-        "mj_deleteModel": (None, [c_void_p]),
-        "mjb_makeBatch": (c_void_p, [c_void_p, c_int, POINTER(_Config), c_char_p, c_int]),
-        "mjb_deleteBatch": (None, [c_void_p]),
-        "mjb_state": (c_void_p, [c_void_p]),
-        "mjb_warning": (c_void_p, [c_void_p]),
-        "mjb_status": (c_void_p, [c_void_p]),
-        "mjb_error": (c_char_p, [c_void_p, c_int]),
-        "mjb_output": (c_void_p, field),
-        "mjb_expand": (c_void_p, field),
-        "mjb_step": (c_int, [*ids, c_int, c_int]),
-        "mjb_forward": (c_int, [*ids, c_int]),
-        "mjb_setConst": (c_int, ids),
-        "mjb_apply": (c_int, [*ids, c_void_p, c_void_p, c_int]),
-    }
-    for name, (result, arguments) in signatures.items():
-        function = getattr(lib, name)
-        function.restype, function.argtypes = result, arguments
-    return lib
-
-
 class ApplyingBatch:
     """The part of `mujoco.batch.Batch` that we use, with `functions` run after every call."""
 
     def __init__(self, model: Model, nsim: int, nthread: int, functions: list[str]) -> None:
-        self._lib = lib = _library()
+        self._lib = lib = library()
         self._nsim = nsim
         self._functions = [ctypes.cast(getattr(lib, name), c_void_p) for name in functions]
         # A one-simulation Batch tells the shape, type and place of every field.
@@ -80,7 +46,7 @@ class ApplyingBatch:
         error = ctypes.create_string_buffer(1024)
         loaded = lib.mj_loadModelBuffer(model.binary.ctypes.data, model.binary.size)
         # Persistent: each simulation keeps its MjData, and so its contacts, from step to apply.
-        self._batch = lib.mjb_makeBatch(loaded, nsim, _Config(nthread, True), error, len(error))
+        self._batch = lib.mjb_makeBatch(loaded, nsim, BatchConfig(nthread, True), error, len(error))
         lib.mj_deleteModel(loaded)
         if not self._batch:
             raise RuntimeError(f"MuJoCo cannot make a batch: {error.value.decode()}")

@@ -11,7 +11,7 @@ import mujoco.batch
 import numpy as np
 
 from jumpylite._core import Array
-from jumpylite.physics import _pool
+from jumpylite.physics import _pool, _profiler
 from jumpylite.physics._plan import INPUTS, MAX_VALUE, STEP_FORCES, Plan
 
 _Warning = mujoco.mjtWarning
@@ -118,7 +118,8 @@ def _simulate(
 
 def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: Any) -> None:
     try:
-        call(*arguments)
+        with _profiler.paused:
+            call(*arguments)
     except mujoco.batch.SimulationError as error:
         # The other simulations ran to completion.
         logging.getLogger("jumpylite").warning("%s. They are marked as diverged.", error)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from jumpylite._checks import positive_int
 from jumpylite._core import Array
 from jumpylite.physics._applying_batch import ApplyingBatch, functions_for
-from jumpylite.physics._model import disable_log_file
+from jumpylite.physics._model import Model, disable_log_file
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
 
 # A larger batch runs in pieces, which bounds scratch memory. Each piece waits for its slowest
@@ -47,11 +48,12 @@ class Scratch:
         self.key = plan, capacity, threads
         self.capacity = capacity
         computed = [name for name in plan.shapes if plan.n_frames or name not in STEP_FORCES]
+        model = _without_needless_work(plan)
         self.batch: Any
         if functions := functions_for(computed):
-            self.batch = ApplyingBatch(plan.model, capacity, threads, functions)
+            self.batch = ApplyingBatch(model, capacity, threads, functions)
         else:
-            self.batch = mujoco.batch.Batch(plan.model.mj, capacity, threads)
+            self.batch = mujoco.batch.Batch(model.mj, capacity, threads)
         self.default_state = self.batch.state[0].copy()
         self.inputs = {name: self.batch.bind(name) for name in INPUTS}
         self.inputs.update({name: self.batch.expand(name) for name in plan.varied})
@@ -60,6 +62,18 @@ class Scratch:
             for name, shape in plan.shapes.items()
         }
         self.first_outputs = {name: x[0, ...].view(Array) for name, x in self.outputs.items()}
+
+
+def _without_needless_work(plan: Plan) -> Model:
+    """The plan's model, or a quicker one that gives the same bits."""
+    mj = plan.model.mj
+    sleeps = mj.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
+    if mj.ntree != 1 or sleeps or "nisland" in plan.shapes:
+        return plan.model
+    # One kinematic tree is one island of constraints, so there is no need to look for them.
+    mj = copy.copy(mj)
+    mj.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    return Model(mj)
 
 
 def borrow(plan: Plan, sims: int) -> Scratch:

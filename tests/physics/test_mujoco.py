@@ -1,5 +1,6 @@
 """The C engine behind `physics.init` and `physics.step`, against plain MuJoCo."""
 
+import ctypes
 import os
 
 import jax
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.physics import _host
+from jumpylite.physics import _c_api, _host
 
 # A box with a motorised flap that carries a welded weight, and a marker.
 XML = """
@@ -62,6 +63,37 @@ def test_fields_match_plain_mujoco(mode, x64):
     assert data.cfrc_ext.any()
     for name in ("time", "qpos", "qvel", "act", "xpos", "mocap_pos", *FIELDS):
         assert_allclose(getattr(state, name), getattr(data, name), atol=1e-12, err_msg=name)
+
+
+@pytest.mark.parametrize("fields", [(), ("cfrc_ext",), ("nisland",)])
+def test_a_tumble_has_plain_mujocos_very_bits(fields, x64):
+    controls = np.random.default_rng(0).uniform(-2, 2, (100, 1))
+    state, (_, data) = simulate(controls, fields=fields), plain(controls)
+    assert data.nisland == 1
+    for name in ("qpos", "qvel", "qacc_warmstart", *fields):
+        assert_array_equal(getattr(state, name), getattr(data, name), err_msg=name)
+
+
+def test_mujocos_profiler_pauses_for_our_steps_alone():
+    clocks, slot = [], ctypes.c_void_p.in_dll(_c_api.library(), "mjcb_time")
+    in_c = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    mujoco.set_mjcb_control(in_c(lambda model, data: clocks.append(slot.value)))
+    try:
+        physics.step(SYS, START, np.zeros(1))
+    finally:
+        mujoco.set_mjcb_control(None)
+    assert clocks == [None]
+    assert plain([0.0])[1].timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0
+
+
+def test_a_users_own_clock_keeps_running():
+    ticks = []
+    mujoco.set_mjcb_time(ctypes.CFUNCTYPE(ctypes.c_double)(lambda: ticks.append(1) or 0.0))
+    try:
+        physics.step(SYS, START, np.zeros(1))
+    finally:
+        mujoco.set_mjcb_time(None)
+    assert ticks
 
 
 def test_links_have_braxs_meaning(x64):
