@@ -6,11 +6,13 @@ compile. Written out, the cipher is one kernel and takes a tenth of that.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax, threefry
@@ -19,8 +21,7 @@ from jumpylite._core import Array, float_dtype, is_jax, threefry
 def uniform(key: Any, count: int) -> Any:
     """Draw floats `(count,)` from [0, 1) with one key, the same in either mode and precision."""
     if is_jax(key):
-        left, right = _blocks(key, np.arange(count, dtype=np.uint32))
-        bits = left ^ right
+        bits = _bits(key, count)
     else:
         bits = threefry.bits(key.tolist(), (count,), 32)
     floats = (bits >> 8).astype(float_dtype()) * 2.0**-24
@@ -46,14 +47,40 @@ def _is_threefry(key: Any) -> bool:
     return not typed or str(jax.random.key_impl(key)) == "threefry2x32"
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _bits(key: Any, count: int) -> Any:
+    return _computed_once(lax.bitwise_xor(*_encrypt(key, lax.iota(np.uint32, count))))
+
+
 @jax.jit
 def _derive(key: Any, counters: Any) -> Any:
-    words = jnp.stack(_blocks(key, counters), axis=-1)
+    left, right = _encrypt(key, counters)
+    # A stack would compile the cipher twice.
+    words = _computed_once(jnp.where(np.arange(2) == 0, left[..., None], right[..., None]))
     return words if key.dtype == np.uint32 else jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-@jax.jit
-def _blocks(key: Any, counters: Any) -> tuple[Any, Any]:
-    words: Any = jax.random.key_data(key)
-    one: Any = np.uint32(1)
-    return threefry.encrypt(words[0], words[1], 0, counters, one)
+def _computed_once(words: Any) -> Any:
+    # XLA copies cheap operations into each kernel that reads their result, but not a division.
+    # This one is by 1, which XLA cannot see and LLVM can.
+    return lax.div(words, lax.min(lax.bitwise_or(words, np.uint32(1)), np.uint32(1)))
+
+
+def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
+    k0, k1 = lax.unstack(jax.random.key_data(key))
+    k2 = lax.bitwise_xor(lax.bitwise_xor(k0, k1), np.uint32(threefry.PARITY))
+    left, right = lax.broadcast(k0, counters.shape), lax.add(counters, k1)
+    for group in range(5):
+        k0, k1, k2 = k1, k2, k0
+        left, right = _four_rounds(left, right, k0, k1, np.uint32(group + 1), group & 1)
+    return left, right
+
+
+# Jitted so that it is traced, batched and lowered twice, and not five times.
+@functools.partial(jax.jit, static_argnums=5)
+def _four_rounds(left: Any, right: Any, k0: Any, k1: Any, count: Any, parity: int) -> Any:
+    for shift in np.uint32(threefry.ROTATIONS[parity]):
+        left = lax.add(left, right)
+        right = lax.bitwise_or(lax.shift_left(right, shift), lax.shift_right_logical(right, 32 - shift))
+        right = lax.bitwise_xor(right, left)
+    return lax.add(left, k0), lax.add(right, lax.add(k1, count))

@@ -112,7 +112,8 @@ def strong(tree: Any) -> Any:
 def settle(tree: Any, source: Any) -> Any:
     """Put every leaf of `tree`, constants too, on the backend of the values it came from."""
     if jp.backend_of(source) == "jax":
-        return _vary_with(strong(tree), source)
+        sharded = jax.sharding.get_abstract_mesh().manual_axes
+        return _vary_with(strong(tree), source) if sharded else strong(tree)
     return jax.tree.map(lambda x: x if type(x) is Array or is_jax(x) else jp.asarray(x), tree)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy import ndarray
 
 _WORD = 0xFFFFFFFF
-_PARITY = 0x1BD11BDA
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+PARITY = 0x1BD11BDA
+ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 # Up to this many blocks, one long Python integer is quicker than NumPy's arrays.
 _MAX_PACKED = 256
 
@@ -21,11 +21,11 @@ _MAX_PACKED = 256
 def encrypt(k0: int, k1: int, left: int, right: int, ones: int) -> tuple[int, int]:
     """Encrypts many blocks at once, each in a 64-bit lane where `ones` has a 1."""
     mask = _WORD * ones
-    k0, k1, k2 = k0 * ones, k1 * ones, (k0 ^ k1 ^ _PARITY) * ones
+    k0, k1, k2 = k0 * ones, k1 * ones, (k0 ^ k1 ^ PARITY) * ones
     # Sums may spill into the spare half of a lane: only a word that is rotated has to be clean.
     left, right = left + k0, (right + k1) & mask
     for group in range(5):
-        for shift in _ROTATIONS[group & 1]:
+        for shift in ROTATIONS[group & 1]:
             left += right
             right = ((right << shift | right >> (32 - shift)) ^ left) & mask
         k0, k1, k2 = k1, k2, k0
@@ -35,10 +35,10 @@ def encrypt(k0: int, k1: int, left: int, right: int, ones: int) -> tuple[int, in
 
 
 def _encrypt_arrays(k0: int, k1: int, count: int) -> tuple[ndarray, ndarray]:
-    k2 = k0 ^ k1 ^ _PARITY
+    k2 = k0 ^ k1 ^ PARITY
     left, right = np.full(count, k0, np.uint32), np.arange(count, dtype=np.uint32) + k1
     for group in range(5):
-        for shift in _ROTATIONS[group & 1]:
+        for shift in ROTATIONS[group & 1]:
             left += right
             spilled = right >> (32 - shift)
             right <<= shift
