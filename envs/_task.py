@@ -121,14 +121,12 @@ class Task(PipelineEnv):
     def _noisy_start(self, rng: Any, scale: float, normal_qd: bool = False) -> tuple[Any, Any]:
         """The model's pose at rest, with uniform noise; or normal noise on the velocities."""
         q0, nv = self.sys.qpos0, self.sys.qd_size()
-        nq = len(q0)
-        draws = _noise.uniform(rng, nq + nv * (2 if normal_qd else 1))
-        noise = 2 * scale * draws[: nq + nv] - scale
+        q, *qd = _noise.uniform(rng, len(q0), *[nv] * (2 if normal_qd else 1))
+        q = q0 + (2 * scale * q - scale)
         if not normal_qd:
-            return q0 + noise[:nq], noise[nq:]
+            return q, 2 * scale * qd[0] - scale
         # The Box-Muller transform.
-        radius = jp.sqrt(-2 * jp.log(1 - draws[nq : nq + nv]))
-        return q0 + noise[:nq], scale * radius * jp.cos(2 * jp.pi * draws[nq + nv :])
+        return q, scale * jp.sqrt(-2 * jp.log(1 - qd[0])) * jp.cos(2 * jp.pi * qd[1])
 
     def _body(self, name: int | str) -> int:
         mj = self.sys._model.mj

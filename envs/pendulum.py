@@ -7,6 +7,7 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import _noise, physics
+from jumpylite._kernels import computed_once
 from jumpylite._states import as_float, select
 from jumpylite.envs._guard import GuardedEnv, checked_action
 from jumpylite.envs._options import check_options
@@ -59,7 +60,8 @@ class Pendulum(GuardedEnv):
 
     def reset(self, rng: Any) -> State:
         """Start at any angle, turning at up to 1 rad/s."""
-        angle, speed = 2 * _noise.uniform(rng, 2)[:, None] - 1
+        (draws,) = _noise.uniform(rng, 2)
+        angle, speed = computed_once(2 * draws - 1)[:, None]
         data = physics.State({"qpos": jp.pi * angle, "qvel": speed, "diverged": jp.zeros(())})
         return State(data, _observe(data), jp.zeros(()), jp.zeros(()))
 

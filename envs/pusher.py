@@ -7,6 +7,7 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import _noise, physics
+from jumpylite._kernels import computed_once
 from jumpylite.envs._task import ModelFile, Task, Terms, squared
 
 _ARM_JOINTS = 7
@@ -29,14 +30,11 @@ class Pusher(Task):
     reward_control_weight: float = 0.1
 
     def _start(self, rng: Any) -> tuple[Any, Any]:
-        draws = _noise.uniform(rng, 2 * _CANDIDATES + self.sys.nv - 4)
-        places = draws[: 2 * _CANDIDATES].reshape(-1, 2) * jp.array([0.3, 0.4]) - jp.array(
-            [0.3, 0.2]
-        )
+        places, speed = _noise.uniform(rng, 2 * _CANDIDATES, self.sys.nv - 4)
+        places = computed_once(places).reshape(-1, 2) * jp.array([0.3, 0.4]) - jp.array([0.3, 0.2])
         cylinder = places[jp.argmax(jp.linalg.norm(places, axis=1) > _MIN_START_DISTANCE)]
-        speed = 0.01 * draws[2 * _CANDIDATES :] - 0.005
         q = jp.concatenate([self.sys.qpos0[:-4], cylinder, jp.zeros(2)])
-        return q, jp.concatenate([speed, jp.zeros(4)])
+        return q, jp.concatenate([0.01 * speed - 0.005, jp.zeros(4)])
 
     def _places(self, data: physics.State) -> list[Any]:
         return [data.xpos[self._body(name)] for name in ("tips_arm", "object", "goal")]

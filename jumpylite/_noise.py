@@ -7,6 +7,7 @@ compile. Written out, the cipher is one kernel and takes a tenth of that.
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import jax
@@ -16,16 +17,21 @@ from jax import lax
 
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax, threefry
+from jumpylite._kernels import computed_once
 
 
-def uniform(key: Any, count: int) -> Any:
-    """Draw floats `(count,)` from [0, 1) with one key, the same in either mode and precision."""
-    if is_jax(key):
-        bits = _bits(key, count)
-    else:
-        bits = threefry.bits(key.tolist(), (count,), 32)
-    floats = (bits >> 8).astype(float_dtype()) * 2.0**-24
-    return floats if is_jax(key) else floats.view(Array)
+def uniform(key: Any, *counts: int) -> list[Any]:
+    """Draw floats from [0, 1) with one key, the same in either mode and precision.
+
+    The results, each `(count,)`, are consecutive pieces of one stream.
+    """
+    ends = list(itertools.accumulate(counts, initial=0))
+    if is_jax(key):  # Slices of one draw would take longer to compile than a cipher for each.
+        return [
+            _uniform(key, np.arange(*span, dtype=np.uint32)) for span in itertools.pairwise(ends)
+        ]
+    floats = _as_fraction(threefry.bits(key.tolist(), (ends[-1],), 32))
+    return [floats[start:end].view(Array) for start, end in itertools.pairwise(ends)]
 
 
 def fold_in(key: Any, data: int) -> Any:
@@ -47,23 +53,21 @@ def _is_threefry(key: Any) -> bool:
     return not typed or str(jax.random.key_impl(key)) == "threefry2x32"
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _bits(key: Any, count: int) -> Any:
-    return _computed_once(lax.bitwise_xor(*_encrypt(key, lax.iota(np.uint32, count))))
+def _as_fraction(bits: Any) -> Any:
+    return (bits >> 8).astype(float_dtype()) * 2.0**-24
+
+
+@jax.jit
+def _uniform(key: Any, counters: Any) -> Any:
+    return _as_fraction(lax.bitwise_xor(*_encrypt(key, counters)))
 
 
 @jax.jit
 def _derive(key: Any, counters: Any) -> Any:
     left, right = _encrypt(key, counters)
     # A stack would compile the cipher twice.
-    words = _computed_once(jnp.where(np.arange(2) == 0, left[..., None], right[..., None]))
+    words = computed_once(jnp.where(np.arange(2) == 0, left[..., None], right[..., None]))
     return words if key.dtype == np.uint32 else jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
-def _computed_once(words: Any) -> Any:
-    # XLA copies cheap operations into each kernel that reads their result, but not a division.
-    # This one is by 1, which XLA cannot see and LLVM can.
-    return lax.div(words, lax.min(lax.bitwise_or(words, np.uint32(1)), np.uint32(1)))
 
 
 def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
@@ -79,8 +83,10 @@ def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
 # Jitted so that it is traced, batched and lowered twice, and not five times.
 @functools.partial(jax.jit, static_argnums=5)
 def _four_rounds(left: Any, right: Any, k0: Any, k1: Any, count: Any, parity: int) -> Any:
-    for shift in np.uint32(threefry.ROTATIONS[parity]):
+    for shift in np.array(threefry.ROTATIONS[parity], np.uint32):
         left = lax.add(left, right)
-        right = lax.bitwise_or(lax.shift_left(right, shift), lax.shift_right_logical(right, 32 - shift))
+        right = lax.bitwise_or(
+            lax.shift_left(right, shift), lax.shift_right_logical(right, 32 - shift)
+        )
         right = lax.bitwise_xor(right, left)
     return lax.add(left, k0), lax.add(right, lax.add(k1, count))

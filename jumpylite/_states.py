@@ -112,13 +112,15 @@ def strong(tree: Any) -> Any:
 def settle(tree: Any, source: Any) -> Any:
     """Put every leaf of `tree`, constants too, on the backend of the values it came from."""
     if jp.backend_of(source) == "jax":
-        sharded = jax.sharding.get_abstract_mesh().manual_axes
-        return _vary_with(strong(tree), source) if sharded else strong(tree)
+        return _copies_like(strong(tree), source)
     return jax.tree.map(lambda x: x if type(x) is Array or is_jax(x) else jp.asarray(x), tree)
 
 
 @jax.jit
-def _vary_with(tree: Any, source: Any) -> Any:
+def _copies_like(tree: Any, source: Any) -> Any:
+    # Copies, because a state with one buffer in two leaves cannot be donated.
+    if jax.sharding.get_abstract_mesh().empty:
+        return jax.tree.map(jnp.copy, tree)
     # Under shard_map, a constant or a callback's result is typed as equal on all devices, and
     # scan and cond refuse to exchange it for a value that is not. This select, which XLA removes,
     # gives each leaf the type of a value computed from `source`.

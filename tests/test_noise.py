@@ -8,7 +8,9 @@ from jumpylite import _noise
 @pytest.mark.parametrize("count", [5, 300])
 def test_the_stream_is_that_of_jax_random(mode, count):
     key = jax.random.PRNGKey(7)
-    draws = mode(lambda key: _noise.uniform(key, count))(mode.key(7))
+    first, rest = mode(lambda key: _noise.uniform(key, 2, count - 2))(mode.key(7))
+    draws = np.concatenate([first, rest])
+    assert len(first) == 2
     np.testing.assert_allclose(draws, jax.random.uniform(key, (count,)), rtol=0, atol=2.0**-23)
     folded = mode(lambda key: _noise.fold_in(key, count))(mode.key(7))
     np.testing.assert_array_equal(folded, jax.random.fold_in(key, count))

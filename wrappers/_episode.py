@@ -10,6 +10,7 @@ import jax
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import Array
+from jumpylite._kernels import computed_together
 from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle, tidy
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
@@ -96,13 +97,10 @@ class EpisodeWrapper(Wrapper):
             truncation = as_float(at_limit & (done == 0))
             done = done + truncation
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
-        new.info.update(
-            steps=steps,
-            truncation=truncation,
-            episode_done=done,
-            episode_metrics=_add(totals, gains),
-        )
-        return replace(new, done=done)
+        counts = dict(zip(KEYS, (steps, truncation, done, _add(totals, gains)), strict=True))
+        reward, metrics, counts = computed_together((new.reward, new.metrics, counts), like=done)
+        new.info.update(counts)
+        return replace(new, reward=reward, done=counts["episode_done"], metrics=metrics)
 
 
 def _add(totals: dict[str, Any], gains: dict[str, Any]) -> dict[str, Any]:

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import mujoco
-from jax.experimental.xla_metadata import set_xla_metadata
 
-from jumpylite._core import is_jax
+from jumpylite._kernels import computed_once, computed_together
 from jumpylite.physics._analytic_dynamics import Vector, accelerations, rest_weights, turned
 from jumpylite.physics._analytic_model import CartPole, cart_pole, require
-from jumpylite.physics._analytic_scalars import array, fold, reciprocal, scalars, sin_cos, where
+from jumpylite.physics._analytic_scalars import (
+    Scalar,
+    array,
+    fold,
+    fused,
+    reciprocal,
+    scalars,
+    sin_cos,
+    where,
+)
 from jumpylite.physics._bounds import out_of_bounds, screened
 from jumpylite.physics._model import Model
 from jumpylite.physics._plan import Plan
@@ -25,17 +31,9 @@ _STAGES = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
 def run(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
     """Carry out `plan` for one simulation, on NumPy or JAX values. Derivatives are exact."""
     require(plan)
-    if not is_jax(inputs["qpos"]) or jax.default_backend() != "cpu":
-        return _simulate(plan, inputs)
-    # XLA would compile some fifty tiny kernels, one by one. These hints on the call that produces
-    # `diverged` ask for a single one, which halves that time on JAX 0.10. They change no result.
-    outputs = jax.jit(_simulate, static_argnums=0)(plan, inputs)
-    diverged = set_xla_metadata(outputs["diverged"], xla_cpu_small_call=True, inlineable=False)
-    return {**outputs, "diverged": diverged}
-
-
-def _simulate(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
     mj, like = plan.model.mj, inputs["qpos"]
+    if not plan.n_frames:  # A start is the end of a long computation: that of its noise.
+        inputs = {name: computed_once(value) for name, value in inputs.items()}
     inputs, diverged = screened(plan, inputs)
     varied = {name: inputs[name] for name in plan.varied}
     model = cart_pole(plan.model, varied) if varied else _fixed_cart_pole(plan.model)
@@ -43,22 +41,33 @@ def _simulate(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
     (ctrl,) = scalars(inputs["ctrl"]) if "ctrl" in inputs else [0.0]
     low, high = model.ctrl_range
     push = model.gear * where(ctrl < low, low, where(ctrl > high, high, ctrl))
-    accelerate = functools.partial(accelerations, model, rest_weights(model), push=push)
+    weights = rest_weights(model)
 
     if plan.n_frames:
-        (q, qd), (seen_q, seen_qd, qdd, stops) = _rk4(accelerate, q, qd, mj, plan.n_frames)
+        q, qd, push = computed_together((q, qd, push), like=q[0])
+        (q, qd), (*seen, qdd, stops) = _rk4(mj, model, weights, push, q, qd, plan.n_frames)
         time = scalars(inputs["time"]) + plan.n_frames * mj.opt.timestep
+        fields = fused(functools.partial(_frames, mj), model, *seen, like=q[0])
+        fields.update(qpos=q, qvel=qd, time=time, qacc_warmstart=qdd, qfrc_constraint=stops)
     else:
-        seen_q, seen_qd, time = q, qd, 0.0
-        qdd = stops = [0.0] * mj.nv
-        if "qfrc_constraint" in plan.shapes:
-            _, stops = accelerate(q, qd)
-    fields = {"qpos": q, "qvel": qd, "time": time, "ctrl": [ctrl], "qacc_warmstart": qdd}
-    fields.update(_frames(mj, model, seen_q, seen_qd), qfrc_constraint=stops)
+        fields = fused(functools.partial(_at_start, plan), model, weights, push, q, qd, like=q[0])
+        fields.update(qpos=q, qvel=qd)
+    fields["ctrl"] = [ctrl]
     outputs = {name: array(fields[name], shape, like) for name, shape in plan.shapes.items()}
     if plan.n_frames:
         diverged |= out_of_bounds(outputs[name] for name in ("qpos", "qvel", "qacc_warmstart"))
+    else:
+        outputs.update(qpos=inputs["qpos"], qvel=inputs["qvel"])
     return {**outputs, "diverged": diverged}
+
+
+def _at_start(
+    plan: Plan, model: CartPole, weights: Vector, push: Scalar, q: Vector, qd: Vector
+) -> dict[str, Any]:
+    fields = {"time": 0.0, "qacc_warmstart": [0.0] * len(q), **_frames(plan.model.mj, model, q, qd)}
+    if "qfrc_constraint" in plan.shapes:
+        _, fields["qfrc_constraint"] = accelerations(model, weights, q, qd, push)
+    return fields
 
 
 @functools.lru_cache(maxsize=32)
@@ -67,7 +76,13 @@ def _fixed_cart_pole(model: Model) -> CartPole:
 
 
 def _rk4(
-    accelerate: Callable[..., Any], q: Vector, qd: Vector, mj: mujoco.MjModel, n_frames: int
+    mj: mujoco.MjModel,
+    model: CartPole,
+    weights: Vector,
+    push: Scalar,
+    q: Vector,
+    qd: Vector,
+    n_frames: int,
 ) -> Any:
     """Return the new `(q, qd)`, and the last stage's `(q, qd, qdd, limit forces)`.
 
@@ -75,19 +90,25 @@ def _rk4(
     """
     dt = mj.opt.timestep
 
-    def frame(carry: Any, _: Any) -> Any:
-        (q0, qd0), _ = carry
+    def substep(
+        model: CartPole, weights: Vector, push: Scalar, start: Any, unroll: bool = True
+    ) -> Any:
+        q0, qd0 = start
 
         def stage(carry: Any, row: Any) -> Any:
             (end_q, end_qd), (_, qd, qdd, _) = carry
             reach, weight = row[0] * dt, row[1] * dt
             q, qd = _moved(q0, qd, reach), _moved(qd0, qdd, reach)
-            qdd, stops = accelerate(q, qd)
+            qdd, stops = accelerations(model, weights, q, qd, push)
             return (_moved(end_q, qd, weight), _moved(end_qd, qdd, weight)), (q, qd, qdd, stops)
 
-        return fold(stage, carry, _STAGES, q0[0])
+        # The first stage looks no way along the previous slope, so any finite numbers will do.
+        return fold(stage, (start, (q0, qd0, qd0, qd0)), _STAGES, q0[0], unroll)
 
-    # The first stage looks no way along the previous slope, so any finite numbers can stand for it.
+    def frame(carry: Any, _: Any) -> Any:
+        as_loop = functools.partial(substep, unroll=False)
+        return fused(substep, model, weights, push, carry[0], like=q[0], otherwise=as_loop)
+
     return fold(frame, ((q, qd), (q, qd, qd, qd)), range(n_frames), q[0])
 
 

@@ -10,10 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax
+from jumpylite._kernels import in_one_kernel, vector
 
 Scalar = Any
 
@@ -28,7 +30,7 @@ def scalars(array: Any) -> Any:
 def array(elements: Any, shape: tuple[int, ...], like: Any) -> Any:
     """The array of nested lists of scalars, on the backend of `like`."""
     if is_jax(like):
-        return jp.array(elements, like.dtype).reshape(shape)
+        return vector(jax.tree.leaves(elements), like.dtype).reshape(shape)
     with np.errstate(over="ignore"):
         return np.array(elements, float_dtype()).reshape(shape).view(Array)
 
@@ -37,12 +39,23 @@ def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
     """The sine and the cosine."""
     if type(angle) is float:
         return (math.sin(angle), math.cos(angle)) if math.isfinite(angle) else (math.nan, math.nan)
-    # On a CPU, XLA repeats a sine or a tangent in each kernel that needs it, and cannot vectorize
-    # those kernels. A quotient it computes once, so both go by way of the half-angle's.
-    half = 0.5 * angle
-    tan = jp.sin(half) / jp.cos(half)
-    scale = 2 / (1 + tan * tan)
-    return tan * scale, scale - 1
+    return _traced_sin_cos(angle)
+
+
+@jax.jit
+def _traced_sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
+    if angle.dtype != np.float32:
+        return jp.sin(angle), jp.cos(angle)
+    # XLA's own sine is not vectorized on a CPU, and would be half of a step. This one is as
+    # accurate. 2 pi comes in two parts, of which the first times a whole number is exact.
+    turns = jp.round(angle * (0.5 / math.pi))
+    half = 0.5 * (angle - turns * 6.28125 - turns * (2 * math.pi - 6.28125))
+    # tan(half) is y / x, by seven terms of Lambert's continued fraction.
+    s = half * half
+    y = half * (1 - s * (5 / 39 - s * (2 / 715 - s * (1 / 135135))))
+    x = 1 - s * (6 / 13 - s * (10 / 429 - s * (4 / 19305)))
+    size = x * x + y * y
+    return 2 * x * y / size, (x * x - y * y) / size
 
 
 def reciprocal(x: Scalar) -> Scalar:
@@ -57,10 +70,23 @@ def where(condition: Any, x: Scalar, y: Scalar) -> Scalar:
     return jp.where(condition, x, y)
 
 
-def fold(body: Callable[[Any, Any], Any], carry: Any, rows: Sequence[Any], like: Scalar) -> Any:
-    """Run `carry = body(carry, row)` for each row. Unless `like` is a float, it is one `scan`."""
-    if type(like) is float:
-        for row in rows:
-            carry = body(carry, row)
-        return carry
-    return jp.scan(lambda carry, row: (body(carry, row), None), carry, jp.array(rows))[0]
+def fold(
+    body: Callable[[Any, Any], Any],
+    carry: Any,
+    rows: Sequence[Any],
+    like: Scalar,
+    unroll: bool = False,
+) -> Any:
+    """Run `carry = body(carry, row)` for each row: as one `scan`, unless `like` is a float."""
+    if type(like) is not float:
+        if not unroll:
+            return jp.scan(lambda carry, row: (body(carry, row), None), carry, jp.array(rows))[0]
+        body = jax.jit(body)  # So that it is traced once.
+    for row in rows:
+        carry = body(carry, row)
+    return carry
+
+
+def fused(function: Callable[..., Any], *args: Any, like: Scalar, **options: Any) -> Any:
+    """Call `function(*args)`: in one kernel, unless `like` is a float."""
+    return function(*args) if type(like) is float else in_one_kernel(function, *args, **options)

@@ -1,4 +1,4 @@
-"""Divergence as the C engine judges it, for the engines that are written in `jp` or JAX."""
+"""Finding divergence as the C engine judges it, and containing it, in `jp`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
-from jumpylite._states import maybe_any, select
+from jumpylite._states import as_float, maybe_any, select
 from jumpylite.physics._plan import MAX_VALUE, Plan
 
 
@@ -31,3 +31,12 @@ def screened(plan: Plan, inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     harmless.update({name: jp.array(getattr(*plan.model.owner(name))) for name in plan.varied})
     harmless["qpos"] = jp.array(plan.model.mj.qpos0)
     return select(bad, harmless, inputs), bad
+
+
+def contain(before: dict[str, Any] | None, after: dict[str, Any]) -> dict[str, Any]:
+    """The fields `after` a step, or those `before` it if it or an earlier one diverged."""
+    # A float, so that a whole state can be an argument of jax.grad.
+    if before is None or not (maybe_any(before["diverged"]) or maybe_any(after["diverged"])):
+        return {**after, "diverged": as_float(after["diverged"])}
+    diverged = (before["diverged"] != 0) | (after["diverged"] != 0)
+    return {**select(diverged, before, after), "diverged": as_float(diverged)}

@@ -13,8 +13,8 @@ import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import float_dtype
 from jumpylite._core.backend import holds_jax
-from jumpylite._states import as_float, maybe_any, select
 from jumpylite.physics import _callback, _host
+from jumpylite.physics._bounds import contain
 from jumpylite.physics._plan import Plan, plan_for
 from jumpylite.physics._state import State
 from jumpylite.physics._system import System
@@ -126,7 +126,7 @@ def _run(
         after = _engine(backend).run(plan, {k: jp.asarray(v, float) for k, v in inputs.items()})
     else:
         after = _host.run_one(plan, inputs, float_dtype())
-    return _contain(before, after)
+    return contain(before, after)
 
 
 # Jitted so that an eager loop traces and compiles each engine once.
@@ -135,7 +135,10 @@ def _run_compiled(
     plan: Plan, engine: str, inputs: dict[str, Any], before: dict[str, Any] | None
 ) -> dict[str, Any]:
     inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
-    return _contain(before, _engine(engine).run(plan, inputs))
+    if engine == "mujoco":
+        after = _callback.run_contained(plan, inputs, before)
+        return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
+    return contain(before, _engine(engine).run(plan, inputs))
 
 
 def _engine(name: str) -> Any:
@@ -143,16 +146,6 @@ def _engine(name: str) -> Any:
         from jumpylite.physics import _mjx  # Importing MJX takes a second.
 
         return _mjx
-    if name == "analytic":
-        from jumpylite.physics import _analytic
+    from jumpylite.physics import _analytic
 
-        return _analytic
-    return _callback
-
-
-def _contain(before: dict[str, Any] | None, after: dict[str, Any]) -> dict[str, Any]:
-    # A float, so that a whole state can be an argument of jax.grad.
-    if before is None or not (maybe_any(before["diverged"]) or maybe_any(after["diverged"])):
-        return {**after, "diverged": as_float(after["diverged"])}
-    diverged = (before["diverged"] != 0) | (after["diverged"] != 0)
-    return {**select(diverged, before, after), "diverged": as_float(diverged)}
+    return _analytic

@@ -36,6 +36,20 @@ def run(plan: Plan, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.n
         x.take(source, axis=0, out=outputs[name], mode="clip")
 
 
+def run_contained(
+    plan: Plan,
+    inputs: Mapping[str, np.ndarray],
+    before: Mapping[str, np.ndarray],
+    outputs: Mapping[str, np.ndarray],
+) -> None:
+    """`run`, where rows that diverge, or had done so, get the fields that they had `before`."""
+    run(plan, inputs, outputs)
+    if before and np.count_nonzero(stuck := np.logical_or(before["diverged"], outputs["diverged"])):
+        for name in plan.shapes:
+            outputs[name][stuck] = before[name][stuck]
+        outputs["diverged"][:] = stuck
+
+
 def _repeats(inputs: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
     """The distinct rows, and for each row its place among them; None if that would save nothing.
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import jax
-from jax.custom_derivatives import SymbolicZero
 
 from jumpylite.physics import _callback
 from jumpylite.physics._bounds import out_of_bounds, screened
@@ -78,14 +78,8 @@ def _step(plan: Plan, model: Any, start: Any) -> Any:
 
 
 def _host_jvp(plan: Plan, primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Arrays, Arrays]:
-    (inputs,), (directions,) = primals, tangents
-    moving = {k: v for k, v in directions.items() if not isinstance(v, SymbolicZero)}
-    _, changes = jax.jvp(
-        lambda moved: _callback.run(plan, {**inputs, **moved}),
-        ({name: inputs[name] for name in moving},),
-        (moving,),
-    )
-    return _with_host_derivatives(plan, inputs), changes
+    _, changes = _callback.sparse_jvp(functools.partial(_callback.run, plan), primals, tangents)
+    return _with_host_derivatives(plan, *primals), changes
 
 
 _with_host_derivatives = jax.custom_jvp(_simulate, nondiff_argnums=(0,))

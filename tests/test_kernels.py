@@ -1,0 +1,104 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jumpylite import _kernels, envs
+
+ODD = np.float32([0.0, -0.0, 1.5, -3e38, np.inf, -np.inf, np.nan])
+
+
+def kernels(function, *args):
+    return jax.jit(function).lower(*args).compile().as_text().count(" fusion(")
+
+
+def several(x, y):
+    shared = x / y
+    return {"sum": shared + x, "product": shared * y, "fixed": 2.0, "more": [shared - 1, None]}
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        _kernels.computed_once,
+        lambda x: _kernels.computed_together([x, x * 2], x)[0],
+        jax.vmap(lambda x: _kernels.in_one_kernel(lambda y: -y, -x)),
+        jax.vmap(lambda x: _kernels.vector([1.0, x, x * 2, x], x.dtype)[3]),
+    ],
+)
+def test_no_float_changes(same):
+    result = np.asarray(jax.jit(same)(ODD))
+    assert_array_equal(result, ODD)
+    assert_array_equal(np.signbit(result[:-1]), np.signbit(ODD[:-1]))
+
+
+def test_several_results_come_from_one_kernel():
+    x, y = np.float32([1, 2, 3]), np.float32([4, 5, 6])
+
+    def apart(x, y):
+        return x + y, x * y, x - y
+
+    assert kernels(apart, x, y) == 3
+    assert kernels(lambda x, y: _kernels.computed_together(apart(x, y), x), x, y) == 1
+    assert kernels(jax.vmap(lambda x, y: _kernels.in_one_kernel(apart, x, y)), x, y) == 1
+
+
+@pytest.mark.parametrize("used", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)])
+def test_results_are_right_whichever_are_used(used):
+    def three(x, y):
+        return -x, y * y, x / y
+
+    def some(x, y):
+        results = _kernels.in_one_kernel(three, x, y)
+        return [results[i] for i in used]
+
+    x, y = np.float32([1, 2, 3]), np.float32([4, 5, 6])
+    assert_allclose(jax.jit(jax.vmap(some))(x, y), [three(x, y)[i] for i in used], rtol=1e-6)
+
+
+def test_one_kernel_has_the_functions_derivatives():
+    def looped(x, y):  # Its constant is an array, where that of `several` is a number.
+        return jax.lax.scan(lambda *_: (several(x, y), None), several(y, y), length=2)[0]
+
+    def score(results):
+        return results["sum"] * results["product"] ** results["fixed"]
+
+    def fused(xy):
+        return score(_kernels.in_one_kernel(several, *xy, otherwise=looped))
+
+    point = jnp.array([2.0, 3.0])
+    expected = jax.hessian(lambda xy: score(several(*xy)))(point)
+    assert_allclose(jax.hessian(fused)(point), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["inverted_pendulum", "reacher"])
+def test_counts_and_flags_stay_out_of_derivatives(name):
+    env = envs.create(name, auto_reset=False)
+    start = jax.jit(env.reset)(jax.random.PRNGKey(0))
+
+    def logged(action):
+        state = env.step(start, action)
+        flags = jnp.stack([state.info["steps"], state.info["diverged"], state.done])
+        # A callback has no derivative, so this raises if any flag has one.
+        return state.obs[0] * jax.pure_callback(np.sum, jax.ShapeDtypeStruct((), "f"), flags)
+
+    slope = jax.jit(jax.grad(logged))(jnp.zeros(env.action_size))
+    assert slope[0] != 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("reacher", AxisType.Auto),
+        *(("inverted_pendulum", k) for k in (AxisType.Auto, AxisType.Explicit)),
+    ],
+)
+def test_a_sharded_batch_steps_as_a_whole_one(name, kind):
+    env = envs.create(name, auto_reset=False)
+    keys, actions = jax.random.split(jax.random.PRNGKey(0), 4), np.ones((4, env.action_size), "f")
+    run = jax.jit(jax.vmap(lambda key, action: env.step(env.reset(key), action).obs))
+    expected = run(keys, actions)
+    with jax.set_mesh(jax.make_mesh((2,), ("envs",), (kind,))):
+        assert_allclose(run(*jax.device_put((keys, actions), jax.P("envs"))), expected, atol=1e-6)
