@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,17 +16,11 @@ def kernels(function, *args):
     return jax.jit(function).lower(*args).compile().as_text().count(" fusion(")
 
 
-def several(x, y):
-    shared = x / y
-    return {"sum": shared + x, "product": shared * y, "fixed": 2.0, "more": [shared - 1, None]}
-
-
 @pytest.mark.parametrize(
     "same",
     [
         _kernels.computed_once,
         lambda x: _kernels.computed_together([x, x * 2], x)[0],
-        jax.vmap(lambda x: _kernels.in_one_kernel(lambda y: -y, -x)),
         jax.vmap(lambda x: _kernels.vector([1.0, x, x * 2, x], x.dtype)[3]),
     ],
 )
@@ -34,43 +30,29 @@ def test_no_float_changes(same):
     assert_array_equal(np.signbit(result[:-1]), np.signbit(ODD[:-1]))
 
 
+def three(x, y):
+    return -x, y * y, x / y
+
+
 def test_several_results_come_from_one_kernel():
-    x, y = np.float32([1, 2, 3]), np.float32([4, 5, 6])
-
-    def apart(x, y):
-        return x + y, x * y, x - y
-
-    assert kernels(apart, x, y) == 3
-    assert kernels(lambda x, y: _kernels.computed_together(apart(x, y), x), x, y) == 1
-    assert kernels(jax.vmap(lambda x, y: _kernels.in_one_kernel(apart, x, y)), x, y) == 1
+    assert kernels(three, ODD, ODD) == 3
+    assert kernels(lambda x, y: _kernels.computed_together(three(x, y), x), ODD, ODD) == 1
 
 
-@pytest.mark.parametrize("used", [(0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)])
-def test_results_are_right_whichever_are_used(used):
-    def three(x, y):
-        return -x, y * y, x / y
+@pytest.mark.parametrize("used", [(0,), (2,), (0, 2), (1, 2)])
+def test_results_and_derivatives_are_right_whichever_are_used(used):
+    def some(function, x, y):
+        return sum(function(x, y)[i] for i in used)
 
-    def some(x, y):
-        results = _kernels.in_one_kernel(three, x, y)
-        return [results[i] for i in used]
+    def joined(x, y):
+        return _kernels.computed_together(three(x, y), x)
 
     x, y = np.float32([1, 2, 3]), np.float32([4, 5, 6])
-    assert_allclose(jax.jit(jax.vmap(some))(x, y), [three(x, y)[i] for i in used], rtol=1e-6)
-
-
-def test_one_kernel_has_the_functions_derivatives():
-    def looped(x, y):  # Its constant is an array, where that of `several` is a number.
-        return jax.lax.scan(lambda *_: (several(x, y), None), several(y, y), length=2)[0]
-
-    def score(results):
-        return results["sum"] * results["product"] ** results["fixed"]
-
-    def fused(xy):
-        return score(_kernels.in_one_kernel(several, *xy, otherwise=looped))
-
-    point = jnp.array([2.0, 3.0])
-    expected = jax.hessian(lambda xy: score(several(*xy)))(point)
-    assert_allclose(jax.hessian(fused)(point), expected, rtol=1e-6)
+    for transform in (lambda f: f, lambda f: jax.grad(f, (0, 1))):
+        got, expected = (
+            jax.jit(jax.vmap(transform(partial(some, f))))(x, y) for f in (joined, three)
+        )
+        assert_allclose(got, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("name", ["inverted_pendulum", "reacher"])

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import mujoco
 
-from jumpylite._kernels import computed_once, computed_together
+from jumpylite._kernels import computed_once
 from jumpylite.physics._analytic_dynamics import Vector, accelerations, rest_weights, turned
 from jumpylite.physics._analytic_model import CartPole, cart_pole, require
 from jumpylite.physics._analytic_scalars import (
-    Scalar,
     array,
     fold,
-    fused,
     reciprocal,
     scalars,
     sin_cos,
+    together,
     where,
 )
 from jumpylite.physics._bounds import out_of_bounds, screened
@@ -41,33 +41,26 @@ def run(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
     (ctrl,) = scalars(inputs["ctrl"]) if "ctrl" in inputs else [0.0]
     low, high = model.ctrl_range
     push = model.gear * where(ctrl < low, low, where(ctrl > high, high, ctrl))
-    weights = rest_weights(model)
+    q, qd, push = together(q, qd, push, like=q[0])
+    accelerate = functools.partial(accelerations, model, rest_weights(model), push=push)
 
     if plan.n_frames:
-        q, qd, push = computed_together((q, qd, push), like=q[0])
-        (q, qd), (*seen, qdd, stops) = _rk4(mj, model, weights, push, q, qd, plan.n_frames)
+        (q, qd), (seen_q, seen_qd, qdd, stops) = _rk4(accelerate, q, qd, mj, plan.n_frames)
         time = scalars(inputs["time"]) + plan.n_frames * mj.opt.timestep
-        fields = fused(functools.partial(_frames, mj), model, *seen, like=q[0])
-        fields.update(qpos=q, qvel=qd, time=time, qacc_warmstart=qdd, qfrc_constraint=stops)
     else:
-        fields = fused(functools.partial(_at_start, plan), model, weights, push, q, qd, like=q[0])
-        fields.update(qpos=q, qvel=qd)
-    fields["ctrl"] = [ctrl]
+        seen_q, seen_qd, time = q, qd, 0.0
+        qdd = stops = [0.0] * mj.nv
+        if "qfrc_constraint" in plan.shapes:
+            _, stops = accelerate(q, qd)
+    frames, stops = together(_frames(mj, model, seen_q, seen_qd), stops, like=q[0])
+    fields = {"qpos": q, "qvel": qd, "time": time, "ctrl": [ctrl], "qacc_warmstart": qdd}
+    fields.update(frames, qfrc_constraint=stops)
     outputs = {name: array(fields[name], shape, like) for name, shape in plan.shapes.items()}
     if plan.n_frames:
         diverged |= out_of_bounds(outputs[name] for name in ("qpos", "qvel", "qacc_warmstart"))
-    else:
-        outputs.update(qpos=inputs["qpos"], qvel=inputs["qvel"])
+    else:  # Quicker to compile than putting their elements together again.
+        outputs.update(qpos=inputs["qpos"].copy(), qvel=inputs["qvel"].copy())
     return {**outputs, "diverged": diverged}
-
-
-def _at_start(
-    plan: Plan, model: CartPole, weights: Vector, push: Scalar, q: Vector, qd: Vector
-) -> dict[str, Any]:
-    fields = {"time": 0.0, "qacc_warmstart": [0.0] * len(q), **_frames(plan.model.mj, model, q, qd)}
-    if "qfrc_constraint" in plan.shapes:
-        _, fields["qfrc_constraint"] = accelerations(model, weights, q, qd, push)
-    return fields
 
 
 @functools.lru_cache(maxsize=32)
@@ -76,13 +69,7 @@ def _fixed_cart_pole(model: Model) -> CartPole:
 
 
 def _rk4(
-    mj: mujoco.MjModel,
-    model: CartPole,
-    weights: Vector,
-    push: Scalar,
-    q: Vector,
-    qd: Vector,
-    n_frames: int,
+    accelerate: Callable[..., Any], q: Vector, qd: Vector, mj: mujoco.MjModel, n_frames: int
 ) -> Any:
     """Return the new `(q, qd)`, and the last stage's `(q, qd, qdd, limit forces)`.
 
@@ -90,25 +77,20 @@ def _rk4(
     """
     dt = mj.opt.timestep
 
-    def substep(
-        model: CartPole, weights: Vector, push: Scalar, start: Any, unroll: bool = True
-    ) -> Any:
-        q0, qd0 = start
+    def frame(carry: Any, _: Any) -> Any:
+        (q0, qd0), _ = carry
 
         def stage(carry: Any, row: Any) -> Any:
             (end_q, end_qd), (_, qd, qdd, _) = carry
             reach, weight = row[0] * dt, row[1] * dt
             q, qd = _moved(q0, qd, reach), _moved(qd0, qdd, reach)
-            qdd, stops = accelerations(model, weights, q, qd, push)
-            return (_moved(end_q, qd, weight), _moved(end_qd, qdd, weight)), (q, qd, qdd, stops)
+            qdd, stops = accelerate(q, qd)
+            end = _moved(end_q, qd, weight), _moved(end_qd, qdd, weight)
+            return together(end, (q, qd, qdd, stops), like=q[0])
 
-        # The first stage looks no way along the previous slope, so any finite numbers will do.
-        return fold(stage, (start, (q0, qd0, qd0, qd0)), _STAGES, q0[0], unroll)
+        return fold(stage, carry, _STAGES, q0[0])
 
-    def frame(carry: Any, _: Any) -> Any:
-        as_loop = functools.partial(substep, unroll=False)
-        return fused(substep, model, weights, push, carry[0], like=q[0], otherwise=as_loop)
-
+    # The first stage looks no way along the previous slope, so any finite numbers can stand for it.
     return fold(frame, ((q, qd), (q, qd, qd, qd)), range(n_frames), q[0])
 
 

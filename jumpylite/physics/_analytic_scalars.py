@@ -15,7 +15,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax
-from jumpylite._kernels import in_one_kernel, vector
+from jumpylite._kernels import computed_together, vector
 
 Scalar = Any
 
@@ -39,23 +39,28 @@ def sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
     """The sine and the cosine."""
     if type(angle) is float:
         return (math.sin(angle), math.cos(angle)) if math.isfinite(angle) else (math.nan, math.nan)
-    return _traced_sin_cos(angle)
+    return jp.sin(angle), jp.cos(angle)
+
+
+def quick_sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
+    """`sin_cos` to within rounding, for the inner loop."""
+    if type(angle) is float or angle.dtype != np.float32:
+        return sin_cos(angle)
+    return _rational_sin_cos(angle)
 
 
 @jax.jit
-def _traced_sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
-    if angle.dtype != np.float32:
-        return jp.sin(angle), jp.cos(angle)
-    # XLA's own sine is not vectorized on a CPU, and would be half of a step. This one is as
-    # accurate. 2 pi comes in two parts, of which the first times a whole number is exact.
+def _rational_sin_cos(angle: Scalar) -> tuple[Scalar, Scalar]:
+    # On a CPU, XLA cannot vectorize a kernel that holds a sine, and sines would be half of a step.
+    # 2 pi comes in two parts, of which the first times a whole number is exact.
     turns = jp.round(angle * (0.5 / math.pi))
     half = 0.5 * (angle - turns * 6.28125 - turns * (2 * math.pi - 6.28125))
     # tan(half) is y / x, by seven terms of Lambert's continued fraction.
     s = half * half
     y = half * (1 - s * (5 / 39 - s * (2 / 715 - s * (1 / 135135))))
     x = 1 - s * (6 / 13 - s * (10 / 429 - s * (4 / 19305)))
-    size = x * x + y * y
-    return 2 * x * y / size, (x * x - y * y) / size
+    scale = 1 / (x * x + y * y)
+    return 2 * x * y * scale, (x * x - y * y) * scale
 
 
 def reciprocal(x: Scalar) -> Scalar:
@@ -70,23 +75,15 @@ def where(condition: Any, x: Scalar, y: Scalar) -> Scalar:
     return jp.where(condition, x, y)
 
 
-def fold(
-    body: Callable[[Any, Any], Any],
-    carry: Any,
-    rows: Sequence[Any],
-    like: Scalar,
-    unroll: bool = False,
-) -> Any:
-    """Run `carry = body(carry, row)` for each row: as one `scan`, unless `like` is a float."""
-    if type(like) is not float:
-        if not unroll:
-            return jp.scan(lambda carry, row: (body(carry, row), None), carry, jp.array(rows))[0]
-        body = jax.jit(body)  # So that it is traced once.
-    for row in rows:
-        carry = body(carry, row)
-    return carry
+def fold(body: Callable[[Any, Any], Any], carry: Any, rows: Sequence[Any], like: Scalar) -> Any:
+    """Run `carry = body(carry, row)` for each row. Unless `like` is a float, it is one `scan`."""
+    if type(like) is float:
+        for row in rows:
+            carry = body(carry, row)
+        return carry
+    return jp.scan(lambda carry, row: (body(carry, row), None), carry, jp.array(rows))[0]
 
 
-def fused(function: Callable[..., Any], *args: Any, like: Scalar, **options: Any) -> Any:
-    """Call `function(*args)`: in one kernel, unless `like` is a float."""
-    return function(*args) if type(like) is float else in_one_kernel(function, *args, **options)
+def together(*values: Any, like: Scalar) -> Any:
+    """Return `values`. Unless `like` is a float, XLA is asked to compute them in one kernel."""
+    return values if type(like) is float else computed_together(values, like)
