@@ -83,10 +83,9 @@ def _rk4(
         def stage(carry: Any, row: Any) -> Any:
             (end_q, end_qd), (_, qd, qdd, _) = carry
             reach, weight = row[0] * dt, row[1] * dt
-            q, qd = _moved(q0, qd, reach), _moved(qd0, qdd, reach)
-            qdd, stops = accelerate(q, qd)
-            end = _moved(end_q, qd, weight), _moved(end_qd, qdd, weight)
-            return together(end, (q, qd, qdd, stops), like=q[0])
+            q, qd = together(_moved(q0, qd, reach), _moved(qd0, qdd, reach), like=q0[0])
+            qdd, stops = together(*accelerate(q, qd), like=q0[0])
+            return (_moved(end_q, qd, weight), _moved(end_qd, qdd, weight)), (q, qd, qdd, stops)
 
         return fold(stage, carry, _STAGES, q0[0])
 

@@ -63,10 +63,10 @@ def _one_pole(model: CartPole, q: Vector, qd: Vector) -> tuple[Matrix, Vector]:
 
 def _two_poles(model: CartPole, q: Vector, qd: Vector) -> tuple[Matrix, Vector]:
     mass, (lower, upper), (gx, gz) = model.mass, model.poles, model.gravity
-    tilt = quick_sin_cos(q[1])
+    tilt, upper_tilt = together(quick_sin_cos(q[1]), quick_sin_cos(q[1] + q[2]), like=q[0])
     tip_x, tip_z = turned(*lower.tip, *tilt)
     x1, z1 = turned(*lower.moment, *tilt)
-    x2, z2 = turned(*upper.moment, *quick_sin_cos(q[1] + q[2]))
+    x2, z2 = turned(*upper.moment, *upper_tilt)
     along, across = tip_x * x2 + tip_z * z2, tip_z * x2 - tip_x * z2
     spin = qd[1] + qd[2]
     whirl1, whirl2 = qd[1] * qd[1], spin * spin
@@ -79,12 +79,10 @@ def _two_poles(model: CartPole, q: Vector, qd: Vector) -> tuple[Matrix, Vector]:
     a, b, c = mass, z1 + z2, z2
     d, e, f = lower.inertia + upper.inertia + 2 * along, upper.inertia + along, upper.inertia
     w00, w01, w02 = d * f - e * e, c * e - b * f, b * e - c * d
-    forces = on_cart, on_lower, on_upper
-    b, c, d, e, w00, w01, w02, forces = together(b, c, d, e, w00, w01, w02, forces, like=q[0])
     scale = reciprocal(a * w00 + b * w01 + c * w02)
     w00, w01, w02 = w00 * scale, w01 * scale, w02 * scale
     w11, w12, w22 = (a * f - c * c) * scale, (b * c - a * e) * scale, (a * d - b * b) * scale
-    return ((w00, w01, w02), (w01, w11, w12), (w02, w12, w22)), forces
+    return ((w00, w01, w02), (w01, w11, w12), (w02, w12, w22)), (on_cart, on_lower, on_upper)
 
 
 def _limit_forces(
