@@ -8,6 +8,7 @@ two cores. Run it on a machine that is doing nothing else.
 """
 
 import argparse
+import functools
 import statistics
 
 import contenders as c
@@ -27,6 +28,7 @@ BATCHED = {
     "Gymnasium vector": c.gymnasium_vector,
     "brax on MJX": c.brax_on_mjx,
     "bare batch": c.bare_batch,
+    "tuned batch": functools.partial(c.bare_batch, tuned=True),
 }
 OURS = list(BATCHED)[:3]
 
@@ -39,7 +41,8 @@ def _side_by_side(args, tasks, size):
         runs = {name: BATCHED[name](task, size) for name in names}
         results[task] = take_turns(runs, args.rounds, args.seconds)
         row(task, *map(rate, results[task].values()))
-    pairs = [*((name, "EnvPool") for name in OURS), ("rollout", "bare batch")]
+    pairs = [(name, "EnvPool") for name in OURS]
+    pairs += [("rollout", "bare batch"), ("rollout", "tuned batch")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     header("Ratios", "task", *(f"{a} / {b}" for a, b in pairs))
     table = [[ratio(rates[a], rates[b]) for a, b in pairs] for rates in results.values()]
@@ -68,15 +71,19 @@ def single(args):
 
 
 def start(args):
-    header("Seconds to the first step", "task", "NumPy mode", "jit, 256 envs", "brax on MJX")
+    def median(function, *arguments):
+        return np.median([fresh.measure(function, *arguments) for _ in range(3)], axis=0)
+
+    parts = ("of which tracing", "compiling", "kernels")
+    header("Seconds to the first step", "task", "NumPy mode", "jit, 256 envs", *parts)
     for task in args.tasks or envs.names():
-        ours = [
-            np.median([fresh.measure(function, task) for _ in range(3)])
-            for function in (fresh.numpy_start, fresh.jitted_start)
-        ]
-        with_brax = task in ("hopper", "ant") and "brax on MJX" not in args.without
-        brax = f"{fresh.measure(fresh.brax_start, task):.0f}" if with_brax else ""
-        row(task, *(f"{seconds:.2f}" for seconds in ours), brax)
+        total, tracing, compiling, kernels = median(fresh.jitted_start, task)
+        seconds = fresh.measure(fresh.numpy_start, task), total, tracing, compiling
+        row(task, *(f"{x:.2f}" for x in seconds), int(kernels))
+    row("jit of x + 1", "", f"{median(fresh.one_kernel):.2f}", "", "", 1)
+    if "brax on MJX" not in args.without:
+        total, *parts = fresh.measure(fresh.brax_start, "hopper")
+        row("hopper, brax on MJX", "", *(f"{x:.0f}" for x in (total, *parts)))
 
 
 def scale(args):

@@ -3,6 +3,8 @@
 A contender is made from `(task, num_envs)`. Each call of it takes more steps and returns how many.
 """
 
+import contextlib
+import copy
 import itertools
 import os
 import warnings
@@ -14,6 +16,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
+from jumpylite.physics import _profiler
 from jumpylite.rollouts import random_policy, rollout
 
 THREADS = len(os.sched_getaffinity(0))
@@ -122,11 +125,12 @@ def gymnasium_single(task, num_envs=1):
     return _loop(task, (), step)
 
 
-def bare_batch(task, num_envs):
+def bare_batch(task, num_envs, tuned=False):
     """Physics alone, with no observation, reward or contact forces.
 
     A fallen body has more contacts than a standing one, so each simulation restarts after a
-    number of steps that it draws from the lengths of real episodes.
+    number of steps that it draws from the lengths of real episodes. If `tuned`, MuJoCo skips the
+    work that it skips for us: its profiler and its search for islands.
     """
     env = envs.create(task, backend="mujoco")
     lengths, starts, rng = [], [], np.random.default_rng(0)
@@ -138,7 +142,10 @@ def bare_batch(task, num_envs):
         lengths.append(int(state.info["steps"]))
     lengths, starts = np.array(lengths), np.array(starts)
 
-    batch = mujoco.batch.Batch(env.sys.mj_model, num_envs, THREADS)
+    model = copy.copy(env.sys.mj_model)
+    if tuned:
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
+    batch = mujoco.batch.Batch(model, num_envs, THREADS)
     qpos, qvel, ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
     left = np.zeros(num_envs, int)
 
@@ -149,6 +156,7 @@ def bare_batch(task, num_envs):
         left[ended] = lengths[picks]
         left[:] -= 1
         ctrl[:] = action
-        batch.step(None, env.frame_skip)
+        with _profiler.paused if tuned else contextlib.nullcontext():
+            batch.step(None, env.frame_skip)
 
     return _loop(task, (num_envs,), step)

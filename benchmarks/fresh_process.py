@@ -26,20 +26,36 @@ def measure(function, *arguments):
     return json.loads(output.splitlines()[-1])
 
 
-def _first_step(make, wrap, key, batch):
+def _jitted_start(make):
+    """Seconds to the first step, those of them spent tracing and compiling, and the kernels."""
+    key, seconds, programs = jax.random.PRNGKey(0), np.zeros(2), []
+
+    def jit_call(function, *arguments):
+        began = time.perf_counter()
+        lowered = jax.jit(function).lower(*arguments)
+        traced = time.perf_counter()
+        programs.append(lowered.compile())
+        seconds[:] += traced - began, time.perf_counter() - traced
+        return programs[-1](*arguments)
+
     start = time.perf_counter()
     env = make()
-    state = wrap(env.reset)(key)
-    jax.block_until_ready(wrap(env.step)(state, np.zeros((*batch, env.action_size), np.float32)))
-    return time.perf_counter() - start
-
-
-def _jitted_start(make):
-    return _first_step(make, jax.jit, jax.random.PRNGKey(0), (256,))
+    action = np.zeros((256, env.action_size), np.float32)
+    jax.block_until_ready(jit_call(env.step, jit_call(env.reset, key), action))
+    total = time.perf_counter() - start
+    return total, *seconds, sum(program.as_text().count(" fusion(") for program in programs)
 
 
 def jitted_start(task):
     return _jitted_start(lambda: envs.create(task, batch_size=256))
+
+
+def one_kernel():
+    """Seconds to the first result of the least that XLA can compile."""
+    zeros = jax.numpy.zeros(256)
+    start = time.perf_counter()
+    jax.jit(lambda x: x + 1)(zeros).block_until_ready()
+    return time.perf_counter() - start
 
 
 def brax_start(task):
@@ -50,7 +66,10 @@ def brax_start(task):
 
 
 def numpy_start(task):
-    return _first_step(lambda: envs.create(task), lambda f: f, jp.random.PRNGKey(0), ())
+    key, start = jp.random.PRNGKey(0), time.perf_counter()
+    env = envs.create(task)
+    env.step(env.reset(key), np.zeros(env.action_size, np.float32))
+    return time.perf_counter() - start
 
 
 def _resident_mib():

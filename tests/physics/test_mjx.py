@@ -80,7 +80,7 @@ def varied(model):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=slow if n in ("reacher", "halfcheetah") else exhaustive) for n in TASKS],
+    [pytest.param(n, marks=slow if n == "halfcheetah" else exhaustive) for n in TASKS],
 )
 def test_a_task_agrees_with_the_c_engine(name, x64):
     host, mjx = (envs.get_environment(name, backend=b) for b in ("mujoco", "mjx"))
