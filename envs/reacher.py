@@ -27,7 +27,7 @@ class Reacher(Task):
 
     def _start(self, rng: Any) -> tuple[Any, Any]:
         arm = self.sys.qpos0[:-2]
-        draws = computed_once(*_noise.uniform(rng, 2 * len(arm) + 2))
+        (draws,) = map(computed_once, _noise.uniform(rng, 2 * len(arm) + 2))
         arm_noise, speed_noise = 2 * draws[2:].reshape(2, -1) - 1
         arm, speed = arm + 0.1 * arm_noise, 0.005 * speed_noise
         # Uniform over the disc, hence the square root.

@@ -7,6 +7,7 @@ env's first step. Nothing here changes what is computed.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ def computed_once(x: Any) -> Any:
 
 @jax.jit
 def _over_one(x: Any) -> Any:
-    # A division is not cheap. This one is by 1, which LLVM can tell and XLA cannot.
+    # XLA does not copy a division. min(bits | 1, 1) is always 1, which only LLVM can tell.
     bits = lax.bitcast_convert_type(x, np.dtype(f"u{x.dtype.itemsize}"))
     one = np.ones((), bits.dtype)
     return lax.div(x, lax.min(lax.bitwise_or(bits, one), one).astype(x.dtype))
@@ -40,16 +41,37 @@ def vector(elements: Sequence[Any], dtype: Any) -> Any:
 
 
 def computed_together(tree: Any, like: Any) -> Any:
-    """Return `tree`, with one kernel for all its tracers that have the float type of `like`."""
+    """Return `tree`, with one kernel for all its tracers that are floats shaped as `like` is."""
     if not is_tracer(like) or jax.default_backend() != "cpu":
         return tree
     leaves, structure = jax.tree.flatten(tree)
     alike = {id(x): x for x in leaves if is_tracer(x) and jax.typeof(x) == jax.typeof(like)}
-    new = dict(zip(alike, _through_reduction(list(alike.values())) if alike else (), strict=True))
+    new = dict(zip(alike, _joined(list(alike.values())), strict=True))
     return jax.tree.unflatten(structure, [new.get(id(x), x) for x in leaves])
 
 
 @jax.custom_jvp
+def _joined(inputs: list[Any]) -> list[Any]:
+    return _joined_if_batched(inputs) if inputs else []
+
+
+# Differentiation goes around the reduction, so that a value with no derivative gains none.
+_joined.defjvp(lambda primals, tangents: (primals[0], tangents[0]), symbolic_zeros=True)
+
+
+@jax.custom_batching.custom_vmap
+def _joined_if_batched(inputs: list[Any]) -> list[Any]:
+    return _through_reduction(inputs)
+
+
+@_joined_if_batched.def_vmap
+def _(size: int, in_batched: Any, inputs: list[Any]) -> tuple[list[Any], Any]:
+    # Likewise, a value that a whole vmap shares must not gain a batch axis.
+    (batched,) = in_batched
+    joined = iter(_joined(list(itertools.compress(inputs, batched))))
+    return [next(joined) if flag else x for x, flag in zip(inputs, batched, strict=True)], batched
+
+
 @jax.jit
 def _through_reduction(inputs: list[Any]) -> list[Any]:
     # Only a reduction gives one kernel several results. This one adds -0.0, which changes no float.
@@ -57,6 +79,3 @@ def _through_reduction(inputs: list[Any]) -> list[Any]:
     widths = [(0, 0, 0)] * axis + [(0, 1, 0)]
     operands = [lax.pad(lax.expand_dims(x, [axis]), zero, widths) for x in inputs]
     return lax.reduce(operands, [zero] * len(inputs), lambda a, b: list(map(lax.add, a, b)), [axis])
-
-
-_through_reduction.defjvp(lambda primals, tangents: (*primals, *tangents), symbolic_zeros=True)

@@ -71,7 +71,7 @@ def _derive(key: Any, counters: Any) -> Any:
 
 
 def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
-    k0, k1 = lax.unstack(jax.random.key_data(key))
+    k0, k1 = lax.unstack(jax.random.key_data(key))[:2]  # Other kinds of key have more words.
     k2 = lax.bitwise_xor(lax.bitwise_xor(k0, k1), np.uint32(threefry.PARITY))
     left, right = lax.broadcast(k0, counters.shape), lax.add(counters, k1)
     for group in range(5):
@@ -80,7 +80,7 @@ def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
     return left, right
 
 
-# Jitted so that it is traced, batched and lowered twice, and not five times.
+# Jitted so that it is traced, batched and lowered once for each parity, not for each group.
 @functools.partial(jax.jit, static_argnums=5)
 def _four_rounds(left: Any, right: Any, k0: Any, k1: Any, count: Any, parity: int) -> Any:
     for shift in np.array(threefry.ROTATIONS[parity], np.uint32):

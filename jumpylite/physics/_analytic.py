@@ -32,7 +32,7 @@ def run(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
     """Carry out `plan` for one simulation, on NumPy or JAX values. Derivatives are exact."""
     require(plan)
     mj, like = plan.model.mj, inputs["qpos"]
-    if not plan.n_frames:  # A start is the end of a long computation: that of its noise.
+    if not plan.n_frames:  # Keeps XLA from copying the reset's cipher into each kernel.
         inputs = {name: computed_once(value) for name, value in inputs.items()}
     inputs, diverged = screened(plan, inputs)
     varied = {name: inputs[name] for name in plan.varied}
@@ -58,7 +58,7 @@ def run(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
     outputs = {name: array(fields[name], shape, like) for name, shape in plan.shapes.items()}
     if plan.n_frames:
         diverged |= out_of_bounds(outputs[name] for name in ("qpos", "qvel", "qacc_warmstart"))
-    else:  # Quicker to compile than putting their elements together again.
+    else:  # Copies of the inputs compile more quickly than arrays of their elements.
         outputs.update(qpos=inputs["qpos"].copy(), qvel=inputs["qvel"].copy())
     return {**outputs, "diverged": diverged}
 

@@ -16,6 +16,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax
 from jumpylite._kernels import computed_together, vector
+from jumpylite._states import settle
 
 Scalar = Any
 
@@ -81,7 +82,8 @@ def fold(body: Callable[[Any, Any], Any], carry: Any, rows: Sequence[Any], like:
         for row in rows:
             carry = body(carry, row)
         return carry
-    return jp.scan(lambda carry, row: (body(carry, row), None), carry, jp.array(rows))[0]
+    # A constant among the results must have the type of the value that it replaces.
+    return jp.scan(lambda c, row: (settle(body(c, row), like), None), carry, jp.array(rows))[0]
 
 
 def together(*values: Any, like: Scalar) -> Any:

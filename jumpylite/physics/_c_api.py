@@ -22,7 +22,10 @@ def library() -> ctypes.CDLL:
     """MuJoCo's C library, with the signatures of the functions that we call."""
     # The wheel's own library, loaded already: libmujoco.so.X, libmujoco.X.dylib or mujoco.dll.
     folder = Path(mujoco.__file__).parent
-    lib = ctypes.CDLL(str(next(p for n in ("libmujoco.*", "mujoco.dll") for p in folder.glob(n))))
+    found = [path for name in ("libmujoco.*", "mujoco.dll") for path in folder.glob(name)]
+    if not found:
+        raise OSError(f"MuJoCo's C library is not in {folder}. Install mujoco with pip.")
+    lib = ctypes.CDLL(str(found[0]))
     ids = [c_void_p, c_void_p, c_int]
     field = [c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)]
     signatures: dict[str, tuple[Any, list[Any]]] = {

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 from jax.experimental.buffer_callback import buffer_callback
 
 from jumpylite._states import settle
@@ -79,7 +79,10 @@ def _run_jvp(plan: Plan, primals: tuple[Arrays], tangents: tuple[Arrays]) -> tup
         changes = {name: jacobian @ direction for name, jacobian in jacobians.items()}
     else:
         changes = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
-    return outputs, {**changes, "diverged": np.zeros((), jax.dtypes.float0)}
+    return outputs, {
+        **changes,
+        "diverged": zero_from_primal(outputs["diverged"], symbolic_zeros=True),
+    }
 
 
 run.defjvp(_run_jvp, symbolic_zeros=True)

@@ -123,7 +123,9 @@ def _run(
     if holds_jax(inputs.values()) or (before and holds_jax(before.values())):
         return _run_compiled(plan, engine_for_jax(backend), inputs, before)
     if backend == "analytic":
-        after = _engine(backend).run(plan, {k: jp.asarray(v, float) for k, v in inputs.items()})
+        after = _traced_engine(backend).run(
+            plan, {k: jp.asarray(v, float) for k, v in inputs.items()}
+        )
     else:
         after = _host.run_one(plan, inputs, float_dtype())
     return contain(before, after)
@@ -137,11 +139,13 @@ def _run_compiled(
     inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
     if engine == "mujoco":
         after = _callback.run_contained(plan, inputs, before)
+        # A flag has no derivative, and must not bring one into code that reads it.
         return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
-    return contain(before, _engine(engine).run(plan, inputs))
+    return contain(before, _traced_engine(engine).run(plan, inputs))
 
 
-def _engine(name: str) -> Any:
+def _traced_engine(name: str) -> Any:
+    """The module of `'mjx'` or `'analytic'`."""
     if name == "mjx":
         from jumpylite.physics import _mjx  # Importing MJX takes a second.
 

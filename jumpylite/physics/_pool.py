@@ -68,7 +68,7 @@ def _without_needless_work(plan: Plan) -> Model:
     """The plan's model, or a quicker one that gives the same bits."""
     mj = plan.model.mj
     sleeps = mj.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
-    if mj.ntree != 1 or sleeps or "nisland" in plan.shapes:
+    if mj.ntree != 1 or sleeps or {"nisland", "nidof"} & plan.shapes.keys():
         return plan.model
     # One kinematic tree is one island of constraints, so there is no need to look for them.
     mj = copy.copy(mj)

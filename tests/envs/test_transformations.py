@@ -60,6 +60,30 @@ def test_hopper_under(name):
     assert_allclose(result, [last_obs(env, key) for key in KEYS], atol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["inverted_double_pendulum", "reacher"])
+def test_gradients_under_shard_map(name):
+    env = envs.get_environment(name)
+
+    def slope(key):
+        start = env.reset(key)
+        return jax.grad(lambda action: env.step(start, action).reward)(
+            0.1 * start.pipeline_state.q[: env.action_size]
+        )
+
+    keys = jnp.asarray(KEYS)
+    expected = jax.jit(jax.vmap(slope))(keys)
+    assert np.abs(expected).min() > 0
+    assert_allclose(sharded(slope)(keys), expected, atol=1e-5)
+
+
+def test_what_a_vmap_over_actions_shares_gains_no_batch_axis():
+    env = envs.create("pendulum", auto_reset=False)
+    start = env.reset(jax.random.PRNGKey(0))
+    steps = jax.vmap(lambda action: env.step(start, action).info["steps"], out_axes=None)
+    assert jax.jit(steps)(jnp.zeros((3, 1))) == 1
+
+
 def test_a_bare_vmap_runs_and_then_compiles_nothing():
     env = envs.create("inverted_pendulum", episode_length=4, backend="mujoco")
     actions = jnp.zeros((64, 1))

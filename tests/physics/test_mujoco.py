@@ -65,7 +65,7 @@ def test_fields_match_plain_mujoco(mode, x64):
         assert_allclose(getattr(state, name), getattr(data, name), atol=1e-12, err_msg=name)
 
 
-@pytest.mark.parametrize("fields", [(), ("cfrc_ext",), ("nisland",)])
+@pytest.mark.parametrize("fields", [(), ("cfrc_ext",), ("nisland",), ("nidof",)])
 def test_a_tumble_has_plain_mujocos_very_bits(fields, x64):
     controls = np.random.default_rng(0).uniform(-2, 2, (100, 1))
     state, (_, data) = simulate(controls, fields=fields), plain(controls)
