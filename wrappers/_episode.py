@@ -97,7 +97,12 @@ class EpisodeWrapper(Wrapper):
             truncation = as_float(at_limit & (done == 0))
             done = done + truncation
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
-        counts = dict(zip(KEYS, (steps, truncation, done, _add(totals, gains)), strict=True))
+        counts = {
+            "steps": steps,
+            "truncation": truncation,
+            "episode_done": done,
+            "episode_metrics": _add(totals, gains),
+        }
         reward, metrics, counts = computed_together((new.reward, new.metrics, counts), like=done)
         new.info.update(counts)
         return replace(new, reward=reward, done=counts["episode_done"], metrics=metrics)

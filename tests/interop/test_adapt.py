@@ -73,9 +73,7 @@ def arm_tip(**changes):
     return data.site_xpos[0]
 
 
-@pytest.mark.parametrize(
-    "name", [n if n == "hopper" else pytest.param(n, marks=pytest.mark.slow) for n in NAMES]
-)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.slow
 def test_every_stock_env_takes_mujocos_step(name):
     env = adapt(brax.envs.get_environment(name), fields=["ctrl"])

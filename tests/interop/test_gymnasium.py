@@ -50,7 +50,6 @@ def test_brax_envs_pass_check_env(make):
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_make_imports_the_module_quietly_and_without_brax(tmp_path):
     code = (
         "import gymnasium, sys\n"
