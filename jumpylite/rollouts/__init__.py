@@ -1,27 +1,39 @@
 """Running policies in envs: rollouts, whole episodes, evaluation, storage and sweeps."""
 
-from jumpylite.rollouts._collect import collect
-from jumpylite.rollouts._episodes import Episode, Episodes
-from jumpylite.rollouts._evaluate import Evaluation, evaluate
-from jumpylite.rollouts._policies import linear_policy, mlp_policy, random_policy, replay_policy
-from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._rollout import Trajectory, rollout
-from jumpylite.rollouts._sampling import sample_categorical, sample_gaussian
-from jumpylite.rollouts._shards import save_shard, wait_for_episodes
-from jumpylite.rollouts._storage import load
-from jumpylite.rollouts._storage_file import StorageError
-from jumpylite.rollouts._sweeps.plan import sweep
-from jumpylite.rollouts._sweeps.ranges import Range
-from jumpylite.rollouts._sweeps.results import Sweep
-from jumpylite.rollouts._sweeps.run import RunResult
-from jumpylite.rollouts._transforms import (
+from jumpylite.rollouts._collection.collect import collect
+from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
+from jumpylite.rollouts._collection.rollout import Trajectory, rollout
+from jumpylite.rollouts._policies.policy import Policy
+from jumpylite.rollouts._policies.sampling import sample_categorical, sample_gaussian
+from jumpylite.rollouts._policies.standard import (
+    linear_policy,
+    mlp_policy,
+    random_policy,
+    replay_policy,
+)
+from jumpylite.rollouts._policies.transforms import (
     ClipAction,
     ClipObs,
     NormalizeObs,
     RescaleAction,
     Transform,
 )
-from jumpylite.rollouts._views import Sequences, last_obs, padded, sequences, shifted, transitions
+from jumpylite.rollouts._storage.archive import StorageError
+from jumpylite.rollouts._storage.episodes import Episode, Episodes
+from jumpylite.rollouts._storage.files import load
+from jumpylite.rollouts._storage.shards import save_shard, wait_for_episodes
+from jumpylite.rollouts._storage.views import (
+    Sequences,
+    last_obs,
+    padded,
+    sequences,
+    shifted,
+    transitions,
+)
+from jumpylite.rollouts._sweeps.plan import sweep
+from jumpylite.rollouts._sweeps.ranges import Range
+from jumpylite.rollouts._sweeps.results import Sweep
+from jumpylite.rollouts._sweeps.run import RunResult
 
 __all__ = [
     "ClipAction",

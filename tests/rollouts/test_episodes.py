@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jumpylite.rollouts import Episodes, collect
-from jumpylite.rollouts._episodes import episodes_from_arrays, episodes_to_arrays
+from jumpylite.rollouts._storage.episodes import episodes_from_arrays, episodes_to_arrays
 from tests.rollouts.counters import counting, idle, key_for, wrapped
 
 

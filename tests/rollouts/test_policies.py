@@ -22,7 +22,7 @@ from jumpylite.rollouts import (
     sample_categorical,
     sample_gaussian,
 )
-from jumpylite.rollouts._describe import policy_from_arrays, policy_to_arrays
+from jumpylite.rollouts._policies.describe import policy_from_arrays, policy_to_arrays
 from tests.rollouts.counters import BACKENDS, Counter, compilations, counting, key_for, wrapped
 
 ENV = wrapped(3, batch=2)

@@ -21,7 +21,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite.rollouts._policy import FIELDS, Policy
+from jumpylite.rollouts._policies.policy import FIELDS, Policy
 
 # The globals and private attributes of a library hold caches, which fill as it is used.
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())

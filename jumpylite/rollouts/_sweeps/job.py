@@ -12,9 +12,9 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.rollouts._collect import collect
-from jumpylite.rollouts._episodes import Episodes
-from jumpylite.rollouts._policies import random_policy
+from jumpylite.rollouts._collection.collect import collect
+from jumpylite.rollouts._policies.standard import random_policy
+from jumpylite.rollouts._storage.episodes import Episodes
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.run import Outcome, Run, failure
 from jumpylite.wrappers import VmapWrapper

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from jumpylite.rollouts._storage_file import check_writable, opened, write
+from jumpylite.rollouts._storage.archive import check_writable, opened, write
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.run import Outcome, Run
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from jumpylite.rollouts._limits import MAX_BYTES, check_size
+from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 
 PathLike = str | os.PathLike[str]
 

@@ -13,10 +13,10 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._states import select
-from jumpylite.rollouts._chunks import Chunks, run_until_done
-from jumpylite.rollouts._episodic import Running
-from jumpylite.rollouts._layers import layers
-from jumpylite.rollouts._limits import MAX_BYTES, check_size
+from jumpylite.rollouts._collection.boundaries import Running
+from jumpylite.rollouts._collection.chunks import Chunks, run_until_done
+from jumpylite.rollouts._collection.layers import layers
+from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.wrappers import EpisodeWrapper
 
 _FLAGS = ("terminated", "truncated", "diverged")

@@ -12,10 +12,10 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import key_batch_shape
 from jumpylite._states import maybe_any, replace, select
-from jumpylite.rollouts._layers import layers, outside_auto_reset
-from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._scan import Loop, begin
-from jumpylite.rollouts._stopwatch import Timer, untimed
+from jumpylite.rollouts._collection.layers import layers, outside_auto_reset
+from jumpylite.rollouts._collection.scan import Loop, begin
+from jumpylite.rollouts._collection.stopwatch import Timer, untimed
+from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.wrappers import AutoResetWrapper
 
 _RESTART_STREAM = 0x7E5E7004

@@ -13,8 +13,8 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_tracer
-from jumpylite.rollouts._stopwatch import Timer, untimed
-from jumpylite.rollouts._transforms import Transform, with_fields
+from jumpylite.rollouts._collection.stopwatch import Timer, untimed
+from jumpylite.rollouts._policies.transforms import Transform, with_fields
 
 FIELDS = ("params", "memory", "temperature", "transforms")
 
@@ -103,7 +103,7 @@ class Policy:
 
     def save(self, path: str | os.PathLike[str]) -> Any:
         """Write this policy to a file that `load` reads."""
-        return importlib.import_module("jumpylite.rollouts._storage").save_policy(self, path)
+        return importlib.import_module("jumpylite.rollouts._storage.files").save_policy(self, path)
 
     def __repr__(self) -> str:
         shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})

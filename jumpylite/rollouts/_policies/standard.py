@@ -14,8 +14,8 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite.protocol import Wrapper
-from jumpylite.rollouts._policy import Policy, as_temperature, from_rule
-from jumpylite.rollouts._sampling import categorical, gaussian
+from jumpylite.rollouts._policies.policy import Policy, as_temperature, from_rule
+from jumpylite.rollouts._policies.sampling import categorical, gaussian
 
 _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
     "tanh": jp.tanh,

@@ -13,9 +13,9 @@ import jumpylite as jp
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._states import as_float, maybe_any, on_host, replace, select, settle, strong
-from jumpylite.rollouts._layers import reveal_final_obs, with_final_obs
-from jumpylite.rollouts._policy import Policy, act, as_policy, draw, first_memory
-from jumpylite.rollouts._stopwatch import Timer, untimed
+from jumpylite.rollouts._collection.layers import reveal_final_obs, with_final_obs
+from jumpylite.rollouts._collection.stopwatch import Timer, untimed
+from jumpylite.rollouts._policies.policy import Policy, act, as_policy, draw, first_memory
 from jumpylite.wrappers import _inner
 
 # fold_in(key, i) equals split(key, n)[i], so a small number would repeat a key that the env uses.

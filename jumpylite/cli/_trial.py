@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite.rollouts import _collect
-from jumpylite.rollouts._assembly import Assembly
-from jumpylite.rollouts._chunks import Chunks
-from jumpylite.rollouts._episodes import Episodes
-from jumpylite.rollouts._episodic import Running
-from jumpylite.rollouts._limits import MAX_BYTES, in_units, size_of
+from jumpylite.rollouts._collection import collect as _collect
+from jumpylite.rollouts._collection.assembly import Assembly
+from jumpylite.rollouts._collection.boundaries import Running
+from jumpylite.rollouts._collection.chunks import Chunks
+from jumpylite.rollouts._collection.limits import MAX_BYTES, in_units, size_of
+from jumpylite.rollouts._storage.episodes import Episodes
 
 # Env steps in a chunk: enough to hide the cost of a call, and few enough to stop promptly.
 _CHUNK_ROWS = {"jax": 2048, "numpy": 32}

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from jumpylite._checks import positive_int
-from jumpylite.rollouts._assembly import Assembly
-from jumpylite.rollouts._chunks import Chunks, run_until_done
-from jumpylite.rollouts._episodes import PER_EPISODE, PER_STEP, Episodes
-from jumpylite.rollouts._episodic import Running, raw_key
-from jumpylite.rollouts._layers import warn_of_hidden_changes
-from jumpylite.rollouts._limits import MAX_BYTES, check_size, in_units, size_of
+from jumpylite.rollouts._collection.assembly import Assembly
+from jumpylite.rollouts._collection.boundaries import Running, raw_key
+from jumpylite.rollouts._collection.chunks import Chunks, run_until_done
+from jumpylite.rollouts._collection.layers import warn_of_hidden_changes
+from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
+from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes
 
 
 def collect(

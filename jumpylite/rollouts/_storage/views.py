@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from jumpylite._checks import positive_int
-from jumpylite.rollouts._episodes import PER_STEP, Episodes, offsets_of
-from jumpylite.rollouts._limits import MAX_BYTES, check_size, size_of
+from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
+from jumpylite.rollouts._storage.episodes import PER_STEP, Episodes, offsets_of
 
 _CURE = "Take a slice of the episodes"
 

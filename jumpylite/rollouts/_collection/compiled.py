@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jumpylite.rollouts._policy import Policy
+from jumpylite.rollouts._policies.policy import Policy
 
 # jax.jit keeps thousands of static arguments alive, so neither the env nor the policy's function
 # is an argument. Each pair has jitted closures of its own, and their caches go with them.

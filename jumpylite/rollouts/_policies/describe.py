@@ -10,8 +10,10 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite.rollouts import _flat, _policies, _transforms
-from jumpylite.rollouts._policy import FIELDS, Policy, from_rule
+from jumpylite.rollouts import _flat
+from jumpylite.rollouts._policies import standard as _policies
+from jumpylite.rollouts._policies import transforms as _transforms
+from jumpylite.rollouts._policies.policy import FIELDS, Policy, from_rule
 
 # These names are written to files.
 _RULES = {"random": _policies.Uniform, "mlp": _policies.Network, "replay": _policies.Replay}

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jumpylite.rollouts._episodes import PER_EPISODE, PER_STEP, offsets_of
+from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, offsets_of
 
 _Rows = dict[str, Any]
 # Dropping unwanted rows copies all the others, so let some gather first.

@@ -11,11 +11,11 @@ import numpy as np
 
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite.rollouts import _episodic
-from jumpylite.rollouts._compiled import Compiled
-from jumpylite.rollouts._layers import time_limit
-from jumpylite.rollouts._scan import in_one_mode
-from jumpylite.rollouts._stopwatch import Stopwatch
+from jumpylite.rollouts._collection import boundaries as _episodic
+from jumpylite.rollouts._collection.compiled import Compiled
+from jumpylite.rollouts._collection.layers import time_limit
+from jumpylite.rollouts._collection.scan import in_one_mode
+from jumpylite.rollouts._collection.stopwatch import Stopwatch
 
 # A chunk of this many env steps hides the cost of the call, and wastes little at the end.
 _CHUNK_ROWS = 8192

@@ -6,11 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jumpylite.rollouts._describe import policy_from_arrays, policy_to_arrays
-from jumpylite.rollouts._episodes import Episodes, episodes_from_arrays, episodes_to_arrays
-from jumpylite.rollouts._limits import MAX_BYTES
-from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._storage_file import (
+from jumpylite.rollouts._collection.limits import MAX_BYTES
+from jumpylite.rollouts._policies.describe import policy_from_arrays, policy_to_arrays
+from jumpylite.rollouts._policies.policy import Policy
+from jumpylite.rollouts._storage.archive import (
     ZIP_START,
     ForeignArchive,
     PathLike,
@@ -18,6 +17,7 @@ from jumpylite.rollouts._storage_file import (
     opened,
     write,
 )
+from jumpylite.rollouts._storage.episodes import Episodes, episodes_from_arrays, episodes_to_arrays
 
 
 def save_episodes(episodes: Episodes, path: PathLike) -> Path:

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from jumpylite._checks import positive_int
-from jumpylite.rollouts._episodes import Episodes
-from jumpylite.rollouts._limits import MAX_BYTES, check_size
-from jumpylite.rollouts._policy import as_temperature
-from jumpylite.rollouts._storage import read, save_episodes
-from jumpylite.rollouts._storage_file import PathLike, StorageError
+from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
+from jumpylite.rollouts._policies.policy import as_temperature
+from jumpylite.rollouts._storage.archive import PathLike, StorageError
+from jumpylite.rollouts._storage.episodes import Episodes
+from jumpylite.rollouts._storage.files import read, save_episodes
 
 _SPLITS = ("train", "eval")
 _POLL_SECONDS = 0.05

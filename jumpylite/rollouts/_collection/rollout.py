@@ -12,11 +12,11 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite.rollouts._compiled import Compiled
-from jumpylite.rollouts._layers import warn_of_hidden_changes
-from jumpylite.rollouts._limits import MAX_BYTES, check_size, size_of
-from jumpylite.rollouts._policy import Policy
-from jumpylite.rollouts._scan import Loop, begin, in_one_mode
+from jumpylite.rollouts._collection.compiled import Compiled
+from jumpylite.rollouts._collection.layers import warn_of_hidden_changes
+from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
+from jumpylite.rollouts._collection.scan import Loop, begin, in_one_mode
+from jumpylite.rollouts._policies.policy import Policy
 
 
 @jax.tree_util.register_dataclass

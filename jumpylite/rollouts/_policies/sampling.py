@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import jumpylite as jp
-from jumpylite.rollouts._policy import as_temperature
+from jumpylite.rollouts._policies.policy import as_temperature
 
 
 def sample_gaussian(key: Any, mean: Any, log_std: Any, temperature: Any = 1.0) -> tuple[Any, Any]:

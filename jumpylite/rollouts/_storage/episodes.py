@@ -163,7 +163,9 @@ class Episodes:
 
     def save(self, path: str | os.PathLike[str]) -> Any:
         """Write these episodes to a file that `load` reads."""
-        return importlib.import_module("jumpylite.rollouts._storage").save_episodes(self, path)
+        return importlib.import_module("jumpylite.rollouts._storage.files").save_episodes(
+            self, path
+        )
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, {self.num_steps} steps{', aborted' * self.aborted})"

@@ -1,0 +1,1 @@
+"""Episodes in memory, and episodes and policies in files."""
