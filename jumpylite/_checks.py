@@ -1,10 +1,11 @@
-"""Argument checks that several layers share."""
+"""Checks of arguments and of the machine that several layers share."""
 
 from __future__ import annotations
 
 import difflib
 import importlib
 import numbers
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -50,3 +51,8 @@ def import_extra(module: str, extra: str) -> Any:
             f'pip install ".[{extra}]".',
             name=error.name,
         ) from error
+
+
+def usable_cores() -> int:
+    """Return how many cores this process may run on, which can be fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,7 +10,7 @@ from typing import Any
 import mujoco.batch
 import numpy as np
 
-from jumpylite._checks import positive_int
+from jumpylite._checks import positive_int, usable_cores
 from jumpylite._core import Array
 from jumpylite.physics._applying_batch import ApplyingBatch, functions_for
 from jumpylite.physics._model import Model, disable_log_file
@@ -34,10 +34,6 @@ def set_num_threads(count: int | None) -> None:
     """
     global _num_threads
     _num_threads = None if count is None else positive_int("The number of threads", count)
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Scratch:

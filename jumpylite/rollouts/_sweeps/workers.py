@@ -13,7 +13,7 @@ from typing import Any
 import jax
 
 from jumpylite import physics
-from jumpylite.physics._pool import usable_cores
+from jumpylite._checks import usable_cores
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 
 _ATTEMPTS = 3
