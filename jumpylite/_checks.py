@@ -7,7 +7,7 @@ import importlib
 import numbers
 import os
 from collections.abc import Iterable
-from typing import Any
+from types import ModuleType
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ def positive_int(name: str, value: Any) -> int:
     return int(value)
 
 
-def key_batch_shape(key: Any) -> tuple[int, ...]:
+def key_batch_shape(key: object) -> tuple[int, ...]:
     """Return the batch shape of raw keys `(..., 2)` or typed keys `(...)`; raise for others."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", ())
     if dtype == np.uint32 and shape[-1:] == (2,):
@@ -41,7 +41,7 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
-def import_extra(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an extra, or raise with the command that installs it."""
     try:
         return importlib.import_module(module)

@@ -9,30 +9,31 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import DTypeLike
 
 from jumpylite._core import is_jax, is_tracer
+from jumpylite._types import Array, ArrayLike, PyTree
 
 
-def computed_once(x: Any) -> Any:
+def computed_once(x: Array) -> Array:
     """Return `x`, whose computation is then not copied into each kernel that reads it."""
     return _over_one(x) if is_jax(x) else x
 
 
 @jax.jit
-def _over_one(x: Any) -> Any:
+def _over_one(x: Array) -> Array:
     # XLA does not copy a division. min(bits | 1, 1) is always 1, which only LLVM can tell.
     bits = lax.bitcast_convert_type(x, np.dtype(f"u{x.dtype.itemsize}"))
     one = np.ones((), bits.dtype)
     return lax.div(x, lax.min(lax.bitwise_or(bits, one), one).astype(x.dtype))
 
 
-def vector(elements: Sequence[Any], dtype: Any) -> Any:
+def vector(elements: Sequence[ArrayLike], dtype: DTypeLike) -> Array:
     """`jnp.array(elements, dtype)` for numbers and JAX scalars, without a loop for each."""
     result = jnp.asarray(np.array([0 if is_jax(x) else x for x in elements], dtype))
     for element in {id(x): x for x in elements if is_jax(x)}.values():
@@ -40,7 +41,7 @@ def vector(elements: Sequence[Any], dtype: Any) -> Any:
     return result
 
 
-def computed_together(tree: Any, like: Any) -> Any:
+def computed_together(tree: PyTree, like: Array) -> PyTree:
     """Return `tree`, with one kernel for all its tracers that are floats shaped as `like` is."""
     if not is_tracer(like) or jax.default_backend() != "cpu":
         return tree
@@ -51,7 +52,7 @@ def computed_together(tree: Any, like: Any) -> Any:
 
 
 @jax.custom_jvp
-def _joined(inputs: list[Any]) -> list[Any]:
+def _joined(inputs: list[Array]) -> list[Array]:
     return _joined_if_batched(inputs) if inputs else []
 
 
@@ -60,12 +61,14 @@ _joined.defjvp(lambda primals, tangents: (primals[0], tangents[0]), symbolic_zer
 
 
 @jax.custom_batching.custom_vmap
-def _joined_if_batched(inputs: list[Any]) -> list[Any]:
+def _joined_if_batched(inputs: list[Array]) -> list[Array]:
     return _through_reduction(inputs)
 
 
 @_joined_if_batched.def_vmap
-def _(size: int, in_batched: Any, inputs: list[Any]) -> tuple[list[Any], Any]:
+def _(
+    size: int, in_batched: list[list[bool]], inputs: list[Array]
+) -> tuple[list[Array], list[bool]]:
     # Likewise, a value that a whole vmap shares must not gain a batch axis.
     (batched,) = in_batched
     joined = iter(_joined(list(itertools.compress(inputs, batched))))
@@ -73,7 +76,7 @@ def _(size: int, in_batched: Any, inputs: list[Any]) -> tuple[list[Any], Any]:
 
 
 @jax.jit
-def _through_reduction(inputs: list[Any]) -> list[Any]:
+def _through_reduction(inputs: list[Array]) -> list[Array]:
     # Only a reduction gives one kernel several results. This one adds -0.0, which changes no float.
     zero, axis = np.array(-0.0, inputs[0].dtype), inputs[0].ndim
     widths = [(0, 0, 0)] * axis + [(0, 1, 0)]

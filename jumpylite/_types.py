@@ -17,6 +17,8 @@ PyTree: TypeAlias = Any
 # Arrays by name, as in a state's `metrics`.
 Arrays: TypeAlias = dict[str, Array]
 Shape: TypeAlias = tuple[int, ...]
+# A JSON object, such as the header of a file.
+Json: TypeAlias = dict[str, Any]
 
 
 class StateLike(Protocol):
@@ -39,5 +41,7 @@ class EnvLike(Protocol):
 
     @property
     def action_size(self) -> int: ...
+    @property
+    def observation_size(self) -> PyTree: ...
     def reset(self, rng: Key, /) -> PyTree: ...
     def step(self, state: PyTree, action: Array, /) -> PyTree: ...

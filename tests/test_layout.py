@@ -10,7 +10,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "jumpylite"
 # Whatever is not named here is the array layer, on top.
 LAYERS = [
-    {"_checks", "_kernels", "_noise", "_states", "_types"},
+    {"_checks", "_files", "_kernels", "_noise", "_states", "_types"},
     {"physics"},
     {"protocol"},
     {"wrappers"},

@@ -13,6 +13,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite import envs
+from jumpylite._files import check_writable
 from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
@@ -20,8 +21,7 @@ from jumpylite.cli._trial import Trial
 from jumpylite.envs._video import check_video_path
 from jumpylite.rollouts import StorageError, random_policy
 from jumpylite.rollouts._collection.chunks import reporter
-from jumpylite.rollouts._storage.archive import check_writable
-from jumpylite.rollouts._storage.files import is_policy, load_policy
+from jumpylite.rollouts._storage.load import is_policy, load_policy
 
 _FILM_FRAMES = 500
 _FILM_FPS = 50

@@ -7,11 +7,11 @@ import argparse
 import jax
 
 import jumpylite as jp
+from jumpylite._files import check_writable
 from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_table, say
 from jumpylite.cli._settings import nest
 from jumpylite.rollouts import Range, sweep
-from jumpylite.rollouts._storage.archive import check_writable
 
 _RESULTS = "results.csv"
 

@@ -20,7 +20,7 @@ from jumpylite.rollouts._policies.transforms import (
 )
 from jumpylite.rollouts._storage.archive import StorageError
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
-from jumpylite.rollouts._storage.files import load
+from jumpylite.rollouts._storage.load import load
 from jumpylite.rollouts._storage.shards import save_shard, wait_for_episodes
 from jumpylite.rollouts._storage.views import (
     Sequences,

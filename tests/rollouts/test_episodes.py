@@ -1,12 +1,10 @@
 import dataclasses
-import json
 
 import jax
 import numpy as np
 import pytest
 
-from jumpylite.rollouts import Episodes, collect
-from jumpylite.rollouts._storage.episodes import episodes_from_arrays, episodes_to_arrays
+from jumpylite.rollouts import Episodes, collect, load
 from tests.rollouts.counters import counting, idle, key_for, wrapped
 
 
@@ -46,16 +44,17 @@ def test_concatenate(episodes):
         Episodes.concatenate([])
 
 
-def test_to_named_arrays_and_back(episodes):
+def test_to_named_arrays_and_back(episodes, tmp_path):
     extras = {
         "pair": (episodes.reward, [episodes.action]),
         "none": None,
         "int": {1: episodes.reward},
     }
     episodes = dataclasses.replace(episodes, extras=extras)
-    arrays, metadata = episodes_to_arrays(episodes)
-    assert {"offsets", "obs/step", "obs/rest/a%2Fb", "extras/pair/1/0"} <= arrays.keys()
-    again = episodes_from_arrays(arrays, json.loads(json.dumps(metadata)))
+    path = episodes.save(tmp_path / "episodes.npz")
+    with np.load(path) as arrays:
+        assert {"offsets", "obs/step", "obs/rest/a%2Fb", "extras/pair/1/0"} <= set(arrays)
+    again = load(path)
     assert_same(again, episodes)
     assert again.timing == episodes.timing
 
@@ -69,7 +68,10 @@ def test_to_named_arrays_and_back(episodes):
         ("offsets", lambda x: x * 1.0, "offsets must be"),
     ],
 )
-def test_arrays_that_do_not_fit_together_are_refused(episodes, name, damage, message):
-    arrays, metadata = episodes_to_arrays(episodes)
+def test_arrays_that_do_not_fit_together_are_refused(episodes, tmp_path, name, damage, message):
+    path = episodes.save(tmp_path / "episodes.npz")
+    with np.load(path) as file:
+        arrays = dict(file)
+    np.savez(path, **arrays | {name: damage(arrays[name])})
     with pytest.raises(ValueError, match=message):
-        episodes_from_arrays(arrays | {name: damage(arrays[name])}, metadata)
+        load(path)

@@ -1,5 +1,4 @@
 import collections
-import json
 
 import jax
 import numpy as np
@@ -15,6 +14,7 @@ from jumpylite.rollouts import (
     Policy,
     RescaleAction,
     linear_policy,
+    load,
     mlp_policy,
     random_policy,
     replay_policy,
@@ -22,7 +22,6 @@ from jumpylite.rollouts import (
     sample_categorical,
     sample_gaussian,
 )
-from jumpylite.rollouts._policies.describe import policy_from_arrays, policy_to_arrays
 from tests.rollouts.counters import BACKENDS, Counter, compilations, counting, key_for, wrapped
 
 ENV = wrapped(3, batch=2)
@@ -98,11 +97,6 @@ def test_calling_a_policy_with_memory():
     assert counting(2.0)(OBS, KEY, memory)[0].tolist() == [[2]] * 5
 
 
-def through_arrays(policy, like=None):
-    arrays, metadata = policy_to_arrays(policy)
-    return policy_from_arrays(arrays, json.loads(json.dumps(metadata)), like)
-
-
 @pytest.mark.parametrize(
     "make",
     [
@@ -111,22 +105,34 @@ def through_arrays(policy, like=None):
         lambda: mlp_policy(ENV, KEY, (2, 2), activation="relu", sampling="gaussian", temperature=3),
     ],
 )
-def test_shipped_policies_and_transforms_rebuild_from_arrays(make):
+def test_shipped_policies_and_transforms_come_back_from_a_file(make, tmp_path):
     transforms = NormalizeObs(3), ClipObs(-1, 1), RescaleAction(0, 4), ClipAction(1, 3)
     policy = make().with_transforms(*transforms).updated(OBS)
-    again = through_arrays(policy)
+    again = load(policy.save(tmp_path / "policy.npz"))
     assert jax.tree.structure(again) == jax.tree.structure(policy)
     jax.tree.map(np.testing.assert_array_equal, again, policy)
 
 
-def test_a_users_policy_rebuilds_like_another():
+def test_a_users_policy_rebuilds_like_another(tmp_path):
     pair = collections.namedtuple("pair", "z a")
     policy = Policy(lambda params, obs, key: params.z - params.a, pair(5.0, 2.0))
-    assert through_arrays(policy, policy.replace(params=pair(0.0, 0.0)))(OBS, KEY)[0] == 3
+    path = policy.save(tmp_path / "policy.npz")
+    assert load(path, like=policy.replace(params=pair(0.0, 0.0)))(OBS, KEY)[0] == 3
     with pytest.raises(ValueError, match="like="):
-        through_arrays(policy)
+        load(path)
     with pytest.raises(ValueError, match="but `like` has"):
-        through_arrays(policy, counting())
+        load(path, like=counting())
+
+
+def test_a_subclass_of_a_shipped_transform_is_not_loaded_as_its_base(tmp_path):
+    class Mine(ClipObs):
+        pass
+
+    policy = random_policy(ENV).with_transforms(Mine(-1, 1))
+    path = policy.save(tmp_path / "policy.npz")
+    with pytest.raises(ValueError, match="like="):
+        load(path)
+    assert type(load(path, like=policy).transforms[0]) is Mine
 
 
 @pytest.mark.parametrize(

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import os
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Protocol, TypeAlias
 
 import jax
 import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_tracer
+from jumpylite._files import PathLike
+from jumpylite._types import Array, Key, PyTree, Shape
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
+from jumpylite.rollouts._storage.archive import write
+from jumpylite.rollouts._storage.layout import to_arrays
 
 FIELDS = ("params", "memory", "temperature", "transforms")
+# The kind that a file records for a function or transform of the user's own.
+CUSTOM = "custom"
+
+# A `Policy`, or a function `policy(obs, key)` that returns `action` or `(action, extras)`.
+PolicyLike: TypeAlias = "Policy | Callable[[PyTree, Key], PyTree]"
+# The action, the memory and the extras of one step.
+Decision: TypeAlias = tuple[PyTree, PyTree, PyTree]
 
 
 class Rule(Protocol):
-    """The part of a policy that is compiled in. Equal rules share compiled code."""
+    """The part of a policy that is compiled in. Equal rules share compiled code.
 
-    def draw(self, policy: Policy, key: Any, batch: tuple[int, ...]) -> Any:
+    A sweep on disk knows its policy by the rule's class name and fields, so these must stay.
+    """
+
+    def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         """Return the noise for one step of envs of the batch shape `batch`."""
 
     def decide(
-        self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: tuple[int, ...]
-    ) -> tuple[Any, Any, Any]:
+        self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
+    ) -> Decision:
         """Return `(action, memory, extras)`."""
 
 
@@ -51,7 +64,9 @@ class Policy:
         transforms: a tuple of `Transform`s.
     """
 
-    def __init__(self, apply: Callable[..., Any], params: Any = None, memory: Any = None) -> None:
+    def __init__(
+        self, apply: Callable[..., PyTree], params: PyTree = None, memory: PyTree = None
+    ) -> None:
         if not callable(apply):
             raise TypeError(
                 f"A policy is a function policy(obs, key) or a Policy, got {type(apply).__name__}."
@@ -59,10 +74,10 @@ class Policy:
         self._rule: Rule = Function(apply)
         self.params = params
         self.memory = memory
-        self.temperature: Any = None
+        self.temperature: Array | None = None
         self.transforms: tuple[Transform, ...] = ()
 
-    def replace(self, **changes: Any) -> Policy:
+    def replace(self, **changes: PyTree) -> Policy:
         """Return a copy with new `params`, `memory`, `temperature` or `transforms`."""
         for name in sorted(changes.keys() - set(FIELDS)):
             raise TypeError(f"A Policy has no field {name!r}. It has {', '.join(FIELDS)}.")
@@ -83,7 +98,7 @@ class Policy:
         """Return a copy with more transforms. Observations and actions pass them in this order."""
         return self.replace(transforms=self.transforms + transforms)
 
-    def updated(self, obs: Any) -> Policy:
+    def updated(self, obs: PyTree) -> Policy:
         """Return a copy whose transforms have learned from `obs`, `(..., observation_size)`."""
         transforms = []
         for transform in self.transforms:
@@ -91,7 +106,7 @@ class Policy:
             obs = transforms[-1].on_obs(obs)
         return self.replace(transforms=transforms)
 
-    def __call__(self, obs: Any, key: Any, memory: Any = None) -> tuple[Any, ...]:
+    def __call__(self, obs: PyTree, key: Key, memory: PyTree = None) -> tuple[PyTree, ...]:
         """Act on `obs`, `(..., observation_size)`, and return `(action, extras)`.
 
         A policy with memory returns `(action, memory, extras)`. Without `memory`, it starts afresh.
@@ -101,9 +116,13 @@ class Policy:
         action, memory, extras = act(self, memory, obs, draw(self, key, batch), batch)
         return (action, extras) if self.memory is None else (action, memory, extras)
 
-    def save(self, path: str | os.PathLike[str]) -> Any:
+    def save(self, path: PathLike) -> Path:
         """Write this policy to a file that `load` reads."""
-        return importlib.import_module("jumpylite.rollouts._storage.files").save_policy(self, path)
+        arrays, layout = to_arrays(stored_parts(self))
+        kind, *transforms = map(_stored_kind, (self._rule, *self.transforms))
+        config = {} if kind == CUSTOM else vars(self._rule)
+        content = {"kind": kind, "config": config, "transforms": transforms, "layout": layout}
+        return write(path, "policy", {"content": content}, arrays)
 
     def __repr__(self) -> str:
         shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})
@@ -114,22 +133,30 @@ class Policy:
 jax.tree_util.register_pytree_with_keys(
     Policy,
     lambda self: ([(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in FIELDS], self._rule),
-    lambda rule, children: from_rule(rule, *children),
+    lambda rule, children: from_rule(rule, **dict(zip(FIELDS, children, strict=True))),
 )
 
 
-def from_rule(
-    rule: Rule, params: Any, memory: Any = None, temperature: Any = None, transforms: Any = ()
-) -> Policy:
-    """A policy made of its parts."""
-    fields = dict(zip(FIELDS, (params, memory, temperature, transforms), strict=True))
-    return with_fields(Policy, {"_rule": rule, **fields})
+def from_rule(rule: Rule, **fields: PyTree) -> Policy:
+    """A policy made of its parts. Those left out are None, or no transforms."""
+    return with_fields(Policy, {"_rule": rule, **dict.fromkeys(FIELDS), "transforms": (), **fields})
+
+
+def stored_parts(policy: Policy) -> dict[str, PyTree]:
+    """The policy's arrays, in plain containers."""
+    parts = {name: getattr(policy, name) for name in FIELDS}
+    return parts | {"transforms": [vars(transform) for transform in policy.transforms]}
+
+
+def _stored_kind(part: object) -> str:
+    # It is not inherited, because a user's subclass has code that a file can't hold.
+    return vars(type(part)).get("_stored_as", CUSTOM)
 
 
 class Function:
     """The rule of a user's function."""
 
-    def __init__(self, apply: Callable[..., Any]) -> None:
+    def __init__(self, apply: Callable[..., PyTree]) -> None:
         self.apply = apply
 
     def _identity(self) -> tuple[int, int]:
@@ -147,12 +174,12 @@ class Function:
     def __repr__(self) -> str:
         return getattr(self.apply, "__name__", type(self.apply).__name__)
 
-    def draw(self, policy: Policy, key: Any, batch: tuple[int, ...]) -> Any:
+    def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         return key
 
     def decide(
-        self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: tuple[int, ...]
-    ) -> tuple[Any, Any, Any]:
+        self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
+    ) -> Decision:
         remembers = policy.memory is not None
         args = [policy.params] * (policy.params is not None) + [memory] * remembers
         result = self.apply(*args, obs, noise)
@@ -167,7 +194,7 @@ class Function:
         return parts[0], parts[1], parts[2] if len(parts) == 3 else {}
 
 
-def as_policy(policy: Any) -> Policy:
+def as_policy(policy: PolicyLike) -> Policy:
     """Make a `Policy` of a function. The arrays in a callable pytree become its parameters."""
     if isinstance(policy, Policy):
         return policy
@@ -177,37 +204,32 @@ def as_policy(policy: Any) -> Policy:
     return Policy(policy)
 
 
-def _call(policy: Any, obs: Any, key: Any) -> Any:
+def _call(policy: Callable[[PyTree, Key], PyTree], obs: PyTree, key: Key) -> PyTree:
     return policy(obs, key)
 
 
-def as_temperature(value: Any) -> Any:
+def as_temperature(value: float | Array) -> Array:
     """Return `value` as a float `()`, having checked it if it is known."""
     if not is_tracer(value) and (np.ndim(value) or not 0 <= value < np.inf):
         raise ValueError(f"temperature must be one number, 0 or more, got {value!r}.")
     return jp.asarray(value, float)
 
 
-def first_memory(policy: Policy, batch: tuple[int, ...]) -> Any:
+def first_memory(policy: Policy, batch: Shape) -> PyTree:
     """The memory of envs that start an episode, with the leading axes `batch`."""
     return jax.tree.map(
         lambda x: jp.broadcast_to(jp.asarray(x), batch + np.shape(x)), policy.memory
     )
 
 
-def draw(policy: Policy, key: Any, batch: tuple[int, ...]) -> Any:
+def draw(policy: Policy, key: Key, batch: Shape) -> PyTree:
     """The random part of one step, which does not depend on the observation."""
     return policy._rule.draw(policy, key, batch)
 
 
 def act(
-    policy: Policy,
-    memory: Any,
-    obs: Any,
-    noise: Any,
-    batch: tuple[int, ...],
-    timer: Timer = untimed,
-) -> tuple[Any, Any, Any]:
+    policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape, timer: Timer = untimed
+) -> Decision:
     """Run the policy between its transforms. Returns `(action, memory, extras)`."""
     named = [(f"transforms[{i}] {type(t).__name__}", t) for i, t in enumerate(policy.transforms)]
     for name, transform in named:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import jumpylite as jp
+from jumpylite._types import Array, ArrayLike, Key
 from jumpylite.rollouts._policies.policy import as_temperature
 
 
-def sample_gaussian(key: Any, mean: Any, log_std: Any, temperature: Any = 1.0) -> tuple[Any, Any]:
+def sample_gaussian(
+    key: Key, mean: ArrayLike, log_std: ArrayLike, temperature: float | Array = 1.0
+) -> tuple[Array, Array]:
     """Draw from normal distributions with the standard deviations `temperature * exp(log_std)`.
 
     `mean` is `(..., action_size)`, and `log_std` broadcasts to it. Returns the action, of that
@@ -19,7 +21,9 @@ def sample_gaussian(key: Any, mean: Any, log_std: Any, temperature: Any = 1.0) -
     return gaussian(jp.random.normal(key, mean.shape), mean, log_std, temperature)
 
 
-def gaussian(noise: Any, mean: Any, log_std: Any, temperature: Any) -> tuple[Any, Any]:
+def gaussian(
+    noise: Array, mean: Array, log_std: Array, temperature: float | Array
+) -> tuple[Array, Array]:
     """`sample_gaussian`, given standard normal noise."""
     temperature, divisor = _temperatures(temperature)
     terms = -0.5 * noise**2 - log_std - jp.log(divisor) - 0.5 * math.log(2 * math.pi)
@@ -27,7 +31,9 @@ def gaussian(noise: Any, mean: Any, log_std: Any, temperature: Any) -> tuple[Any
     return mean + temperature * jp.exp(log_std) * noise, log_prob
 
 
-def sample_categorical(key: Any, logits: Any, temperature: Any = 1.0) -> tuple[Any, Any]:
+def sample_categorical(
+    key: Key, logits: ArrayLike, temperature: float | Array = 1.0
+) -> tuple[Array, Array]:
     """Draw an index with the probabilities `softmax(logits / temperature)`.
 
     `logits` is `(..., choices)`. Returns the integer action `(...)` and its log-probability
@@ -37,7 +43,7 @@ def sample_categorical(key: Any, logits: Any, temperature: Any = 1.0) -> tuple[A
     return categorical(jp.random.gumbel(key, logits.shape), logits, temperature)
 
 
-def categorical(noise: Any, logits: Any, temperature: Any) -> tuple[Any, Any]:
+def categorical(noise: Array, logits: Array, temperature: float | Array) -> tuple[Array, Array]:
     """`sample_categorical`, given Gumbel noise: the largest noisy logit follows the softmax."""
     temperature, divisor = _temperatures(temperature)
     action = jp.argmax(logits + temperature * noise, axis=-1)
@@ -47,7 +53,7 @@ def categorical(noise: Any, logits: Any, temperature: Any) -> tuple[Any, Any]:
     return action, jp.where(temperature > 0, log_prob, 0.0)
 
 
-def _temperatures(value: Any) -> tuple[Any, Any]:
+def _temperatures(value: float | Array) -> tuple[Array, Array]:
     """The temperature, and a copy that is safe to divide by."""
     temperature = as_temperature(value)
     return temperature, jp.where(temperature > 0, temperature, 1.0)

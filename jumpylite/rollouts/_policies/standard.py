@@ -13,30 +13,34 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
+from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import Wrapper
-from jumpylite.rollouts._policies.policy import Policy, as_temperature, from_rule
+from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
 from jumpylite.rollouts._policies.sampling import categorical, gaussian
 
-_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jp.tanh,
     "relu": lambda x: jp.maximum(x, 0.0),
     "swish": lambda x: 0.5 * x * (1 + jp.tanh(0.5 * x)),
 }
 _SAMPLINGS = (None, "gaussian", "categorical")
-_Decision = tuple[Any, Any, Any]
 
 
 @dataclasses.dataclass(frozen=True)
 class Uniform:
-    def draw(self, policy: Policy, key: Any, batch: Any) -> Any:
+    _stored_as = "random"
+
+    def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         low, high = policy.params["low"], policy.params["high"]
         return jp.random.uniform(key, batch + low.shape, minval=low, maxval=high)
 
-    def decide(self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: Any) -> _Decision:
+    def decide(
+        self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
+    ) -> Decision:
         return noise, None, {}
 
 
-def random_policy(env: Any) -> Policy:
+def random_policy(env: EnvLike) -> Policy:
     """Actions `(action_size,)` drawn uniformly from `env.action_range`, or else from [-1, 1]."""
     low, high = (
         jp.broadcast_to(jp.asarray(bound, float), (env.action_size,))
@@ -44,11 +48,12 @@ def random_policy(env: Any) -> Policy:
     )
     if jp.backend_of(low, high) == "numpy" and not np.isfinite([low, high]).all():
         raise ValueError(f"A random policy needs a finite action_range, got {low} to {high}.")
-    return from_rule(Uniform(), {"low": low, "high": high})
+    return from_rule(Uniform(), params={"low": low, "high": high})
 
 
 @dataclasses.dataclass(frozen=True)
 class Network:
+    _stored_as = "mlp"
     activation: str
     sampling: str | None
 
@@ -57,13 +62,15 @@ class Network:
             if getattr(self, name) not in valid:
                 raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
 
-    def draw(self, policy: Policy, key: Any, batch: Any) -> Any:
+    def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         if self.sampling is None:
             return None
         sampler = jp.random.normal if self.sampling == "gaussian" else jp.random.gumbel
         return sampler(key, batch + policy.params["layers"][-1]["weight"].shape[1:])
 
-    def decide(self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: Any) -> _Decision:
+    def decide(
+        self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
+    ) -> Decision:
         layers = policy.params["layers"]
         x = jp.concatenate([jp.reshape(x, (*batch, -1)) for x in jax.tree.leaves(obs)], axis=-1)
         if x.shape[-1] != len(layers[0]["weight"]):
@@ -76,6 +83,7 @@ class Network:
             x = jp.matmul(x, layer["weight"]) + layer["bias"]
         if self.sampling is None:
             return x, None, {}
+        assert policy.temperature is not None
         if self.sampling == "gaussian":
             action, log_prob = gaussian(noise, x, policy.params["log_std"], policy.temperature)
         else:
@@ -84,8 +92,8 @@ class Network:
 
 
 def mlp_policy(
-    env: Any,
-    key: Any = None,
+    env: EnvLike,
+    key: Key | None = None,
     hidden: Sequence[int] = (64, 64),
     *,
     activation: str = "tanh",
@@ -122,15 +130,16 @@ def mlp_policy(
         if key is not None:
             weight = jp.random.normal(jp.random.fold_in(key, index), shape) / math.sqrt(shape[0])
         layers.append({"weight": weight, "bias": jp.zeros(shape[1])})
-    params: dict[str, Any] = {"layers": layers}
+    params: dict[str, PyTree] = {"layers": layers}
     if sampling == "gaussian":
         params["log_std"] = jp.zeros(widths[-1])
     if sampling is None and temperature != 1:
         raise ValueError("temperature needs sampling='gaussian' or sampling='categorical'.")
-    return from_rule(rule, params, None, as_temperature(temperature) if sampling else None)
+    scale = as_temperature(temperature) if sampling else None
+    return from_rule(rule, params=params, temperature=scale)
 
 
-def linear_policy(env: Any, key: Any = None, **options: Any) -> Policy:
+def linear_policy(env: EnvLike, key: Key | None = None, **options: Any) -> Policy:
     """`obs @ weight + bias`: an `mlp_policy` without hidden layers, with the same options.
 
     `params['layers'][0]` has `'weight'`, `(observation_size, action_size)`, and `'bias'`.
@@ -140,16 +149,20 @@ def linear_policy(env: Any, key: Any = None, **options: Any) -> Policy:
 
 @dataclasses.dataclass(frozen=True)
 class Replay:
-    def draw(self, policy: Policy, key: Any, batch: Any) -> None:
+    _stored_as = "replay"
+
+    def draw(self, policy: Policy, key: Key, batch: Shape) -> None:
         return None
 
-    def decide(self, policy: Policy, memory: Any, obs: Any, noise: Any, batch: Any) -> _Decision:
+    def decide(
+        self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
+    ) -> Decision:
         log = policy.params["actions"]
         index = jp.minimum(memory, len(jax.tree.leaves(log)[0]) - 1)
         return jax.tree.map(lambda x: jp.asarray(x)[index], log), memory + 1, {}
 
 
-def replay_policy(actions: Any) -> Policy:
+def replay_policy(actions: PyTree) -> Policy:
     """Play the logged `actions`, `(T, action_size)`, from the start of every episode.
 
     After step `T` it holds the last action. Each env in a batch plays the same log.
@@ -158,4 +171,4 @@ def replay_policy(actions: Any) -> Policy:
     for x in jax.tree.leaves(actions):
         if not x.ndim or not len(x):
             raise ValueError(f"replay_policy takes actions (T, action_size), T > 0, got {x.shape}.")
-    return from_rule(Replay(), {"actions": actions}, jp.zeros((), int))
+    return from_rule(Replay(), params={"actions": actions}, memory=jp.zeros((), int))

@@ -5,13 +5,16 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import jax
 import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
+from jumpylite._types import Array, ArrayLike, PyTree
+
+_T = TypeVar("_T")
 
 
 class Transform:
@@ -20,7 +23,7 @@ class Transform:
     A transform is a pytree of its attributes, which must be arrays, numbers or pytrees of them.
     """
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         jax.tree_util.register_pytree_with_keys(
             cls,
@@ -28,15 +31,15 @@ class Transform:
             lambda _, children: with_fields(cls, *children),
         )
 
-    def on_obs(self, obs: Any) -> Any:
+    def on_obs(self, obs: PyTree) -> PyTree:
         """Return what the policy sees in place of `obs`, `(..., observation_size)`."""
         return obs
 
-    def on_action(self, action: Any) -> Any:
+    def on_action(self, action: PyTree) -> PyTree:
         """Return what the env gets in place of `action`, `(..., action_size)`."""
         return action
 
-    def updated(self, obs: Any) -> Self:
+    def updated(self, obs: PyTree) -> Self:
         """Return this transform after learning from `obs`, `(..., observation_size)`."""
         return self
 
@@ -45,9 +48,9 @@ class Transform:
         return f"{type(self).__name__}({fields})"
 
 
-def with_fields(cls: type, fields: Mapping[str, Any]) -> Any:
+def with_fields(cls: type[_T], fields: Mapping[str, object]) -> _T:
     """An instance of `cls` with these attributes, made without its constructor's checks."""
-    instance: Any = object.__new__(cls)
+    instance = object.__new__(cls)
     vars(instance).update(fields)
     return instance
 
@@ -60,7 +63,9 @@ class NormalizeObs(Transform):
     Before the first update, observations pass unchanged.
     """
 
-    def __init__(self, observation_size: Any, epsilon: float = 1e-8) -> None:
+    _stored_as = "normalize_obs"
+
+    def __init__(self, observation_size: PyTree, epsilon: float = 1e-8) -> None:
         self.mean = jax.tree.map(
             jp.zeros, observation_size, is_leaf=lambda x: not isinstance(x, Mapping)
         )
@@ -68,15 +73,15 @@ class NormalizeObs(Transform):
         self.count = jp.zeros(())
         self.epsilon = jp.asarray(epsilon, float)
 
-    def on_obs(self, obs: Any) -> Any:
+    def on_obs(self, obs: PyTree) -> PyTree:
         """Normalize `obs`, `(..., observation_size)`."""
 
-        def normalize(x: Any, mean: Any, variance: Any) -> Any:
+        def normalize(x: Array, mean: Array, variance: Array) -> Array:
             return (_checked(x, mean) - mean) / jp.sqrt(variance + self.epsilon)
 
         return jax.tree.map(normalize, obs, self.mean, self.variance)
 
-    def updated(self, obs: Any) -> Self:
+    def updated(self, obs: PyTree) -> Self:
         """Return a copy whose statistics include `obs`, `(..., observation_size)`."""
         rows = jax.tree.map(
             lambda x, mean: _checked(x, mean).reshape(-1, *mean.shape), obs, self.mean
@@ -97,15 +102,15 @@ class NormalizeObs(Transform):
 
 
 # NumPy adds the rows one by one, which in 32 bits loses the later ones among millions.
-def _mean(rows: Any) -> Any:
+def _mean(rows: Array) -> Array:
     return rows.mean(0) if is_jax(rows) else jp.asarray(np.asarray(rows).mean(0, float))
 
 
-def _variance(rows: Any) -> Any:
+def _variance(rows: Array) -> Array:
     return rows.var(0) if is_jax(rows) else jp.asarray(np.asarray(rows).var(0, float))
 
 
-def _checked(x: Any, mean: Any) -> Any:
+def _checked(x: Array, mean: Array) -> Array:
     x = jp.asarray(x)
     if x.shape[x.ndim - mean.ndim :] != mean.shape:
         raise ValueError(
@@ -116,19 +121,21 @@ def _checked(x: Any, mean: Any) -> Any:
 
 
 class _Bounded(Transform):
-    def __init__(self, low: Any, high: Any) -> None:
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         self.low, self.high = jp.asarray(low, float), jp.asarray(high, float)
         if jp.backend_of(low, high) == "numpy" and not np.all(self.low <= self.high):
             raise ValueError(f"{type(self).__name__} needs low <= high, got {low} and {high}.")
 
-    def _clip(self, tree: Any) -> Any:
+    def _clip(self, tree: PyTree) -> PyTree:
         return jax.tree.map(lambda x: jp.minimum(jp.maximum(x, self.low), self.high), tree)
 
 
 class ClipObs(_Bounded):
     """Clip observations to `[low, high]`: numbers, or arrays `(observation_size,)`."""
 
-    def on_obs(self, obs: Any) -> Any:
+    _stored_as = "clip_obs"
+
+    def on_obs(self, obs: PyTree) -> PyTree:
         """Clip `obs`, `(..., observation_size)`."""
         return self._clip(obs)
 
@@ -136,7 +143,9 @@ class ClipObs(_Bounded):
 class ClipAction(_Bounded):
     """Clip actions to `[low, high]`: numbers, or arrays `(action_size,)`."""
 
-    def on_action(self, action: Any) -> Any:
+    _stored_as = "clip_action"
+
+    def on_action(self, action: PyTree) -> PyTree:
         """Clip `action`, `(..., action_size)`."""
         return self._clip(action)
 
@@ -144,11 +153,16 @@ class ClipAction(_Bounded):
 class RescaleAction(_Bounded):
     """Map actions from [-1, 1] to `[low, high]`, as in `RescaleAction(*env.action_range)`."""
 
-    def __init__(self, low: Any, high: Any) -> None:
+    _stored_as = "rescale_action"
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
         super().__init__(low, high)
         if jp.backend_of(low, high) == "numpy" and not np.max(self.high - self.low) < math.inf:
             raise ValueError(f"RescaleAction needs finite bounds, got {low} and {high}.")
 
-    def on_action(self, action: Any) -> Any:
+    def on_action(self, action: PyTree) -> PyTree:
         """Rescale `action`, `(..., action_size)`. Values outside [-1, 1] are not clipped."""
         return self.low + (action + 1) * (0.5 * (self.high - self.low))
+
+
+BUILT_IN = (NormalizeObs, ClipObs, ClipAction, RescaleAction)

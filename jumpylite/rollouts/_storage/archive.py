@@ -5,19 +5,15 @@ from __future__ import annotations
 import contextlib
 import json
 import math
-import os
-import shutil
-import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 
+from jumpylite._files import PathLike, atomic, file_path
+from jumpylite._types import Json
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
-
-PathLike = str | os.PathLike[str]
 
 VERSION = 1
 ZIP_START = b"PK\x03\x04"
@@ -32,47 +28,7 @@ class ForeignArchive(StorageError):
     """A sound archive that something else wrote."""
 
 
-def file_path(path: PathLike) -> Path:
-    """The path of a file to write, with `~` expanded."""
-    if os.fspath(path).endswith(("/", os.sep)):  # `Path` would drop the slash.
-        raise IsADirectoryError(f"{path} names a directory. Give the path of a file.")
-    return Path(path).expanduser()
-
-
-def check_writable(path: Path) -> None:
-    """Raise unless a file can be put at `path`, once the folders that it lacks are made."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a directory. Give the path of a file.")
-    if path.exists() and not path.is_file():  # Renaming over a device or a pipe would destroy it.
-        raise OSError(f"{path} is not a regular file. Give the path of a file.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not folder.is_dir():
-        raise NotADirectoryError(f"Cannot write {path}, because {folder} is not a directory.")
-    if not os.access(folder, os.W_OK):
-        raise PermissionError(f"Cannot write {path}, because {folder} is not writable.")
-
-
-@contextlib.contextmanager
-def atomic(path: Path) -> Iterator[IO[bytes]]:
-    """Open a file that takes the place of `path` only once it is whole and on the disk."""
-    check_writable(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Through a link, as an ordinary write would go.
-    target = path.resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            with contextlib.suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write(path: PathLike, kind: str, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> Path:
+def write(path: PathLike, kind: str, header: Json, arrays: dict[str, np.ndarray]) -> Path:
     """Write a file of this `kind` at exactly `path`."""
     path = file_path(path)
     # NumPy writes JAX's own types, such as bfloat16, as plain bytes.
@@ -94,7 +50,7 @@ class File:
                 f"{path} is not a jumpylite file: it has no {_HEADER!r} header. If one is packed "
                 "inside it, unzip it first."
             )
-        self.header = json.loads(self._read(_HEADER).item())
+        self.header: Json = json.loads(self._read(_HEADER).item())
         if self.header["version"] > VERSION:
             raise StorageError(
                 f"{path} has format version {self.header['version']}, and this jumpylite reads up "

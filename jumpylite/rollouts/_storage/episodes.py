@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 import operator
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any, overload
 
 import jax
 import numpy as np
 
-from jumpylite.rollouts import _flat
+from jumpylite._files import PathLike
+from jumpylite._types import PyTree
+from jumpylite.rollouts._storage.archive import write
+from jumpylite.rollouts._storage.layout import to_arrays
 
 PER_STEP = ("action", "reward", "extras", "memory")
 PER_EPISODE = ("terminated", "truncated", "diverged", "key")
 _COLUMNS = ("obs", *PER_STEP, *PER_EPISODE)
+_Rows = slice | np.ndarray | list[int]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,11 +30,11 @@ class Episode:
     `truncated` and `diverged` are booleans, and `key` is `(2,)`.
     """
 
-    obs: Any
-    action: Any
+    obs: PyTree
+    action: PyTree
     reward: np.ndarray
-    extras: Any
-    memory: Any
+    extras: PyTree
+    memory: PyTree
     terminated: bool
     truncated: bool
     diverged: bool
@@ -63,11 +66,11 @@ class Episodes:
     """
 
     offsets: np.ndarray
-    obs: Any
-    action: Any
+    obs: PyTree
+    action: PyTree
     reward: np.ndarray
-    extras: Any
-    memory: Any
+    extras: PyTree
+    memory: PyTree
     terminated: np.ndarray
     truncated: np.ndarray
     diverged: np.ndarray
@@ -110,7 +113,7 @@ class Episodes:
     @overload
     def __getitem__(self, index: int | np.integer) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice | np.ndarray | list[int]) -> Episodes: ...
+    def __getitem__(self, index: _Rows) -> Episodes: ...
     def __getitem__(self, index: Any) -> Episode | Episodes:
         if isinstance(index, slice) or np.ndim(index):
             return self._subset(np.arange(len(self))[index])
@@ -129,14 +132,14 @@ class Episodes:
         columns = self._take(_runs(starts + chosen, lengths + 1), _runs(starts, lengths), chosen)
         return dataclasses.replace(self, offsets=offsets_of(lengths), **columns)
 
-    def _take(self, obs: Any, steps: Any, episodes: Any) -> dict[str, Any]:
+    def _take(self, obs: _Rows, steps: _Rows, episodes: _Rows | int) -> dict[str, PyTree]:
         rows = {"obs": obs} | dict.fromkeys(PER_STEP, steps) | dict.fromkeys(PER_EPISODE, episodes)
         return {
             name: jax.tree.map(operator.itemgetter(index), getattr(self, name))
             for name, index in rows.items()
         }
 
-    def _columns(self) -> dict[str, Any]:
+    def _columns(self) -> dict[str, PyTree]:
         return {name: getattr(self, name) for name in _COLUMNS}
 
     @classmethod
@@ -161,26 +164,14 @@ class Episodes:
             timing={name: sum(part.timing.get(name, 0.0) for part in parts) for name in names},
         )
 
-    def save(self, path: str | os.PathLike[str]) -> Any:
+    def save(self, path: PathLike) -> Path:
         """Write these episodes to a file that `load` reads."""
-        return importlib.import_module("jumpylite.rollouts._storage.files").save_episodes(
-            self, path
-        )
+        arrays, layout = to_arrays({"offsets": self.offsets, **self._columns()})
+        content = {"layout": layout, "aborted": self.aborted, "timing": self.timing}
+        return write(path, "episodes", {"content": content}, arrays)
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} episodes, {self.num_steps} steps{', aborted' * self.aborted})"
-
-
-def episodes_to_arrays(episodes: Episodes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Return the arrays by name, without copies, and metadata that JSON can hold."""
-    arrays, layout = _flat.to_arrays({"offsets": episodes.offsets, **episodes._columns()})
-    return arrays, {"layout": layout, "aborted": episodes.aborted, "timing": episodes.timing}
-
-
-def episodes_from_arrays(arrays: Mapping[str, Any], metadata: Mapping[str, Any]) -> Episodes:
-    """The inverse of `episodes_to_arrays`."""
-    columns = _flat.from_arrays(arrays, metadata["layout"])
-    return Episodes(**columns, aborted=bool(metadata["aborted"]), timing=dict(metadata["timing"]))
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

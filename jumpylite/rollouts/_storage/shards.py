@@ -8,16 +8,16 @@ import re
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jumpylite._checks import positive_int
+from jumpylite._files import PathLike
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.rollouts._policies.policy import as_temperature
-from jumpylite.rollouts._storage.archive import PathLike, StorageError
+from jumpylite.rollouts._storage.archive import StorageError
 from jumpylite.rollouts._storage.episodes import Episodes
-from jumpylite.rollouts._storage.files import read, save_episodes
+from jumpylite.rollouts._storage.load import read
 
 _SPLITS = ("train", "eval")
 _POLL_SECONDS = 0.05
@@ -47,7 +47,7 @@ def save_shard(
     if not isinstance(episodes, Episodes):
         raise TypeError(f"save_shard takes Episodes first, got a {type(episodes).__name__}.")
     name = f"{time.time_ns()}-{uuid.uuid4().hex[:12]}-n{len(episodes)}.npz"
-    return save_episodes(episodes, _folder(directory, split, epoch, temperature) / name)
+    return episodes.save(_folder(directory, split, epoch, temperature) / name)
 
 
 def wait_for_episodes(
@@ -91,13 +91,11 @@ def wait_for_episodes(
 
     size = sum(path.stat().st_size for path in shards)
     check_size(f"{n_episodes:,} episodes in {folder} need", size, max_bytes, "Ask for fewer")
-    parts = {path: _read_shard(path, count, max_bytes) for path, count in shards.items()}
-    _check_alike(parts)
-    *whole, last = parts.values()
+    *whole, last = _read_alike(shards, max_bytes)
     return Episodes.concatenate([*whole, last[: n_episodes - sum(map(len, whole))]])
 
 
-def _folder(directory: PathLike, split: str, epoch: Any, temperature: Any) -> Path:
+def _folder(directory: PathLike, split: str, epoch: int, temperature: float | None) -> Path:
     if split not in _SPLITS:
         raise ValueError(f"split must be 'train' or 'eval', got {split!r}.")
     if np.ndim(epoch) or np.asarray(epoch).dtype.kind not in "iu" or epoch < 0:
@@ -119,20 +117,18 @@ def _oldest(folder: Path, wanted: int) -> dict[Path, int]:
     return shards
 
 
-def _read_shard(path: Path, count: int, max_bytes: float) -> Episodes:
-    episodes = read(path, ("episodes",), max_bytes=max_bytes)
-    if len(episodes) != count:
-        raise StorageError(
-            f"{path} holds {len(episodes)} episodes, and its name says {count}. Restore its name, "
-            "or delete it."
-        )
-    return episodes
-
-
-def _check_alike(parts: dict[Path, Episodes]) -> None:
-    (first, model), *others = parts.items()
-    for path, part in others:
+def _read_alike(shards: dict[Path, int], max_bytes: float) -> list[Episodes]:
+    """Load the shards, each of which must hold its count of episodes and fit with the first."""
+    parts: list[Episodes] = []
+    for path, count in shards.items():
+        parts.append(part := read(path, ("episodes",), max_bytes=max_bytes))
+        if len(part) != count:
+            raise StorageError(
+                f"{path} holds {len(part)} episodes, and its name says {count}. Restore its name, "
+                "or delete it."
+            )
         try:
-            Episodes.concatenate([model[:0], part[:0]])
+            Episodes.concatenate([parts[0][:0], part[:0]])
         except ValueError as error:
-            raise StorageError(f"{path} does not match {first.name}. {error}") from None
+            raise StorageError(f"{path} does not match {min(shards).name}. {error}") from None
+    return parts

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import operator
-from typing import Any
 
 import jax
 import numpy as np
 
 from jumpylite._checks import positive_int
+from jumpylite._types import PyTree
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
 from jumpylite.rollouts._storage.episodes import PER_STEP, Episodes, offsets_of
 
 _CURE = "Take a slice of the episodes"
 
 
-def shifted(episodes: Episodes, column: str, shift: int = 0, fill: Any = 0) -> Any:
+def shifted(episodes: Episodes, column: str, shift: int = 0, fill: float | str = 0) -> PyTree:
     """For each step `t`, the column's value at step `t + shift` of the same episode: `(S, ...)`.
 
     `column` is `'obs'`, `'action'`, `'reward'`, `'extras'` or `'memory'`. Beyond the episode the
@@ -28,7 +28,9 @@ def shifted(episodes: Episodes, column: str, shift: int = 0, fill: Any = 0) -> A
     return _gather(episodes, column, np.asarray(operator.index(shift)), fill)
 
 
-def last_obs(episodes: Episodes, k: int, fill: Any = 0, *, max_bytes: float = MAX_BYTES) -> Any:
+def last_obs(
+    episodes: Episodes, k: int, fill: float | str = 0, *, max_bytes: float = MAX_BYTES
+) -> PyTree:
     """For each step, its last `k` observations, oldest first: `(S, k, ...)`.
 
     Before the episode's start they are `fill`, or its first observation if `fill='edge'`.
@@ -39,7 +41,7 @@ def last_obs(episodes: Episodes, k: int, fill: Any = 0, *, max_bytes: float = MA
     return _gather(episodes, "obs", np.arange(1 - k, 1), fill)
 
 
-def _gather(episodes: Episodes, column: str, shifts: np.ndarray, fill: Any) -> Any:
+def _gather(episodes: Episodes, column: str, shifts: np.ndarray, fill: float | str) -> PyTree:
     if isinstance(fill, str) and fill != "edge":
         raise ValueError(f"fill must be a number or 'edge', got {fill!r}.")
     lengths = episodes.lengths
@@ -65,7 +67,7 @@ def _gather(episodes: Episodes, column: str, shifts: np.ndarray, fill: Any) -> A
     return jax.tree.map(gather, values)
 
 
-def transitions(episodes: Episodes) -> dict[str, Any]:
+def transitions(episodes: Episodes) -> dict[str, PyTree]:
     """A dict of columns `(S, ...)` with a row for each step.
 
     It has `obs`, `action`, `reward`, `next_obs` and `extras`; `prev_action` and `prev_reward`,
@@ -101,16 +103,16 @@ class Sequences:
         start: `(B,)`, the step of that episode with which the run begins.
     """
 
-    data: Any
+    data: PyTree
     mask: np.ndarray
     lengths: np.ndarray
-    memory: Any
+    memory: PyTree
     episode: np.ndarray
     start: np.ndarray
 
 
 def sequences(
-    episodes: Episodes, length: int, data: Any = None, *, max_bytes: float = MAX_BYTES
+    episodes: Episodes, length: int, data: PyTree = None, *, max_bytes: float = MAX_BYTES
 ) -> Sequences:
     """Cut each episode into runs of `length` steps, and pad its last one.
 
@@ -145,7 +147,7 @@ def sequences(
 
 
 def padded(
-    episodes: Episodes, boundary: int = 1, data: Any = None, *, max_bytes: float = MAX_BYTES
+    episodes: Episodes, boundary: int = 1, data: PyTree = None, *, max_bytes: float = MAX_BYTES
 ) -> Sequences:
     """One row for each episode, `(E, L, ...)`, with `data` as for `sequences`.
 

@@ -15,10 +15,10 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import envs
 from jumpylite._checks import import_extra, key_batch_shape, positive_int
+from jumpylite._files import PathLike
 from jumpylite.envs._registry import canonical_name, env_class
 from jumpylite.rollouts._policies.policy import as_policy
-from jumpylite.rollouts._storage.archive import PathLike
-from jumpylite.rollouts._storage.files import load_policy
+from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.job import Job, Metric
 from jumpylite.rollouts._sweeps.ranges import count, expand

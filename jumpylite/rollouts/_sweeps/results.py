@@ -8,8 +8,8 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
+from jumpylite._files import PathLike, file_path
 from jumpylite.rollouts._collection.chunks import reporter
-from jumpylite.rollouts._storage.archive import PathLike, file_path
 from jumpylite.rollouts._sweeps.run import Outcome, Run, RunResult, failure
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv
 from jumpylite.rollouts._sweeps.store import Store

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from jumpylite.rollouts._storage.archive import atomic
+from jumpylite._files import atomic
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from jumpylite.rollouts._storage.archive import check_writable, opened, write
+from jumpylite._files import check_writable
+from jumpylite.rollouts._storage.archive import opened, write
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.run import Outcome, Run
 

@@ -1,4 +1,4 @@
-"""Saving and loading episodes and policies."""
+"""Finding and loading saved episodes and policies."""
 
 from __future__ import annotations
 
@@ -6,28 +6,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jumpylite._files import PathLike
 from jumpylite.rollouts._collection.limits import MAX_BYTES
-from jumpylite.rollouts._policies.describe import policy_from_arrays, policy_to_arrays
 from jumpylite.rollouts._policies.policy import Policy
-from jumpylite.rollouts._storage.archive import (
-    ZIP_START,
-    ForeignArchive,
-    PathLike,
-    StorageError,
-    opened,
-    write,
-)
-from jumpylite.rollouts._storage.episodes import Episodes, episodes_from_arrays, episodes_to_arrays
-
-
-def save_episodes(episodes: Episodes, path: PathLike) -> Path:
-    arrays, metadata = episodes_to_arrays(episodes)
-    return write(path, "episodes", {"content": metadata}, arrays)
-
-
-def save_policy(policy: Policy, path: PathLike) -> Path:
-    arrays, metadata = policy_to_arrays(policy)
-    return write(path, "policy", {"content": metadata}, arrays)
+from jumpylite.rollouts._policies.restore import restore_policy
+from jumpylite.rollouts._storage.archive import ZIP_START, ForeignArchive, StorageError, opened
+from jumpylite.rollouts._storage.episodes import Episodes
+from jumpylite.rollouts._storage.layout import from_arrays
 
 
 def load(path: PathLike, *, like: Policy | None = None, max_bytes: float = MAX_BYTES) -> Any:
@@ -59,11 +44,12 @@ def read(
 ) -> Any:
     """Load a file that must be of one of these kinds."""
     with opened(path, kinds, max_bytes) as file:
-        arrays, metadata = file.arrays(), file.header["content"]
+        arrays, content = file.arrays(), file.header["content"]
         if file.header["kind"] == "episodes":
-            return episodes_from_arrays(arrays, metadata)
+            columns, timing = from_arrays(arrays, content["layout"]), dict(content["timing"])
+            return Episodes(**columns, aborted=bool(content["aborted"]), timing=timing)
         with file.blamed():
-            return policy_from_arrays(arrays, metadata, like)
+            return restore_policy(arrays, content, like)
 
 
 def _locate(path: PathLike) -> Path:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import quote
 
 import jax
@@ -11,16 +10,19 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
+from jumpylite._types import Json, PyTree
+
+Layout = Json | str | None
 
 
-def to_arrays(tree: dict[str, Any]) -> tuple[dict[str, np.ndarray], Any]:
+def to_arrays(tree: dict[str, PyTree]) -> tuple[dict[str, np.ndarray], Layout]:
     """Return the leaves under names such as `'obs/position'`, and the layout of the containers.
 
     A container of another class than dict, list or tuple is laid out as a dict of its fields.
     """
     arrays: dict[str, np.ndarray] = {}
 
-    def visit(node: Any, path: tuple[str, ...]) -> Any:
+    def visit(node: PyTree, path: tuple[str, ...]) -> Layout:
         if node is None:
             return None
         if jax.tree_util.all_leaves([node]):
@@ -39,12 +41,12 @@ def to_arrays(tree: dict[str, Any]) -> tuple[dict[str, np.ndarray], Any]:
     return arrays, visit(tree, ())
 
 
-def _key(step: Any) -> int | str:
+def _key(step: object) -> int | str:
     key = getattr(step, "key", None)
     return key if type(key) is int else jax.tree_util.keystr((step,), simple=True)
 
 
-def from_arrays(arrays: Mapping[str, Any], layout: Any) -> Any:
+def from_arrays(arrays: Mapping[str, np.ndarray], layout: Layout) -> PyTree:
     """The inverse of `to_arrays`."""
     match layout:
         case None:
