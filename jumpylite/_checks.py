@@ -8,6 +8,7 @@ import numbers
 import os
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 import jax
 import numpy as np
