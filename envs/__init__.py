@@ -2,7 +2,7 @@
 
 from jumpylite.envs._check import check_env
 from jumpylite.envs._pipeline import PipelineEnv
-from jumpylite.envs._registry import create, get_environment, names, register_environment
+from jumpylite.envs._registry import create, get_environment, lookup, names, register_environment
 from jumpylite.envs._video import save_video, show_video
 from jumpylite.protocol import Env, State, Wrapper
 
@@ -14,6 +14,7 @@ __all__ = [
     "check_env",
     "create",
     "get_environment",
+    "lookup",
     "names",
     "register_environment",
     "save_video",

@@ -58,20 +58,20 @@ def register_environment(name: str, cls: Callable[..., Any]) -> None:
 
 def get_environment(name: str, **task_options: Any) -> Any:
     """Make the env `name`, without wrappers. Gymnasium's spellings, like `Hopper-v5`, work too."""
-    return env_class(name, task_options)(**task_options)
+    return lookup(name, task_options)[1](**task_options)
 
 
-def env_class(name: str, options: Iterable[str]) -> Callable[..., Any]:
-    """What makes the env `name`, having checked that it takes these options."""
-    name = canonical_name(name)
+def lookup(name: str, options: Iterable[str] = ()) -> tuple[str, Callable[..., Any]]:
+    """Return the registered spelling of `name`, and its class, which must take these options."""
+    name = _canonical_name(name)
     parameters = inspect.signature(_ENVS[name]).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        for option in sorted(options - parameters.keys()):
+        for option in sorted(set(options) - parameters.keys()):
             raise TypeError(
                 f"{name} has no option {option!r}.{suggestion(option, parameters)} "
                 f"Its options are {', '.join(parameters) or 'none'}."
             )
-    return _ENVS[name]
+    return name, _ENVS[name]
 
 
 def create(
@@ -106,7 +106,7 @@ def create(
     return env if batch_size is None else VmapWrapper(env, batch_size)
 
 
-def canonical_name(name: str) -> str:
+def _canonical_name(name: str) -> str:
     """The registered name that `name` spells."""
     if not isinstance(name, str):
         raise TypeError(f"An env's name is a string such as 'hopper', got {name!r}.")

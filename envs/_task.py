@@ -17,7 +17,6 @@ import mujoco
 import jumpylite as jp
 from jumpylite import _noise, physics
 from jumpylite._checks import positive_int
-from jumpylite._states import tidy
 from jumpylite.envs._guard import checked_action
 from jumpylite.envs._options import check_options
 from jumpylite.envs._pipeline import PipelineEnv
@@ -69,7 +68,6 @@ class Task(PipelineEnv):
         zero = jp.zeros(())
         return State(data, self._observe(data), zero, zero, dict.fromkeys(self._metric_names, zero))
 
-    @tidy
     def step(self, state: State, action: Any) -> State:
         """Return the state that follows an action of shape `(action_size,)`."""
         action = checked_action(self, action, self.sys.act_size())

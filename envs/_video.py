@@ -7,17 +7,17 @@ import dataclasses
 import os
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jumpylite._checks import import_extra
+from jumpylite._checks import check_video_path, import_extra
 
 # Players slow a GIF down when its frames come faster than this.
 _GIF_MAX_FPS = 50
 
 
-def save_video(frames: Any, path: str | os.PathLike[str], fps: float) -> None:
+def save_video(frames: ArrayLike, path: str | os.PathLike[str], fps: float) -> None:
     """Write uint8 `frames` `(T, height, width, 3)` to an `.mp4` or `.gif` file.
 
     `fps=1 / env.dt` plays them in real time. A GIF drops frames to keep that speed.
@@ -47,16 +47,7 @@ def save_video(frames: Any, path: str | os.PathLike[str], fps: float) -> None:
         draft.replace(path)
 
 
-def check_video_path(path: Path) -> None:
-    """Raise unless a film can be written to `path`."""
-    if path.suffix.lower() not in (".mp4", ".gif"):
-        raise ValueError(f"A film's name must end in .mp4 or .gif, got {path.name!r}.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent} to write {path.name} in.")
-    import_extra("av", "render")
-
-
-def show_video(frames: Any, fps: float) -> Any:
+def show_video(frames: ArrayLike, fps: float) -> _InlineVideo:
     """Return a film of `frames` `(T, height, width, 3)` that plays as a notebook cell's value."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "film.mp4")

@@ -7,6 +7,7 @@ import importlib
 import numbers
 import os
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -52,6 +53,15 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f'pip install ".[{extra}]".',
             name=error.name,
         ) from error
+
+
+def check_video_path(path: Path) -> None:
+    """Raise unless a film can be written to `path`."""
+    if path.suffix.lower() not in (".mp4", ".gif"):
+        raise ValueError(f"A film's name must end in .mp4 or .gif, got {path.name!r}.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} to write {path.name} in.")
+    import_extra("av", "render")
 
 
 def usable_cores() -> int:

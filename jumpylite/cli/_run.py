@@ -13,12 +13,12 @@ import jax
 
 import jumpylite as jp
 from jumpylite import envs
+from jumpylite._checks import check_video_path
 from jumpylite._files import check_writable
 from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
 from jumpylite.cli._trial import Trial
-from jumpylite.envs._video import check_video_path
 from jumpylite.rollouts import StorageError, random_policy
 from jumpylite.rollouts._collection.chunks import reporter
 from jumpylite.rollouts._storage.load import is_policy, load_policy

@@ -8,7 +8,6 @@ Importing this module registers each env in `envs.names()` as `jumpylite/NAME-v0
 import gymnasium
 
 from jumpylite import envs
-from jumpylite.envs._registry import _ENVS
 from jumpylite.interop._gym_env import GymEnv
 from jumpylite.interop._gym_vector import GymVectorEnv
 
@@ -19,6 +18,6 @@ for _name in envs.names():
         f"jumpylite/{_name}-v0",
         entry_point=f"{__name__}:GymEnv",
         vector_entry_point=f"{__name__}:GymVectorEnv",
-        max_episode_steps=getattr(_ENVS[_name], "default_episode_length", 1000),
+        max_episode_steps=getattr(envs.lookup(_name)[1], "default_episode_length", 1000),
         kwargs={"env": _name},
     )

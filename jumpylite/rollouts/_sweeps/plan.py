@@ -16,7 +16,6 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite._checks import import_extra, key_batch_shape, positive_int
 from jumpylite._files import PathLike
-from jumpylite.envs._registry import canonical_name, env_class
 from jumpylite.rollouts._policies.policy import as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
@@ -102,7 +101,7 @@ def _as_dict(name: str, value: Any) -> dict[str, Any]:
 def _resolve_env(env: Any, options: dict[str, Any]) -> tuple[str | None, Callable[..., Any]]:
     if isinstance(env, str):
         of_create = inspect.signature(envs.create).parameters
-        return canonical_name(env), env_class(env, options.keys() - of_create.keys())
+        return envs.lookup(env, options.keys() - of_create.keys())
     if not callable(env):
         raise TypeError(
             "sweep makes an env for each setting, so it takes a name such as 'hopper' or a "
