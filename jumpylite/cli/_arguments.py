@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import importlib.metadata
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
+import jumpylite as jp
 from jumpylite.cli._output import say
 from jumpylite.cli._settings import parse_setting
 
@@ -17,16 +17,6 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         say(f"error: {message}. See {self.prog} --help.")
         self.exit(2)
-
-
-class _Version(argparse.Action):
-    # argparse's own action wants the version up front, and a bare checkout has none to look up.
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
-        try:
-            print(f"jumpylite {importlib.metadata.version('jumpylite')}")
-        except importlib.metadata.PackageNotFoundError:
-            print("jumpylite (not installed)")
-        parser.exit()
 
 
 def _whole(low: int, high: int) -> Callable[[str], int]:
@@ -56,10 +46,11 @@ def _file(text: str) -> Path:
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
     top = _Parser(prog="jumpylite", description="Physics RL environments on NumPy or JAX.")
-    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    version = f"jumpylite {getattr(jp, '__version__', '(not installed)')}"
+    top.add_argument("--version", action="version", version=version)
     commands = top.add_subparsers(dest="command", required=True, metavar="{list,run,sweep}")
 
-    def command(name: str, purpose: str) -> Callable[..., Any]:
+    def command(name: str, purpose: str) -> Callable[..., object]:
         return commands.add_parser(name, help=purpose, description=purpose).add_argument
 
     command("list", "List the envs.")

@@ -7,7 +7,6 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from jumpylite.cli._output import say
 
@@ -19,7 +18,7 @@ def report(hint: str = "") -> int:
 
 
 @contextlib.contextmanager
-def _handling(handler: Callable[..., Any]) -> Iterator[None]:
+def _handling(handler: Callable[..., None]) -> Iterator[None]:
     previous = signal.signal(signal.SIGINT, handler)
     try:
         yield
@@ -32,11 +31,11 @@ def dependable() -> Iterator[None]:
     """Make sure that Ctrl-C ends the block, and with `KeyboardInterrupt`."""
     pressed, other_hook = threading.Event(), sys.unraisablehook
 
-    def handle(*_: Any) -> None:
+    def handle(*_: object) -> None:
         pressed.set()
         raise KeyboardInterrupt
 
-    def hook(lost: Any) -> None:
+    def hook(lost: sys.UnraisableHookArgs) -> None:
         # Python drops an exception raised in a garbage collection callback, and JAX has one.
         if lost.exc_type is KeyboardInterrupt:
             threading.Timer(0.01, signal.raise_signal, [signal.SIGINT]).start()
@@ -60,7 +59,7 @@ def deferred() -> Iterator[threading.Event]:
     """The first Ctrl-C only sets the event, so that the block can stop tidily. A second kills."""
     pressed = threading.Event()
 
-    def handle(*_: Any) -> None:
+    def handle(*_: object) -> None:
         pressed.set()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 

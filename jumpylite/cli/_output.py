@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -25,14 +24,14 @@ def say(message: str) -> None:
     print(f"jumpylite: {_one_line(message)}", file=sys.stderr)
 
 
-def print_fields(fields: Mapping[str, Any]) -> None:
+def print_fields(fields: Mapping[str, object]) -> None:
     """Print each name and its value on a line."""
     width = max(map(len, fields))
     for name, value in fields.items():
         print(f"{name:<{width}}  {_one_line(_format(value))}")
 
 
-def print_table(columns: Mapping[str, Sequence[Any]]) -> None:
+def print_table(columns: Mapping[str, Sequence[object]]) -> None:
     """Print columns under their names, with numbers aligned to the right."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for name, values in columns.items():
@@ -47,5 +46,5 @@ def print_table(columns: Mapping[str, Sequence[Any]]) -> None:
     print(capture.get(), end="")
 
 
-def _format(value: Any) -> str:
+def _format(value: object) -> str:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -7,7 +7,6 @@ import contextlib
 import math
 import time
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -91,7 +90,7 @@ def _print_figures(trial: Trial, num_envs: int, ready: float) -> None:
         say("no episode finished; raise --steps.")
 
 
-def _only_value(name: str, values: list[Any]) -> Any:
+def _only_value(name: str, values: list[object]) -> object:
     if len(values) > 1:
         raise ValueError(
             f"run takes one value of {name}, got {len(values)}. Write a pair as '{name}=(1,2)', "
@@ -100,5 +99,5 @@ def _only_value(name: str, values: list[Any]) -> Any:
     return values[0]
 
 
-def _step_rate(env: Any) -> float:
+def _step_rate(env: envs.Wrapper) -> float:
     return 1 / (env.dt * getattr(env, "action_repeat", 1))

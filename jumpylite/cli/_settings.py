@@ -12,7 +12,7 @@ from typing import Any
 _WORDS = {"true": True, "false": False, "none": None, "null": None, "inf": math.inf}
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "'": "'", '"': '"'}
 
-Setting = tuple[str, list[Any]]
+Setting = tuple[str, list[object]]
 
 
 def parse_setting(text: str) -> Setting:
@@ -24,7 +24,7 @@ def parse_setting(text: str) -> Setting:
     return name.strip(), [_value(part) for part in parts]
 
 
-def nest(settings: list[Setting], choose: Callable[[str, list[Any]], Any]) -> dict[str, Any]:
+def nest(settings: list[Setting], choose: Callable[[str, list[object]], object]) -> dict[str, Any]:
     """The env options, with dotted names as nested dicts and each value `choose(name, values)`."""
     options: dict[str, Any] = {}
     for index, (name, values) in enumerate(settings):
@@ -63,7 +63,7 @@ class _Words(ast.NodeTransformer):
         return ast.Constant(_WORDS.get(node.id.lower(), node.id))
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(text)

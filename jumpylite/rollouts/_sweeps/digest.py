@@ -28,7 +28,7 @@ _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 _DATA = (numbers.Number, str, os.PathLike, np.ndarray, np.generic, jax.Array, Policy)
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """Return 16 hex digits. `2` equals `2.0`, a list equals a tuple, and dicts have no order.
 
     A function counts by its code and the values it closes over, and an object by its public
@@ -36,9 +36,9 @@ def digest(value: Any) -> str:
     function reads count too, and so do an object's private data and its `__call__`.
     """
     # It also keeps each value alive, so that no other takes its id.
-    seen: dict[int, tuple[Any, str]] = {}
+    seen: dict[int, tuple[object, str]] = {}
 
-    def visit(node: Any) -> str:
+    def visit(node: object) -> str:
         if id(node) not in seen:
             seen[id(node)] = node, "cycle"
             text = json.dumps(_describe(node, visit))
@@ -48,7 +48,7 @@ def digest(value: Any) -> str:
     return visit(value)
 
 
-def _describe(value: Any, visit: Callable[[Any], str]) -> Any:
+def _describe(value: object, visit: Callable[[object], str]) -> object:
     if isinstance(value, (np.ndarray, np.generic, jax.Array)):
         array = np.asarray(jp.to_numpy(value) if isinstance(value, jax.Array) else value)
         if array.ndim and not array.dtype.hasobject:
@@ -69,7 +69,7 @@ def _describe(value: Any, visit: Callable[[Any], str]) -> Any:
     return {type(value).__name__: visit(_parts(value))}
 
 
-def _parts(value: Any) -> Any:
+def _parts(value: object) -> object:
     """What tells an object from others of its type."""
     if isinstance(value, functools.partial):
         return value.func, value.args, value.keywords
@@ -120,7 +120,7 @@ def _names(code: types.CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-def _data(value: Any) -> Any:
+def _data(value: Any) -> object:
     """`value` without such things as loggers and open files, which differ between processes."""
     if isinstance(value, Mapping):
         return {key: _data(child) for key, child in value.items()}

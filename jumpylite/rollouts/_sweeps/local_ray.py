@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import logging
 import os
 import sys
 import warnings
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
+from unittest import mock
 
 _ENVIRONMENT = {
     # Despite its name, this is Ray's switch for single-machine use on every system.
@@ -19,19 +20,18 @@ _ENVIRONMENT = {
 
 
 @contextlib.contextmanager
-def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
+def local_ray(ray: ModuleType, num_cpus: int) -> Iterator[None]:
     """Start Ray, and stop it and all of its processes afterwards."""
     nodes: list[Any] = []
-    constants = importlib.import_module("ray._private.ray_constants")
-    node_class = importlib.import_module("ray._private.node").Node
-    # Ray has no argument for either of these two settings.
+    # Ray has no argument for either of these two settings. If a release of Ray renames one, the
+    # patch raises before anything has started.
     with (
         # Left on, Ray swaps 127.0.0.1 for the address that routes to a public DNS server, and
         # listens on every interface. It read the variable above when it was imported.
-        _replaced(constants, "ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         # Even with the dashboard and usage statistics off, the API server asks the metadata servers
         # of three clouds where it is running. Tasks do not need it.
-        _replaced(node_class, "start_api_server", lambda node, **_: nodes.append(node)),
+        mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: nodes.append(node)),
     ):
         try:
             _start(ray, num_cpus)
@@ -40,17 +40,6 @@ def local_ray(ray: Any, num_cpus: int) -> Iterator[None]:
             ray.shutdown()
             for node in nodes:  # shutdown does not know of a node whose start failed half way.
                 node.kill_all_processes(check_alive=False, wait=True)
-
-
-@contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    # If a release of Ray renames it, this raises before anything has started.
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 @contextlib.contextmanager
@@ -66,7 +55,7 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
         os.environ.update(original)
 
 
-def _start(ray: Any, num_cpus: int) -> None:
+def _start(ray: ModuleType, num_cpus: int) -> None:
     # With our path, workers can import whatever this process has.
     path = os.pathsep.join(map(os.path.abspath, sys.path))
     with _environment(_ENVIRONMENT | {"PYTHONPATH": path}), warnings.catch_warnings():

@@ -16,34 +16,35 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite._checks import import_extra, key_batch_shape, positive_int
 from jumpylite._files import PathLike
-from jumpylite.rollouts._policies.policy import as_policy
+from jumpylite._types import EnvLike, Key
+from jumpylite.rollouts._policies.policy import PolicyLike, as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
-from jumpylite.rollouts._sweeps.job import Job, Metric
+from jumpylite.rollouts._sweeps.job import Job, Measure, Reducer
 from jumpylite.rollouts._sweeps.ranges import count, expand
-from jumpylite.rollouts._sweeps.results import COLUMNS, Executor, Sweep
+from jumpylite.rollouts._sweeps.results import COLUMNS, Executor, Progress, Sweep
 from jumpylite.rollouts._sweeps.run import Run
 from jumpylite.rollouts._sweeps.store import Store
-from jumpylite.rollouts._sweeps.workers import jax_settings, map_on_ray
+from jumpylite.rollouts._sweeps.workers import jax_settings, run_on_ray
 
 _DEFAULT_BATCH = 64
 
 
 def sweep(
-    env: str | Callable[..., Any],
-    policy: Any,
-    key: Any,
+    env: str | Callable[..., EnvLike],
+    policy: PolicyLike | PathLike | None,
+    key: Key,
     options: Mapping[str, Any] | None = None,
     *,
     num_repeats: int = 1,
     n_episodes: int = 10,
-    metrics: Mapping[str, Any] | None = None,
+    metrics: Mapping[str, Measure | tuple[Measure, Reducer]] | None = None,
     batch_size: int | None = None,
     max_timestep: int | None = None,
     num_workers: int | None = None,
     timeout: float = 3600.0,
     out: PathLike | None = None,
-    progress: Any = True,
+    progress: Progress = True,
     max_runs: int = 100_000,
 ) -> Sweep:
     """Plan a run for each combination of the ranges in `options`, `num_repeats` times over.
@@ -75,10 +76,12 @@ def sweep(
     name, make_env = _resolve_env(env, options)
     n_episodes = positive_int("n_episodes", n_episodes)
     batch_size = min(n_episodes, _DEFAULT_BATCH) if batch_size is None else batch_size
+    if isinstance(policy, (str, os.PathLike)):
+        policy = load_policy(policy)
     job = Job(
         name=name,
         make_env=make_env,
-        policy=_resolve_policy(policy),
+        policy=None if policy is None else as_policy(policy),
         numpy=jp.backend_of(key) == "numpy",
         n_episodes=n_episodes,
         batch_size=positive_int("batch_size", batch_size),
@@ -92,13 +95,13 @@ def sweep(
     return Sweep(runs, list(job.metrics), execute, store, progress)
 
 
-def _as_dict(name: str, value: Any) -> dict[str, Any]:
+def _as_dict(name: str, value: object) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise TypeError(f"{name} must be a dict from names to values, got {value!r}.")
     return dict(value or {})
 
 
-def _resolve_env(env: Any, options: dict[str, Any]) -> tuple[str | None, Callable[..., Any]]:
+def _resolve_env(env: object, options: dict[str, Any]) -> tuple[str | None, Callable[..., EnvLike]]:
     if isinstance(env, str):
         of_create = inspect.signature(envs.create).parameters
         return envs.lookup(env, options.keys() - of_create.keys())
@@ -110,13 +113,7 @@ def _resolve_env(env: Any, options: dict[str, Any]) -> tuple[str | None, Callabl
     return None, env
 
 
-def _resolve_policy(policy: Any) -> Any:
-    if isinstance(policy, (str, os.PathLike)):
-        return load_policy(policy)
-    return None if policy is None else as_policy(policy)
-
-
-def _metric(name: Any, metric: Any) -> Metric:
+def _metric(name: object, metric: object) -> tuple[Measure, Reducer]:
     if not isinstance(name, str) or name in COLUMNS:
         raise ValueError(f"A metric's name is text other than {', '.join(COLUMNS)}; got {name!r}.")
     pair = (metric, np.mean) if callable(metric) else metric
@@ -128,7 +125,7 @@ def _metric(name: Any, metric: Any) -> Metric:
     return pair[0], pair[1]
 
 
-def _plan(env: str, key: Any, options: dict[str, Any], repeats: Any, max_runs: Any) -> list[Run]:
+def _plan(env: str, key: Key, options: dict[str, Any], repeats: int, max_runs: int) -> list[Run]:
     repeats = positive_int("num_repeats", repeats)
     total = count(options) * repeats
     if not total:
@@ -153,11 +150,11 @@ def _plan(env: str, key: Any, options: dict[str, Any], repeats: Any, max_runs: A
     return list(runs.values())
 
 
-def _executor(job: Job, num_workers: Any, timeout: Any) -> Executor:
+def _executor(job: Job, num_workers: int | None, timeout: float) -> Executor:
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
         raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}.")
     if num_workers is None:
         return lambda runs: ((run, job(run)) for run in runs)
     workers = positive_int("num_workers", num_workers)
     ray = import_extra("ray", "ray")
-    return functools.partial(map_on_ray, ray, job, workers, float(timeout))
+    return functools.partial(run_on_ray, ray, job, workers, float(timeout))

@@ -31,7 +31,7 @@ class Range:
         object.__setattr__(self, "values", values)
 
 
-def count(node: Any) -> int:
+def count(node: object) -> int:
     """The number of settings that `expand` gives, without making them."""
     if isinstance(node, range):
         return len(node)
@@ -40,7 +40,7 @@ def count(node: Any) -> int:
     return math.prod(count(child) for _, child in _children(node))
 
 
-def expand(node: Any, path: str = "") -> Iterator[tuple[Any, dict[str, Any]]]:
+def expand(node: object, path: str = "") -> Iterator[tuple[Any, dict[str, Any]]]:
     """Yield each setting, and what its ranges took by dotted path. The last range is fastest."""
     if isinstance(node, (range, Range)):
         for value in node.values if isinstance(node, Range) else node:
@@ -54,7 +54,7 @@ def expand(node: Any, path: str = "") -> Iterator[tuple[Any, dict[str, Any]]]:
         yield (_rebuild(node, [setting for setting, _ in chosen]) if taken else node), taken
 
 
-def _children(node: Any) -> list[tuple[Any, Any]]:
+def _children(node: object) -> list[tuple[object, object]]:
     if isinstance(node, Mapping):
         return list(node.items())
     if isinstance(node, (list, tuple)):
@@ -62,7 +62,7 @@ def _children(node: Any) -> list[tuple[Any, Any]]:
     return []
 
 
-def _rebuild(node: Any, children: list[Any]) -> Any:
+def _rebuild(node: Any, children: list[object]) -> object:
     if isinstance(node, Mapping):
         return dict(zip(node, children, strict=True))
     return node._make(children) if hasattr(node, "_fields") else type(node)(children)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jumpylite._files import PathLike, file_path
 from jumpylite.rollouts._collection.chunks import reporter
-from jumpylite.rollouts._sweeps.run import Outcome, Run, RunResult, failure
+from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Run, RunResult
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv
 from jumpylite.rollouts._sweeps.store import Store
 
-Executor = Callable[[list[Run]], Generator[tuple[Run, Any], None, None]]
+Executor = Callable[[list[Run]], Outcomes]
+# Whether to show a bar, or a function `progress(finished, total)`.
+Progress = bool | Callable[[int, int], object]
 
 _STATISTICS = ("mean_return", "std_return", "mean_length")
 COLUMNS = ("id", "repeat", "seed", *_STATISTICS, "diverged", "error")
@@ -33,7 +35,7 @@ class Sweep:
         metrics: list[str],
         execute: Executor,
         store: Store | None,
-        progress: Any,
+        progress: Progress,
     ) -> None:
         self._runs, self._metrics, self._execute = runs, metrics, execute
         self._store, self._progress = store, progress
@@ -59,8 +61,7 @@ class Sweep:
             contextlib.closing(self._execute(waiting)) as outcomes,
         ):
             report(len(self._finished), len(self))
-            for run, value in outcomes:
-                outcome = failure(value) if isinstance(value, BaseException) else value
+            for run, outcome in outcomes:
                 result = self._record(run, outcome)
                 if outcome.error:
                     logging.getLogger("jumpylite").warning(

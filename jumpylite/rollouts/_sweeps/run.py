@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import traceback
+from collections.abc import Generator
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,9 @@ class Run:
     repeat: int
     varied: dict[str, Any]
     options: dict[str, Any] = dataclasses.field(repr=False)
+
+
+Outcomes = Generator[tuple[Run, Outcome], None, None]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

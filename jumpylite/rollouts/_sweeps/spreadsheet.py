@@ -6,7 +6,6 @@ import csv
 import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from jumpylite._files import atomic
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_csv(columns: Mapping[str, Sequence[Any]], path: Path) -> None:
+def write_csv(columns: Mapping[str, Sequence[object]], path: Path) -> None:
     """Write a header and a row for each entry of the columns, atomically, in UTF-8."""
     text = io.StringIO()
     rows = [list(columns), *zip(*columns.values(), strict=True)]
@@ -24,7 +23,7 @@ def write_csv(columns: Mapping[str, Sequence[Any]], path: Path) -> None:
         file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: object) -> object:
     if value is None or isinstance(value, (int, float, np.number)):
         return value
     text = str(value.tolist() if hasattr(value, "tolist") else value)

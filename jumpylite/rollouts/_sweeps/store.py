@@ -16,7 +16,7 @@ _ARRAYS = ("returns", "lengths", "diverged")
 class Store:
     """`settings` are whatever decides a run's result and is not part of its id."""
 
-    def __init__(self, directory: Path, settings: dict[str, Any]) -> None:
+    def __init__(self, directory: Path, settings: dict[str, object]) -> None:
         self._directory = directory
         self._settings = {name: digest(value) for name, value in settings.items()}
         # Now, so that an unusable directory is found before the first run and not after it.

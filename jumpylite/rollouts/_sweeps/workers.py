@@ -1,4 +1,4 @@
-"""Calls spread over Ray workers, each of which ends with a value or an error."""
+"""The runs of a sweep, spread over Ray workers."""
 
 from __future__ import annotations
 
@@ -7,14 +7,16 @@ import contextlib
 import functools
 import pickle
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
+from types import ModuleType
 
 import jax
 
 from jumpylite import physics
 from jumpylite._checks import usable_cores
+from jumpylite.rollouts._sweeps.job import Job
 from jumpylite.rollouts._sweeps.local_ray import local_ray
+from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Run, failure
 
 _ATTEMPTS = 3
 # Sweeps that are read side by side share one private Ray, which the last to finish stops.
@@ -22,36 +24,35 @@ _private_ray = contextlib.ExitStack()
 _num_sweeps = 0
 
 
-def jax_settings() -> dict[str, Any]:
+def jax_settings() -> dict[str, bool]:
     """The settings of JAX that change results. Workers take the caller's."""
     names = ("jax_enable_x64", "jax_threefry_partitionable")
     return {name: getattr(jax.config, name) for name in names}
 
 
-def map_on_ray(
-    ray: Any, function: Callable[[Any], Any], num_workers: int, timeout: float, items: Sequence[Any]
-) -> Generator[tuple[Any, Any], None, None]:
-    """Yield `(item, function(item))` as calls finish; an exception in place of a lost call's value.
+def run_on_ray(
+    ray: ModuleType, job: Job, workers: int, timeout: float, runs: list[Run]
+) -> Outcomes:
+    """Yield each run and its outcome as they finish. A run that is lost yields a failure.
 
     It uses the Ray that this process is connected to, or else a private one while it runs.
     """
-    workers = min(num_workers, len(items))
     try:
-        job = ray.cloudpickle.dumps(function)
+        pickled = ray.cloudpickle.dumps(job)
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"The env, policy or metrics cannot be sent to workers: {error}. Make such objects "
             "inside the function that uses them, or leave out num_workers."
         ) from error
 
-    with _connected(ray, workers) as (workers, cpus, threads):
+    with _connected(ray, min(workers, len(runs))) as (workers, cpus, threads):
         task = ray.remote(num_cpus=cpus, max_retries=_ATTEMPTS - 1)(_work)
-        submit = functools.partial(task.remote, ray.put(job), jax_settings(), threads)
-        yield from _drain(ray, submit, items, workers, timeout)
+        submit = functools.partial(task.remote, ray.put(pickled), jax_settings(), threads)
+        yield from _drain(ray, submit, runs, workers, timeout)
 
 
 @contextlib.contextmanager
-def _connected(ray: Any, workers: int) -> Iterator[tuple[int, int, int]]:
+def _connected(ray: ModuleType, workers: int) -> Iterator[tuple[int, int, int]]:
     """Yield how many workers to use, the CPUs that each asks Ray for, and its physics threads."""
     global _num_sweeps
     _num_sweeps += 1
@@ -68,7 +69,7 @@ def _connected(ray: Any, workers: int) -> Iterator[tuple[int, int, int]]:
             _private_ray.close()
 
 
-def _share(ray: Any, workers: int) -> tuple[int, int]:
+def _share(ray: ModuleType, workers: int) -> tuple[int, int]:
     """How many workers the cluster holds, and the most cores that each can have."""
     nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
     if not sum(nodes):
@@ -82,10 +83,10 @@ def _share(ray: Any, workers: int) -> tuple[int, int]:
 
 
 def _drain(
-    ray: Any, submit: Callable[[Any], Any], items: Sequence[Any], workers: int, timeout: float
-) -> Generator[tuple[Any, Any], None, None]:
-    waiting = collections.deque(items)
-    running: dict[Any, tuple[Any, float]] = {}
+    ray: ModuleType, submit: Callable[[Run], object], runs: list[Run], workers: int, timeout: float
+) -> Outcomes:
+    waiting = collections.deque(runs)
+    running: dict[object, tuple[Run, float]] = {}
     try:
         while waiting or running:
             # The next call would start a Ray with its defaults, which listens on every interface.
@@ -94,8 +95,8 @@ def _drain(
                     "Ray was shut down during the sweep. Ask for its results again to finish it."
                 )
             while waiting and len(running) < workers:
-                item = waiting.popleft()
-                running[submit(item)] = item, time.monotonic() + timeout
+                run = waiting.popleft()
+                running[submit(run)] = run, time.monotonic() + timeout
             ready, _ = ray.wait(list(running), timeout=0.5)
             oldest = next(iter(running))
             if ready:
@@ -103,29 +104,28 @@ def _drain(
             elif time.monotonic() > running[oldest][1]:
                 ray.cancel(oldest, force=True)
                 error = f"No result came in {timeout:g} s. If it needs longer, raise the timeout."
-                yield running.pop(oldest)[0], TimeoutError(error)
+                yield running.pop(oldest)[0], failure(TimeoutError(error))
     finally:
         for ref in running if ray.is_initialized() else ():
             ray.cancel(ref, force=True)
 
 
-def _outcome(ray: Any, ref: Any) -> Any:
+def _outcome(ray: ModuleType, ref: object) -> Outcome:
     try:
         return ray.get(ref)
     except ray.exceptions.WorkerCrashedError:
-        return RuntimeError(
-            f"Its worker died in each of {_ATTEMPTS} attempts. It may have run out of memory."
-        )
+        cause = f"Its worker died in each of {_ATTEMPTS} attempts. It may have run out of memory."
+        return failure(RuntimeError(cause))
     except ray.exceptions.RayError as error:
-        return getattr(error, "cause", error)
+        return failure(getattr(error, "cause", error))
 
 
-def _work(job: bytes, settings: dict[str, Any], threads: int, item: Any) -> Any:
+def _work(job: bytes, settings: dict[str, bool], threads: int, run: Run) -> Outcome:
     # Several processes cannot share an accelerator: each would claim most of its memory.
     for name, value in {**settings, "jax_platforms": "cpu"}.items():
         jax.config.update(name, value)
     physics.set_num_threads(threads)
-    return _unpickled(job)(item)
+    return _unpickled(job)(run)
 
 
 # The same object serves all of a worker's calls, so that what it has compiled is used again.
