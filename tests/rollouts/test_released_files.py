@@ -1,0 +1,41 @@
+"""The folders that a release wrote are still read."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from jumpylite.rollouts import load, wait_for_episodes
+from tests.rollouts.data.released import FOLDER, KEY, POLICIES, SWEEPS, damping, short_sweep
+
+
+@pytest.mark.parametrize("name", SWEEPS)
+def test_a_released_sweep_resumes_with_nothing_left_to_run(name, tmp_path):
+    runs = short_sweep(*SWEEPS[name], shutil.copytree(FOLDER / name, tmp_path / name))
+    assert repr(runs) == "Sweep(1 runs, 1 finished, 0 failed)"
+    (result,) = runs
+    with np.load(FOLDER / name / "runs" / f"{result.id}.npz") as file:
+        assert result.returns.tolist() == file["returns"].tolist()
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_a_released_sweep_goes_on_with_its_released_policy_file(name, tmp_path):
+    out, path = shutil.copytree(FOLDER / name, tmp_path / name), FOLDER / "policies" / f"{name}.npz"
+    runs = short_sweep("pendulum", path, out, lengths=[3, 4])
+    assert repr(runs) == "Sweep(2 runs, 1 finished, 0 failed)"
+    stored, added = runs.results()
+    assert (stored.lengths.tolist(), added.lengths.tolist()) == ([3, 3], [4, 4])
+    (again,) = short_sweep("pendulum", path, None)
+    np.testing.assert_allclose(again.returns, stored.returns, rtol=1e-5)
+
+
+def test_a_released_policy_with_its_own_function_loads_like_another():
+    policy = load(FOLDER / "policies" / "damping.npz", like=damping(0.0))
+    assert policy(np.float32([1, -3]), KEY)[0].tolist() == [-2, 6]
+
+
+def test_released_shards_are_found_by_their_tag():
+    tag = {"split": "eval", "epoch": 3, "temperature": 0.1}
+    episodes = wait_for_episodes(FOLDER / "shards", 3, **tag, timeout=0)
+    assert episodes.lengths.tolist() == [2, 3, 1]
+    assert episodes.returns.tolist() == [1, 9, 5]
