@@ -18,9 +18,8 @@ from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
 from jumpylite.cli._trial import Trial
-from jumpylite.rollouts import StorageError, random_policy
+from jumpylite.rollouts import StorageError, is_policy_file, load_policy, random_policy
 from jumpylite.rollouts._collection.chunks import reporter
-from jumpylite.rollouts._storage.load import is_policy, load_policy
 
 _FILM_FRAMES = 500
 _FILM_FPS = 50
@@ -69,7 +68,7 @@ def _check_out(out: Path, video: Path | None) -> None:
     if video and out.resolve() == video.resolve():
         raise ValueError(f"--out and --video are both {out}. Use two names.")
     with contextlib.suppress(StorageError):
-        if is_policy(out):
+        if is_policy_file(out):
             raise FileExistsError(f"--out would replace the policy {out}. Use another name.")
 
 

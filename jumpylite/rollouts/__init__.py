@@ -20,7 +20,7 @@ from jumpylite.rollouts._policies.transforms import (
 )
 from jumpylite.rollouts._storage.archive import StorageError
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
-from jumpylite.rollouts._storage.load import load
+from jumpylite.rollouts._storage.load import is_policy_file, load, load_policy
 from jumpylite.rollouts._storage.shards import save_shard, wait_for_episodes
 from jumpylite.rollouts._storage.views import (
     Sequences,
@@ -53,9 +53,11 @@ __all__ = [
     "Transform",
     "collect",
     "evaluate",
+    "is_policy_file",
     "last_obs",
     "linear_policy",
     "load",
+    "load_policy",
     "mlp_policy",
     "padded",
     "random_policy",

@@ -21,8 +21,10 @@ from jumpylite.rollouts import (
     NormalizeObs,
     Policy,
     StorageError,
+    is_policy_file,
     linear_policy,
     load,
+    load_policy,
     mlp_policy,
     random_policy,
     replay_policy,
@@ -261,3 +263,11 @@ def test_an_array_that_claims_petabytes_is_refused_unallocated(saved):
     with zipfile.ZipFile(saved, "a") as archive:
         archive.writestr("reward.npy", claim.getvalue())
     refused(saved, "not as long as its shape")
+
+
+def test_a_policy_is_told_from_episodes():
+    policy, episodes = str(DATA / "policy_v1.npz"), str(DATA / "episodes_v1.npz")
+    assert is_policy_file(policy) and not is_policy_file(episodes)
+    assert load_policy(policy).params["layers"][0]["weight"].ravel().tolist() == [1, 2, 3]
+    with pytest.raises(StorageError, match="'episodes', where 'policy' is needed"):
+        load_policy(episodes)

@@ -35,7 +35,7 @@ def load(path: PathLike, *, like: Policy | None = None, max_bytes: float = MAX_B
 
 
 def load_policy(path: PathLike) -> Policy:
-    """`load`, for a caller that can use nothing but a policy."""
+    """Return the `Policy` that `load` finds at `path`, and raise `StorageError` for episodes."""
     return read(_locate(path), ("policy",))
 
 
@@ -70,10 +70,10 @@ def _locate(path: PathLike) -> Path:
     return max(found, key=lambda file: (file.stat().st_mtime_ns, file.name))
 
 
-def is_policy(path: Path) -> bool:
+def is_policy_file(path: PathLike) -> bool:
     """Whether the file is a saved policy. Raises `StorageError` if that can't be told."""
     try:
-        with opened(path) as file:
+        with opened(Path(path).expanduser()) as file:
             return file.header["kind"] == "policy"
     except (ForeignArchive, FileNotFoundError):  # A trainer may have just removed an old one.
         return False
@@ -83,7 +83,7 @@ def _is_checkpoint(path: Path) -> bool:
     if path.name.startswith(".") or not path.is_file():
         return False
     try:
-        return is_policy(path)
+        return is_policy_file(path)
     except StorageError:
         # It counts, so that a damaged latest checkpoint is an error and not silently an older one.
         with path.open("rb") as stream:
