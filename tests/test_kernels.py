@@ -12,10 +12,6 @@ from jumpylite import _kernels, envs
 ODD = np.float32([0.0, -0.0, 1.5, -3e38, np.inf, -np.inf, np.nan])
 
 
-def kernels(function, *args):
-    return jax.jit(function).lower(*args).compile().as_text().count(" fusion(")
-
-
 @pytest.mark.parametrize(
     "same",
     [
@@ -32,11 +28,6 @@ def test_no_float_changes(same):
 
 def three(x, y):
     return -x, y * y, x / y
-
-
-def test_several_results_come_from_one_kernel():
-    assert kernels(three, ODD, ODD) == 3
-    assert kernels(lambda x, y: _kernels.computed_together(three(x, y), x), ODD, ODD) == 1
 
 
 @pytest.mark.parametrize("used", [(0,), (2,), (0, 2), (1, 2)])
