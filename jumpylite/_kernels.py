@@ -14,10 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import DTypeLike
 
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._types import Array, ArrayLike, PyTree
+from jumpylite._types import Array, ArrayLike, DTypeLike, PyTree
 
 
 def computed_once(x: Array) -> Array:

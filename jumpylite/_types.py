@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
 import jax
@@ -17,6 +18,8 @@ PyTree: TypeAlias = Any
 # Arrays by name, as in a state's `metrics`.
 Arrays: TypeAlias = dict[str, Array]
 Shape: TypeAlias = tuple[int, ...]
+ShapeLike: TypeAlias = int | Sequence[int]
+DTypeLike: TypeAlias = jax.typing.DTypeLike
 # A JSON object, such as the header of a file.
 Json: TypeAlias = dict[str, Any]
 

@@ -5,9 +5,11 @@
 The values choose the backend, and both backends give the same dtypes and random numbers.
 """
 
+from __future__ import annotations
+
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import jumpylite as _jp
 from jumpylite import (
@@ -26,6 +28,11 @@ from jumpylite import (
     while_loop,
 )
 from jumpylite._core.tree import tree_map
+
+if TYPE_CHECKING:
+    from jumpylite._types import Array, ArrayLike, Key, PyTree, ShapeLike
+
+    _Values = ArrayLike | list[Any] | tuple[Any, ...]
 
 # fmt: off
 __all__ = [
@@ -48,7 +55,7 @@ X = TypeVar("X")
 Y = TypeVar("Y")
 
 
-def _array(x: Any) -> Any:
+def _array(x: _Values | None) -> Any:
     """The old module took a list for an array, though only in NumPy."""
     return _jp.array(x) if isinstance(x, (list, tuple)) else x
 
@@ -57,7 +64,7 @@ def _old(function: Callable[..., Any], arrays: str) -> Callable[..., Any]:
     """`function` under the old names of its leading parameters, which are arrays."""
     names = arrays.split()
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: PyTree, **kwargs: PyTree) -> PyTree:
         for name in names[len(args) :]:
             if name not in kwargs:
                 raise TypeError(f"{function.__name__} needs the argument {name!r}.")
@@ -127,69 +134,76 @@ def vmap(fun: Callable[..., Any], include: Sequence[bool] | None = None) -> Call
     return _jp.vmap(fun, tuple(0 if mapped else None for mapped in include) if include else 0)
 
 
-def take(tree: Any, i: Any, axis: int = 0) -> Any:
+def take(tree: PyTree, i: _Values, axis: int = 0) -> PyTree:
     """Takes the indices `i`, clipped into range, along `axis` of every leaf of a pytree."""
     i = _jp.array(i, int) if isinstance(i, (list, tuple)) else i
     return tree_map(lambda x: _jp.take(x, i, axis, mode="clip"), tree)
 
 
-def index_update(x: Any, idx: Any, y: Any) -> Any:
+def index_update(x: _Values, idx: object, y: _Values) -> Array:
     """Returns a copy of `x`, of the same shape, with `x[idx] = y`."""
     return _jp.at(_array(x))[_jp.array(idx) if isinstance(idx, list) else idx].set(y)
 
 
-def norm(x: Any, axis: Any = None) -> Any:
+def norm(x: _Values, axis: ShapeLike | None = None) -> Array:
     """The Euclidean norm over `axis`, which the result's shape lacks, or over all axes."""
     return _jp.linalg.norm(_array(x), axis=axis)
 
 
-def expand_dims(x: Any, axis: Any = 0) -> Any:
+def expand_dims(x: _Values, axis: ShapeLike = 0) -> Array:
     """Inserts axes of size 1 into the shape of `x`."""
     return _jp.expand_dims(_array(x), axis)
 
 
-def reshape(a: Any, newshape: Any) -> Any:
+def reshape(a: _Values, newshape: ShapeLike) -> Array:
     """The elements of `a` in another shape."""
     return _jp.reshape(_array(a), newshape)
 
 
-def eye(n: int) -> Any:
+def eye(n: int) -> Array:
     """The identity matrix, of shape (n, n)."""
     return _jp.eye(n)
 
 
-def stack(x: Any, axis: int = 0) -> Any:
+def stack(x: Iterable[_Values], axis: int = 0) -> Array:
     """Joins arrays of one shape along a new axis."""
     return _jp.stack([_array(item) for item in x], axis)
 
 
-def concatenate(x: Any, axis: int = 0) -> Any:
+def concatenate(x: Iterable[_Values], axis: int = 0) -> Array:
     """Joins arrays along an axis, the only one in which their shapes may differ."""
     return _jp.concatenate([_array(item) for item in x], axis)
 
 
-def random_prngkey(seed: int) -> Any:
+def random_prngkey(seed: int) -> Key:
     """A key of shape (2,), equal to `jax.random.PRNGKey(seed)`."""
     return _jp.random.PRNGKey(seed)
 
 
-def random_split(rng: Any, num: int = 2) -> Any:
+def random_split(rng: Key, num: int = 2) -> Key:
     """Splits a key into keys of shape (num, 2)."""
     return _jp.random.split(rng, num)
 
 
-def random_uniform(rng: Any, shape: Any = (), low: Any = 0.0, high: Any = 1.0) -> Any:
+def random_uniform(
+    rng: Key, shape: ShapeLike = (), low: _Values = 0.0, high: _Values = 1.0
+) -> Array:
     """Draws floats of the given shape from [low, high)."""
     return _jp.random.uniform(rng, shape, minval=_array(low), maxval=_array(high))
 
 
-def randint(rng: Any, shape: Any = (), low: Any = 0, high: Any = 1) -> Any:
+def randint(rng: Key, shape: ShapeLike = (), low: _Values = 0, high: _Values = 1) -> Array:
     """Draws integers of the given shape from [low, high)."""
     return _jp.random.randint(rng, shape, _array(low), _array(high))
 
 
 def choice(
-    rng: Any, a: Any, shape: Any = (), replace: bool = True, p: Any = None, axis: int = 0
-) -> Any:
+    rng: Key,
+    a: _Values,
+    shape: ShapeLike = (),
+    replace: bool = True,
+    p: _Values | None = None,
+    axis: int = 0,
+) -> Array:
     """Draws entries along `axis` of `a`, or of `arange(a)`. `shape` takes that axis's place."""
     return _jp.random.choice(rng, _array(a), shape, replace, _array(p), axis)

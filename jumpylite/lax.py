@@ -1,6 +1,9 @@
 """The parts of `jax.lax` that environments use, for both backends."""
 
-from typing import Any, TypeVar
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -21,6 +24,9 @@ from jumpylite._core.slices import (
     dynamic_update_slice_in_dim,
     same_dtype,
 )
+
+if TYPE_CHECKING:
+    from jumpylite._types import Array, ArrayLike
 
 __all__ = [
     "cond",
@@ -50,7 +56,7 @@ def stop_gradient(x: _Tree) -> _Tree:
 
 
 @dispatched("lax")
-def select(pred: Any, on_true: Any, on_false: Any) -> Any:
+def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """Picks from two arrays of one shape and dtype. `pred` is boolean, of that shape or ()."""
     (pred,), (on_true, on_false) = promote(pred), same_dtype(on_true, on_false)
     if on_true.shape != on_false.shape or pred.shape not in ((), on_true.shape):
@@ -64,7 +70,7 @@ def select(pred: Any, on_true: Any, on_false: Any) -> Any:
 
 
 @dispatched("lax")
-def top_k(operand: Any, k: int, *, axis: int = -1) -> Any:
+def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> Sequence[Array]:
     """The `k` largest entries along `axis`, largest first, and their indices: each (..., k)."""
     (x,) = promote(operand)
     if not 0 <= k <= x.shape[normalize_axis_index(axis, x.ndim)]:

@@ -3,8 +3,10 @@
 A NumPy key is raw, uint32 of shape (2,). A JAX key, raw or typed, runs `jax.random`.
 """
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -14,6 +16,9 @@ from jumpylite._core.array import Array, promote, wrap
 from jumpylite._core.backend import x64
 from jumpylite._core.dtypes import U32, Rule, canonical, int_dtype
 from jumpylite._core.sampling import as_float, as_shape, require_defaults, sampler, words
+
+if TYPE_CHECKING:
+    from jumpylite._types import ArrayLike, DTypeLike, Key, ShapeLike
 
 __all__ = [
     "PRNGKey",
@@ -33,7 +38,7 @@ __all__ = [
 ]
 
 
-def _check_fits(value: Any, name: str, low: int, high: int) -> None:
+def _check_fits(value: object, name: str, low: int, high: int) -> None:
     if type(value) is int and not low <= value < high:
         raise OverflowError(
             f"{name} must lie between {low} and {high - 1}, as in JAX; got {value}."
@@ -49,7 +54,7 @@ def _integer(value: Any, name: str) -> int:
 
 
 @sampler
-def PRNGKey(seed: Any, *, impl: Any = None) -> Any:
+def PRNGKey(seed: ArrayLike, *, impl: str | None = None) -> Array:
     """Makes a raw key, uint32 of shape (2,), from an integer of shape ()."""
     if impl not in (None, "threefry2x32"):
         raise sampling.OtherStream
@@ -61,14 +66,14 @@ def PRNGKey(seed: Any, *, impl: Any = None) -> Any:
 
 
 @sampler
-def split(key: Any, num: int | tuple[int, ...] = 2) -> Any:
+def split(key: Key, num: ShapeLike = 2) -> Array:
     """Splits a key into independent keys: (num, 2) if it is raw, (num,) if it is typed."""
     shape = (num,) if type(num) is int and num >= 0 else as_shape(num)
     return threefry.blocks(words(key), shape).view(Array)
 
 
 @sampler
-def fold_in(key: Any, data: Any) -> Any:
+def fold_in(key: Key, data: ArrayLike) -> Array:
     """Derives a key, of the shape of `key`, from it and a 32-bit integer of shape ()."""
     _check_fits(data, "The data to fold in", 0, 2**32)
     counter = _integer(data, "The data to fold in") & 0xFFFFFFFF
@@ -76,7 +81,9 @@ def fold_in(key: Any, data: Any) -> Any:
 
 
 @sampler
-def bits(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
+def bits(
+    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, **options: object
+) -> Array:
     """Draws unsigned integers of the given shape, uniformly over all their bits."""
     require_defaults(options)
     dtype = canonical(np.uint64 if dtype is None else dtype)
@@ -87,13 +94,13 @@ def bits(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
 
 @sampler
 def uniform(
-    key: Any,
-    shape: Any = (),
-    dtype: Any = None,
-    minval: Any = 0.0,
-    maxval: Any = 1.0,
-    **options: Any,
-) -> Any:
+    key: Key,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    minval: ArrayLike = 0.0,
+    maxval: ArrayLike = 1.0,
+    **options: object,
+) -> Array:
     """Draws floats of the given shape from [minval, maxval). The bounds broadcast to the shape."""
     require_defaults(options)
     dtype = as_float(dtype)
@@ -102,8 +109,13 @@ def uniform(
 
 @sampler
 def randint(
-    key: Any, shape: Any, minval: Any, maxval: Any, dtype: Any = None, **options: Any
-) -> Any:
+    key: Key,
+    shape: ShapeLike,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> Array:
     """Draws integers of the given shape from [minval, maxval). The bounds broadcast to it."""
     require_defaults(options)
     dtype = canonical(int if dtype is None else dtype)
@@ -117,7 +129,13 @@ def randint(
 
 
 @sampler
-def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low", **options: Any) -> Any:
+def bernoulli(
+    key: Key,
+    p: ArrayLike = 0.5,
+    shape: ShapeLike | None = None,
+    mode: str = "low",
+    **options: object,
+) -> Array:
     """Draws booleans that are true with probability `p`. The shape defaults to that of `p`."""
     require_defaults({"mode": mode, **options})
     (p,) = promote(p)
@@ -127,7 +145,9 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Any = None, mode: str = "low", **op
 
 
 @sampler
-def normal(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
+def normal(
+    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, **options: object
+) -> Array:
     """Draws standard normal floats of the given shape."""
     require_defaults(options)
     dtype = as_float(dtype)
@@ -138,8 +158,13 @@ def normal(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
 
 @sampler
 def truncated_normal(
-    key: Any, lower: Any, upper: Any, shape: Any = None, dtype: Any = None, **options: Any
-) -> Any:
+    key: Key,
+    lower: ArrayLike,
+    upper: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    **options: object,
+) -> Array:
     """Draws standard normal floats within (lower, upper). The shape defaults to the bounds'."""
     require_defaults(options)
     dtype, shape = as_float(dtype), as_shape(shape, lower, upper)
@@ -150,14 +175,22 @@ def truncated_normal(
 
 
 @sampler
-def exponential(key: Any, shape: Any = (), dtype: Any = None, **options: Any) -> Any:
+def exponential(
+    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, **options: object
+) -> Array:
     """Draws exponential floats of mean 1, of the given shape."""
     require_defaults(options)
     return wrap(-np.log1p(-sampling.uniform(key, as_shape(shape), as_float(dtype), 0.0, 1.0)))
 
 
 @sampler
-def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: Any = None, **options: Any) -> Any:
+def gumbel(
+    key: Key,
+    shape: ShapeLike = (),
+    dtype: DTypeLike | None = None,
+    mode: str | None = None,
+    **options: object,
+) -> Array:
     """Draws standard Gumbel floats of the given shape."""
     require_defaults({"mode": mode, **options})
     return wrap(sampling.gumbel(key, as_shape(shape), as_float(dtype)))
@@ -165,14 +198,14 @@ def gumbel(key: Any, shape: Any = (), dtype: Any = None, mode: Any = None, **opt
 
 @sampler
 def categorical(
-    key: Any,
-    logits: Any,
+    key: Key,
+    logits: ArrayLike,
     axis: int = -1,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     replace: bool = True,
-    mode: Any = None,
-    **options: Any,
-) -> Any:
+    mode: str | None = None,
+    **options: object,
+) -> Array:
     """Draws indices along `axis` with probabilities `softmax(logits, axis)`.
 
     The shape defaults to that of `logits` without `axis`, which must broadcast to it.
@@ -191,7 +224,9 @@ def categorical(
 
 
 @sampler
-def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False, **options: Any) -> Any:
+def permutation(
+    key: Key, x: ArrayLike, axis: int = 0, independent: bool = False, **options: object
+) -> Array:
     """Shuffles `x` along `axis`, keeping its shape. An integer `n` stands for `arange(n)`."""
     require_defaults(options)
     (x,) = promote(x)
@@ -204,14 +239,14 @@ def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False, **op
 
 @sampler
 def choice(
-    key: Any,
-    a: Any,
-    shape: Any = (),
+    key: Key,
+    a: ArrayLike,
+    shape: ShapeLike = (),
     replace: bool = True,
-    p: Any = None,
+    p: ArrayLike | None = None,
     axis: int = 0,
-    mode: Any = None,
-) -> Any:
+    mode: str | None = None,
+) -> Array:
     """Draws entries along `axis` of `a`, or of `arange(a)`. `shape` takes the place of that axis.
 
     `p`, of shape (n,), holds the entries' probabilities; without it they are equal.

@@ -1,8 +1,11 @@
 """The rules that the source keeps as a whole."""
 
 import ast
+import fnmatch
+import graphlib
 import importlib
 import inspect
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "jumpylite"
 # Whatever is not named here is the array layer, on top.
 LAYERS = [
-    {"_checks", "_files", "_kernels", "_noise", "_states", "_types"},
+    {"_checks", "_files", "_kernels", "_noise", "_states"},
     {"physics"},
     {"protocol"},
     {"wrappers"},
@@ -21,28 +24,79 @@ LAYERS = [
 ]
 
 
-def depth(name):
-    return next((index for index, layer in enumerate(LAYERS) if name in layer), -1)
+def modules():
+    """The syntax tree of each module, by its dotted name."""
+    found = {}
+    # `rglob` would not follow the links to envs/ and wrappers/ from the package's own folder.
+    for part in PACKAGE.iterdir():
+        for path in [part] if part.suffix == ".py" else part.rglob("*.py"):
+            name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+            found[name.removesuffix(".__init__")] = ast.parse(path.read_text())
+    return found
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
+MODULES = modules()
+
+
+def imported_names(node):
+    """What is imported at any depth, or named in a string as `import_module` takes it.
+
+    A `*` stands for the part of an f-string that varies.
+    """
+    match node:
+        case ast.Import():
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
+        case ast.ImportFrom():
+            assert not node.level, "Import by the full name, which starts with `jumpylite.`."
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        case ast.Constant(str(text)) if text.startswith("jumpylite.") and text in MODULES:
+            yield text
+        case ast.JoinedStr([ast.Constant(str(text)), *_]) if text.startswith("jumpylite."):
+            yield "".join(x.value if isinstance(x, ast.Constant) else "*" for x in node.values)
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from imported_names(child)
+
+
+def imported_modules(tree):
+    """The modules of ours that `tree` imports, or imports from."""
+    for name in imported_names(tree):
+        yield from fnmatch.filter(MODULES, name) or fnmatch.filter(MODULES, name.rpartition(".")[0])
+
+
+def test_hidden_imports_are_seen():
+    source = """def f(name):
+        from jumpylite.cli import _output, main
+        import_module("jumpylite.rollouts")
+        import_module(f"jumpylite.cli._sw{name}")"""
+    expected = ["cli._output", "cli", "rollouts", "cli._sweep"]
+    assert list(imported_modules(ast.parse(source))) == [f"jumpylite.{x}" for x in expected]
+
+
+def layer(module):
+    top = module.removeprefix("jumpylite.").partition(".")[0]
+    return next((index for index, names in enumerate(LAYERS) if top in names), -1)
 
 
 def test_a_layer_imports_only_from_above_and_never_from_jaxs_internals():
-    seen = set()
-    for part in PACKAGE.iterdir():
-        for path in [part] if part.suffix == ".py" else part.rglob("*.py"):
-            seen.add(part.stem)
-            for name in imports(path):
-                assert not name.startswith("jax._src"), path
-                if name.startswith("jumpylite."):
-                    assert depth(name.split(".")[1]) <= depth(part.stem), (path, name)
-    assert seen >= set().union(*LAYERS)
+    for module, tree in MODULES.items():
+        assert not any(name.startswith("jax._src") for name in imported_names(tree)), module
+        for other in imported_modules(tree):
+            assert layer(other) <= layer(module), (module, other)
+    assert MODULES.keys() >= {f"jumpylite.{name}" for names in LAYERS for name in names}
+
+
+def test_no_imports_form_a_cycle():
+    # Nothing can import a `__main__`, though the pattern of an f-string may fit its name.
+    names = {name for name in MODULES if not name.endswith(".__main__")}
+    graph = {name: set(imported_modules(MODULES[name])) & names - {name} for name in names}
+    graphlib.TopologicalSorter(graph).prepare()  # Its error lists the modules of a cycle.
+
+
+def test_every_package_is_installed():
+    settings = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())
+    packages = {name.rpartition(".")[0] for name in MODULES} - {""}
+    assert packages <= set(settings["tool"]["setuptools"]["packages"])
 
 
 @pytest.mark.parametrize(
