@@ -16,7 +16,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.physics import _profiler
+from jumpylite.physics._mujoco import profiler
 from jumpylite.rollouts import random_policy, rollout
 
 THREADS = len(os.sched_getaffinity(0))
@@ -156,7 +156,7 @@ def bare_batch(task, num_envs, tuned=False):
         left[ended] = lengths[picks]
         left[:] -= 1
         ctrl[:] = action
-        with _profiler.paused if tuned else contextlib.nullcontext():
+        with profiler.paused if tuned else contextlib.nullcontext():
             batch.step(None, env.frame_skip)
 
     return _loop(task, (num_envs,), step)

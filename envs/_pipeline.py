@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from jumpylite import physics
 from jumpylite._checks import positive_int
+from jumpylite._types import ArrayLike, PyTree
 from jumpylite.envs._guard import GuardedEnv
-from jumpylite.physics import _render
-from jumpylite.physics._engines import check_backend, engine_for_jax
-from jumpylite.physics._render import Camera
 
 
 class PipelineEnv(GuardedEnv):
@@ -32,33 +29,39 @@ class PipelineEnv(GuardedEnv):
     def __init__(
         self,
         sys: physics.System,
-        backend: str = "auto",
+        backend: physics.Backend = "auto",
         n_frames: int = 1,
         debug: bool = False,
         fields: Iterable[str] = (),
     ) -> None:
         if not isinstance(sys, physics.System):
             raise TypeError(f"sys must come from physics.load, got a {type(sys).__name__}.")
-        check_backend(backend)
+        physics.engines(backend)  # Refuses an unknown name.
         self.sys = sys._folded()
         self._backend = backend
         self._n_frames = positive_int("n_frames", n_frames)
         self._fields = (fields,) if isinstance(fields, str) else tuple(fields)
 
-    def pipeline_init(self, q: Any, qd: Any, act: Any = None, ctrl: Any = None) -> physics.State:
+    def pipeline_init(
+        self,
+        q: ArrayLike,
+        qd: ArrayLike,
+        act: ArrayLike | None = None,
+        ctrl: ArrayLike | None = None,
+    ) -> physics.State:
         """Return the physics state with positions `q` `(nq,)` and velocities `qd` `(nv,)`."""
-        return physics.init(self.sys, q, qd, act, ctrl, fields=self._fields, backend=self._engine())
+        return physics.init(self.sys, q, qd, act, ctrl, fields=self._fields, backend=self._backend)
 
-    def pipeline_step(self, pipeline_state: physics.State, action: Any) -> physics.State:
+    def pipeline_step(self, pipeline_state: physics.State, action: ArrayLike) -> physics.State:
         """Advance the physics by `dt` under the controls `action` `(nu,)`."""
-        return physics.step(self.sys, pipeline_state, action, self._n_frames, self._engine())
+        return physics.step(self.sys, pipeline_state, action, self._n_frames, self._backend)
 
     def render(
         self,
-        states: Any,
+        states: PyTree,
         height: int = 480,
         width: int = 480,
-        camera: Camera = None,
+        camera: physics.Camera = None,
         member: int | None = None,
     ) -> np.ndarray:
         """Draw states as uint8 RGB frames: `(T, height, width, 3)`, or one without the `T`.
@@ -73,18 +76,17 @@ class PipelineEnv(GuardedEnv):
             member: which env to draw, if the states are batched.
         """
         camera = self._default_camera() if camera is None else camera
-        return _render.render(self.sys.mj_model, states, height, width, camera, member)
+        return physics.render(self.sys, states, height, width, camera, member)
 
-    def _default_camera(self) -> Camera:
+    def _default_camera(self) -> physics.Camera:
         return None
-
-    def _engine(self) -> str:
-        return self._backend
 
     @property
     def backend(self) -> str:
-        """The engine that JAX values run on: `'mujoco'`, `'mjx'` or `'analytic'`."""
-        return engine_for_jax(self._engine())
+        """The name of the engine that JAX values run on, such as `'mujoco'`."""
+        if self._backend == "auto":
+            return physics.engine_for(self.sys, fields=self._fields).name
+        return physics.engines(self._backend)[0].name
 
     @property
     def dt(self) -> float:

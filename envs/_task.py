@@ -53,7 +53,7 @@ class Task(PipelineEnv):
             self, _load(self.xml_file), backend, self.frame_skip, fields=(*self._reads, *extra)
         )
         # Also finds a model or an option that does not suit the task, before any tracing.
-        rest = physics.init(self.sys, self.sys.qpos0, jp.zeros(self.sys.nv), fields=self._fields)
+        rest = self.pipeline_init(self.sys.qpos0, jp.zeros(self.sys.nv))
         self._metric_names = tuple(self._judge(rest, rest, jp.zeros(self.action_size))[2])
 
     @functools.cached_property

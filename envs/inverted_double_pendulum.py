@@ -7,15 +7,14 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._cart_pole import CartPoleTask
-from jumpylite.envs._task import ModelFile, Terms
+from jumpylite.envs._task import ModelFile, Task, Terms
 
 _MIN_TIP_HEIGHT = 1.0
 _GOAL_TIP_HEIGHT = 2.0
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class InvertedDoublePendulum(CartPoleTask):
+class InvertedDoublePendulum(Task):
     """A cart keeps two stacked poles upright. Observation `(9,)`, action `(1,)`."""
 
     _reads = ("site_xpos", "qfrc_constraint")

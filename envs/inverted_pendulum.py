@@ -7,14 +7,13 @@ from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._cart_pole import CartPoleTask
-from jumpylite.envs._task import ModelFile
+from jumpylite.envs._task import ModelFile, Task
 
 _MAX_ANGLE = 0.2
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class InvertedPendulum(CartPoleTask):
+class InvertedPendulum(Task):
     """A cart keeps a pole upright. Observation `(4,)`, action `(1,)`."""
 
     xml_file: ModelFile = "inverted_pendulum.xml"

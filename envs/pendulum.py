@@ -11,8 +11,6 @@ from jumpylite._kernels import computed_once
 from jumpylite._states import as_float, select
 from jumpylite.envs._guard import GuardedEnv, checked_action
 from jumpylite.envs._options import check_options
-from jumpylite.physics import _render
-from jumpylite.physics._engines import check_backend
 from jumpylite.protocol import State
 
 _MAX_SPEED = 8.0
@@ -50,7 +48,7 @@ class Pendulum(GuardedEnv):
 
     def __post_init__(self) -> None:
         check_options(self)
-        check_backend(self.backend)
+        physics.engines(self.backend)  # Refuses an unknown name.
         if self.backend not in ("auto", "analytic"):
             raise ValueError(
                 f"pendulum is closed-form and has no {self.backend!r} backend. Leave backend out."
@@ -88,13 +86,11 @@ class Pendulum(GuardedEnv):
         states: Any,
         height: int = 480,
         width: int = 480,
-        camera: _render.Camera = None,
+        camera: physics.Camera = None,
         member: int | None = None,
     ) -> Any:
         """Draw states as frames `(T, height, width, 3)`; see `PipelineEnv.render`."""
-        return _render.render(
-            physics.load(_PICTURE).mj_model, states, height, width, camera, member
-        )
+        return physics.render(physics.load(_PICTURE), states, height, width, camera, member)
 
 
 def _observe(data: physics.State) -> Any:

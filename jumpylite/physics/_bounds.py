@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
 from jumpylite._states import as_float, maybe_any, select
+from jumpylite._types import Array, Arrays
 from jumpylite.physics._plan import MAX_VALUE, Plan
 
 
-def out_of_bounds(arrays: Iterable[Any]) -> Any:
+def out_of_bounds(arrays: Iterable[Array]) -> Array:
     """Whether any element of `arrays` is NaN or huge."""
     flat = [x.ravel() if is_jax(x) else np.asarray(x).ravel() for x in arrays]
     return ~(abs(jp.concatenate(flat)) < MAX_VALUE).all()
 
 
-def screened(plan: Plan, inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+def screened(plan: Plan, inputs: Arrays) -> tuple[Arrays, Array]:
     """Return `inputs`, or harmless ones if any is out of bounds, and whether one was.
 
     The results of a diverged step are dropped, but a NaN among them would still reach gradients.
@@ -28,12 +28,12 @@ def screened(plan: Plan, inputs: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     if not maybe_any(bad):
         return inputs, bad
     harmless = {name: jp.zeros(value.shape) for name, value in inputs.items()}
-    harmless.update({name: jp.array(getattr(*plan.model.owner(name))) for name in plan.varied})
-    harmless["qpos"] = jp.array(plan.model.mj.qpos0)
+    harmless.update({name: jp.array(getattr(*plan._model.owner(name))) for name in plan.varied})
+    harmless["qpos"] = jp.array(plan.mj.qpos0)
     return select(bad, harmless, inputs), bad
 
 
-def contain(before: dict[str, Any] | None, after: dict[str, Any]) -> dict[str, Any]:
+def contain(before: Arrays | None, after: Arrays) -> Arrays:
     """The fields `after` a step, or those `before` it if it or an earlier one diverged."""
     # A float, so that a whole state can be an argument of jax.grad.
     if before is None or not (maybe_any(before["diverged"]) or maybe_any(after["diverged"])):

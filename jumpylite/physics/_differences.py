@@ -1,13 +1,11 @@
-"""Jacobians of the C engine, by central differences in 64-bit."""
+"""Jacobians of an engine, by central differences in 64-bit."""
 
 from __future__ import annotations
-
-from collections.abc import Mapping
 
 import mujoco
 import numpy as np
 
-from jumpylite.physics import _host
+from jumpylite.physics._host import Batch, HostEngine
 from jumpylite.physics._plan import Plan
 
 # A step jumps where a contact begins, or where the solver takes one more iteration. The smaller
@@ -23,16 +21,13 @@ def matters(plan: Plan, name: str) -> bool:
     """Whether the result of a step depends smoothly on the input `name`."""
     if name == "qacc_warmstart":
         # A solver that converges forgets its starting point. PGS, or a few iterations, may not.
-        opt = plan.model.mj.opt
+        opt = plan.mj.opt
         return opt.solver != mujoco.mjtSolver.mjSOL_NEWTON or opt.iterations < 10
     return name != "eq_active"
 
 
 def jacobians(
-    plan: Plan,
-    wrt: tuple[str, ...],
-    inputs: Mapping[str, np.ndarray],
-    outputs: Mapping[str, np.ndarray],
+    engine: HostEngine, plan: Plan, wrt: tuple[str, ...], inputs: Batch, outputs: Batch
 ) -> None:
     """Fill `outputs[name]`, `(sims, *shape, n)`, where `n` counts the numbers in the inputs `wrt`.
 
@@ -45,13 +40,13 @@ def jacobians(
     for start in range(0, sims, group):
         rows = slice(start, start + group)
         piece = {name: value[rows] for name, value in inputs.items()}
-        for name, jacobian in _differentiate(plan, wrt, piece, n).items():
+        for name, jacobian in _differentiate(engine, plan, wrt, piece, n).items():
             outputs[name][rows] = jacobian
 
 
 def _differentiate(
-    plan: Plan, wrt: tuple[str, ...], inputs: Mapping[str, np.ndarray], n: int
-) -> dict[str, np.ndarray]:
+    engine: HostEngine, plan: Plan, wrt: tuple[str, ...], inputs: Batch, n: int
+) -> Batch:
     sims, runs = len(inputs["qpos"]), 2 * n + 1
     # Each simulation runs with each number raised, with each lowered, and last unchanged.
     shifted = {name: np.repeat(x.astype(np.float64), runs, axis=0) for name, x in inputs.items()}
@@ -69,8 +64,8 @@ def _differentiate(
         column += len(own)
 
     results = {name: np.empty((sims * runs, *shape)) for name, shape in plan.shapes.items()}
-    diverged = np.empty(sims * runs, bool)
-    _host.run(plan, shifted, {**results, "diverged": diverged})
+    diverged = np.empty(sims * runs)
+    engine.fill(plan, shifted, {}, {**results, "diverged": diverged})
     flat = [result.reshape(sims, runs, -1) for result in results.values()]
     joined = np.concatenate(flat, axis=2)
     ahead = (joined[:, :n] - joined[:, -1:]) / steps

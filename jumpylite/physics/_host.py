@@ -1,157 +1,60 @@
-"""MuJoCo's C engine, on NumPy arrays with a leading batch axis."""
+"""Engines that run outside XLA, as JAX operations: one host callback for a whole batch."""
 
 from __future__ import annotations
 
-import logging
+import abc
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
-import mujoco
-import mujoco.batch
+import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
-from jumpylite._core import Array
-from jumpylite.physics import _pool, _profiler
-from jumpylite.physics._plan import INPUTS, MAX_VALUE, STEP_FORCES, Plan
+from jumpylite._states import settle
+from jumpylite._types import Arrays, Shape
+from jumpylite.physics._engine import Derivatives, Engine
+from jumpylite.physics._plan import Plan
 
-_Warning = mujoco.mjtWarning
-_FATAL = slice(int(_Warning.mjWARN_BADQPOS), int(_Warning.mjWARN_BADCTRL) + 1)
-# Fields that are known without solving for forces.
-_KINEMATIC = frozenset(
-    {"xpos", "xquat", "xmat", "xipos", "ximat", "subtree_com", "cinert", "cvel"}
-    | {"site_xpos", "site_xmat", "geom_xpos", "geom_xmat"}
-)
+# NumPy arrays by name, each with one leading axis of simulations.
+Batch = Mapping[str, np.ndarray]
 
 
-def run(plan: Plan, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> None:
-    """Fill `outputs` for a batch of `inputs`. Rows marked diverged hold finite filler."""
-    if not len(inputs["qpos"]):
-        return
-    if plan.n_frames or (repeats := _repeats(inputs)) is None:
-        return _run_each(plan, inputs, outputs)
-    distinct, source = repeats
-    found = {k: np.empty((len(distinct), *x.shape[1:]), x.dtype) for k, x in outputs.items()}
-    _run_each(plan, {name: x[distinct] for name, x in inputs.items()}, found)
-    for name, x in found.items():
-        x.take(source, axis=0, out=outputs[name], mode="clip")
+class HostEngine(Engine):
+    """An engine that steps whole batches of NumPy arrays, and so can take its own differences."""
+
+    def derivatives(self, plan: Plan) -> Derivatives:
+        return "differences"
+
+    @abc.abstractmethod
+    def fill(self, plan: Plan, inputs: Batch, before: Batch, outputs: Batch) -> None:
+        """Write the results of `advance` for a batch into `outputs`. `before` may be empty.
+
+        Without it, rows marked as diverged hold finite filler.
+        """
 
 
-def run_contained(
-    plan: Plan,
-    inputs: Mapping[str, np.ndarray],
-    before: Mapping[str, np.ndarray],
-    outputs: Mapping[str, np.ndarray],
-) -> None:
-    """`run`, where rows that diverge, or had done so, get the fields that they had `before`."""
-    run(plan, inputs, outputs)
-    if before and np.count_nonzero(stuck := np.logical_or(before["diverged"], outputs["diverged"])):
-        for name in plan.shapes:
-            outputs[name][stuck] = before[name][stuck]
-        outputs["diverged"][:] = stuck
+def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arrays) -> Arrays:
+    """Call `fill(*inputs, outputs)` once, with the axes of all enclosing vmaps merged into one."""
+    dtype = inputs[0]["qpos"].dtype
+    results = {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()}
 
+    def merged(arrays: Batch, batch: Shape) -> Batch:
+        sims = math.prod(batch)
+        return {k: np.asarray(v).reshape(sims, *v.shape[len(batch) :]) for k, v in arrays.items()}
 
-def _repeats(inputs: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The distinct rows, and for each row its place among them; None if that would save nothing.
+    def in_place(_: object, outputs: Batch, *inputs: Batch) -> None:
+        batch = tuple(inputs[0]["qpos"].shape[:-1])
+        fill(*(merged(arrays, batch) for arrays in (*inputs, outputs)))
 
-    An auto-reset gives one and the same start to all the envs that go on, and then drops it.
-    """
-    with np.errstate(invalid="ignore"):
-        sums = inputs["qpos"].sum(axis=1, dtype=float)
-    _, distinct, source = np.unique(sums, return_index=True, return_inverse=True)
-    if 2 * len(distinct) > len(sums):
-        return None
-    twins = distinct[source]
-    return (distinct, source) if all((x[twins] == x).all() for x in inputs.values()) else None
+    def copying(*inputs: Batch) -> Batch:
+        batch = inputs[0]["qpos"].shape[:-1]
+        outputs = {name: np.empty((*batch, *shape), dtype) for name, shape in shapes.items()}
+        in_place(None, outputs, *inputs)
+        return outputs
 
-
-def _run_each(
-    plan: Plan, inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]
-) -> None:
-    sims = len(inputs["qpos"])
-    scratch = _pool.borrow(plan, sims)
-    for start in range(0, sims, scratch.capacity):
-        rows = slice(start, start + scratch.capacity)
-        count = min(scratch.capacity, sims - start)
-        piece = {name: value[rows] for name, value in inputs.items()}
-        diverged = outputs["diverged"][rows] = _simulate(plan, scratch, piece, count)
-        failed = diverged.any()
-        for name, value in scratch.outputs.items():
-            outputs[name][rows] = _finite(value[:count], diverged) if failed else value[:count]
-    _pool.give_back(scratch)
-
-
-def run_one(plan: Plan, inputs: Mapping[str, Any], dtype: np.dtype) -> dict[str, Array]:
-    """`run` for a single simulation, without batch axes."""
-    scratch = _pool.borrow(plan, 1)
-    diverged = _simulate(plan, scratch, inputs, 1)
-    values = scratch.first_outputs
-    if diverged[0]:
-        values = {k: _finite(x, diverged)[0, ...].view(Array) for k, x in scratch.outputs.items()}
-    outputs: dict[str, Any] = {name: np.ndarray.astype(x, dtype) for name, x in values.items()}
-    outputs["diverged"] = diverged[0, ...].astype(dtype).view(Array)
-    _pool.give_back(scratch)
-    return outputs
-
-
-def _simulate(
-    plan: Plan, scratch: _pool.Scratch, inputs: Mapping[str, Any], count: int
-) -> np.ndarray:
-    batch = scratch.batch
-    state = batch.state[:count]
-    if not plan.n_frames:  # A step is given all that a step can change.
-        state[:] = scratch.default_state
-    for name, value in inputs.items():
-        scratch.inputs[name][:count] = value
-    batch.warning.fill(0)
-
-    # Given a NaN, MuJoCo would print a warning, and carry on with zero control or from its
-    # initial pose. Such rows simulate the defaults instead, and are marked.
-    diverged = np.zeros(count, bool)
-    varied = [scratch.inputs[name][:count] for name in plan.varied]
-    if any([_mark_out_of_bounds(diverged, rows) for rows in (state, *varied)]):
-        state[diverged] = scratch.default_state
-        for name, rows in zip(plan.varied, varied, strict=True):
-            rows[diverged] = getattr(*plan.model.owner(name))
-
-    ids = None if count == scratch.capacity else np.arange(count, dtype=np.int32)
-    if plan.varied:
-        _attempt(diverged, batch.set_const, ids)
-    if plan.n_frames:
-        _attempt(diverged, batch.step, ids, plan.n_frames)
+    if jax.default_backend() == "cpu":
+        # Experimental, but it hands us XLA's buffers: a fifth of pure_callback's time for one env.
+        outputs = buffer_callback(in_place, results, vmap_method="broadcast_all")(*inputs)
     else:
-        kinematic = plan.shapes.keys() <= _KINEMATIC | INPUTS | STEP_FORCES
-        stage = mujoco.mjtStage.mjSTAGE_VEL if kinematic else mujoco.mjtStage.mjSTAGE_ACC
-        _attempt(diverged, batch.forward, ids, int(stage))
-
-    # A counter tells of a reset in mid-step. A blow-up in the last substep shows only in the state.
-    if np.count_nonzero(counters := batch.warning[:count, _FATAL, 1]):
-        diverged |= counters.any(axis=1)
-    _mark_out_of_bounds(diverged, state)
-    return diverged
-
-
-def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: Any) -> None:
-    try:
-        with _profiler.paused:
-            call(*arguments)
-    except mujoco.batch.SimulationError as error:
-        # The other simulations ran to completion.
-        logging.getLogger("jumpylite").warning("%s. They are marked as diverged.", error)
-        diverged[error.ids] = True
-
-
-def _mark_out_of_bounds(diverged: np.ndarray, rows: np.ndarray) -> bool:
-    """Mark the rows that hold a NaN or a huge value, and return whether there are any."""
-    if len(rows) == 1 and np.vdot(rows, rows) < MAX_VALUE**2:  # The quickest test of a few numbers.
-        return False
-    within = np.abs(rows) < MAX_VALUE
-    if np.count_nonzero(within) == within.size:
-        return False
-    diverged |= ~within.reshape(len(rows), -1).all(axis=1)
-    return True
-
-
-def _finite(rows: np.ndarray, diverged: np.ndarray) -> np.ndarray:
-    rows = rows.copy()
-    rows[diverged] = np.nan_to_num(rows[diverged]).clip(-MAX_VALUE, MAX_VALUE)
-    return rows
+        outputs = jax.pure_callback(copying, results, *inputs, vmap_method="broadcast_all")
+    return settle(outputs, inputs)

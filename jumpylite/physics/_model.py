@@ -6,10 +6,11 @@ import copy
 import functools
 import hashlib
 from collections.abc import Mapping
-from typing import Any
 
 import mujoco
 import numpy as np
+
+from jumpylite._types import ArrayLike
 
 
 def disable_log_file() -> None:
@@ -46,17 +47,17 @@ class Model:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Model) and self._digest == other._digest
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple:
         return Model, (self.mj,)
 
-    def __deepcopy__(self, memo: Any) -> Model:
+    def __deepcopy__(self, memo: dict) -> Model:
         return self
 
-    def owner(self, field: str) -> tuple[Any, str]:
+    def owner(self, field: str) -> tuple[object, str]:
         """Split `'opt.gravity'` or `'body_mass'` into an object and its attribute."""
         return (self.mj.opt, field[4:]) if field.startswith("opt.") else (self.mj, field)
 
-    def edited(self, changes: Mapping[str, Any]) -> Model:
+    def edited(self, changes: Mapping[str, ArrayLike]) -> Model:
         """A model with these fields changed, and the constants derived from them up to date."""
         model = Model(copy.copy(self.mj))
         for field, value in changes.items():

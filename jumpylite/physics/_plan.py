@@ -10,6 +10,7 @@ import numpy as np
 from mujoco.batch import DATA_FIELDS
 
 from jumpylite._checks import suggestion
+from jumpylite._types import Shape
 from jumpylite.physics._model import Model
 
 # MuJoCo takes a value past this for a sign that the simulation has blown up.
@@ -40,26 +41,36 @@ _UNAVAILABLE = frozenset(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """A request to an engine. Equal requests get the same object from `plan_for`.
+    """A request to an engine. Equal requests are the same object, so it can key a cache.
 
-    An engine maps a dict of inputs for one simulation to a dict with `shapes`' keys and a bool
-    `'diverged'`. The inputs are some of `INPUTS`, the rest being MuJoCo's defaults, and the model
-    fields in `varied`.
+    Attributes:
+        shapes: the `MjData` fields to return, with their shapes.
+        varied: the model fields whose values come with the inputs, in place of `mj`'s.
+        n_frames: the timesteps to advance by. With 0, only the derived fields are computed.
+        starts: whether this is an `init`, after which `cacc`, `cfrc_ext` and `cfrc_int` are zero.
     """
 
-    model: Model
-    shapes: dict[str, tuple[int, ...]]
+    _model: Model
+    shapes: dict[str, Shape]
     varied: tuple[str, ...]
-    n_frames: int  # 0 computes the derived fields without advancing.
+    n_frames: int
+    starts: bool
+
+    @property
+    def mj(self) -> mujoco.MjModel:
+        """The model. Do not change it."""
+        return self._model.mj
 
     @functools.cached_property
-    def carried(self) -> list[tuple[str, tuple[int, ...]]]:
+    def _carried(self) -> list[tuple[str, Shape]]:
         """The name and shape of each field that a step both reads and writes."""
         return [(name, shape) for name, shape in self.shapes.items() if name in INPUTS]
 
 
 @functools.lru_cache(maxsize=128)
-def plan_for(model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int) -> Plan:
+def plan_for(
+    model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
+) -> Plan:
     """The plan that gives the standard fields and `fields`."""
     available = DATA_FIELDS - _UNAVAILABLE
     for name in sorted(fields - available - {"diverged"}):
@@ -73,4 +84,4 @@ def plan_for(model: Model, fields: frozenset[str], varied: tuple[str, ...], n_fr
     data = mujoco.MjData(model.mj)
     names = {*_ALWAYS, *(name for name in _MODEL_STATE if getattr(data, name).size), *fields}
     shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - {"diverged"})}
-    return Plan(model, shapes, varied, n_frames)
+    return Plan(model, shapes, varied, n_frames, starts)

@@ -12,7 +12,9 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
+from jumpylite._types import PyTree
 from jumpylite.physics import _gl
+from jumpylite.physics._system import System
 
 _MAX_BYTES = 4 << 30
 _MAX_SIDE = 4096
@@ -24,9 +26,15 @@ Camera = str | int | Mapping[str, Any] | None
 
 
 def render(
-    mj: mujoco.MjModel, states: Any, height: int, width: int, camera: Camera, member: int | None
+    sys: System,
+    states: PyTree,
+    height: int = 480,
+    width: int = 480,
+    camera: Camera = None,
+    member: int | None = None,
 ) -> np.ndarray:
-    """Draw `states` of the model `mj`. The arguments are those of `PipelineEnv.render`."""
+    """Draw `states` of the model `sys`. The arguments are those of `PipelineEnv.render`."""
+    mj = copy.copy(sys.mj_model)
     height, width = positive_int("height", height), positive_int("width", width)
     poses = _poses(states, member)
     times = poses["qpos"].shape[:-1]
@@ -42,7 +50,6 @@ def render(
             f"call draws at most {_MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a "
             "smaller size, or fewer states."
         )
-    mj = copy.copy(mj)
     mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
     view, follows = _view(mj, camera)
     data, options = mujoco.MjData(mj), mujoco.MjvOption()
@@ -71,7 +78,7 @@ def render(
     return frames
 
 
-def _poses(states: Any, member: int | None) -> dict[str, np.ndarray]:
+def _poses(states: PyTree, member: int | None) -> dict[str, np.ndarray]:
     """The pose fields of one simulation, with at most a time axis in front."""
     if type(states) in (list, tuple):
         each = [_poses(state, member) for state in states]

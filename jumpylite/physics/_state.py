@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
 import jumpylite as jp
+from jumpylite._types import Array, ArrayLike, Arrays
 
 _ALIASES = {"q": "qpos", "qd": "qvel"}
 # The body of each link, and the root of that body's tree.
@@ -16,15 +17,15 @@ Links = tuple[tuple[int, ...], tuple[int, ...]]
 class Transform(NamedTuple):
     """Link frames in the world: `pos` `(..., links, 3)` and `rot` `(..., links, 4)`, w first."""
 
-    pos: Any
-    rot: Any
+    pos: Array
+    rot: Array
 
 
 class Motion(NamedTuple):
     """Velocities at the links' origins, in the world frame: each `(..., links, 3)`."""
 
-    ang: Any
-    vel: Any
+    ang: Array
+    vel: Array
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -38,14 +39,14 @@ class State:
     """
 
     __slots__ = ("_fields", "_links")
-    _fields: dict[str, Any]
+    _fields: Arrays
     _links: Links
 
-    def __init__(self, fields: dict[str, Any], links: Links = ((), ())) -> None:
+    def __init__(self, fields: Arrays, links: Links = ((), ())) -> None:
         object.__setattr__(self, "_fields", fields)
         object.__setattr__(self, "_links", links)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Array:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in self._fields:
@@ -55,10 +56,10 @@ class State:
             )
         return self._fields[name]
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A physics state is immutable. Use state.replace({name}=value).")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple:
         return State, (self._fields, self._links)
 
     def __dir__(self) -> list[str]:
@@ -68,12 +69,12 @@ class State:
         return f"physics.State({', '.join(f'{k}={v!r}' for k, v in self._fields.items())})"
 
     @property
-    def q(self) -> Any:
+    def q(self) -> Array:
         """Joint positions `(nq,)`: brax's name for `qpos`."""
         return self._fields["qpos"]
 
     @property
-    def qd(self) -> Any:
+    def qd(self) -> Array:
         """Joint velocities `(nv,)`: brax's name for `qvel`."""
         return self._fields["qvel"]
 
@@ -92,24 +93,24 @@ class State:
         cvel = self.cvel[..., bodies, :]
         return Motion(cvel[..., :3], cvel[..., 3:] + jp.cross(cvel[..., :3], arm))
 
-    def replace(self, **changes: Any) -> State:
-        """Return a copy with fields changed. Derived fields catch up at the next step."""
+    def replace(self, **changes: ArrayLike) -> State:
+        """Return a copy with fields changed. `physics.forward` updates the derived ones."""
         changes = {_ALIASES.get(name, name): value for name, value in changes.items()}
         for name in changes:
             self.__getattr__(name)
-        return State({**self._fields, **changes}, self._links)
+        return State({**self._fields, **changes}, self._links)  # type: ignore[dict-item]
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+    def tree_flatten_with_keys(self) -> tuple[list[tuple], tuple]:
         """For JAX."""
         values, static = self.tree_flatten()
         return list(zip(map(jax.tree_util.GetAttrKey, static[0]), values, strict=True)), static
 
-    def tree_flatten(self) -> tuple[list[Any], Any]:
+    def tree_flatten(self) -> tuple[list[Array], tuple]:
         """For JAX."""
         names = tuple(sorted(self._fields))
         return [self._fields[name] for name in names], (names, self._links)
 
     @classmethod
-    def tree_unflatten(cls, static: Any, values: Any) -> State:
+    def tree_unflatten(cls, static: tuple, values: list[Array]) -> State:
         """For JAX."""
         return cls(dict(zip(static[0], values, strict=True)), static[1])

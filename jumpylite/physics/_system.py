@@ -15,6 +15,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype, is_tracer
+from jumpylite._types import Array, Arrays, PyTree
 from jumpylite.physics._model import Model
 
 # The fields that may differ between the envs of a batch, or between episodes.
@@ -44,9 +45,9 @@ class System:
     """
 
     _model: Model
-    _varied: dict[str, Any]
+    _varied: dict[str, PyTree]  # Arrays, or the entries of an `in_axes`.
 
-    def __init__(self, model: Model, varied: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, model: Model, varied: Arrays | None = None) -> None:
         self.__dict__.update(_model=model, _varied=dict(varied or {}))
 
     def __getattr__(self, name: str) -> Any:
@@ -54,7 +55,7 @@ class System:
             raise AttributeError(name)
         return self._field(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A System is immutable. Use sys.tree_replace({{{name!r}: value}}).")
 
     def _field(self, field: str) -> Any:
@@ -68,12 +69,12 @@ class System:
         return copy.copy(self._model.mj)
 
     @property
-    def opt(self) -> Any:
+    def opt(self) -> _Options:
         """MuJoCo's options, such as `opt.timestep` `()` and `opt.gravity` `(3,)`."""
         return _Options(self)
 
     @property
-    def init_q(self) -> Any:
+    def init_q(self) -> Array:
         """The start pose `(nq,)`: the model's custom numeric `init_qpos`, or else `qpos0`."""
         mj = self._model.mj
         custom = mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, "init_qpos")
@@ -85,7 +86,7 @@ class System:
         return [self._model.mj.body(body).name for body in self._model.links[0]]
 
     @property
-    def actuator(self) -> Any:
+    def actuator(self) -> types.SimpleNamespace:
         """`actuator.ctrl_range` `(nu, 2)`, infinite if unlimited, and `actuator.gear` `(nu,)`."""
         mj = self._model.mj
         limits = np.where(
@@ -109,11 +110,11 @@ class System:
         """The number of links."""
         return len(self._model.links[0])
 
-    def replace(self, **changes: Any) -> System:
+    def replace(self, **changes: PyTree) -> System:
         """`tree_replace`, with keywords."""
         return self.tree_replace(changes)
 
-    def tree_replace(self, changes: Mapping[str, Any]) -> System:
+    def tree_replace(self, changes: Mapping[str, PyTree]) -> System:
         """Return a copy with fields changed, such as `{'body_mass': m, 'opt.timestep': 0.01}`.
 
         Any field takes a plain value of its own shape. Only these take traced or batched values:
@@ -156,7 +157,7 @@ class System:
 
     def _shape_of(self, field: str) -> tuple[int, ...]:
         owner, name = self._model.owner(field)
-        value: Any = getattr(owner, name, None)
+        value = getattr(owner, name, ())
         is_option = owner is not self._model.mj and isinstance(value, (int, float))
         if not (is_option or isinstance(value, np.ndarray)):
             fields = [*dir(self._model.mj), *(f"opt.{name}" for name in dir(self._model.mj.opt))]
@@ -178,13 +179,13 @@ class System:
         rest = {field: value for field, value in self._varied.items() if field not in plain}
         return System(self._model.edited(plain), rest)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Model]:
+    def tree_flatten_with_keys(self) -> tuple[list[tuple], Model]:
         """For JAX. A field that was not replaced is None, which has no leaves."""
         keyed = [(jax.tree_util.GetAttrKey(field), self._varied.get(field)) for field in VARIABLE]
         return keyed, self._model
 
     @classmethod
-    def tree_unflatten(cls, model: Model, values: Any) -> System:
+    def tree_unflatten(cls, model: Model, values: list[Array | None]) -> System:
         """For JAX."""
         return cls(model, {f: v for f, v in zip(VARIABLE, values, strict=True) if v is not None})
 

@@ -10,7 +10,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, physics, wrappers
-from jumpylite.physics import _analytic_scalars
+from jumpylite.physics._analytic import scalars
 
 SINGLE, DOUBLE = "inverted_pendulum", "inverted_double_pendulum"
 GYMNASIUM = {SINGLE: "InvertedPendulum-v5", DOUBLE: "InvertedDoublePendulum-v5"}
@@ -268,12 +268,10 @@ def test_the_quick_sine_and_its_slope_are_right_to_rounding():
     angles = np.float32(
         np.r_[np.linspace(-7, 7, 20001), quarter_turns, np.linspace(-300, 300, 999)]
     )
-    both = jax.jit(
-        lambda x: jax.jvp(_analytic_scalars.quick_sin_cos, (x,), (np.ones_like(angles),))
-    )
+    both = jax.jit(lambda x: jax.jvp(scalars.quick_sin_cos, (x,), (np.ones_like(angles),)))
     values, slopes = both(angles)
     sin, cos = np.sin(angles.astype(float)), np.cos(angles.astype(float))
     np.testing.assert_allclose(values, [sin, cos], rtol=0, atol=4 * 2.0**-23)
     np.testing.assert_allclose(slopes, [cos, -sin], rtol=0, atol=8 * 2.0**-23)
     small = np.float32([1e-3, -1e-10])
-    np.testing.assert_allclose(_analytic_scalars.quick_sin_cos(small)[0], np.sin(small), rtol=3e-7)
+    np.testing.assert_allclose(scalars.quick_sin_cos(small)[0], np.sin(small), rtol=3e-7)

@@ -11,7 +11,8 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, physics
-from jumpylite.physics import _mjx, _mjx_model
+from jumpylite.physics._mjx import model as mjx_model
+from jumpylite.physics._mjx import stepping
 from jumpylite.physics._system import VARIABLE
 
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
@@ -106,7 +107,7 @@ def test_a_task_agrees_with_the_c_engine(name, x64):
 @exhaustive
 def test_every_field_and_every_varied_field_agrees_with_the_c_engine(x64):
     model = varied(physics.load(MENAGERIE))
-    fields = _mjx._FIELDS - {"history", "plastic", "plugin_state"}
+    fields = stepping._FIELDS - {"history", "plastic", "plugin_state"}
     rng = np.random.default_rng(0)
     q, qd = model.qpos0 + 0.005 * rng.normal(size=model.nq), 0.1 * rng.normal(size=model.nv)
     push = rng.normal(size=(model.nbody, 6))
@@ -134,7 +135,7 @@ def test_derived_constants_are_those_of_mj_set_const(name, x64):
 
     @jax.jit
     def constants(changes):
-        put, _ = _mjx_model.put(model.mj_model, changes)
+        put, _ = mjx_model.put(model.mj_model, changes)
         return {name: getattr(put, name) for name in names}
 
     for name, value in constants(changes).items():
@@ -201,7 +202,7 @@ def test_a_batch_runs_across_devices():
     ],
 )
 def test_what_mjx_cannot_do_is_refused(model, fields, reason):
-    with pytest.raises(ValueError, match=f"MJX cannot .*{reason}.*backend='mujoco'"):
+    with pytest.raises(ValueError, match=f"backend='mjx' cannot .*{reason}.*backend='mujoco'"):
         physics.init(puck(**model), jnp.zeros(1), jnp.zeros(1), fields=fields, backend="mjx")
 
 
@@ -219,10 +220,11 @@ def test_auto_picks_mjx_on_an_accelerator(monkeypatch):
         monkeypatch.setattr(jax, "default_backend", lambda platform=platform: platform)
         assert envs.get_environment("hopper").backend == engine
         assert envs.get_environment("inverted_pendulum").backend == "analytic"
+    assert physics.engine_for(puck(option='noslip_iterations="3"')).name == "mujoco"
 
 
 @slow
 def test_loading_mjx_prints_nothing():
-    command = [sys.executable, "-c", "import jumpylite.physics._mjx"]
+    command = [sys.executable, "-c", "import jumpylite.physics._mjx.model"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout + done.stderr == ""

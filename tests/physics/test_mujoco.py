@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.physics import _c_api, _host
+from jumpylite.physics._mujoco import c_api, stepping
 
 # A box with a motorised flap that carries a welded weight, and a marker.
 XML = """
@@ -75,7 +75,7 @@ def test_a_tumble_has_plain_mujocos_very_bits(fields, x64):
 
 
 def test_mujocos_profiler_pauses_for_our_steps_alone():
-    clocks, slot = [], ctypes.c_void_p.in_dll(_c_api.library(), "mjcb_time")
+    clocks, slot = [], ctypes.c_void_p.in_dll(c_api.library(), "mjcb_time")
     in_c = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
     mujoco.set_mjcb_control(in_c(lambda model, data: clocks.append(slot.value)))
     try:
@@ -129,8 +129,8 @@ def test_a_replaced_value_acts_as_one_compiled_in(x64):
 
 
 def test_nested_vmaps_make_one_call(monkeypatch):
-    sizes, simulate_piece = [], _host._simulate
-    monkeypatch.setattr(_host, "_simulate", lambda *a: sizes.append(a[-1]) or simulate_piece(*a))
+    sizes, simulate_piece = [], stepping._simulate
+    monkeypatch.setattr(stepping, "_simulate", lambda *a: sizes.append(a[-1]) or simulate_piece(*a))
     state = physics.init(SYS, SYS.init_q, SPIN)
     step = jax.vmap(jax.vmap(jax.vmap(lambda u: physics.step(SYS, state, u).act)))
     controls = np.linspace(0, 1, 24, dtype=np.float32).reshape(2, 3, 4, 1)

@@ -12,7 +12,7 @@ import ray
 import jumpylite as jp
 from jumpylite.cli import main
 from jumpylite.envs import _registry
-from jumpylite.physics import _pool
+from jumpylite.physics import _threads
 from jumpylite.rollouts import Range, linear_policy, sweep
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 from tests.rollouts.data.dial import Dial, still
@@ -90,7 +90,7 @@ class TestOnAnExistingCluster:
 
     @pytest.mark.parametrize(("workers", "threads"), [(1, 2), (2, 1)])
     def test_workers_share_its_cores(self, workers, threads):
-        metrics = {"threads": lambda episode: _pool._num_threads}
+        metrics = {"threads": lambda episode: _threads.num_threads()}
         options = {"pay": range(2)}
         runs = sweep(Dial, still, KEY, options, metrics=metrics, num_workers=workers)
         assert runs.table()["threads"] == [threads] * 2

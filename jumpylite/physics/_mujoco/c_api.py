@@ -6,7 +6,6 @@ import ctypes
 import functools
 from ctypes import POINTER, c_bool, c_char_p, c_int, c_void_p
 from pathlib import Path
-from typing import Any
 
 import mujoco
 
@@ -28,7 +27,7 @@ def library() -> ctypes.CDLL:
     lib = ctypes.CDLL(str(found[0]))
     ids = [c_void_p, c_void_p, c_int]
     field = [c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)]
-    signatures: dict[str, tuple[Any, list[Any]]] = {
+    signatures: dict[str, tuple[type | None, list]] = {
         "mj_loadModelBuffer": (c_void_p, [c_void_p, c_int]),
         "mj_deleteModel": (None, [c_void_p]),
         "mjb_makeBatch": (c_void_p, [c_void_p, c_int, POINTER(BatchConfig), c_char_p, c_int]),

@@ -5,16 +5,15 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from typing import Any
 
 import mujoco.batch
 import numpy as np
 
-from jumpylite._checks import positive_int, usable_cores
 from jumpylite._core import Array
-from jumpylite.physics._applying_batch import ApplyingBatch, functions_for
 from jumpylite.physics._model import Model, disable_log_file
+from jumpylite.physics._mujoco.applying_batch import ApplyingBatch, functions_for
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
+from jumpylite.physics._threads import num_threads
 
 # A larger batch runs in pieces, which bounds scratch memory. Each piece waits for its slowest
 # thread, so pieces are not made smaller than this either.
@@ -24,16 +23,6 @@ _MAX_IDLE = 16
 _lock = threading.Lock()
 _idle: list[Scratch] = []
 _inherited: list[Scratch] = []
-_num_threads: int | None = None
-
-
-def set_num_threads(count: int | None) -> None:
-    """Set how many threads step a batch on MuJoCo's engine. None uses every core we may run on.
-
-    It applies at once, to compiled code too. Results do not depend on it.
-    """
-    global _num_threads
-    _num_threads = None if count is None else positive_int("The number of threads", count)
 
 
 class Scratch:
@@ -43,9 +32,9 @@ class Scratch:
         disable_log_file()
         self.key = plan, capacity, threads
         self.capacity = capacity
-        computed = [name for name in plan.shapes if plan.n_frames or name not in STEP_FORCES]
+        computed = self.computed = plan.shapes.keys() - (STEP_FORCES if plan.starts else ())
         model = _without_needless_work(plan)
-        self.batch: Any
+        self.batch: ApplyingBatch | mujoco.batch.Batch
         if functions := functions_for(computed):
             self.batch = ApplyingBatch(model, capacity, threads, functions)
         else:
@@ -62,10 +51,10 @@ class Scratch:
 
 def _without_needless_work(plan: Plan) -> Model:
     """The plan's model, or a quicker one that gives the same bits."""
-    mj = plan.model.mj
+    mj = plan.mj
     sleeps = mj.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
     if mj.ntree != 1 or sleeps or {"nisland", "nidof"} & plan.shapes.keys():
-        return plan.model
+        return plan._model
     # One kinematic tree is one island of constraints, so there is no need to look for them.
     mj = copy.copy(mj)
     mj.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
@@ -76,7 +65,7 @@ def borrow(plan: Plan, sims: int) -> Scratch:
     """Take a scratch batch for up to `sims` simulations, for this caller alone."""
     # Waking a thread takes longer than starting a few simulations does.
     few = sims <= (1 if plan.n_frames else 32)
-    threads = 1 if few else min(_num_threads or usable_cores(), sims)
+    threads = 1 if few else min(num_threads(), sims)
     capacity = min(1 << (sims - 1).bit_length(), _SIMS_PER_THREAD * threads)
     key = plan, capacity, threads
     with _lock:

@@ -11,14 +11,13 @@ import ctypes
 import weakref
 from collections.abc import Iterable
 from ctypes import c_void_p
-from typing import Any
 
 import mujoco
 import mujoco.batch
 import numpy as np
 
-from jumpylite.physics._c_api import BatchConfig, library
 from jumpylite.physics._model import Model
+from jumpylite.physics._mujoco.c_api import BatchConfig, library
 from jumpylite.physics._plan import INPUTS, STEP_FORCES
 
 _FUNCTIONS = {
@@ -59,8 +58,8 @@ class ApplyingBatch:
     def _view(self, address: int, like: np.ndarray) -> np.ndarray:
         if not like.size:
             return np.zeros((self._nsim, *like.shape[1:]), like.dtype)
-        memory: Any = (ctypes.c_char * (self._nsim * like.nbytes)).from_address(address)
-        return np.frombuffer(memory, like.dtype).reshape(self._nsim, *like.shape[1:])
+        memory = (ctypes.c_char * (self._nsim * like.nbytes)).from_address(address)
+        return np.frombuffer(memoryview(memory), like.dtype).reshape(self._nsim, *like.shape[1:])
 
     def bind(self, name: str) -> np.ndarray:
         like = self._layout.bind(name)
@@ -82,12 +81,12 @@ class ApplyingBatch:
     def forward(self, ids: np.ndarray | None, stage: int) -> None:
         self._run(ids, [(self._lib.mjb_forward, stage), *self._applications()])
 
-    def _applications(self) -> list[tuple[Any, ...]]:
+    def _applications(self) -> list[tuple]:
         applied = [(self._lib.mjb_apply, function, None, 0) for function in self._functions]
         # mjb_apply copies no fields out. A forward pass of no stages does nothing else.
         return [*applied, (self._lib.mjb_forward, int(mujoco.mjtStage.mjSTAGE_NONE))]
 
-    def _run(self, ids: np.ndarray | None, calls: list[tuple[Any, ...]]) -> None:
+    def _run(self, ids: np.ndarray | None, calls: list[tuple]) -> None:
         which = (None, 0) if ids is None else (ids.ctypes.data, len(ids))
         error = None
         for function, *arguments in calls:

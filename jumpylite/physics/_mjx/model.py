@@ -6,13 +6,13 @@ import contextlib
 import copy
 import io
 import operator
-from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+
+from jumpylite._types import Array, Arrays
 
 # MJX prints that it cannot import Warp, which we do not use.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -35,22 +35,22 @@ _INERT = frozenset(
 _LINE_SEARCH_ITERATIONS = 4
 
 
-def refusal(reason: str) -> ValueError:
-    """The error for something that only the C engine can do."""
-    return ValueError(
-        f"MJX cannot run this simulation: {reason}. Pass backend='mujoco' for the C engine, "
-        "which also works on an accelerator."
-    )
-
-
-def put(mj: mujoco.MjModel, varied: Mapping[str, Any]) -> tuple[Any, Any]:
-    """MJX's model with the fields in `varied` replaced, and its default data."""
+def model_obstacle(mj: mujoco.MjModel, varied: tuple[str, ...]) -> str | None:
+    """What MJX lacks or would ignore in this model, or None."""
     for name in _IGNORED:
         if np.any(operator.attrgetter(name)(mj)):
-            raise refusal(f"it would ignore the model's {name}")
+            return f"it would ignore the model's {name}"
     if "qpos0" in varied and np.isin(mj.eq_type, _ANCHORED).any():
-        raise refusal("qpos0 cannot vary in a model with connect or weld constraints")
+        return "qpos0 cannot vary in a model with connect or weld constraints"
+    try:
+        put(mj, {})
+    except NotImplementedError as error:
+        return f"it lacks a feature of the model ({error})"
+    return None
 
+
+def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
+    """MJX's model with the fields in `varied` replaced, and its default data."""
     mj = copy.copy(mj)
     if mj.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
         mj.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
@@ -62,18 +62,15 @@ def put(mj: mujoco.MjModel, varied: Mapping[str, Any]) -> tuple[Any, Any]:
         floor = jnp.maximum(varied["dof_frictionloss"], mujoco.mjMINVAL)
         varied = {**varied, "dof_frictionloss": floor}
 
-    try:
-        with jax.ensure_compile_time_eval():
-            placed = mjx.put_model(mj, impl="jax"), mjx.make_data(mj, impl="jax")
-    except NotImplementedError as error:
-        raise refusal(f"it lacks a feature of the model ({error})") from None
+    with jax.ensure_compile_time_eval():
+        placed = mjx.put_model(mj, impl="jax"), mjx.make_data(mj, impl="jax")
     # By way of NumPy, so that the arrays are not tied to the first device.
     model, data = jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
     model = model.tree_replace(varied)
     return (model if varied.keys() <= _INERT else _with_constants(mj, model, data)), data
 
 
-def _with_constants(mj: mujoco.MjModel, model: Any, data: Any) -> Any:
+def _with_constants(mj: mujoco.MjModel, model: mjx.Model, data: mjx.Data) -> mjx.Model:
     """Recompute what `mj_setConst` derives from the masses and the rest pose, and MJX reads."""
     data = data.replace(qpos=model.qpos0)
     for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.crb, mjx.tendon_armature):
@@ -82,10 +79,10 @@ def _with_constants(mj: mujoco.MjModel, model: Any, data: Any) -> Any:
     factor = jax.scipy.linalg.cho_factor(mjx.full_m(model, data))
     inverse = jax.scipy.linalg.cho_solve(factor, jnp.eye(mj.nv))
 
-    def weights(jacobian: Any) -> Any:
+    def weights(jacobian: Array) -> Array:
         return ((jacobian @ inverse) * jacobian).sum(-1)
 
-    def body_weights(position: Any, body: Any) -> Any:
+    def body_weights(position: Array, body: Array) -> Array:
         return jnp.stack([weights(j.T).mean() for j in mjx.jac(model, data, position, body)])
 
     body = jax.vmap(body_weights)(data.xipos, jnp.arange(mj.nbody))

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import mul
 
-from jumpylite.physics._analytic_model import CartPole, Limit
-from jumpylite.physics._analytic_scalars import Scalar, quick_sin_cos, reciprocal, together, where
+from jumpylite.physics._analytic.model import CartPole, Limit
+from jumpylite.physics._analytic.scalars import Scalar, quick_sin_cos, reciprocal, together, where
 
 Vector = Sequence[Scalar]
 Matrix = Sequence[Vector]

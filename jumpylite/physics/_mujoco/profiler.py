@@ -12,7 +12,7 @@ import threading
 
 import mujoco
 
-from jumpylite.physics._c_api import library
+from jumpylite.physics._mujoco.c_api import library
 
 
 class _Pause:

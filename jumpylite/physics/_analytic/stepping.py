@@ -1,17 +1,19 @@
-"""The closed-form engine: a cart under one or two poles, stepped as MuJoCo steps it."""
+"""Stepping a cart and its poles as MuJoCo does."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import mujoco
 
+import jumpylite as jp
 from jumpylite._kernels import computed_once
-from jumpylite.physics._analytic_dynamics import Vector, accelerations, rest_weights, turned
-from jumpylite.physics._analytic_model import CartPole, cart_pole, require
-from jumpylite.physics._analytic_scalars import (
+from jumpylite._types import Arrays, PyTree
+from jumpylite.physics._analytic.dynamics import Vector, accelerations, rest_weights, turned
+from jumpylite.physics._analytic.model import CartPole, cart_pole
+from jumpylite.physics._analytic.scalars import (
+    Scalar,
     array,
     fold,
     reciprocal,
@@ -28,15 +30,15 @@ from jumpylite.physics._plan import Plan
 _STAGES = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))
 
 
-def run(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
+def run(plan: Plan, inputs: Arrays) -> Arrays:
     """Carry out `plan` for one simulation, on NumPy or JAX values. Derivatives are exact."""
-    require(plan)
-    mj, like = plan.model.mj, inputs["qpos"]
+    inputs = {name: jp.asarray(value, float) for name, value in inputs.items()}
+    mj, like = plan.mj, inputs["qpos"]
     if not plan.n_frames:  # Keeps XLA from copying the reset's cipher into each kernel.
         inputs = {name: computed_once(value) for name, value in inputs.items()}
     inputs, diverged = screened(plan, inputs)
     varied = {name: inputs[name] for name in plan.varied}
-    model = cart_pole(plan.model, varied) if varied else _fixed_cart_pole(plan.model)
+    model = cart_pole(plan._model, varied) if varied else _fixed_cart_pole(plan._model)
     q, qd = scalars(inputs["qpos"]), scalars(inputs["qvel"])
     (ctrl,) = scalars(inputs["ctrl"]) if "ctrl" in inputs else [0.0]
     low, high = model.ctrl_range
@@ -48,8 +50,9 @@ def run(plan: Plan, inputs: dict[str, Any]) -> dict[str, Any]:
         (q, qd), (seen_q, seen_qd, qdd, stops) = _rk4(accelerate, q, qd, mj, plan.n_frames)
         time = scalars(inputs["time"]) + plan.n_frames * mj.opt.timestep
     else:
-        seen_q, seen_qd, time = q, qd, 0.0
-        qdd = stops = [0.0] * mj.nv
+        seen_q, seen_qd, time = q, qd, scalars(inputs.get("time", 0.0))
+        stops = [0.0] * mj.nv
+        qdd = scalars(inputs.get("qacc_warmstart", stops))
         if "qfrc_constraint" in plan.shapes:
             _, stops = accelerate(q, qd)
     frames, stops = together(_frames(mj, model, seen_q, seen_qd), stops, like=q[0])
@@ -69,18 +72,18 @@ def _fixed_cart_pole(model: Model) -> CartPole:
 
 
 def _rk4(
-    accelerate: Callable[..., Any], q: Vector, qd: Vector, mj: mujoco.MjModel, n_frames: int
-) -> Any:
+    accelerate: Callable[..., PyTree], q: Vector, qd: Vector, mj: mujoco.MjModel, n_frames: int
+) -> PyTree:
     """Return the new `(q, qd)`, and the last stage's `(q, qd, qdd, limit forces)`.
 
     The last stage is what MuJoCo's derived fields describe after a step.
     """
     dt = mj.opt.timestep
 
-    def frame(carry: Any, _: Any) -> Any:
+    def frame(carry: PyTree, _: PyTree) -> PyTree:
         (q0, qd0), _ = carry
 
-        def stage(carry: Any, row: Any) -> Any:
+        def stage(carry: PyTree, row: PyTree) -> PyTree:
             (end_q, end_qd), (_, qd, qdd, _) = carry
             reach, weight = row[0] * dt, row[1] * dt
             q, qd = together(_moved(q0, qd, reach), _moved(qd0, qdd, reach), like=q0[0])
@@ -93,18 +96,18 @@ def _rk4(
     return fold(frame, ((q, qd), (q, qd, qd, qd)), range(n_frames), q[0])
 
 
-def _moved(start: Vector, slope: Vector, time: Any) -> list[Any]:
+def _moved(start: Vector, slope: Vector, time: Scalar) -> list[Scalar]:
     return [x + time * v for x, v in zip(start, slope, strict=True)]
 
 
-def _frames(mj: mujoco.MjModel, model: CartPole, q: Vector, qd: Vector) -> dict[str, Any]:
+def _frames(mj: mujoco.MjModel, model: CartPole, q: Vector, qd: Vector) -> dict[str, PyTree]:
     """MuJoCo's fields for the bodies, which are the world, the cart, and the poles from below."""
     offsets = scalars(mj.body_pos)
     xpos = [[0.0, 0.0, 0.0], [offsets[1][0] + q[0], *offsets[1][1:]]]
     xquat = [[1.0, 0.0, 0.0, 0.0]] * 2
     tilts: dict[int, Vector] = {}
 
-    def placed(body: int, point: Vector) -> list[Any]:
+    def placed(body: int, point: Vector) -> list[Scalar]:
         (x0, y0, z0), (x, y, z) = xpos[body], point
         if body in tilts:
             x, z = turned(x, z, *tilts[body])

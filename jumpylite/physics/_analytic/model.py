@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
-from jumpylite.physics._analytic_scalars import Scalar, scalars
+from jumpylite._types import Arrays
+from jumpylite.physics._analytic.scalars import Scalar, scalars
 from jumpylite.physics._model import Model
 from jumpylite.physics._plan import Plan
 
@@ -67,25 +66,15 @@ class CartPole(NamedTuple):
     body_ipos: list[list[Scalar]]
 
 
-@functools.lru_cache(maxsize=128)
 def obstacle(plan: Plan) -> str | None:
     """Why the closed form cannot carry out `plan`, or None if it can."""
-    if reason := _model_obstacle(plan.model):
+    if reason := _model_obstacle(plan._model):
         return reason
     for name in sorted(plan.shapes.keys() - _FIELDS):
         return f"it does not compute the field {name!r}"
     for name in sorted(set(plan.varied) - _VARIABLE):
         return f"it cannot vary {name!r}"
     return None
-
-
-def require(plan: Plan) -> None:
-    """Raise unless the closed form can carry out `plan`."""
-    if reason := obstacle(plan):
-        raise ValueError(
-            f"backend='analytic' cannot run this simulation: {reason}. Use backend='auto', which "
-            "then runs MuJoCo."
-        )
 
 
 def _model_obstacle(model: Model) -> str | None:
@@ -123,11 +112,11 @@ def _model_obstacle(model: Model) -> str | None:
     return None
 
 
-def cart_pole(model: Model, varied: Mapping[str, Any]) -> CartPole:
+def cart_pole(model: Model, varied: Arrays) -> CartPole:
     """The constants of `model`, with the fields in `varied` replaced."""
     mj = model.mj
 
-    def field(name: str) -> Any:
+    def field(name: str) -> Scalar:
         return scalars(varied[name] if name in varied else getattr(*model.owner(name)))
 
     masses, centres, inertias = field("body_mass"), field("body_ipos"), field("body_inertia")

@@ -17,18 +17,19 @@ import jumpylite as jp
 from jumpylite._core import Array, float_dtype, is_jax
 from jumpylite._kernels import computed_together, vector
 from jumpylite._states import settle
+from jumpylite._types import PyTree, Shape
 
 Scalar = Any
 
 
-def scalars(array: Any) -> Any:
+def scalars(array: PyTree) -> PyTree:
     """The elements of an array, in nested lists."""
     if not is_jax(array):
         return np.asarray(array, float).tolist()
     return [scalars(row) for row in jp.unstack(array)] if array.ndim else array
 
 
-def array(elements: Any, shape: tuple[int, ...], like: Any) -> Any:
+def array(elements: PyTree, shape: Shape, like: Scalar) -> Scalar:
     """The array of nested lists of scalars, on the backend of `like`."""
     if is_jax(like):
         return vector(jax.tree.leaves(elements), like.dtype).reshape(shape)
@@ -69,14 +70,14 @@ def reciprocal(x: Scalar) -> Scalar:
     return math.inf if type(x) is float and not x else 1.0 / x
 
 
-def where(condition: Any, x: Scalar, y: Scalar) -> Scalar:
+def where(condition: Scalar, x: Scalar, y: Scalar) -> Scalar:
     """`x` if `condition` holds, and otherwise `y`."""
     if type(condition) is bool:
         return x if condition else y
     return jp.where(condition, x, y)
 
 
-def fold(body: Callable[[Any, Any], Any], carry: Any, rows: Sequence[Any], like: Scalar) -> Any:
+def fold(body: Callable[..., PyTree], carry: PyTree, rows: Sequence, like: Scalar) -> PyTree:
     """Run `carry = body(carry, row)` for each row. Unless `like` is a float, it is one `scan`."""
     if type(like) is float:
         for row in rows:
@@ -86,6 +87,6 @@ def fold(body: Callable[[Any, Any], Any], carry: Any, rows: Sequence[Any], like:
     return jp.scan(lambda c, row: (settle(body(c, row), like), None), carry, jp.array(rows))[0]
 
 
-def together(*values: Any, like: Scalar) -> Any:
+def together(*values: PyTree, like: Scalar) -> PyTree:
     """Return `values`. Unless `like` is a float, XLA is asked to compute them in one kernel."""
     return values if type(like) is float else computed_together(values, like)

@@ -1,0 +1,135 @@
+"""`init`, `step` and `forward`: check the arguments, and hand them to an engine."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+
+import jumpylite as jp
+from jumpylite._checks import positive_int
+from jumpylite._core import float_dtype, holds_jax
+from jumpylite._types import Array, ArrayLike, Arrays, Shape
+from jumpylite.physics import _derivatives
+from jumpylite.physics._choice import Backend, choose
+from jumpylite.physics._engine import Engine
+from jumpylite.physics._plan import Plan, plan_for
+from jumpylite.physics._state import State
+from jumpylite.physics._system import System
+
+
+def init(
+    sys: System,
+    q: ArrayLike,
+    qd: ArrayLike,
+    act: ArrayLike | None = None,
+    ctrl: ArrayLike | None = None,
+    *,
+    fields: Iterable[str] = (),
+    backend: Backend = "auto",
+) -> State:
+    """Return the state of one simulation at time 0. Use `vmap` for a batch.
+
+    Args:
+        sys: the model.
+        q: joint positions `(nq,)`.
+        qd: joint velocities `(nv,)`.
+        act: actuator activations `(na,)`; zero by default.
+        ctrl: controls `(nu,)` to compute the first derived fields with; zero by default.
+        fields: further `MjData` fields that this state and its successors hold, such as
+            `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
+            `'xfrc_applied'` acts on each step, and is set with `state.replace`.
+        backend: an `Engine`, the name of one (`'mujoco'`, `'mjx'` or `'analytic'`), or `'auto'`,
+            which is the first of `physics.engines()` that can run the model.
+    """
+    plan = _plan(sys, fields, 0, starts=True)
+    mj = plan.mj
+    inputs = {"qpos": _checked("q", q, (mj.nq,)), "qvel": _checked("qd", qd, (mj.nv,))}
+    if act is not None:
+        inputs["act"] = _checked("act", act, (mj.na,))
+    if ctrl is not None:
+        inputs["ctrl"] = _checked("ctrl", ctrl, (mj.nu,))
+    return _run(plan, sys, inputs, None, backend)
+
+
+def step(
+    sys: System, state: State, action: ArrayLike, n_frames: int = 1, backend: Backend = "auto"
+) -> State:
+    """Advance one simulation by `n_frames` timesteps under the controls `action` `(nu,)`.
+
+    If the action is not finite or the simulation blows up, the result is `state` with `diverged`
+    set, and it stays so until the next `init`. For `backend`, see `init`.
+    """
+    if type(n_frames) is not int or n_frames < 1:
+        n_frames = positive_int("n_frames", n_frames)
+    plan, inputs = _resumed(sys, state, n_frames)
+    inputs["ctrl"] = _checked("action", action, (plan.mj.nu,))
+    return _run(plan, sys, inputs, state._fields, backend)
+
+
+def forward(sys: System, state: State, backend: Backend = "auto") -> State:
+    """Recompute the derived fields of `state` from its inputs, without advancing time.
+
+    Call it after `state.replace`, or after a step for fields that describe its end. Mocap poses
+    count, and so do `ctrl`, `qfrc_applied` and `xfrc_applied` if the state holds them; else they
+    are zero.
+    """
+    plan, inputs = _resumed(sys, state, 0)
+    return _run(plan, sys, inputs, state._fields, backend)
+
+
+def engine_for(sys: System, *, fields: Iterable[str] = (), backend: Backend = "auto") -> Engine:
+    """The engine that steps JAX values of this model, given the same arguments as `init`."""
+    return choose(_plan(sys, fields, 1), backend, jax.default_backend())
+
+
+def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = False) -> Plan:
+    if not isinstance(sys, System):
+        raise TypeError(f"Expected a System from physics.load, got a {type(sys).__name__}.")
+    names = frozenset([fields] if isinstance(fields, str) else fields)
+    return plan_for(sys._model, names, tuple(sorted(sys._varied)), n_frames, starts)
+
+
+def _resumed(sys: System, state: State, n_frames: int) -> tuple[Plan, Arrays]:
+    if not isinstance(state, State):
+        raise TypeError(
+            f"Expected a physics state, from physics.init or state.pipeline_state, "
+            f"got a {type(state).__name__}."
+        )
+    plan, held = _plan(sys, state._fields, n_frames), state._fields
+    return plan, {name: _checked(name, held.get(name), shape) for name, shape in plan._carried}
+
+
+def _checked(name: str, value: ArrayLike | None, shape: Shape) -> Array:
+    if value is None:
+        raise ValueError(f"{name} is missing. It should have shape {shape} for this model.")
+    array = cast(Array, value) if hasattr(value, "shape") else jp.asarray(value, float)
+    if array.shape != shape:
+        batched = len(array.shape) > len(shape)
+        hint = " To run a batch of simulations, use jax.vmap or jp.vmap." if batched else ""
+        raise ValueError(f"{name} must have shape {shape} for this model, got {array.shape}.{hint}")
+    return array
+
+
+def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+    for name, value in sys._varied.items():
+        inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
+    if holds_jax(inputs.values()) or (before and holds_jax(before.values())):
+        after = _run_compiled(choose(plan, backend, jax.default_backend()), plan, inputs, before)
+    else:
+        after = choose(plan, backend, None).advance(plan, inputs, before)
+    return State(after, sys._model.links)
+
+
+# Jitted so that an eager loop traces and compiles each engine once.
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_compiled(engine: Engine, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+    inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
+    if engine.derivatives(plan) == "exact":
+        return engine.advance(plan, inputs, before)
+    after = _derivatives.advance(engine, plan, inputs, before)
+    # A flag has no derivative, and must not bring one into code that reads it.
+    return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}

@@ -1,0 +1,21 @@
+"""How many threads step a batch."""
+
+from __future__ import annotations
+
+from jumpylite._checks import positive_int, usable_cores
+
+_count: int | None = None
+
+
+def set_num_threads(count: int | None) -> None:
+    """Set how many threads step a batch on a CPU. None uses every core we may run on.
+
+    It applies at once, to compiled code too. Results do not depend on it.
+    """
+    global _count
+    _count = None if count is None else positive_int("The number of threads", count)
+
+
+def num_threads() -> int:
+    """The most threads that a batch may use now."""
+    return _count or usable_cores()
