@@ -36,13 +36,12 @@ class OurModelInBrax(brax.envs.PipelineEnv):
         super().__init__(mjcf.load_model(model), "mjx", self.task.frame_skip)
 
     def reset(self, rng):
-        data = self.pipeline_init(*self.task._start(rng))
+        data = self.pipeline_init(*self.task.start(rng))
         return brax.envs.State(data, data.q, jnp.zeros(()), jnp.zeros(()))
 
     def step(self, state, action):
         data = self.pipeline_step(state.pipeline_state, action)
-        healthy = self.task._healthy(data)
-        done = jnp.zeros(()) if healthy is None else 1.0 - healthy
+        done = 1.0 - jnp.asarray(self.task.healthy(data), float)
         return state.replace(pipeline_state=data, obs=data.q, done=done)
 
 

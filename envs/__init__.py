@@ -3,13 +3,39 @@
 from jumpylite.envs._check import check_env
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._registry import create, get_environment, lookup, names, register_environment
+from jumpylite.envs._task import Task
 from jumpylite.envs._video import save_video, show_video
+from jumpylite.envs.ant import Ant
+from jumpylite.envs.halfcheetah import HalfCheetah
+from jumpylite.envs.hopper import Hopper
+from jumpylite.envs.humanoid import Humanoid
+from jumpylite.envs.humanoidstandup import HumanoidStandup
+from jumpylite.envs.inverted_double_pendulum import InvertedDoublePendulum
+from jumpylite.envs.inverted_pendulum import InvertedPendulum
+from jumpylite.envs.pendulum import Pendulum
+from jumpylite.envs.pusher import Pusher
+from jumpylite.envs.reacher import Reacher
+from jumpylite.envs.swimmer import Swimmer
+from jumpylite.envs.walker2d import Walker2d
 from jumpylite.protocol import Env, State, Wrapper
 
 __all__ = [
+    "Ant",
     "Env",
+    "HalfCheetah",
+    "Hopper",
+    "Humanoid",
+    "HumanoidStandup",
+    "InvertedDoublePendulum",
+    "InvertedPendulum",
+    "Pendulum",
     "PipelineEnv",
+    "Pusher",
+    "Reacher",
     "State",
+    "Swimmer",
+    "Task",
+    "Walker2d",
     "Wrapper",
     "check_env",
     "create",

@@ -1,11 +1,8 @@
 """A conformance check for envs."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,13 +10,14 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax
+from jumpylite._types import EnvLike, PyTree, StateLike
 
 # Rounding differs between the modes, and contact amplifies it within a step.
 _TOLERANCE = 1e-2
 _MISSING = object()
 
 
-def check_env(env: Any, steps: int = 10) -> None:
+def check_env(env: EnvLike, steps: int = 10) -> None:
     """Run `env` for `steps` random actions in NumPy and under `jit`, and raise at its first fault.
 
     Raises:
@@ -62,7 +60,7 @@ def _running(method: str, mode: str) -> Iterator[None]:
         raise ValueError(f"{method} fails in {mode}: {type(error).__name__}: {error}") from error
 
 
-def _fields(*states: Any) -> Iterator[tuple[Any, ...]]:
+def _fields(*states: StateLike) -> Iterator[tuple[PyTree, ...]]:
     """Each field's name, and its value in each state or `_MISSING`."""
     flat = [
         {"state" + jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(state)}
@@ -72,7 +70,7 @@ def _fields(*states: Any) -> Iterator[tuple[Any, ...]]:
         yield name, *(fields.get(name, _MISSING) for fields in flat)
 
 
-def _check_values(method: str, state: Any) -> None:
+def _check_values(method: str, state: StateLike) -> None:
     for name, value in _fields(state):
         if is_jax(value):
             raise ValueError(
@@ -95,7 +93,7 @@ def _check_values(method: str, state: Any) -> None:
         )
 
 
-def _check_unchanged(snapshot: Any, state: Any) -> None:
+def _check_unchanged(snapshot: StateLike, state: StateLike) -> None:
     for name, old, new in _fields(snapshot, state):
         if not np.array_equal(old, new):
             raise ValueError(
@@ -104,7 +102,7 @@ def _check_unchanged(snapshot: Any, state: Any) -> None:
             )
 
 
-def _check_types(first: Any, later: Any) -> None:
+def _check_types(first: StateLike, later: StateLike) -> None:
     for name, old, new in _fields(first, later):
         if _describe(old) != _describe(new):
             raise ValueError(
@@ -112,7 +110,7 @@ def _check_types(first: Any, later: Any) -> None:
                 "must return the same fields, shapes and dtypes, or scan and auto-reset fail."
             )
     for field in ("pipeline_state", "data", "obs", "metrics", "info"):
-        before: Any = jax.tree.structure(getattr(first, field, None))
+        before: object = jax.tree.structure(getattr(first, field, None))
         after = jax.tree.structure(getattr(later, field, None))
         if before != after:
             raise ValueError(
@@ -121,7 +119,7 @@ def _check_types(first: Any, later: Any) -> None:
             )
 
 
-def _check_agreement(method: str, on_numpy: Any, on_jax: Any) -> None:
+def _check_agreement(method: str, on_numpy: StateLike, on_jax: StateLike) -> None:
     for name, a, b in _fields(on_numpy, on_jax):
         if _describe(a) != _describe(b):
             raise ValueError(
@@ -136,7 +134,7 @@ def _check_agreement(method: str, on_numpy: Any, on_jax: Any) -> None:
             )
 
 
-def _describe(value: Any) -> str:
+def _describe(value: PyTree) -> str:
     if value is _MISSING:
         return "missing"
     return f"{jp.to_numpy(value).dtype} of shape {np.shape(value)}"

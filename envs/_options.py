@@ -1,8 +1,8 @@
-"""Checks a task's options against their annotations."""
-
-from __future__ import annotations
+"""A task's options: the fields of its dataclass, whose defaults a subclass may change."""
 
 import dataclasses
+import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -20,10 +20,35 @@ _KINDS = {
 def check_options(task: Any) -> None:
     """Raise for an option of the dataclass `task` that would be misread, or fail when stepping."""
     for field in dataclasses.fields(task):
-        value = getattr(task, field.name)
-        if field.type not in _KINDS or is_tracer(value):
+        value, kind = getattr(task, field.name), inspect.formatannotation(field.type).strip("'")
+        if kind not in _KINDS or value is field.default or is_tracer(value):
             continue
-        shape, kinds, wanted = _KINDS[field.type]
+        shape, kinds, wanted = _KINDS[kind]
         array = np.asarray(value)
         if array.shape != shape or array.dtype.kind not in kinds or np.isnan(array).any():
             raise ValueError(f"The option {field.name} must be {wanted}, got {value!r}.")
+
+
+@functools.cache
+def default_to_class_attributes(cls: Any) -> None:
+    """Make the constructor of the dataclass `cls` read its defaults from the class being built.
+
+    A dataclass fixes them when it is defined, and would overwrite what a subclass has set.
+    """
+    init, signature = cls.__init__, inspect.signature(cls.__init__)
+
+    @functools.wraps(init)
+    def __init__(self: object, *args: object, **options: object) -> None:
+        given = signature.bind_partial(self, *args).arguments.keys() | options.keys()
+        for name in (signature.parameters.keys() & cls.__dataclass_fields__.keys()) - given:
+            # A field whose default comes from a factory has an annotation but no attribute.
+            nearest = next(
+                vars(base)
+                for base in type(self).__mro__
+                if name in vars(base) or name in inspect.get_annotations(base)
+            )
+            if name in nearest and not inspect.isdatadescriptor(nearest[name]):
+                options[name] = nearest[name]
+        init(self, *args, **options)
+
+    cls.__init__ = __init__

@@ -1,13 +1,14 @@
 """Envs by name."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import EllipsisType
+from typing import Any, cast
 
+from jumpylite import physics
 from jumpylite._checks import positive_int, suggestion
+from jumpylite._types import EnvLike
 from jumpylite.envs.ant import Ant
 from jumpylite.envs.halfcheetah import HalfCheetah
 from jumpylite.envs.hopper import Hopper
@@ -20,9 +21,10 @@ from jumpylite.envs.pusher import Pusher
 from jumpylite.envs.reacher import Reacher
 from jumpylite.envs.swimmer import Swimmer
 from jumpylite.envs.walker2d import Walker2d
+from jumpylite.protocol import Env
 from jumpylite.wrappers import AutoResetWrapper, EpisodeWrapper, VmapWrapper
 
-_ENVS: dict[str, Callable[..., Any]] = {
+_ENVS: dict[str, Callable[..., EnvLike]] = {
     "pendulum": Pendulum,
     "inverted_pendulum": InvertedPendulum,
     "inverted_double_pendulum": InvertedDoublePendulum,
@@ -39,12 +41,22 @@ _ENVS: dict[str, Callable[..., Any]] = {
 _GYMNASIUM_VERSIONS = {**dict.fromkeys(_ENVS, "5"), "pendulum": "1"}
 
 
+class NamedEnv(Env):
+    """For type checkers: an env whose further attributes depend on its name and its wrappers."""
+
+    dt: float
+    backend: str
+    sys: physics.System
+
+    def __getattr__(self, name: str) -> Any: ...
+
+
 def names() -> list[str]:
     """The names of the twelve tasks and of the envs registered since."""
     return list(_ENVS)
 
 
-def register_environment(name: str, cls: Callable[..., Any]) -> None:
+def register_environment(name: str, cls: Callable[..., EnvLike]) -> None:
     """Make `cls(**options)` available as `name`. It replaces any env of that name.
 
     A `default_episode_length` attribute on the env sets its time limit in `create`.
@@ -56,12 +68,12 @@ def register_environment(name: str, cls: Callable[..., Any]) -> None:
     _ENVS[name] = cls
 
 
-def get_environment(name: str, **task_options: Any) -> Any:
+def get_environment(name: str, **task_options: object) -> NamedEnv:
     """Make the env `name`, without wrappers. Gymnasium's spellings, like `Hopper-v5`, work too."""
-    return lookup(name, task_options)[1](**task_options)
+    return cast(NamedEnv, lookup(name, task_options)[1](**task_options))
 
 
-def lookup(name: str, options: Iterable[str] = ()) -> tuple[str, Callable[..., Any]]:
+def lookup(name: str, options: Iterable[str] = ()) -> tuple[str, Callable[..., EnvLike]]:
     """Return the registered spelling of `name`, and its class, which must take these options."""
     name = _canonical_name(name)
     parameters = inspect.signature(_ENVS[name]).parameters
@@ -76,12 +88,12 @@ def lookup(name: str, options: Iterable[str] = ()) -> tuple[str, Callable[..., A
 
 def create(
     name: str,
-    episode_length: Any = ...,
+    episode_length: int | EllipsisType | None = ...,
     action_repeat: int = 1,
     auto_reset: bool = True,
     batch_size: int | None = None,
-    **task_options: Any,
-) -> Any:
+    **task_options: object,
+) -> NamedEnv:
     """Make the env `name`, with a time limit, auto-reset and, if asked, a batch axis.
 
     Args:
@@ -94,7 +106,7 @@ def create(
         **task_options: arguments of the task's constructor.
     """
     action_repeat = positive_int("action_repeat", action_repeat)
-    env = get_environment(name, **task_options)
+    env: Env = get_environment(name, **task_options)
     if episode_length is ...:
         episode_length = getattr(env, "default_episode_length", 1000)
     if episode_length is not None:
@@ -103,7 +115,7 @@ def create(
         raise ValueError("action_repeat needs an episode_length; give a large one for no limit.")
     if auto_reset:
         env = AutoResetWrapper(env)
-    return env if batch_size is None else VmapWrapper(env, batch_size)
+    return cast(NamedEnv, env if batch_size is None else VmapWrapper(env, batch_size))
 
 
 def _canonical_name(name: str) -> str:

@@ -1,20 +1,37 @@
 """HalfCheetah-v5."""
 
-from __future__ import annotations
-
 import dataclasses
 
-from jumpylite.envs._locomotion import Runner
-from jumpylite.envs._task import ModelFile
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import noisy_rest, squared, travel
+from jumpylite.envs._task import ModelFile, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class HalfCheetah(Runner):
+class HalfCheetah(Task):
     """A planar cat runs forward and never falls. Observation `(17,)`, action `(6,)`."""
-
-    _normal_velocity_noise = True
 
     xml_file: ModelFile = "half_cheetah.xml"
     frame_skip: int = 5
+    forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 0.1
     reset_noise_scale: float = 0.1
+    exclude_current_positions_from_observation: bool = True
+
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        return noisy_rest(self.sys, rng, self.reset_noise_scale, normal_qd=True)
+
+    def observe(self, data: physics.State) -> Array:
+        pose = data.q[1:] if self.exclude_current_positions_from_observation else data.q
+        return jp.concatenate([pose, data.qd])
+
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
+        return {
+            "reward_forward": self.forward_reward_weight * report["x_velocity"],
+            "reward_ctrl": -self.ctrl_cost_weight * squared(action),
+        }
+
+    def report(self, before: physics.State, after: physics.State) -> Arrays:
+        return travel(after.q, (after.q - before.q) / self.dt, axes=1)

@@ -1,25 +1,49 @@
 """Hopper-v5."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._task import ModelFile, between
-from jumpylite.envs.walker2d import Walker2d
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import between, bonus, noisy_rest, squared, travel
+from jumpylite.envs._task import ModelFile, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Hopper(Walker2d):
-    """The walker with one leg, and less room to lean. Observation `(11,)`, action `(3,)`."""
+class Hopper(Task):
+    """One leg hops forward until it sinks or leans. Observation `(11,)`, action `(3,)`."""
 
     xml_file: ModelFile = "hopper.xml"
-    healthy_state_range: tuple[float, float] = (-100.0, 100.0)
+    frame_skip: int = 4
+    forward_reward_weight: float = 1.0
+    ctrl_cost_weight: float = 1e-3
+    reset_noise_scale: float = 5e-3
+    exclude_current_positions_from_observation: bool = True
+    healthy_reward: float = 1.0
+    terminate_when_unhealthy: bool = True
     healthy_z_range: tuple[float, float] = (0.7, float("inf"))
     healthy_angle_range: tuple[float, float] = (-0.2, 0.2)
+    healthy_state_range: tuple[float, float] = (-100.0, 100.0)
 
-    def _healthy(self, data: physics.State) -> Any:
-        joints = jp.concatenate([data.q[2:], data.qd])
-        return super()._healthy(data) & between(joints, self.healthy_state_range).all()
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        return noisy_rest(self.sys, rng, self.reset_noise_scale)
+
+    def observe(self, data: physics.State) -> Array:
+        pose = data.q[1:] if self.exclude_current_positions_from_observation else data.q
+        return jp.concatenate([pose, jp.clip(data.qd, -10, 10)])
+
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
+        return {
+            "reward_forward": self.forward_reward_weight * report["x_velocity"],
+            "reward_ctrl": -self.ctrl_cost_weight * squared(action),
+            "reward_survive": bonus(self.healthy_reward, self.healthy(data)),
+        }
+
+    def healthy(self, data: physics.State) -> Array:
+        height, lean, joints = data.q[1], data.q[2], jp.concatenate([data.q[2:], data.qd])
+        upright = between(height, self.healthy_z_range) & between(lean, self.healthy_angle_range)
+        return upright & between(joints, self.healthy_state_range).all()
+
+    def report(self, before: physics.State, after: physics.State) -> Arrays:
+        report = travel(after.q, (after.q - before.q) / self.dt, axes=1)
+        return {**report, "z_distance_from_origin": after.q[1] - self.sys.qpos0[1]}

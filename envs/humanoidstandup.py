@@ -1,19 +1,17 @@
 """HumanoidStandup-v5."""
 
-from __future__ import annotations
-
 import dataclasses
 import warnings
-from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._human_body import HumanBody
-from jumpylite.envs._task import ModelFile, Task, Terms, squared
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import BodySenses, noisy_rest, squared
+from jumpylite.envs._task import ModelFile, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class HumanoidStandup(HumanBody, Task):
+class HumanoidStandup(BodySenses, Task):
     """A human figure gets up from the floor. Observation `(348,)`, action `(17,)`."""
 
     _reads = ("cinert", "qfrc_actuator", "cfrc_ext")
@@ -26,20 +24,25 @@ class HumanoidStandup(HumanBody, Task):
     impact_cost_weight: float = 5e-7
     impact_cost_range: tuple[float, float] = (-float("inf"), 10.0)
     reset_noise_scale: float = 1e-2
+    exclude_current_positions_from_observation: bool = True
 
-    def __post_init__(self, backend: str) -> None:
+    def __post_init__(self, backend: physics.Backend | None = None) -> None:  # noqa: RUF033
         if self.uph_cost_weight != 1:
             warnings.warn(
                 "uph_cost_weight has no effect, as in Gymnasium's HumanoidStandup-v5. "
                 "Scale ctrl_cost_weight and impact_cost_weight instead.",
-                stacklevel=3,
+                stacklevel=4,
             )
         super().__post_init__(backend)
 
-    def _start(self, rng: Any) -> tuple[Any, Any]:
-        return self._noisy_start(rng, self.reset_noise_scale)
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        return noisy_rest(self.sys, rng, self.reset_noise_scale)
 
-    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+    def observe(self, data: physics.State) -> Array:
+        pose = data.q[2:] if self.exclude_current_positions_from_observation else data.q
+        return jp.concatenate([pose, data.qd, *self._body_parts(data)])
+
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
         impact = jp.clip(self.impact_cost_weight * squared(data.cfrc_ext), *self.impact_cost_range)
         return {
             "reward_linup": data.q[2] / self.sys.opt.timestep,
@@ -48,6 +51,6 @@ class HumanoidStandup(HumanBody, Task):
             "reward_survive": jp.ones(()),
         }
 
-    def _report(self, before: physics.State, after: physics.State) -> Terms:
+    def report(self, before: physics.State, after: physics.State) -> Arrays:
         x, y, z = after.q[:3]
         return {"x_position": x, "y_position": y, "z_distance_from_origin": z - self.sys.qpos0[2]}

@@ -1,13 +1,12 @@
 """InvertedDoublePendulum-v5."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._task import ModelFile, Task, Terms
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import bonus, noisy_rest
+from jumpylite.envs._task import ModelFile, Task
 
 _MIN_TIP_HEIGHT = 1.0
 _GOAL_TIP_HEIGHT = 2.0
@@ -25,20 +24,21 @@ class InvertedDoublePendulum(Task):
     healthy_reward: float = 10.0
     reset_noise_scale: float = 0.1
 
-    def _start(self, rng: Any) -> tuple[Any, Any]:
-        return self._noisy_start(rng, self.reset_noise_scale, normal_qd=True)
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        return noisy_rest(self.sys, rng, self.reset_noise_scale, normal_qd=True)
 
-    def _observe(self, data: physics.State) -> Any:
+    def observe(self, data: physics.State) -> Array:
         cart, angles = data.q[:1], data.q[1:]
         speeds, rail_force = jp.clip(data.qd, -10, 10), jp.clip(data.qfrc_constraint[:1], -10, 10)
         return jp.concatenate([cart, jp.sin(angles), jp.cos(angles), speeds, rail_force])
 
-    def _healthy(self, data: physics.State) -> Any:
-        return data.site_xpos[0, 2] > _MIN_TIP_HEIGHT
-
-    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
         tip, spin = data.site_xpos[0], data.qd
         return {
             "distance_penalty": -(0.01 * tip[0] ** 2 + (tip[2] - _GOAL_TIP_HEIGHT) ** 2),
             "velocity_penalty": -(1e-3 * spin[1] ** 2 + 5e-3 * spin[2] ** 2),
+            "reward_survive": bonus(self.healthy_reward, self.healthy(data)),
         }
+
+    def healthy(self, data: physics.State) -> Array:
+        return data.site_xpos[0, 2] > _MIN_TIP_HEIGHT

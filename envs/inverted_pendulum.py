@@ -1,12 +1,11 @@
 """InvertedPendulum-v5."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import bonus, noisy_rest
 from jumpylite.envs._task import ModelFile, Task
 
 _MAX_ANGLE = 0.2
@@ -20,11 +19,14 @@ class InvertedPendulum(Task):
     frame_skip: int = 2
     reset_noise_scale: float = 0.01
 
-    def _start(self, rng: Any) -> tuple[Any, Any]:
-        return self._noisy_start(rng, self.reset_noise_scale)
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        return noisy_rest(self.sys, rng, self.reset_noise_scale)
 
-    def _observe(self, data: physics.State) -> Any:
+    def observe(self, data: physics.State) -> Array:
         return jp.concatenate([data.q, data.qd])
 
-    def _healthy(self, data: physics.State) -> Any:
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
+        return {"reward_survive": bonus(self.healthy_reward, self.healthy(data))}
+
+    def healthy(self, data: physics.State) -> Array:
         return jp.abs(data.q[1]) <= _MAX_ANGLE

@@ -1,16 +1,17 @@
 """Pendulum-v1."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
+
+import numpy as np
 
 import jumpylite as jp
-from jumpylite import _noise, physics
-from jumpylite._kernels import computed_once
+from jumpylite import physics
 from jumpylite._states import as_float, select
+from jumpylite._types import Array, Arrays, Key, PyTree
 from jumpylite.envs._guard import GuardedEnv, checked_action
 from jumpylite.envs._options import check_options
+from jumpylite.envs._parts import uniform
+from jumpylite.envs._rules import Rules, as_metrics
 from jumpylite.protocol import State
 
 _MAX_SPEED = 8.0
@@ -33,7 +34,7 @@ _PICTURE = """
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Pendulum(GuardedEnv):
+class Pendulum(Rules, GuardedEnv):
     """A weak motor swings a rod upright. Observation `(3,)`, action `(1,)`.
 
     The rod is 1 m long and weighs 1 kg. `pipeline_state.q` `(1,)` is its angle from upright.
@@ -56,20 +57,32 @@ class Pendulum(GuardedEnv):
         self.backend = "analytic"
         self.action_range = jp.full(1, -_MAX_TORQUE), jp.full(1, _MAX_TORQUE)
 
-    def reset(self, rng: Any) -> State:
+    def start(self, rng: Key) -> tuple[Array, Array]:
         """Start at any angle, turning at up to 1 rad/s."""
-        (draws,) = _noise.uniform(rng, 2)
-        angle, speed = computed_once(2 * draws - 1)[:, None]
-        data = physics.State({"qpos": jp.pi * angle, "qvel": speed, "diverged": jp.zeros(())})
-        return State(data, _observe(data), jp.zeros(()), jp.zeros(()))
+        angle, speed = 2 * uniform(rng, 2)[0][:, None] - 1
+        return jp.pi * angle, speed
 
-    def step(self, state: State, action: Any) -> State:
+    def observe(self, data: physics.State) -> Array:
+        return jp.concatenate([jp.cos(data.q), jp.sin(data.q), data.qd])
+
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
+        """As in Gymnasium, `data` is the state before the step, and `metrics` omits the terms."""
+        off_upright = (data.q + jp.pi) % (2 * jp.pi) - jp.pi
+        return {"reward_cost": -(off_upright**2 + 0.1 * data.qd**2 + 0.001 * action**2)[0]}
+
+    def reset(self, rng: Key) -> State:
+        """Start an episode from one key."""
+        (q, qd), zero = self.start(rng), jp.zeros(())
+        data = physics.State({"qpos": q, "qvel": qd, "diverged": zero})
+        metrics = dict.fromkeys(self.report(data, data), zero)
+        return State(data, self.observe(data), zero, zero, metrics)
+
+    def step(self, state: State, action: Array) -> State:
         """Apply a torque of shape `(1,)`, clipped to 2 N m, for 0.05 s."""
         action = checked_action(self, action, 1)
         before = state.pipeline_state
-        diverged = (before.diverged != 0) | ~jp.isfinite(
-            jp.stack([action, before.q, before.qd])
-        ).all()
+        finite = jp.isfinite(jp.stack([action, before.q, before.qd])).all()
+        diverged = (before.diverged != 0) | ~finite
         torque = jp.clip(jp.where(diverged, 0.0, action), -_MAX_TORQUE, _MAX_TORQUE)
 
         acceleration = 1.5 * self.g * jp.sin(before.q) + 3.0 * torque
@@ -77,21 +90,18 @@ class Pendulum(GuardedEnv):
         moved = before.replace(q=before.q + speed * self.dt, qd=speed)
         after = select(diverged, before, moved).replace(diverged=as_float(diverged))
 
-        off_upright = (before.q + jp.pi) % (2 * jp.pi) - jp.pi
-        cost = off_upright**2 + 0.1 * before.qd**2 + 0.001 * torque**2
-        return state.replace(pipeline_state=after, obs=_observe(after), reward=-cost[0], done=False)
+        report = self.report(before, after)
+        reward = sum(self.rewards(before, torque, report).values(), 0.0)
+        done, metrics = 1 - as_float(self.healthy(after)), state.metrics | as_metrics(report)
+        return State(after, self.observe(after), reward, done, metrics, dict(state.info))
 
     def render(
         self,
-        states: Any,
+        states: PyTree,
         height: int = 480,
         width: int = 480,
         camera: physics.Camera = None,
         member: int | None = None,
-    ) -> Any:
+    ) -> np.ndarray:
         """Draw states as frames `(T, height, width, 3)`; see `PipelineEnv.render`."""
         return physics.render(physics.load(_PICTURE), states, height, width, camera, member)
-
-
-def _observe(data: physics.State) -> Any:
-    return jp.concatenate([jp.cos(data.q), jp.sin(data.q), data.qd])

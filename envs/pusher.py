@@ -1,14 +1,12 @@
 """Pusher-v5."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jumpylite as jp
-from jumpylite import _noise, physics
-from jumpylite._kernels import computed_once
-from jumpylite.envs._task import ModelFile, Task, Terms, squared
+from jumpylite import physics
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import squared, uniform
+from jumpylite.envs._task import ModelFile, Task
 
 _ARM_JOINTS = 7
 _MIN_START_DISTANCE = 0.17
@@ -29,20 +27,20 @@ class Pusher(Task):
     reward_dist_weight: float = 1.0
     reward_control_weight: float = 0.1
 
-    def _start(self, rng: Any) -> tuple[Any, Any]:
-        places, speed = _noise.uniform(rng, 2 * _CANDIDATES, self.sys.nv - 4)
-        places = computed_once(places).reshape(-1, 2) * jp.array([0.3, 0.4]) - jp.array([0.3, 0.2])
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        places, speed = uniform(rng, 2 * _CANDIDATES, self.sys.nv - 4)
+        places = places.reshape(-1, 2) * jp.array([0.3, 0.4]) - jp.array([0.3, 0.2])
         cylinder = places[jp.argmax(jp.linalg.norm(places, axis=1) > _MIN_START_DISTANCE)]
         q = jp.concatenate([self.sys.qpos0[:-4], cylinder, jp.zeros(2)])
         return q, jp.concatenate([0.01 * speed - 0.005, jp.zeros(4)])
 
-    def _places(self, data: physics.State) -> list[Any]:
+    def _places(self, data: physics.State) -> list[Array]:
         return [data.xpos[self._body(name)] for name in ("tips_arm", "object", "goal")]
 
-    def _observe(self, data: physics.State) -> Any:
+    def observe(self, data: physics.State) -> Array:
         return jp.concatenate([data.q[:_ARM_JOINTS], data.qd[:_ARM_JOINTS], *self._places(data)])
 
-    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
         hand, cylinder, goal = self._places(data)
         return {
             "reward_dist": -self.reward_dist_weight * jp.safe_norm(cylinder - goal),

@@ -1,14 +1,12 @@
 """Reacher-v5."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jumpylite as jp
-from jumpylite import _noise, physics
-from jumpylite._kernels import computed_once
-from jumpylite.envs._task import ModelFile, Task, Terms, squared
+from jumpylite import physics
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import squared, uniform
+from jumpylite.envs._task import ModelFile, Task
 
 _TARGET_RADIUS = 0.2
 
@@ -25,9 +23,9 @@ class Reacher(Task):
     reward_dist_weight: float = 1.0
     reward_control_weight: float = 1.0
 
-    def _start(self, rng: Any) -> tuple[Any, Any]:
+    def start(self, rng: Key) -> tuple[Array, Array]:
         arm = self.sys.qpos0[:-2]
-        (draws,) = map(computed_once, _noise.uniform(rng, 2 * len(arm) + 2))
+        (draws,) = uniform(rng, 2 * len(arm) + 2)
         arm_noise, speed_noise = 2 * draws[2:].reshape(2, -1) - 1
         arm, speed = arm + 0.1 * arm_noise, 0.005 * speed_noise
         # Uniform over the disc, hence the square root.
@@ -36,16 +34,16 @@ class Reacher(Task):
         target = _TARGET_RADIUS * jp.sqrt(area) * direction
         return jp.concatenate([arm, target]), jp.concatenate([speed, jp.zeros(2)])
 
-    def _miss(self, data: physics.State) -> Any:
+    def _miss(self, data: physics.State) -> Array:
         return data.xpos[self._body("fingertip")] - data.xpos[self._body("target")]
 
-    def _observe(self, data: physics.State) -> Any:
+    def observe(self, data: physics.State) -> Array:
         angles, target = data.q[:2], data.q[2:]
         return jp.concatenate(
             [jp.cos(angles), jp.sin(angles), target, data.qd[:2], self._miss(data)[:2]]
         )
 
-    def _rewards(self, data: physics.State, action: Any, report: Terms) -> Terms:
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
         return {
             "reward_dist": -self.reward_dist_weight * jp.safe_norm(self._miss(data)),
             "reward_ctrl": -self.reward_control_weight * squared(action),

@@ -1,34 +1,47 @@
 """Walker2d-v5."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.envs._locomotion import FallingRunner
-from jumpylite.envs._task import ModelFile, Terms, between
+from jumpylite._types import Array, Arrays, Key
+from jumpylite.envs._parts import between, bonus, noisy_rest, squared, travel
+from jumpylite.envs._task import ModelFile, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
-class Walker2d(FallingRunner):
+class Walker2d(Task):
     """A planar biped walks until it sinks or leans too far. Observation `(17,)`, action `(6,)`."""
 
     xml_file: ModelFile = "walker2d_v5.xml"
     frame_skip: int = 4
+    forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 1e-3
     reset_noise_scale: float = 5e-3
+    exclude_current_positions_from_observation: bool = True
+    healthy_reward: float = 1.0
+    terminate_when_unhealthy: bool = True
     healthy_z_range: tuple[float, float] = (0.8, 2.0)
     healthy_angle_range: tuple[float, float] = (-1.0, 1.0)
 
-    def _observe(self, data: physics.State) -> Any:
-        return jp.concatenate([self._pose(data), jp.clip(data.qd, -10, 10)])
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        return noisy_rest(self.sys, rng, self.reset_noise_scale)
 
-    def _healthy(self, data: physics.State) -> Any:
+    def observe(self, data: physics.State) -> Array:
+        pose = data.q[1:] if self.exclude_current_positions_from_observation else data.q
+        return jp.concatenate([pose, jp.clip(data.qd, -10, 10)])
+
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
+        return {
+            "reward_forward": self.forward_reward_weight * report["x_velocity"],
+            "reward_ctrl": -self.ctrl_cost_weight * squared(action),
+            "reward_survive": bonus(self.healthy_reward, self.healthy(data)),
+        }
+
+    def healthy(self, data: physics.State) -> Array:
         height, lean = data.q[1], data.q[2]
         return between(height, self.healthy_z_range) & between(lean, self.healthy_angle_range)
 
-    def _report(self, before: physics.State, after: physics.State) -> Terms:
-        rise = after.q[1] - self.sys.qpos0[1]
-        return {**super()._report(before, after), "z_distance_from_origin": rise}
+    def report(self, before: physics.State, after: physics.State) -> Arrays:
+        report = travel(after.q, (after.q - before.q) / self.dt, axes=1)
+        return {**report, "z_distance_from_origin": after.q[1] - self.sys.qpos0[1]}

@@ -4,11 +4,8 @@ On a CPU `jax.random` lowers each draw to a loop of ten kernels, which takes up 
 compile. Written out, the cipher is one kernel and takes a tenth of that.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +13,15 @@ import numpy as np
 from jax import lax
 
 import jumpylite as jp
-from jumpylite._core import Array, float_dtype, is_jax, threefry
+from jumpylite._core import Array as HostArray
+from jumpylite._core import float_dtype, is_jax, threefry
 from jumpylite._kernels import computed_once
+from jumpylite._types import Array, ArrayLike, Key
+
+_Counters = Array | np.ndarray | np.uint32
 
 
-def uniform(key: Any, *counts: int) -> list[Any]:
+def uniform(key: Key, *counts: int) -> list[Array]:
     """Draw floats from [0, 1) with one key, the same in either mode and precision.
 
     The results, each `(count,)`, are consecutive pieces of one stream.
@@ -31,46 +32,46 @@ def uniform(key: Any, *counts: int) -> list[Any]:
             _uniform(key, np.arange(*span, dtype=np.uint32)) for span in itertools.pairwise(ends)
         ]
     floats = _as_fraction(threefry.bits(key.tolist(), (ends[-1],), 32))
-    return [floats[start:end].view(Array) for start, end in itertools.pairwise(ends)]
+    return [floats[start:end].view(HostArray) for start, end in itertools.pairwise(ends)]
 
 
-def fold_in(key: Any, data: int) -> Any:
+def fold_in(key: Key, data: int) -> Key:
     """`jp.random.fold_in` for one key."""
     if not is_jax(key):
-        return np.array(threefry.block(key.tolist(), data), np.uint32).view(Array)
+        return jp.array(threefry.block(key.tolist(), data), np.uint32)
     return _derive(key, np.uint32(data)) if _is_threefry(key) else jax.random.fold_in(key, data)
 
 
-def split(key: Any, count: int) -> Any:
+def split(key: Key, count: int) -> Key:
     """`jp.random.split` for one key."""
     if is_jax(key) and _is_threefry(key) and jax.threefry_partitionable.value:
         return _derive(key, np.arange(count, dtype=np.uint32))
     return jp.random.split(key, count)
 
 
-def _is_threefry(key: Any) -> bool:
+def _is_threefry(key: Key) -> bool:
     typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
     return not typed or str(jax.random.key_impl(key)) == "threefry2x32"
 
 
-def _as_fraction(bits: Any) -> Any:
+def _as_fraction(bits: Array) -> Array:
     return (bits >> 8).astype(float_dtype()) * 2.0**-24
 
 
 @jax.jit
-def _uniform(key: Any, counters: Any) -> Any:
+def _uniform(key: Key, counters: _Counters) -> Array:
     return _as_fraction(lax.bitwise_xor(*_encrypt(key, counters)))
 
 
 @jax.jit
-def _derive(key: Any, counters: Any) -> Any:
+def _derive(key: Key, counters: _Counters) -> Array:
     left, right = _encrypt(key, counters)
     # A stack would compile the cipher twice.
     words = computed_once(jnp.where(np.arange(2) == 0, left[..., None], right[..., None]))
     return words if key.dtype == np.uint32 else jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
+def _encrypt(key: Key, counters: _Counters) -> tuple[Array, Array]:
     k0, k1 = lax.unstack(jax.random.key_data(key))[:2]  # Other kinds of key have more words.
     k2 = lax.bitwise_xor(lax.bitwise_xor(k0, k1), np.uint32(threefry.PARITY))
     left, right = lax.broadcast(k0, counters.shape), lax.add(counters, k1)
@@ -82,7 +83,9 @@ def _encrypt(key: Any, counters: Any) -> tuple[Any, Any]:
 
 # Jitted so that it is traced, batched and lowered once for each parity, not for each group.
 @functools.partial(jax.jit, static_argnums=5)
-def _four_rounds(left: Any, right: Any, k0: Any, k1: Any, count: Any, parity: int) -> Any:
+def _four_rounds(
+    left: Array, right: Array, k0: Array, k1: Array, count: ArrayLike, parity: int
+) -> tuple[Array, Array]:
     for shift in np.array(threefry.ROTATIONS[parity], np.uint32):
         left = lax.add(left, right)
         right = lax.bitwise_or(

@@ -41,7 +41,8 @@ def command(arguments: argparse.Namespace) -> int:
         check_video_path(arguments.video)
         check_writable(arguments.video)
         env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
-    stride = math.ceil(_step_rate(env) / _FILM_FPS) if arguments.video else 0
+        step_rate = 1 / (env.dt * getattr(env, "action_repeat", 1))
+    stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
     ready = time.perf_counter() - started
@@ -56,7 +57,7 @@ def command(arguments: argparse.Namespace) -> int:
         saved = trial.episodes().save(arguments.out) if arguments.out else None
         if arguments.video and not interrupted.is_set():
             frames = env.render(trial.states[::stride])
-            envs.save_video(frames, arguments.video, _step_rate(env) / stride)
+            envs.save_video(frames, arguments.video, step_rate / stride)
             say(f"wrote {len(frames)} frames to {arguments.video}")
     if saved:
         say(f"wrote {trial.episodes_finished:,} episodes to {saved}")
@@ -96,7 +97,3 @@ def _only_value(name: str, values: list[object]) -> object:
             "or try several values with jumpylite sweep."
         )
     return values[0]
-
-
-def _step_rate(env: envs.Wrapper) -> float:
-    return 1 / (env.dt * getattr(env, "action_repeat", 1))

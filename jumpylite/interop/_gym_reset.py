@@ -9,7 +9,7 @@ import numpy as np
 
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype
-from jumpylite.envs.pendulum import Pendulum, _observe
+from jumpylite.envs.pendulum import Pendulum
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import _inner
 from jumpylite.wrappers._rebuild import with_base
@@ -55,4 +55,4 @@ class _ScaledStart(Wrapper):
         state = self.env.reset(rng)
         data = state.pipeline_state
         data = data.replace(q=data.q * self._scale[0], qd=data.qd * self._scale[1])
-        return state.replace(pipeline_state=data, obs=_observe(data))
+        return state.replace(pipeline_state=data, obs=self.env.observe(data))

@@ -1,0 +1,75 @@
+"""The pieces from which tasks build their starts, observations, rewards and endings."""
+
+import dataclasses
+
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import _noise, physics
+from jumpylite._core import is_jax
+from jumpylite._kernels import computed_once
+from jumpylite._states import as_float
+from jumpylite._types import Array, Arrays, Key, PyTree
+
+
+def uniform(rng: Key, *counts: int) -> list[Array]:
+    """Arrays of these lengths, drawn from [0, 1). They are the same in either mode."""
+    return [computed_once(draws) for draws in _noise.uniform(rng, *counts)]
+
+
+def noisy_rest(
+    sys: physics.System, rng: Key, scale: float, normal_qd: bool = False
+) -> tuple[Array, Array]:
+    """The model's pose at rest, with uniform noise; or normal noise on the velocities."""
+    q, *qd = _noise.uniform(rng, sys.nq, *[sys.nv] * (2 if normal_qd else 1))
+    q = sys.qpos0 + (2 * scale * q - scale)
+    if not normal_qd:
+        return q, 2 * scale * qd[0] - scale
+    # The Box-Muller transform.
+    return q, scale * jp.sqrt(-2 * jp.log(1 - qd[0])) * jp.cos(2 * jp.pi * qd[1])
+
+
+def travel(q: Array, velocity: Array, axes: int) -> Arrays:
+    """Metrics for the position and the velocity along x, or with two axes along x and y."""
+    report = {"x_position": q[0], "x_velocity": velocity[0]}
+    if axes == 2:
+        report |= {"y_position": q[1], "y_velocity": velocity[1]}
+        report["distance_from_origin"] = jp.safe_norm(q[:2])
+    return report
+
+
+def squared(x: Array) -> Array:
+    """The sum of squares, as in a control cost."""
+    return (x * x).sum()
+
+
+def bonus(amount: float, earned: Array | bool) -> Array:
+    """`amount` if it is earned, and otherwise 0."""
+    return amount * as_float(earned)
+
+
+def between(x: Array, bounds: tuple[float, float]) -> Array:
+    """Whether `x` lies strictly inside `bounds`."""
+    # A step asks about health twice, and plain NumPy compares several times as fast as `jp`.
+    value: PyTree = x if is_jax(x) else np.asarray(x)[()]
+    return (bounds[0] < value) & (value < bounds[1])
+
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class BodySenses:
+    """The options that add each body's inertia, velocity and forces to an observation."""
+
+    include_cinert_in_observation: bool = True
+    include_cvel_in_observation: bool = True
+    include_qfrc_actuator_in_observation: bool = True
+    include_cfrc_ext_in_observation: bool = True
+
+    def _body_parts(self, data: physics.State) -> list[Array]:
+        # Row 0 is the world, and the first six degrees of freedom have no motors.
+        parts = [
+            (self.include_cinert_in_observation, data.cinert[1:]),
+            (self.include_cvel_in_observation, data.cvel[1:]),
+            (self.include_qfrc_actuator_in_observation, data.qfrc_actuator[6:]),
+            (self.include_cfrc_ext_in_observation, data.cfrc_ext[1:]),
+        ]
+        return [part.ravel() for included, part in parts if included]

@@ -1,0 +1,45 @@
+"""The five methods that define a task."""
+
+import abc
+from typing import Self
+
+from jumpylite import physics
+from jumpylite._states import as_float
+from jumpylite._types import Array, Arrays, Key, PyTree
+from jumpylite.envs._options import default_to_class_attributes
+
+
+class Rules(abc.ABC):
+    """What a task states. Each method is pure, is written in `jp`, and sees one env."""
+
+    def __new__(cls, /, *args: object, **options: object) -> Self:
+        # Not in __init_subclass__, which runs before a class's dataclass decorator.
+        for base in cls.__mro__:
+            if {"__dataclass_fields__", "__init__"} <= vars(base).keys():
+                default_to_class_attributes(base)
+        return super().__new__(cls)
+
+    @abc.abstractmethod
+    def start(self, rng: Key) -> tuple[Array, Array]:
+        """Draw an episode's first positions `q` `(nq,)` and velocities `qd` `(nv,)`."""
+
+    @abc.abstractmethod
+    def observe(self, data: physics.State) -> PyTree:
+        """The observation of the physics state `data`: an array, or a dict of arrays."""
+
+    @abc.abstractmethod
+    def rewards(self, data: physics.State, action: Array, report: Arrays) -> Arrays:
+        """The terms that add up to the reward for reaching `data`, by their names in `metrics`."""
+
+    def healthy(self, data: physics.State) -> Array | bool:
+        """Whether the episode may go on from `data`. By default it always may."""
+        return True
+
+    def report(self, before: physics.State, after: physics.State) -> Arrays:
+        """Measurements of a step, such as its speed. They go to `rewards` and into `metrics`."""
+        return {}
+
+
+def as_metrics(values: Arrays) -> Arrays:
+    """`values` as floats, which is what `reset` gave. A rule may give a flag or a count."""
+    return {name: as_float(value) for name, value in values.items()}
