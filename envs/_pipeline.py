@@ -1,7 +1,5 @@
 """The base class of envs that simulate a MuJoCo model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

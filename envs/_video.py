@@ -1,10 +1,7 @@
 """Films from frames: in a file, or inline in a notebook."""
 
-from __future__ import annotations
-
 import base64
 import dataclasses
-import os
 import tempfile
 from pathlib import Path
 
@@ -12,12 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jumpylite._checks import check_video_path, import_extra
+from jumpylite._files import PathLike
 
 # Players slow a GIF down when its frames come faster than this.
 _GIF_MAX_FPS = 50
 
 
-def save_video(frames: ArrayLike, path: str | os.PathLike[str], fps: float) -> None:
+def save_video(frames: ArrayLike, path: PathLike, fps: float) -> None:
     """Write uint8 `frames` `(T, height, width, 3)` to an `.mp4` or `.gif` file.
 
     `fps=1 / env.dt` plays them in real time. A GIF drops frames to keep that speed.
@@ -47,14 +45,6 @@ def save_video(frames: ArrayLike, path: str | os.PathLike[str], fps: float) -> N
         draft.replace(path)
 
 
-def show_video(frames: ArrayLike, fps: float) -> _InlineVideo:
-    """Return a film of `frames` `(T, height, width, 3)` that plays as a notebook cell's value."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "film.mp4")
-        save_video(frames, path, fps)
-        return _InlineVideo(path.read_bytes())
-
-
 @dataclasses.dataclass(frozen=True)
 class _InlineVideo:
     mp4: bytes = dataclasses.field(repr=False)
@@ -62,3 +52,11 @@ class _InlineVideo:
     def _repr_html_(self) -> str:
         source = "data:video/mp4;base64," + base64.b64encode(self.mp4).decode()
         return f'<video src="{source}" controls autoplay loop muted></video>'
+
+
+def show_video(frames: ArrayLike, fps: float) -> _InlineVideo:
+    """Return a film of `frames` `(T, height, width, 3)` that plays as a notebook cell's value."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "film.mp4")
+        save_video(frames, path, fps)
+        return _InlineVideo(path.read_bytes())

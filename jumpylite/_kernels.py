@@ -5,8 +5,6 @@ compiles each distinct kernel apart, at some 40 ms for the smallest. That is mos
 env's first step. Nothing here changes what is computed.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Names for the kinds of value that pass between the layers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 

@@ -1,7 +1,5 @@
 """`jumpylite list`."""
 
-from __future__ import annotations
-
 import argparse
 
 from jumpylite import envs

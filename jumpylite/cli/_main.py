@@ -1,7 +1,5 @@
 """The entry point: parse, run the command, and turn any failure into one line."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys

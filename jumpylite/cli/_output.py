@@ -1,7 +1,5 @@
 """Printing. No text is ever read as rich's markup or as the terminal's control codes."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Mapping, Sequence

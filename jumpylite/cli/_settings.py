@@ -1,7 +1,5 @@
 """The values of `--set OPTION=A,B,C`."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import contextlib

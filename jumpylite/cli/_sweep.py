@@ -1,7 +1,5 @@
 """`jumpylite sweep`."""
 
-from __future__ import annotations
-
 import argparse
 
 import jax

@@ -1,7 +1,5 @@
 """Drawing actions at a temperature."""
 
-from __future__ import annotations
-
 import math
 
 import jumpylite as jp

@@ -1,7 +1,5 @@
 """The random, linear, MLP and replay policies."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math

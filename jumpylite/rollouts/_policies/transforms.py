@@ -1,7 +1,5 @@
 """Changes to the observations that a policy sees, and to the actions that it gives."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Mapping

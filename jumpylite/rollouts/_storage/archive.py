@@ -1,7 +1,5 @@
 """The container of every saved file: an `.npz` archive with a JSON header, written atomically."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

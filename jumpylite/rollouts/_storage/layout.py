@@ -1,7 +1,5 @@
 """Pytrees as flat dicts of named NumPy arrays, with a layout that JSON can hold."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from urllib.parse import quote
 

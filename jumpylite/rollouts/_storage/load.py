@@ -1,7 +1,5 @@
 """Finding and loading saved episodes and policies."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Collectors write shards of episodes into a directory, and a learner waits for them."""
 
-from __future__ import annotations
-
 import numbers
 import os
 import re

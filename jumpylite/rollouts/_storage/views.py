@@ -1,7 +1,5 @@
 """Episodes rearranged for training. No view reads across the edge of an episode."""
 
-from __future__ import annotations
-
 import dataclasses
 import operator
 

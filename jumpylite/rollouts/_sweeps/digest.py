@@ -1,7 +1,5 @@
 """A name for a value that is the same in every process, unlike `hash`, `repr` or a pickle."""
 
-from __future__ import annotations
-
 import dataclasses
 import dis
 import enum

@@ -1,7 +1,5 @@
 """Carrying out the runs of a sweep."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Callable

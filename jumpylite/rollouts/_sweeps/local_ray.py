@@ -1,7 +1,5 @@
 """A private Ray on this machine, which listens on loopback and contacts nothing else."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

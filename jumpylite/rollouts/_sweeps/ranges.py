@@ -1,7 +1,5 @@
 """Ranges in env options, and their product."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import math

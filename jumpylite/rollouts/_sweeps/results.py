@@ -1,7 +1,5 @@
 """`Sweep`: the runs, carried out as their results are asked for."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """One run of a sweep: what it is, and its result."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 import traceback

@@ -1,7 +1,5 @@
 """The finished runs of a sweep on disk, one file each, from which it resumes."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

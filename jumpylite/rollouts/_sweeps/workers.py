@@ -1,7 +1,5 @@
 """The runs of a sweep, spread over Ray workers."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import functools
