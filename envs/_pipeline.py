@@ -6,8 +6,8 @@ import numpy as np
 
 from jumpylite import physics
 from jumpylite._checks import positive_int
+from jumpylite._guard import GuardedEnv
 from jumpylite._types import ArrayLike, PyTree
-from jumpylite.envs._guard import GuardedEnv
 
 
 class PipelineEnv(GuardedEnv):

@@ -14,9 +14,9 @@ import mujoco
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._checks import positive_int
+from jumpylite._guard import checked_action
 from jumpylite._states import as_float
 from jumpylite._types import Array, Key
-from jumpylite.envs._guard import checked_action
 from jumpylite.envs._options import check_options
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._rules import Rules, as_metrics
@@ -92,7 +92,7 @@ class Task(Rules, PipelineEnv):
         after = self.pipeline_step(before, action)
         report = self.report(before, after)
         rewards = self.rewards(after, action, report)
-        reward = sum(rewards.values(), 0.0)
+        reward = as_float(sum(rewards.values(), 0.0))
         done = 1 - as_float(self.healthy(after)) if self.terminate_when_unhealthy else jp.zeros(())
         metrics = state.metrics | as_metrics(rewards | report)
         return State(after, self.observe(after), reward, done, metrics, dict(state.info))

@@ -6,9 +6,9 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics
+from jumpylite._guard import GuardedEnv, checked_action
 from jumpylite._states import as_float, select
 from jumpylite._types import Array, Arrays, Key, PyTree
-from jumpylite.envs._guard import GuardedEnv, checked_action
 from jumpylite.envs._options import check_options
 from jumpylite.envs._parts import uniform
 from jumpylite.envs._rules import Rules, as_metrics
@@ -91,7 +91,7 @@ class Pendulum(Rules, GuardedEnv):
         after = select(diverged, before, moved).replace(diverged=as_float(diverged))
 
         report = self.report(before, after)
-        reward = sum(self.rewards(before, torque, report).values(), 0.0)
+        reward = as_float(sum(self.rewards(before, torque, report).values(), 0.0))
         done, metrics = 1 - as_float(self.healthy(after)), state.metrics | as_metrics(report)
         return State(after, self.observe(after), reward, done, metrics, dict(state.info))
 

@@ -1,71 +1,70 @@
 """Operations on the states of any brax-style env, whatever their class."""
 
-from __future__ import annotations
-
 import dataclasses
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._core import Array, float_dtype, is_jax, is_tracer
+from jumpylite._core import Array as HostArray
+from jumpylite._core import float_dtype, is_jax, is_tracer
+from jumpylite._types import Array, ArrayLike, Key, PyTree, StateLike
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+AnyState = TypeVar("AnyState", bound=StateLike)
 
 
-def replace(state: Any, **changes: Any) -> Any:
+def replace(state: PyTree, **changes: PyTree) -> PyTree:
     """Copy a brax state, a named tuple or a dataclass with some fields changed."""
     method = getattr(state, "replace", None) or getattr(state, "_replace", None)
     return method(**changes) if method else dataclasses.replace(state, **changes)
 
 
-def as_float(x: Any) -> Any:
+def as_float(x: ArrayLike) -> Array:
     """Return a reward or a flag in the default float type, on its own backend."""
-    if type(x) is Array and x.dtype == float_dtype():
-        return x
+    if type(x) is HostArray and x.dtype == float_dtype():
+        return x  # type: ignore[return-value]
     return jnp.asarray(x, float_dtype()) if is_jax(x) else jp.asarray(x, float)
 
 
-def tidy(method: Method) -> Method:
-    """Mark an env's `reset` or `step` as giving states that wrappers have no need to put in order.
-
-    A subclass that overrides the method loses the mark.
-    """
-    method._tidy = method  # type: ignore[attr-defined]
-    return method
+def after_reset(state: AnyState, rng: Key) -> AnyState:
+    """Put in order what any env's `reset` returned: float flags, and the key's backend."""
+    return settle(replace(state, reward=as_float(state.reward), done=as_float(state.done)), rng)
 
 
-def is_tidy(method: Callable[..., Any]) -> bool:
-    """Whether `tidy` has marked the method."""
-    # functools.wraps copies attributes, but jit or a user's decorator may return anything.
-    return getattr(method, "_tidy", None) is getattr(method, "__func__", False)
+def before_step(state: AnyState) -> AnyState:
+    """A copy of `state` for a `step` that may update its dicts in place, as brax's envs do."""
+    obs, metrics, info = _copy(state.obs), _copy(state.metrics), _copy(state.info)
+    return replace(state, obs=obs, metrics=metrics, info=info)
 
 
-def call_step(step: Callable[..., Any], state: Any, *args: Any, **kwargs: Any) -> Any:
-    """Call an env's bound `step`, and leave `state` as it was.
+def after_step(new: AnyState, old: AnyState) -> AnyState:
+    """Put in order what any env's `step` made of `old`.
 
     The result has float `reward` and `done`, keeps the keys that outer code added to `info` and
     `metrics`, and has dicts of its own, which the caller may fill in.
     """
-    if is_tidy(step):
-        return step(state, *args, **kwargs)
-    # brax's envs update these dicts in place.
-    copies = {"obs": _copy(state.obs), "metrics": _copy(state.metrics), "info": _copy(state.info)}
-    new = step(replace(state, **copies), *args, **kwargs)
     new = replace(
         new,
         reward=as_float(new.reward),
         done=as_float(new.done),
-        metrics={**state.metrics, **new.metrics},
-        info={**state.info, **new.info},
+        metrics={**old.metrics, **new.metrics},
+        info={**old.info, **new.info},
     )
-    return strong(new) if is_jax(state.done) else new
+    return strong(new) if is_jax(old.done) else new
 
 
-def _copy(node: Any) -> Any:
+def endings(state: StateLike) -> tuple[Array, Array]:
+    """Where the env itself has just ended an episode, and where a time limit has."""
+    done = state.done != 0
+    if not maybe_any(done):
+        return done, done
+    truncated = done & (state.info.get("truncation", 0) != 0)
+    return done ^ truncated, truncated
+
+
+def _copy(node: PyTree) -> PyTree:
     if isinstance(node, list):
         return [_copy(value) for value in node]
     if not isinstance(node, dict):
@@ -77,7 +76,7 @@ def _copy(node: Any) -> Any:
     return node
 
 
-def select(mask: Any, chosen: Any, other: Any) -> Any:
+def select(mask: Array, chosen: PyTree, other: PyTree) -> PyTree:
     """Take the leaves of `chosen` where `mask` is true and those of `other` elsewhere.
 
     `mask` has the batch shape. A leaf that lacks the batch axes is shared, and comes from `other`.
@@ -85,7 +84,7 @@ def select(mask: Any, chosen: Any, other: Any) -> Any:
     if not is_jax(mask) and not np.ndim(mask):
         return chosen if mask else other
 
-    def pick(a: Any, b: Any) -> Any:
+    def pick(a: Array, b: Array) -> Array:
         if a is b or np.shape(b)[: mask.ndim] != mask.shape:
             return b
         # Select, don't multiply by the mask: 0 * NaN is NaN.
@@ -94,30 +93,32 @@ def select(mask: Any, chosen: Any, other: Any) -> Any:
     return jax.tree.map(pick, chosen, other)
 
 
-def on_host(x: Any) -> Any:
+def on_host(x: PyTree) -> Array:
     """Return a number or an array as an array of NumPy mode; a tracer stays as it is."""
-    return x if type(x) is Array or is_tracer(x) else jp.to_numpy(x) if is_jax(x) else jp.asarray(x)
+    if type(x) is HostArray or is_tracer(x):
+        return x
+    return jp.to_numpy(x) if is_jax(x) else jp.asarray(x)
 
 
-def strong(tree: Any) -> Any:
+def strong(tree: PyTree) -> PyTree:
     """Make every leaf a JAX array that is not weakly typed, so that no later call retraces."""
 
-    def convert(x: Any) -> Any:
+    def convert(x: Array) -> Array:
         x = x if is_jax(x) else jnp.asarray(x)
         return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x
 
     return jax.tree.map(convert, tree)
 
 
-def settle(tree: Any, source: Any) -> Any:
+def settle(tree: PyTree, source: PyTree) -> PyTree:
     """Put every leaf of `tree`, constants too, on the backend of the values it came from."""
     if jp.backend_of(source) == "jax":
         return _copies_like(strong(tree), source)
-    return jax.tree.map(lambda x: x if type(x) is Array or is_jax(x) else jp.asarray(x), tree)
+    return jax.tree.map(lambda x: x if type(x) is HostArray or is_jax(x) else jp.asarray(x), tree)
 
 
 @jax.jit
-def _copies_like(tree: Any, source: Any) -> Any:
+def _copies_like(tree: PyTree, source: PyTree) -> PyTree:
     # Copies, because a state with one buffer in two leaves cannot be donated.
     if jax.sharding.get_abstract_mesh().empty:
         return jax.tree.map(jnp.copy, tree)
@@ -128,14 +129,14 @@ def _copies_like(tree: Any, source: Any) -> Any:
     return jax.tree.map(lambda x: jnp.where(flag, x, x), tree)
 
 
-def maybe_any(flags: Any) -> bool:
+def maybe_any(flags: ArrayLike) -> bool:
     """False if `flags` is a NumPy value with none set, which lets NumPy mode skip work."""
-    if type(flags) is Array and not flags.ndim:
+    if type(flags) is HostArray and not flags.ndim:
         return bool(flags)
     return is_jax(flags) or bool(np.any(flags))
 
 
-def compiled_any(mask: Any) -> Any:
+def compiled_any(mask: Array) -> Array | None:
     """Whether `mask` is true in any member of any enclosing `vmap`; None if it is known already.
 
     A traced result can steer a real branch, where a batched one would run both sides. None means
@@ -148,10 +149,10 @@ def compiled_any(mask: Any) -> Any:
 
 
 @jax.custom_batching.custom_vmap
-def _any_in_batch(mask: Any) -> Any:
+def _any_in_batch(mask: Array) -> Array:
     return jnp.any(mask)
 
 
 @_any_in_batch.def_vmap
-def _(size: int, batched: Any, mask: Any) -> tuple[Any, bool]:
+def _(size: int, batched: list[bool], mask: Array) -> tuple[Array, bool]:
     return _any_in_batch(mask), False

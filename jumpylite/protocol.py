@@ -1,19 +1,20 @@
 """The env protocol: two pure functions, `reset` and `step`, and one `State`."""
 
-from __future__ import annotations
-
 import abc
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite._types import Array, EnvLike, Key, PyTree
 
 __all__ = ["Env", "State", "Wrapper"]
+
+Role = Literal["time_limit", "auto_reset", "batch", "randomization"]
 
 
 @jax.tree_util.register_dataclass
@@ -30,14 +31,14 @@ class State:
         info: anything else the env and its wrappers carry from step to step.
     """
 
-    pipeline_state: Any
-    obs: Any
-    reward: Any
-    done: Any
-    metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
-    info: dict[str, Any] = dataclasses.field(default_factory=dict)
+    pipeline_state: PyTree
+    obs: PyTree
+    reward: Array
+    done: Array
+    metrics: dict[str, PyTree] = dataclasses.field(default_factory=dict)
+    info: dict[str, PyTree] = dataclasses.field(default_factory=dict)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: PyTree) -> Self:
         """Return a copy with the given fields changed."""
         # dataclasses.replace takes four times as long, and a wrapped step calls this often.
         copy = object.__new__(type(self))
@@ -47,12 +48,12 @@ class State:
             raise TypeError(f"State has no field {unknown[0]!r}. It has {', '.join(vars(self))}.")
         return copy
 
-    def tree_replace(self, changes: Mapping[str, Any]) -> Self:
+    def tree_replace(self, changes: Mapping[str, PyTree]) -> Self:
         """Return a copy with fields changed by dotted path, such as `'pipeline_state.qd'`."""
         return functools.reduce(lambda s, item: _replace_path(s, *item), changes.items(), self)
 
 
-def _replace_path(node: Any, path: str, value: Any) -> Any:
+def _replace_path(node: PyTree, path: str, value: PyTree) -> PyTree:
     name, _, rest = path.partition(".")
     if rest:
         value = _replace_path(getattr(node, name), rest, value)
@@ -71,23 +72,23 @@ class Env(abc.ABC):
 
     _static = True
 
-    def __init_subclass__(cls, static: bool | None = None, **kwargs: Any) -> None:
+    def __init_subclass__(cls, static: bool | None = None, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         cls._static = cls._static if static is None else static
         if cls._static:
             jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
-    def reset(self, rng: Any) -> State:
+    def reset(self, rng: Key) -> State:
         """Start an episode from a key, raw `(2,)` or typed `()`. A NumPy key runs NumPy."""
 
     @abc.abstractmethod
-    def step(self, state: State, action: Any) -> State:
+    def step(self, state: State, action: Array) -> State:
         """Return the state that follows an action of shape `(action_size,)`."""
 
     # These two are cached properties so that a subclass may also assign them in __init__.
     @functools.cached_property
-    def observation_size(self) -> Any:
+    def observation_size(self) -> PyTree:
         """The length of one observation; for a dict observation, a dict of shapes."""
         obs = self.reset(jp.random.PRNGKey(0)).obs
         if isinstance(obs, Mapping):
@@ -95,7 +96,7 @@ class Env(abc.ABC):
         return np.shape(obs)[-1] if np.ndim(obs) else 1
 
     @functools.cached_property
-    def action_range(self) -> tuple[Any, Any]:
+    def action_range(self) -> tuple[Array, Array]:
         """The bounds `(low, high)` of an action, each `(action_size,)`; -1 and 1 by default."""
         return -jp.ones(self.action_size), jp.ones(self.action_size)
 
@@ -109,26 +110,32 @@ class Wrapper(Env):
     """Base class of wrappers. Whatever a subclass does not define comes from `env`.
 
     `env` is any object with brax's `reset` and `step`.
+
+    Attributes:
+        wrapper_role: what a class does for a stack, if other wrappers and the rollouts must know
+            it: `'time_limit'`, `'auto_reset'`, `'batch'` or `'randomization'`.
     """
 
-    def __init__(self, env: Any) -> None:
-        self.env = env
+    wrapper_role: ClassVar[Role | None] = None
 
-    def reset(self, rng: Any) -> State:
+    def __init__(self, env: EnvLike) -> None:
+        self.env: Any = env  # It may have any attribute, and a wrapper passes them all on.
+
+    def reset(self, rng: Key) -> State:
         """Reset the wrapped env."""
         return self.env.reset(rng)
 
-    def step(self, state: State, action: Any) -> State:
+    def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
         return self.env.step(state, action)
 
     @functools.cached_property
-    def observation_size(self) -> Any:
+    def observation_size(self) -> PyTree:
         """The wrapped env's observation size, without batch axes."""
         return self.env.observation_size
 
     @functools.cached_property
-    def action_range(self) -> tuple[Any, Any]:
+    def action_range(self) -> tuple[Array, Array]:
         """The wrapped env's bounds `(low, high)`, or -1 and 1 if it states none."""
         return getattr(self.env, "action_range", None) or super().action_range
 

@@ -16,6 +16,7 @@ LAYERS = [
     {"_checks", "_files", "_kernels", "_noise", "_states"},
     {"physics"},
     {"protocol"},
+    {"_guard", "_restart", "_stack"},
     {"wrappers"},
     {"envs"},
     {"rollouts"},

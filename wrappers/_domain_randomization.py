@@ -1,20 +1,20 @@
 """A batch of envs, each with a fixed model of its own."""
 
-from __future__ import annotations
-
-import functools
 from collections.abc import Callable
-from typing import Any
 
 import jumpylite as jp
+from jumpylite import _stack
 from jumpylite._core import is_jax
-from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import _inner
-from jumpylite.wrappers._rebuild import sys_of, with_sys
-from jumpylite.wrappers._vmap import key_per_env, step_each
+from jumpylite._states import after_step
+from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite.protocol import State
+from jumpylite.wrappers._randomize import sys_of, with_sys
+from jumpylite.wrappers._vmap import key_per_env, per_env
+
+RandomizationFn = Callable[[PyTree], tuple[PyTree, PyTree]]
 
 
-class DomainRandomizationVmapWrapper(Wrapper):
+class DomainRandomizationVmapWrapper(_stack.Layer):
     """Run `N` envs, each on its own model, drawn once.
 
     As in brax, `randomization_fn(sys)` returns `(batched_sys, in_axes)`: the model with a leading
@@ -22,22 +22,28 @@ class DomainRandomizationVmapWrapper(Wrapper):
     takes `N` keys, and `step` takes actions of shape `(N, action_size)`.
     """
 
-    def __init__(self, env: Any, randomization_fn: Callable[[Any], tuple[Any, Any]]) -> None:
+    wrapper_role = "batch"
+
+    def __init__(self, env: EnvLike, randomization_fn: RandomizationFn) -> None:
         super().__init__(env)
         self._models, self._in_axes = randomization_fn(sys_of(env))
 
-    def reset(self, rng: Any) -> State:
+    def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
-        return self._map(_inner.reset, rng, key_per_env(rng, None))
+        reset = jp.vmap(self._reset_one, (self._in_axes, 0))
+        return reset(self._models_like(rng), key_per_env(rng, None))
 
-    def step(self, state: State, action: Any) -> State:
+    def step(self, state: State, action: Array) -> State:
         """Step every env on its model."""
-        return step_each(functools.partial(self._map, _inner.step, state.done), state, action)
+        step = jp.vmap(self._step_one, (self._in_axes, 0, 0))
+        return after_step(step(self._models_like(state.done), *per_env(state, action)), state)
 
-    def _map(self, call: Callable[..., Any], mode_of: Any, *args: Any) -> Any:
+    def _reset_one(self, sys: PyTree, key: Key) -> State:
+        return _stack.reset(with_sys(self.env, sys), key)
+
+    def _step_one(self, sys: PyTree, state: State, action: Array) -> State:
+        return _stack.stepper(with_sys(self.env, sys))(state, action)
+
+    def _models_like(self, value: Array) -> PyTree:
         # randomization_fn usually draws with jax.random, which must not end NumPy mode.
-        models = self._models if is_jax(mode_of) else jp.to_numpy(self._models)
-        return jp.vmap(
-            lambda sys, *rest: call(with_sys(self.env, sys), *rest),
-            in_axes=(self._in_axes, *[0] * len(args)),
-        )(models, *args)
+        return self._models if is_jax(value) else jp.to_numpy(self._models)

@@ -1,24 +1,33 @@
 """The time limit, action repeat and totals of an episode."""
 
-from __future__ import annotations
-
 import operator
-from typing import Any
 
 import jax
 
 import jumpylite as jp
+from jumpylite import _stack
 from jumpylite._checks import positive_int
-from jumpylite._core import Array
 from jumpylite._kernels import computed_together
-from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle, tidy
+from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle
+from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import _inner
 
 KEYS = ("steps", "truncation", "episode_done", "episode_metrics")
 
 
-class EpisodeWrapper(Wrapper):
+class EndWatcher(Wrapper):
+    """A wrapper that acts when an episode ends, and so must know of a time limit outside it."""
+
+    _outer_limit: int | None = None
+
+    def _ended(self, before: State, after: State) -> Array:
+        """Nonzero where the step from `before` to `after` ends an episode."""
+        if self._outer_limit is None:
+            return after.done
+        return (after.done != 0) | (before.info["steps"] + 1 >= self._outer_limit)
+
+
+class EpisodeWrapper(_stack.Layer):
     """End each episode after `episode_length` steps of `env`, and repeat each action.
 
     It adds to `state.info`, each a float with the shape of `done`:
@@ -31,18 +40,18 @@ class EpisodeWrapper(Wrapper):
     An action is taken `action_repeat` times, or until the episode ends, and the rewards add up.
     """
 
-    def __init__(self, env: Any, episode_length: int, action_repeat: int = 1) -> None:
+    wrapper_role = "time_limit"
+
+    def __init__(self, env: EnvLike, episode_length: int, action_repeat: int = 1) -> None:
         super().__init__(env)
         self.episode_length = positive_int("episode_length", episode_length)
         self.action_repeat = positive_int("action_repeat", action_repeat)
-        self._announces_limit = getattr(env, "_reads_last_step", False)
 
-    @tidy
-    def reset(self, rng: Any) -> State:
+    def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
-        state = _inner.reset(self.env, rng)
-        _inner.refuse_taken(self, KEYS, state.info)
-        _inner.refuse_taken(self, ("sum_reward", "length"), state.metrics, "metrics")
+        state = _stack.reset(self.env, rng)
+        self._claim(KEYS, state.info, "info")
+        self._claim(("sum_reward", "length"), state.metrics, "metrics")
         zero = jp.zeros_like(state.done)
         totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))
         counts = {
@@ -53,18 +62,16 @@ class EpisodeWrapper(Wrapper):
         }
         return replace(state, info={**state.info, **settle(counts, rng)})
 
-    @tidy
-    def step(self, state: State, action: Any) -> State:
+    def step(self, state: State, action: Array) -> State:
         """Take the action up to `action_repeat` times."""
-        if "episode_done" not in state.info:
-            raise ValueError("This state is not from this env's reset: it lacks info['steps'].")
+        self._require(state, "steps")
         # Apart from the repeats, because outer code may have given `obs` another shape.
-        state = self._once(state, action)
+        state = self._count_step(state, action)
         if self.action_repeat == 1:
             return state
 
-        def repeat(before: Any, _: None = None) -> tuple[Any, None]:
-            after = self._once(before, action)
+        def repeat(before: State, _: None = None) -> tuple[State, None]:
+            after = self._count_step(before, action)
             after = replace(after, reward=before.reward + after.reward)
             return select(before.done != 0, before, after), None
 
@@ -75,23 +82,20 @@ class EpisodeWrapper(Wrapper):
                 state, _ = repeat(state)
         return state
 
-    def _once(self, state: Any, action: Any) -> Any:
+    def _count_step(self, state: State, action: Array) -> State:
         info = state.info
         steps, totals = info["steps"], info["episode_metrics"]
         if maybe_any(info["episode_done"]):
             ended = info["episode_done"] != 0
             totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
-            if "final_obs" in info:  # Without auto-reset, a finished episode stays finished.
+            # An auto-reset outside clears `steps` itself. Without any, an episode stays finished.
+            if _stack.find(self.env, "auto_reset"):
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
+                state = replace(state, info={**info, "steps": steps})
+        new = _stack.stepper(_stack.rebuild(self.env, self._told_of_limit))(state, action)
+
         steps = steps + 1
         at_limit = steps >= self.episode_length
-
-        if self._announces_limit:
-            new = _inner.step(self.env, state, action, info={**info, _inner.LAST_STEP: at_limit})
-            del new.info[_inner.LAST_STEP]
-        else:
-            new = _inner.step(self.env, state, action)
-
         truncation, done = info["truncation"], new.done
         if maybe_any(at_limit) or maybe_any(truncation):
             truncation = as_float(at_limit & (done == 0))
@@ -101,15 +105,22 @@ class EpisodeWrapper(Wrapper):
             "steps": steps,
             "truncation": truncation,
             "episode_done": done,
-            "episode_metrics": _add(totals, gains),
+            "episode_metrics": add_up(totals, gains),
         }
         reward, metrics, counts = computed_together((new.reward, new.metrics, counts), like=done)
         new.info.update(counts)
         return replace(new, reward=reward, done=counts["episode_done"], metrics=metrics)
 
+    def _told_of_limit(self, env: EnvLike) -> EnvLike:
+        if isinstance(env, EndWatcher):
+            return _stack.copy_with(env, _outer_limit=self.episode_length)
+        return env
 
-def _add(totals: dict[str, Any], gains: dict[str, Any]) -> dict[str, Any]:
+
+def add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:
+    """Add one step's `gains` to the `totals` of the same names."""
     return {
-        name: x + gains[name] if type(x) is Array else jax.tree.map(operator.add, x, gains[name])
+        # Mapping over a lone array would take longer than the addition.
+        name: x + gains[name] if hasattr(x, "dtype") else jax.tree.map(operator.add, x, gains[name])
         for name, x in totals.items()
     }

@@ -1,16 +1,15 @@
 """Totals of each env's first episode, as brax's evaluators read them."""
 
-from __future__ import annotations
-
 import dataclasses
-from typing import Any
 
 import jax
 
 import jumpylite as jp
+from jumpylite import _stack
 from jumpylite._states import as_float, replace, select, settle
-from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import _inner
+from jumpylite._types import Array, Key, PyTree
+from jumpylite.protocol import State
+from jumpylite.wrappers._episode import EndWatcher, add_up
 
 
 @jax.tree_util.register_dataclass
@@ -18,25 +17,23 @@ from jumpylite.wrappers import _inner
 class EvalMetrics:
     """What `EvalWrapper` keeps in `info['eval_metrics']`. Arrays have the shape of `done`."""
 
-    episode_metrics: dict[str, Any]
-    active_episodes: Any
-    episode_steps: Any
+    episode_metrics: dict[str, PyTree]
+    active_episodes: Array
+    episode_steps: Array
 
 
-class EvalWrapper(Wrapper):
+class EvalWrapper(EndWatcher, _stack.Layer):
     """Add up the reward and metrics of each env's first episode, and ignore later ones.
 
     `info['eval_metrics']` has `episode_metrics` (the totals, with `'reward'`), `episode_steps`,
     and `active_episodes`, which is 1 until that episode ends. Each has the shape of `done`.
     """
 
-    _reads_last_step = True
-
-    def reset(self, rng: Any) -> State:
+    def reset(self, rng: Key) -> State:
         """Start the episodes that will be counted."""
-        state = _inner.reset(self.env, rng)
-        _inner.refuse_taken(self, ["eval_metrics"], state.info)
-        metrics = {**state.metrics, "reward": state.reward}
+        state = _stack.reset(self.env, rng)
+        self._claim(["eval_metrics"], state.info, "info")
+        metrics = {**state.metrics, "reward": settle(state.reward, rng)}
         totals = EvalMetrics(
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
             active_episodes=jp.ones_like(state.reward),
@@ -45,20 +42,18 @@ class EvalWrapper(Wrapper):
         info = {**state.info, "eval_metrics": settle(totals, rng)}
         return replace(state, metrics=metrics, info=info)
 
-    def step(self, state: State, action: Any) -> State:
+    def step(self, state: State, action: Array) -> State:
         """Step, and add to the totals of the envs still in their first episode."""
         old = state.info["eval_metrics"]
-        new = _inner.step(self.env, state, action)
+        new = _stack.stepper(self.env)(state, action)
         new.metrics["reward"] = new.reward
-        gains = {name: new.metrics[name] for name in old.episode_metrics}
-        totals = jax.tree.map(jp.add, old.episode_metrics, gains)
+        totals = add_up(old.episode_metrics, new.metrics)
         steps = old.episode_steps + 1
-        if getattr(self.env, "action_repeat", 1) > 1:
+        if any(limit.action_repeat > 1 for limit in _stack.find(self.env, "time_limit")):
             # `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
             steps = new.info["steps"]
-        ended = (new.done != 0) | state.info.get(_inner.LAST_STEP, False)
-        counted = EvalMetrics(totals, as_float(~ended), steps)
+        counted = EvalMetrics(totals, as_float(self._ended(state, new) == 0), steps)
         new.info["eval_metrics"] = select(old.active_episodes != 0, counted, old)
         return new

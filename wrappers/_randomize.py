@@ -1,25 +1,24 @@
 """A model drawn anew for each episode."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
 import jumpylite as jp
-from jumpylite import _noise
+from jumpylite import _noise, _stack
 from jumpylite._core import is_jax
 from jumpylite._states import on_host, replace, settle
-from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import _inner
-from jumpylite.wrappers._rebuild import sys_of, with_base, with_sys
+from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite.protocol import State
 
 # Keeps the model's key apart from those that the env splits off the same key.
 _MODEL_STREAM = 0x7E5E7002
 
+# A model is a pytree: a `physics.System`, or brax's.
+Sample = Callable[[PyTree, Key], PyTree]
 
-class RandomizeWrapper(Wrapper):
+
+class RandomizeWrapper(_stack.Layer):
     """Give each episode of each env its own model, `sample(env.sys, key)`.
 
     `sample` takes one key and returns `sys.tree_replace({...})`, with each field in its usual
@@ -27,7 +26,7 @@ class RandomizeWrapper(Wrapper):
     has, so they may batch and auto-reset; `env` itself is not changed.
     """
 
-    def __init__(self, env: Any, sample: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, env: EnvLike, sample: Sample) -> None:
         sys = sys_of(env)
         # Tracing makes the draws abstract, so a field that can't vary is refused here, in any mode.
         drawn = jax.eval_shape(lambda key: sample(sys, key), jp.random.PRNGKey(0))
@@ -36,35 +35,48 @@ class RandomizeWrapper(Wrapper):
                 f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
             )
         sample(sys, jp.random.PRNGKey(0))  # And a value that can't be had is refused here.
-        if getattr(env, "_randomizes", False):
+        if _stack.find(env, "randomization"):
             raise ValueError("This env has a RandomizeWrapper already. Draw all in one `sample`.")
-        super().__init__(with_base(env, lambda base: _Randomized(base, sample)))
+        super().__init__(_stack.with_base(env, lambda base: _Randomized(base, sample)))
 
 
-class _Randomized(Wrapper):
-    _randomizes = True
+class _Randomized(_stack.Layer):
+    wrapper_role = "randomization"
 
-    def __init__(self, env: Any, sample: Callable[[Any, Any], Any]) -> None:
+    def __init__(self, env: EnvLike, sample: Sample) -> None:
         super().__init__(env)
         self._sample = sample
 
-    def reset(self, rng: Any) -> State:
+    def reset(self, rng: Key) -> State:
         sys = self._sample(self.env.sys, _noise.fold_in(rng, _MODEL_STREAM))
         # The state carries only the fields that were drawn, so the others stay constants.
         drawn = self._merge(lambda old, new: None if new is old else new, sys)
         # A `sample` written with jax.random must not end NumPy mode.
         drawn = settle(drawn, rng) if is_jax(rng) else jax.tree.map(on_host, drawn)
-        state = _inner.reset(self._env_with(drawn), rng)
-        _inner.refuse_taken(self, ["sys"], state.info)
+        state = _stack.reset(self._env_with(drawn), rng)
+        self._claim(["sys"], state.info, "info")
         return replace(state, info={**state.info, "sys": drawn})
 
-    def step(self, state: State, action: Any) -> State:
-        return _inner.step(self._env_with(state.info["sys"]), state, action)
+    def step(self, state: State, action: Array) -> State:
+        return _stack.stepper(self._env_with(state.info["sys"]))(state, action)
 
-    def _env_with(self, drawn: Any) -> Any:
+    def _env_with(self, drawn: PyTree) -> EnvLike:
         return with_sys(self.env, self._merge(lambda old, new: old if new is None else new, drawn))
 
-    def _merge(self, choose: Callable[[Any, Any], Any], sys: Any) -> Any:
+    def _merge(self, choose: Callable[[PyTree, PyTree], PyTree], sys: PyTree) -> PyTree:
         old = jax.tree.leaves(self.env.sys, is_leaf=lambda x: x is None)
         new, structure = jax.tree.flatten(sys, is_leaf=lambda x: x is None)
         return jax.tree.unflatten(structure, map(choose, old, new))
+
+
+def with_sys(env: EnvLike, sys: PyTree) -> EnvLike:
+    """A shallow copy of `env` that simulates `sys`. Other users of `env` see no change."""
+    return _stack.with_base(env, lambda base: _stack.copy_with(base, sys=sys))
+
+
+def sys_of(env: EnvLike) -> PyTree:
+    """The model that `env` simulates."""
+    if not hasattr(env, "sys"):
+        name = type(getattr(env, "unwrapped", env)).__name__
+        raise TypeError(f"Only an env with a `sys` can be randomized, and {name} has none.")
+    return env.sys

@@ -1,47 +1,47 @@
 """A batch of envs."""
 
-from __future__ import annotations
-
-import functools
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _noise
+from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape, positive_int
-from jumpylite._states import replace, tidy
-from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import _inner
+from jumpylite._states import after_step, replace
+from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite.protocol import State
 
 
-class VmapWrapper(Wrapper):
+class VmapWrapper(_stack.Layer):
     """Run a batch of envs: states and actions gain a leading axis `N`.
 
     `reset` takes `N` keys. With `batch_size`, it also takes one key, and env `i` then starts from
     `jp.random.split(key, batch_size)[i]`. NumPy values run the envs one after another.
     """
 
-    def __init__(self, env: Any, batch_size: int | None = None) -> None:
+    wrapper_role = "batch"
+
+    def __init__(self, env: EnvLike, batch_size: int | None = None) -> None:
         super().__init__(env)
         self.batch_size = None if batch_size is None else positive_int("batch_size", batch_size)
-        self._splits_key = batch_size is not None
 
-    @tidy
-    def reset(self, rng: Any) -> State:
+    def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
         keys = key_per_env(rng, self.batch_size)
-        return jp.vmap(functools.partial(_inner.reset, self.env))(keys)
+        return jp.vmap(lambda key: _stack.reset(self.env, key))(keys)
 
-    @tidy
-    def step(self, state: State, action: Any) -> State:
+    def step(self, state: State, action: Array) -> State:
         """Step every env, with actions of shape `(N, action_size)`."""
-        return step_each(jp.vmap(functools.partial(_inner.step, self.env)), state, action)
+        step = jp.vmap(_stack.stepper(self.env))
+        return after_step(step(*per_env(state, action)), state)
 
 
-def key_per_env(rng: Any, size: int | None) -> Any:
+def splits_key(env: EnvLike) -> bool:
+    """Whether `env` is a batch that starts from one key as it does from that key's split."""
+    batches = [x for x in _stack.find(env, "batch") if isinstance(x, VmapWrapper)]
+    return bool(batches) and batches[0].batch_size is not None
+
+
+def key_per_env(rng: Key, size: int | None) -> Key:
     """Return `size` keys, from one key or from that many."""
     shape = key_batch_shape(rng)
     if not shape:
@@ -58,8 +58,8 @@ def key_per_env(rng: Any, size: int | None) -> Any:
     return rng
 
 
-def step_each(mapped_step: Callable[[Any, Any], Any], state: Any, action: Any) -> Any:
-    """Call a vmapped step, having checked that `action` has a row for each env in `state`."""
+def per_env(state: State, action: Array) -> tuple[State, Array]:
+    """The arguments of a vmapped step, having checked that `action` has a row for each env."""
     if not np.ndim(state.done):
         raise ValueError("A batched env got the state of a single env. Use its own reset's state.")
     action = jp.asarray(action) if isinstance(action, list) else action
@@ -71,15 +71,13 @@ def step_each(mapped_step: Callable[[Any, Any], Any], state: Any, action: Any) -
                 f"got {np.shape(leaf)}."
             )
 
-    # What outer code added for the whole batch, such as an epoch's number, goes around the vmap.
-    def split(entries: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        shared = {
+    # What outer code added for the whole batch, such as an epoch's number, goes around the vmap:
+    # `after_step` puts it back.
+    def own(entries: dict[str, PyTree]) -> dict[str, PyTree]:
+        return {
             name: value
             for name, value in entries.items()
-            if any(np.shape(x)[:1] != (size,) for x in jax.tree.leaves(value))
+            if all(getattr(x, "shape", ())[:1] == (size,) for x in jax.tree.leaves(value))
         }
-        return shared, {name: value for name, value in entries.items() if name not in shared}
 
-    (shared_info, info), (shared_metrics, metrics) = split(state.info), split(state.metrics)
-    new = mapped_step(replace(state, info=info, metrics=metrics), action)
-    return replace(new, info=shared_info | new.info, metrics=shared_metrics | new.metrics)
+    return replace(state, info=own(state.info), metrics=own(state.metrics)), action

@@ -1,22 +1,18 @@
 """The stack of wrappers that brax's trainers expect."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
-
+from jumpylite._types import EnvLike
 from jumpylite.protocol import Wrapper
 from jumpylite.wrappers._auto_reset import AutoResetWrapper
-from jumpylite.wrappers._domain_randomization import DomainRandomizationVmapWrapper
+from jumpylite.wrappers._domain_randomization import DomainRandomizationVmapWrapper, RandomizationFn
 from jumpylite.wrappers._episode import EpisodeWrapper
 from jumpylite.wrappers._vmap import VmapWrapper
 
 
 def wrap(
-    env: Any,
+    env: EnvLike,
     episode_length: int = 1000,
     action_repeat: int = 1,
-    randomization_fn: Callable[[Any], tuple[Any, Any]] | None = None,
+    randomization_fn: RandomizationFn | None = None,
 ) -> Wrapper:
     """Wrap a bare env for training: a batch of time-limited episodes, each with a fresh start.
 

@@ -1,17 +1,19 @@
 """`vmap`: a Python loop on host values, `jax.vmap` on JAX values."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jumpylite._core.backend import is_jax, jax_function
-from jumpylite._core.carry import NeedsJax, as_leaf, attempt, concrete_leaves, finish, stack
+from jumpylite._core.backend import is_jax, jax_function, needs_tracing
+from jumpylite._core.carry import NeedsJax, as_leaf, concrete_leaves, finish, stack
 from jumpylite._core.loops import blank
 from jumpylite._core.tree import flatten, paths
 
 _jax_vmap = jax_function("vmap")
+# Positional and keyword arguments.
+_Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def _axis_per_leaf(axes: Any, tree: Any, name: str) -> list[int | None]:
@@ -29,7 +31,7 @@ def _axis_per_leaf(axes: Any, tree: Any, name: str) -> list[int | None]:
     return [axis for axis, sub in zip(given, subtrees, strict=True) for _ in flatten(sub)[0]]
 
 
-def _batch_size(inputs: Any, leaves: list[Any], axes: list[Any], axis_size: int | None) -> int:
+def _batch_size(inputs: _Call, leaves: list[Any], axes: list[Any], axis_size: int | None) -> int:
     mapped = [(i, leaves[i], axis) for i, axis in enumerate(axes) if axis is not None]
     sizes = {x.shape[axis] if -x.ndim <= axis < x.ndim else None for _, x, axis in mapped}
     sizes |= set() if axis_size is None else {axis_size}
@@ -63,7 +65,8 @@ def _gather(column: Sequence[Any], axis: int | None, size: int) -> Any:
     return stack(column, axis)
 
 
-def _loop(fun: Callable[..., Any], inputs: Any, in_axes: Any, out_axes: Any, size: Any) -> Any:
+def _split(inputs: _Call, in_axes: Any, size: int | None) -> tuple[int, Iterator[_Call]]:
+    """The size of the batch, and the arguments for each element."""
     leaves, structure = flatten(inputs)
     if any(map(is_jax, leaves)):
         raise NeedsJax
@@ -80,24 +83,26 @@ def _loop(fun: Callable[..., Any], inputs: Any, in_axes: Any, out_axes: Any, siz
         if a is not None
     }
 
-    rows: list[list[Any]] = []
-    first = None
+    def element(index: int) -> _Call:
+        for i, x in mapped.items():
+            leaves[i] = as_leaf(x[index]) if size else blank(x, x.shape[1:])
+        return structure.unflatten(leaves)
+
     # Only the function knows the shapes of its outputs, so an empty batch runs it once on zeros.
-    with np.errstate(all=None if size else "ignore"):
-        for index in range(max(size, 1)):
-            for i, x in mapped.items():
-                leaves[i] = as_leaf(x[index]) if size else blank(x, x.shape[1:])
-            args, kwargs = structure.unflatten(leaves)
-            result = fun(*args, **kwargs)
-            row, found = concrete_leaves(result, "vmap")
-            if rows and found != first:
-                raise TypeError(
-                    f"The function under vmap returned {first} and then {found}. "
-                    "Return one pytree structure for every element."
-                )
-            rows.append(row)
-            first = found
-    pairs = zip(zip(*rows, strict=True), _axis_per_leaf(out_axes, result, "out_axes"), strict=True)
+    return size, map(element, range(max(size, 1)))
+
+
+def _join(results: list[tuple[list[Any], Any]], out_axes: Any, size: int) -> Any:
+    """Stacks the results, each given as its leaves and its structure."""
+    rows, (first, *others) = zip(*results, strict=True)
+    for found in others:
+        if found != first:
+            raise TypeError(
+                f"The function under vmap returned {first} and then {found}. "
+                "Return one pytree structure for every element."
+            )
+    axes = _axis_per_leaf(out_axes, first.unflatten(rows[0]), "out_axes")
+    pairs = zip(zip(*rows, strict=True), axes, strict=True)
     return finish(first, [_gather(column, axis, size) for column, axis in pairs], False)
 
 
@@ -121,12 +126,18 @@ def vmap(
 
     @functools.wraps(fun, updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        def in_jax() -> Any:
-            vectorized = _jax_vmap(fun, in_axes, out_axes, axis_name, axis_size, **options)
-            return vectorized(*args, **kwargs)
-
-        if axis_name is not None or options:
-            return in_jax()
-        return attempt(lambda: _loop(fun, (args, kwargs), in_axes, out_axes, axis_size), in_jax)
+        if axis_name is None and not options:
+            # The loop stands here, so that a debugger shows one frame between the caller and `fun`.
+            try:
+                size, elements = _split((args, kwargs), in_axes, axis_size)
+                results = []
+                with np.errstate(all=None if size else "ignore"):
+                    for own_args, own_kwargs in elements:
+                        results.append(concrete_leaves(fun(*own_args, **own_kwargs), "vmap"))
+                return _join(results, out_axes, size)
+            except Exception as error:
+                if not isinstance(error, NeedsJax) and not needs_tracing(error):
+                    raise
+        return _jax_vmap(fun, in_axes, out_axes, axis_name, axis_size, **options)(*args, **kwargs)
 
     return mapped

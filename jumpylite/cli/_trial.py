@@ -1,21 +1,23 @@
 """A fixed number of steps of a batch, with running totals: the work behind `jumpylite run`."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any
 
 import jax
-import numpy as np
 
 import jumpylite as jp
-from jumpylite.rollouts._collection import collect as _collect
+from jumpylite._types import EnvLike, Key, PyTree
+from jumpylite.protocol import State
+from jumpylite.rollouts import Episodes
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running
 from jumpylite.rollouts._collection.chunks import Chunks
+from jumpylite.rollouts._collection.collect import step_row
 from jumpylite.rollouts._collection.limits import MAX_BYTES, in_units, size_of
-from jumpylite.rollouts._storage.episodes import Episodes
+from jumpylite.rollouts._collection.scan import Record
+from jumpylite.rollouts._collection.tally import Tally
+from jumpylite.rollouts._policies.policy import PolicyLike
 
 # Env steps in a chunk: enough to hide the cost of a call, and few enough to stop promptly.
 _CHUNK_ROWS = {"jax": 2048, "numpy": 32}
@@ -32,19 +34,26 @@ class Trial:
     """
 
     def __init__(
-        self, env: Any, policy: Any, key: Any, num_steps: int, keep_episodes: bool, keep_states: int
+        self,
+        env: Any,
+        policy: PolicyLike,
+        key: Key,
+        num_steps: int,
+        keep_episodes: bool,
+        keep_states: int,
     ) -> None:
-        def report(env: Any, before: Running, state: Any, record: dict[str, Any]) -> Any:
-            row = _collect.step_row(env, before, state, record) if keep_episodes else {}
+        def report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
+            row = step_row(env, before, state, record) if keep_episodes else {}
             physics = before.state.pipeline_state if keep_states else None
             first = jax.tree.map(operator.itemgetter(0), physics)
-            return row | {"reward": record["reward"], "state": first}
+            return row | {"gains": {"returns": record["reward"]}, "state": first}
 
         most = max(1, _CHUNK_ROWS[jp.backend_of(key)] // env.batch_size)
         # Chunks of one length compile once, and this length wastes few steps in the last.
         length = math.ceil(num_steps / math.ceil(num_steps / most))
         self._chunks = Chunks(env, policy, key, report, None, length)
-        row = self._chunks.row() | {"state": None, "next_obs": None}
+        row: Record = self._chunks.row() | {"state": None, "next_obs": None}
+        self._tally = Tally(env.batch_size, row.pop("gains"))
         rows = num_steps * env.batch_size
         if keep_episodes and rows * size_of(row) > MAX_BYTES:
             raise ValueError(
@@ -54,8 +63,7 @@ class Trial:
         self._assembly = Assembly(rows, False, env.batch_size)
         self._keeps_episodes, self._keep_states = keep_episodes, keep_states
         self._num_steps = num_steps
-        self.states: list[Any] = []
-        self._partial = np.zeros(env.batch_size)
+        self.states: list[PyTree] = []
         self._total_return = 0.0
         self._total_length = self._simulated = 0
         self.steps = self.episodes_finished = self.diverged = 0
@@ -70,20 +78,12 @@ class Trial:
             self.states.append(jax.tree.map(operator.itemgetter(t), states))
         if self._keeps_episodes:
             self._assembly.add(chunk)
-        self._count(chunk)
-
-    def _count(self, chunk: dict[str, Any]) -> None:
-        ends = chunk["terminated"] | chunk["truncated"]
-        # A step belongs to a finished episode if its env has an end at it or after it.
-        finished = np.logical_or.accumulate(ends[::-1])[::-1]
-        self._total_return += chunk["reward"].sum(where=finished, dtype=float)
-        self._total_return += self._partial.sum(where=finished[0])
-        self._partial[finished[0]] = 0
-        self._partial += chunk["reward"].sum(axis=0, where=~finished, dtype=float)
-        self._total_length += int((chunk["age"][ends] + 1).sum())
-        self.episodes_finished += int(ends.sum())
-        self.diverged += int(chunk["diverged"].sum())
-        self.steps += len(ends)
+        ended = self._tally.add(chunk)
+        self._total_return += ended["returns"].sum()
+        self._total_length += int(ended["lengths"].sum())
+        self.episodes_finished += len(ended["lengths"])
+        self.diverged += int(ended["diverged"].sum())
+        self.steps += len(chunk["age"])
 
     def means(self) -> tuple[float, float] | None:
         """The mean return and length of the finished episodes, if there are any."""

@@ -1,7 +1,5 @@
 """A brax env's own class, with our physics beneath it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +9,8 @@ from brax.envs import base
 
 from jumpylite import physics
 from jumpylite._core import float_dtype
-from jumpylite.envs._guard import checked_action, guard
+from jumpylite._guard import checked_action, guard
+from jumpylite._types import Array
 from jumpylite.interop import _brax_system
 from jumpylite.interop._brax_state import MissingFieldError, PipelineState, for_brax
 
@@ -19,12 +18,14 @@ from jumpylite.interop._brax_state import MissingFieldError, PipelineState, for_
 class _OurPipeline(base.PipelineEnv):
     """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
 
-    def pipeline_init(self, q: Any, qd: Any, act: Any = None, ctrl: Any = None) -> PipelineState:
+    def pipeline_init(
+        self, q: Array, qd: Array, act: Array | None = None, ctrl: Array | None = None
+    ) -> PipelineState:
         model, engine = self._jumpylite_model(), self._jumpylite_engine
         state = physics.init(model, q, qd, act, ctrl, fields=self._jumpylite_fields, backend=engine)
         return for_brax(state, model)
 
-    def pipeline_step(self, pipeline_state: Any, action: Any) -> PipelineState:
+    def pipeline_step(self, pipeline_state: PipelineState, action: Array) -> PipelineState:
         model, engine = self._jumpylite_model(), self._jumpylite_engine
         action = checked_action(self, action, model.act_size())
         return for_brax(physics.step(model, pipeline_state, action, self._n_frames, engine), model)
@@ -33,17 +34,17 @@ class _OurPipeline(base.PipelineEnv):
         sys, model = self._jumpylite_converted
         return model if self.sys is sys else _brax_system.updated(model, sys, self.sys)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # pickle cannot find a class made at run time, but it can find the user's.
         return _blank, (type(self).__bases__[0],), vars(self)
 
 
-def _blank(cls: Any) -> Any:
+def _blank(cls: type) -> base.PipelineEnv:
     return object.__new__(_subclass(cls))
 
 
 @functools.cache
-def _subclass(cls: Any) -> Any:
+def _subclass(cls: Any) -> type[_OurPipeline]:
     @guard
     class Adapted(cls, _OurPipeline):
         pass
@@ -52,7 +53,7 @@ def _subclass(cls: Any) -> Any:
     return Adapted
 
 
-def adapted(env: Any, backend: str, fields: Iterable[str]) -> Any:
+def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     """A shallow copy of the bare brax env `env`, on our engines."""
     if not isinstance(env, base.PipelineEnv) or not hasattr(env, "sys"):
         raise TypeError(
@@ -71,7 +72,7 @@ def adapted(env: Any, backend: str, fields: Iterable[str]) -> Any:
     return copy
 
 
-def _first_missing_field(env: Any) -> str | None:
+def _first_missing_field(env: _OurPipeline) -> str | None:
     """The first `MjData` field that the env's code reads and its pipeline state lacks."""
     action = jax.ShapeDtypeStruct((env.action_size,), float_dtype())
     try:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 from brax import base
 
 from jumpylite import physics
+from jumpylite._types import Array, PyTree
 
 # MjData holds these as rows of 9, and MJX as matrices.
 _MATRICES = ("xmat", "ximat", "geom_xmat", "site_xmat", "cam_xmat")
@@ -24,7 +24,7 @@ class PipelineState(physics.State):
 
     __slots__ = ()
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Array:
         if name.startswith("_") or name in self._fields:
             value = super().__getattr__(name)
             return value.reshape(*value.shape[:-1], 3, 3) if name in _MATRICES else value
@@ -34,20 +34,20 @@ class PipelineState(physics.State):
             name=name,
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return PipelineState, (self._fields, self._links)
 
     @property
-    def x(self) -> Any:
+    def x(self) -> base.Transform:
         """The links' frames: `pos` `(links, 3)` and `rot` `(links, 4)`."""
         return base.Transform(*super().x)
 
     @property
-    def xd(self) -> Any:
+    def xd(self) -> base.Motion:
         """The links' velocities: `ang` and `vel`, each `(links, 3)`."""
         return base.Motion(*super().xd)
 
-    def replace(self, **changes: Any) -> PipelineState:
+    def replace(self, **changes: PyTree) -> PipelineState:
         """Return a copy with fields changed. Derived fields catch up at the next step."""
         if "x" in changes or "xd" in changes:
             raise ValueError(
@@ -58,7 +58,7 @@ class PipelineState(physics.State):
             changes[name] = changes[name].reshape(*changes[name].shape[:-2], 9)
         return PipelineState(super().replace(**changes)._fields, self._links)
 
-    def tree_replace(self, changes: Mapping[str, Any]) -> PipelineState:
+    def tree_replace(self, changes: Mapping[str, Array]) -> PipelineState:
         """`replace`, with a dict."""
         return self.replace(**changes)
 

@@ -5,21 +5,20 @@ A brax `sys` holds most of the model three times: in `mj_model`, as it was loade
 Users change either of the last two, so we start from the first and apply what differs.
 """
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import mujoco
 import numpy as np
+from brax import base
 from brax.io import mjcf
 
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._core import is_tracer
+from jumpylite._types import ArrayLike, PyTree
 
 # These tune brax's own solvers, and mean nothing to MuJoCo.
 _TUNING = (
@@ -39,7 +38,7 @@ _TUNING = (
 )
 
 
-def converted(sys: Any) -> physics.System:
+def converted(sys: base.System) -> physics.System:
     """Our model for a brax `sys`, with all that has been changed in it since it was loaded."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Brax System")  # The user has had this one already.
@@ -47,7 +46,7 @@ def converted(sys: Any) -> physics.System:
     return updated(physics.load(sys.mj_model), loaded, sys)._folded()
 
 
-def updated(model: physics.System, old: Any, new: Any) -> physics.System:
+def updated(model: physics.System, old: base.System, new: base.System) -> physics.System:
     """Return `model`, which stands for the brax `sys` `old`, changed to stand for `new`."""
     before = dict(_fields(old))
     changed = {path: value for path, value in _fields(new) if _differs(before.get(path), value)}
@@ -59,7 +58,7 @@ def updated(model: physics.System, old: Any, new: Any) -> physics.System:
     return model.tree_replace(named)
 
 
-def _fields(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _fields(node: PyTree, prefix: str = "") -> Iterator[tuple[str, ArrayLike]]:
     """The arrays and numbers in a brax `sys`, by dotted path."""
     for field in dataclasses.fields(node):
         path, value = prefix + field.name, getattr(node, field.name)
@@ -73,7 +72,7 @@ def _fields(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield path, value
 
 
-def _differs(old: Any, new: Any) -> bool:
+def _differs(old: ArrayLike | None, new: ArrayLike) -> bool:
     if new is old:
         return False
     if old is None or is_tracer(new):
@@ -88,7 +87,7 @@ def _is_mujocos(model: physics.System, path: str) -> bool:
     return hasattr(*model._model.owner(path))
 
 
-def _translated(model: physics.System, path: str, value: Any) -> dict[str, Any]:
+def _translated(model: physics.System, path: str, value: PyTree) -> dict[str, ArrayLike]:
     """The changes to `MjModel`'s fields that do what `value` does in one of brax's own."""
     mj = model.mj_model
     links = np.s_[1:]
@@ -96,10 +95,10 @@ def _translated(model: physics.System, path: str, value: Any) -> dict[str, Any]:
     joints = np.flatnonzero(mj.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE))  # And hinges.
     dofs = mj.jnt_dofadr[joints]
 
-    def put(field: str, index: Any, part: Any) -> dict[str, Any]:
+    def put(field: str, index: object, part: ArrayLike) -> dict[str, ArrayLike]:
         return {field: jp.asarray(getattr(model, field)).at[index].set(part)}
 
-    def bound(kind: str, index: Any, part: Any) -> dict[str, Any]:
+    def bound(kind: str, index: object, part: ArrayLike) -> dict[str, ArrayLike]:
         ranges = put(f"{kind}range", index, part)
         return {**ranges, f"{kind}limited": jp.isfinite(*ranges.values()).any(axis=1)}
 

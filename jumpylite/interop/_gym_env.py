@@ -1,7 +1,5 @@
 """One env behind Gymnasium's API."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import gymnasium
@@ -9,11 +7,13 @@ import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import _stack
 from jumpylite._core import is_jax
+from jumpylite._restart import next_episode_key
+from jumpylite._types import EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset, _gym_view
 from jumpylite.interop._gym_view import fresh
-from jumpylite.wrappers import _inner
-from jumpylite.wrappers._auto_reset import next_episode_key
+from jumpylite.protocol import State
 
 
 class GymEnv(gymnasium.Env[Any, Any]):
@@ -35,12 +35,12 @@ class GymEnv(gymnasium.Env[Any, Any]):
 
     metadata = {"render_modes": _gym_view.RENDER_MODES}  # noqa: RUF012
 
-    def __init__(self, env: Any, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, env: str | EnvLike, render_mode: str | None = None, **options: Any) -> None:
         self._view = _gym_view.View(env, render_mode, **options)
         self.observation_space, self.action_space = self._view.spaces()
         self.metadata = self._view.metadata()
         self.render_mode = render_mode
-        self.state: Any = None
+        self.state: PyTree = None
         self._key_source: np.random.Generator | None = None
 
     @property
@@ -49,15 +49,15 @@ class GymEnv(gymnasium.Env[Any, Any]):
         return float(self._view.env.dt)
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+        self, *, seed: int | None = None, options: Json | None = None
+    ) -> tuple[PyTree, dict[str, PyTree]]:
         """Start an episode: with a seed, the one that the env starts from `PRNGKey(seed)`.
 
         The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
         """
         scale = _gym_reset.start_scale(self._view.env, options)
         if seed is not None:
-            self._key = _gym_view.key_for(seed)
+            self._key: PyTree = _gym_view.key_for(seed)
             super().reset(seed=int(seed))
         elif self._key_source is self.np_random:
             self._key = next_episode_key(self._key)
@@ -70,7 +70,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
             self.state = self._view.jit_reset(self._key, scale)
         return fresh(self.state.obs), {}
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, PyTree]]:
         """Take an action of shape `(action_size,)`."""
         state = self._started()
         action = _gym_view.checked_action(action, self.action_space)
@@ -78,7 +78,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
             self.state = self._view.jit_step(state, action)
             state = jax.device_get(self.state)
         else:
-            state = self.state = _inner.step(self._view.env, state, jp.asarray(action))
+            state = self.state = _stack.stepper(self._view.env)(state, jp.asarray(action))
         terminated, truncated, info = _gym_view.outcome(state)
         info = jax.tree.map(lambda x: np.array(x)[()], info)
         return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
@@ -87,7 +87,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         """The current frame, uint8 `(height, width, 3)`; None without a `render_mode`."""
         return None if self.render_mode is None else self._view.frame(self._started())
 
-    def _started(self) -> Any:
+    def _started(self) -> State:
         if self.state is None:
             raise gymnasium.error.ResetNeeded("There is no episode yet. Call env.reset() first.")
         return self.state

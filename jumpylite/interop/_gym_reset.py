@@ -1,24 +1,19 @@
 """The `options` of Gymnasium's `reset`. Of all the tasks, only Pendulum has any."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
+from jumpylite import _stack
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype
-from jumpylite.envs.pendulum import Pendulum
-from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import _inner
-from jumpylite.wrappers._rebuild import with_base
+from jumpylite._types import Array, EnvLike, Json, Key, PyTree
+from jumpylite.envs import Pendulum
+from jumpylite.protocol import State
 
 # The largest starting angle and speed.
 _PENDULUM = {"x_init": np.pi, "y_init": 1.0}
 
 
-def start_scale(env: Any, options: Mapping[str, Any] | None, *also: str) -> np.ndarray | None:
+def start_scale(env: EnvLike, options: Json | None, *also: str) -> np.ndarray | None:
     """What `options` multiply a pendulum's start by, or None. The caller handles `also`."""
     options = options or {}
     known = _PENDULUM if type(getattr(env, "unwrapped", env)) is Pendulum else {}
@@ -37,22 +32,15 @@ def start_scale(env: Any, options: Mapping[str, Any] | None, *also: str) -> np.n
     return np.array([options.get(name, x) / x for name, x in known.items()], float_dtype())
 
 
-def reset(env: Any, key: Any, scale: Any = None) -> Any:
+def reset(env: EnvLike, key: Key, scale: PyTree = None) -> State:
     """Reset `env`, with a `scale` from `start_scale`."""
-    if scale is not None:
-        env = with_base(env, lambda base: _ScaledStart(base, scale))
-    return _inner.reset(env, key)
 
+    def scaled(base: Pendulum) -> EnvLike:
+        def start(rng: Key) -> tuple[Array, Array]:
+            q, qd = base.start(rng)
+            return q * scale[0], qd * scale[1]
 
-class _ScaledStart(Wrapper):
-    """Goes beneath the user's wrappers, so that they see the start that is used."""
+        return _stack.copy_with(base, start=start)
 
-    def __init__(self, env: Pendulum, scale: Any) -> None:
-        super().__init__(env)
-        self._scale = scale
-
-    def reset(self, rng: Any) -> State:
-        state = self.env.reset(rng)
-        data = state.pipeline_state
-        data = data.replace(q=data.q * self._scale[0], qd=data.qd * self._scale[1])
-        return state.replace(pipeline_state=data, obs=self.env.observe(data))
+    # Beneath the user's wrappers, so that they see the start that is used.
+    return _stack.reset(env if scale is None else _stack.with_base(env, scaled), key)

@@ -1,7 +1,5 @@
 """A batch of envs behind Gymnasium's vector API."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +11,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from jumpylite._checks import positive_int
+from jumpylite._types import EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset, _gym_view
 from jumpylite.interop._gym_batch import Batch, Episodes
 from jumpylite.interop._gym_view import fresh
@@ -35,7 +34,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
 
     def __init__(
         self,
-        env: Any,
+        env: str | EnvLike,
         num_envs: int = 1,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         max_episode_steps: int | None = None,
@@ -60,8 +59,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self,
         *,
         seed: int | Sequence[int | None] | None = None,
-        options: dict[str, Any] | None = None,
-    ) -> tuple[Any, dict[str, Any]]:
+        options: Json | None = None,
+    ) -> tuple[PyTree, dict[str, PyTree]]:
         """Start new episodes: all, or those at `options['reset_mask']`, bool `(num_envs,)`.
 
         `seed` is one for each env, or a number `s`, which gives env `i` the seed `s + i`. Other
@@ -100,7 +99,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             keys[i] = _gym_view.key_for(seeds[i])
         return seeded, keys
 
-    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+    def step(self, actions: PyTree) -> tuple[PyTree, np.ndarray, np.ndarray, np.ndarray, Json]:
         """Take actions of shape `(num_envs, action_size)`. Rewards and flags are `(num_envs,)`."""
         episodes = self._started()
         actions = _gym_view.checked_action(actions, self.action_space)
@@ -120,7 +119,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._episodes, self._ended = after, ended
         return obs, reward.astype(np.float64), terminated, truncated, info
 
-    def render(self) -> tuple[Any, ...] | None:
+    def render(self) -> tuple[np.ndarray, ...] | None:
         """A frame for each env, uint8 `(height, width, 3)`; None without a `render_mode`."""
         if self.render_mode is None:
             return None
@@ -133,7 +132,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         return self._episodes
 
 
-def _checked_mode(mode: Any) -> AutoresetMode:
+def _checked_mode(mode: AutoresetMode | str) -> AutoresetMode:
     try:
         return AutoresetMode(mode)
     except ValueError:
@@ -143,9 +142,9 @@ def _checked_mode(mode: Any) -> AutoresetMode:
         ) from None
 
 
-def _masked(values: Mapping[str, Any], mask: np.ndarray) -> dict[str, Any]:
+def _masked(values: Mapping[str, PyTree], mask: np.ndarray) -> dict[str, PyTree]:
     """Vector `info`: each key `k` has a mask `_k`, and is zero for the envs that lack it."""
-    info: dict[str, Any] = {}
+    info: dict[str, PyTree] = {}
     for name, value in values.items() if mask.any() else ():
         if isinstance(value, Mapping):
             info[name] = _masked(value, mask)
@@ -156,7 +155,7 @@ def _masked(values: Mapping[str, Any], mask: np.ndarray) -> dict[str, Any]:
     return info
 
 
-def _members(tree: Any, mask: np.ndarray) -> np.ndarray:
+def _members(tree: PyTree, mask: np.ndarray) -> np.ndarray:
     """An object array with each env's part of `tree` at `mask`, and None elsewhere."""
     members = np.full(len(mask), None, object)
     for i in np.flatnonzero(mask):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -12,12 +11,13 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import _stack, envs
 from jumpylite._core import float_dtype
+from jumpylite._stack import role_of
+from jumpylite._states import endings
+from jumpylite._types import Array, EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset
-from jumpylite.protocol import Env, Wrapper
-from jumpylite.wrappers import _inner
-from jumpylite.wrappers._rebuild import is_wrapper
+from jumpylite.protocol import Env, State, Wrapper
 
 RENDER_MODES = ["rgb_array"]
 
@@ -27,7 +27,7 @@ class View:
 
     def __init__(
         self,
-        env: Any,
+        env: str | EnvLike,
         render_mode: str | None,
         width: int = 480,
         height: int = 480,
@@ -52,15 +52,16 @@ class View:
                 f"render_mode must be None or 'rgb_array', got {render_mode!r}. For a window, use "
                 "gymnasium.wrappers.HumanRendering on top of 'rgb_array'."
             )
-        self.env = _without_auto_reset(env)
+        # Gymnasium's caller does the resetting, and must see an episode's last observation.
+        self.env: Any = _stack.rebuild(env, lambda x: x.env if role_of(x) == "auto_reset" else x)
         self.runs_numpy = isinstance(getattr(env, "unwrapped", env), Env)
         camera = camera_id if camera_name is None else camera_name
         self._picture = {"height": height, "width": width, "camera": camera}
 
-    def __deepcopy__(self, memo: Any) -> View:
+    def __deepcopy__(self, memo: object) -> View:
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if not name.startswith("jit_")}
 
     @functools.cached_property
@@ -68,13 +69,13 @@ class View:
         return jax.jit(functools.partial(_gym_reset.reset, self.env))
 
     @functools.cached_property
-    def jit_step(self) -> Any:
-        return jax.jit(functools.partial(_inner.step, self.env))
+    def jit_step(self) -> _stack.Step:
+        return jax.jit(_stack.stepper(self.env))
 
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         """The spaces of one observation and of one action."""
         key = jp.random.PRNGKey(0)
-        state = _inner.reset(self.env, key) if self.runs_numpy else self.jit_reset.eval_shape(key)
+        state = _stack.reset(self.env, key) if self.runs_numpy else self.jit_reset.eval_shape(key)
         if state.done.shape:
             raise ValueError(
                 f"Expected a single env, got a batch of {state.done.shape[0]}. Leave batch_size "
@@ -83,33 +84,19 @@ class View:
         low, high = (np.array(x, np.float32) for x in Wrapper(self.env).action_range)
         return _space(state.obs), gymnasium.spaces.Box(low, high)
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> Json:
         """Gymnasium's `metadata`. An env without a `dt` gets 30 frames a second."""
         fps = round(1 / float(getattr(self.env, "dt", 1 / 30)))
         return {"render_modes": list(RENDER_MODES), "render_fps": max(fps, 1)}
 
-    def frame(self, state: Any) -> np.ndarray:
+    def frame(self, state: State) -> np.ndarray:
         """The picture of one env's state, uint8 `(height, width, 3)`."""
         # brax draws a list of pipeline states, and MuJoCo Playground a list of states.
         frames = self.env.render([getattr(state, "pipeline_state", state)], **self._picture)
         return np.array(frames[0])
 
 
-def _without_auto_reset(env: Any) -> Any:
-    """Gymnasium's caller does the resetting, and must see an episode's last observation."""
-    if not is_wrapper(env):
-        return env
-    inner = _without_auto_reset(env.env)
-    # Ours, brax's, or MuJoCo Playground's BraxAutoResetWrapper.
-    if any(cls.__name__.endswith("AutoResetWrapper") for cls in type(env).__mro__):
-        return inner
-    if inner is not env.env:
-        env = copy.copy(env)
-        env.env = inner
-    return env
-
-
-def _space(obs: Any) -> gymnasium.Space[Any]:
+def _space(obs: PyTree) -> gymnasium.Space[Any]:
     if isinstance(obs, Mapping):
         return gymnasium.spaces.Dict({name: _space(value) for name, value in obs.items()})
     if isinstance(obs, (tuple, list)):
@@ -122,22 +109,18 @@ def _space(obs: Any) -> gymnasium.Space[Any]:
     return gymnasium.spaces.Box(limits.min, limits.max, obs.shape, obs.dtype)
 
 
-def outcome(state: Any) -> tuple[Any, Any, dict[str, Any]]:
+def outcome(state: State) -> tuple[Array, Array, dict[str, PyTree]]:
     """`terminated`, `truncated` and `info` for the step that led to `state`."""
-    done = state.done != 0
-    truncated = done & (state.info.get("truncation", 0) != 0)
-    info = dict(state.metrics)
-    if "diverged" in state.info:
-        info["diverged"] = state.info["diverged"]
-    return done ^ truncated, truncated, info
+    reported = {name: value for name, value in state.info.items() if name == "diverged"}
+    return *endings(state), {**state.metrics, **reported}
 
 
-def fresh(tree: Any) -> Any:
+def fresh(tree: PyTree) -> PyTree:
     """Plain, writable NumPy arrays that nothing else refers to."""
     return jax.tree.map(np.array, tree)
 
 
-def checked_action(action: Any, space: Any) -> np.ndarray:
+def checked_action(action: PyTree, space: gymnasium.Space[Any]) -> np.ndarray:
     """A private copy of `action`, which must have the shape of `space`."""
     action = np.array(action, float_dtype())
     if action.shape != space.shape:
@@ -145,7 +128,7 @@ def checked_action(action: Any, space: Any) -> np.ndarray:
     return action
 
 
-def key_for(seed: Any) -> np.ndarray:
+def key_for(seed: object) -> np.ndarray:
     """`PRNGKey(seed)`, which here keeps 64 bits of the seed even in 32-bit mode."""
     if not isinstance(seed, (int, np.integer)) or seed < 0:
         raise ValueError(f"A seed is a whole number of at least 0, got {seed!r}.")

@@ -1,21 +1,19 @@
 """brax's envs on our engines, and brax's trainers on current JAX."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 
 from jumpylite._checks import import_extra
-from jumpylite.wrappers._rebuild import with_base
+from jumpylite._stack import AnyEnv, with_base
+from jumpylite._types import PyTree
 
 __all__ = ["adapt", "trainer_compat"]
 
 
-def adapt(env: Any, backend: str = "auto", fields: Iterable[str] = ()) -> Any:
+def adapt(env: AnyEnv, backend: str = "auto", fields: Iterable[str] = ()) -> AnyEnv:
     """Return a copy of a brax env that simulates on our engines. `env` is not changed.
 
     The copy is an instance of the same class, inside the same wrappers, with the same shapes of
@@ -51,7 +49,7 @@ def trainer_compat() -> Iterator[None]:
         del vars(jax)["device_put_replicated"]
 
 
-def _device_put_replicated(tree: Any, devices: Sequence[Any]) -> Any:
+def _device_put_replicated(tree: PyTree, devices: Sequence[jax.Device]) -> PyTree:
     """Give each leaf a leading axis, with one copy on each device, as `pmap` takes it."""
     mesh = jax.sharding.Mesh(np.array(devices), ("devices",))
     sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("devices"))

@@ -44,6 +44,15 @@ def test_next_obs_is_true_across_brax_auto_reset():
     assert traj.terminated.any() and traj.truncated.any()
 
 
+def test_a_subclass_of_braxs_wrapper_has_its_role_under_any_name():
+    class Again(training.AutoResetWrapper):
+        pass
+
+    traj = rollout(Again(training.VmapWrapper(BraxCounter())), idle, KEYS, 8)
+    np.testing.assert_array_equal(traj.next_obs[..., 0], traj.obs[..., 0] + 1)
+    assert traj.terminated.any()
+
+
 def test_collect_from_brax_wrappers():
     episodes = collect(ENV, counting(), KEYS, n_trajectories=20, max_timestep=4)
     assert set(episodes.lengths) == {3, 4}

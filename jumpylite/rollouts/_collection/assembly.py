@@ -1,16 +1,15 @@
 """Sorts chunks of steps from many envs into whole episodes, with no Python work per episode."""
 
-from __future__ import annotations
-
 import operator
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
+from jumpylite._types import PyTree
+from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, offsets_of
 
-_Rows = dict[str, Any]
 # Dropping unwanted rows copies all the others, so let some gather first.
 _SLACK = 1.1
 
@@ -21,7 +20,6 @@ class Assembly:
     Taking those that finish first would favour short ones.
 
     Attributes:
-        count: the finished episodes that are wanted, or their steps if `by_steps`.
         num_rows: the steps that are held.
         num_ends: the ends of episodes that are held.
     """
@@ -32,12 +30,12 @@ class Assembly:
         self._started = 0
         self._current = np.zeros(num_envs, np.int64)
         self._lengths = np.zeros(0, np.int32)  # So far, for an episode under way.
-        self._steps: list[_Rows] = []
-        self._ends: list[_Rows] = []
-        self._simulated = self.num_rows = self.num_ends = self.count = 0
+        self._steps: list[Record] = []
+        self._ends: list[Record] = []
+        self._simulated = self.num_rows = self.num_ends = 0
 
-    def add(self, chunk: _Rows) -> None:
-        """Take in a chunk `(T, N, ...)`."""
+    def add(self, chunk: Record) -> int:
+        """Take in a chunk `(T, N, ...)`. Returns how much of `total` is finished."""
         age = chunk["age"]
         ends = chunk["terminated"] | chunk["truncated"]
         starts = age == 0
@@ -63,7 +61,9 @@ class Assembly:
         rows = jax.tree.map(lambda x: x.reshape(age.size, *x.shape[2:]), chunk)
         rows["number"] = numbers.ravel().astype(np.min_scalar_type(self._started))
         wanted = numbers.ravel() < self._wanted
-        steps = _filter({name: rows[name] for name in ("number", "age", "obs", *PER_STEP)}, wanted)
+        steps = rows_where(
+            {name: rows[name] for name in ("number", "age", "obs", *PER_STEP)}, wanted
+        )
         steps["age"] = steps["age"].astype(np.min_scalar_type(age.max()))
         last = _take(
             {n: rows[n] for n in ("number", "next_obs", *PER_EPISODE)}, ended[wanted[ended]]
@@ -76,21 +76,21 @@ class Assembly:
         if self.num_rows > _SLACK * needed:
             self._keep(np.arange(self._started) < self._wanted)
 
+        if not self._by_steps:
+            return self.num_ends
         under_way = self._current[~ends[-1] & (self._current < self._wanted)]
-        self.count = self.num_ends
-        if self._by_steps:
-            self.count = needed - int(self._lengths[under_way].sum())
-            if len(under_way):  # An earlier episode must finish, even if later ones add up.
-                self.count = min(self.count, self._total - 1)
+        count = needed - int(self._lengths[under_way].sum())
+        # An earlier episode must finish, even if later ones add up.
+        return min(count, self._total - 1) if len(under_way) else count
 
     def _keep(self, chosen: np.ndarray) -> None:
         for parts in (self._steps, self._ends):
             for index, part in enumerate(parts):
-                parts[index] = _filter(part, chosen[part["number"]])
+                parts[index] = rows_where(part, chosen[part["number"]])
         self.num_rows = sum(len(part["number"]) for part in self._steps)
         self.num_ends = sum(len(part["number"]) for part in self._ends)
 
-    def finish(self) -> _Rows:
+    def finish(self) -> Record:
         """The arrays of `Episodes`. This empties the buffers, one column at a time."""
         finished = np.zeros(self._started, bool)
         for part in self._ends:
@@ -104,7 +104,7 @@ class Assembly:
         offsets = offsets_of(self._lengths[: self._started][finished])
         num_steps, count = int(offsets[-1]), len(offsets) - 1
 
-        def step_rows(part: _Rows) -> np.ndarray:
+        def step_rows(part: Record) -> np.ndarray:
             return offsets[part["number"]] + part["age"]
 
         columns = {"offsets": offsets}
@@ -114,26 +114,28 @@ class Assembly:
             columns[name] = _scatter(self._steps, name, step_rows, num_steps)
         obs = _scatter(self._steps, "obs", lambda p: step_rows(p) + p["number"], num_steps + count)
         for part in self._ends:
-            _put(obs, offsets[1:][part["number"]] + part["number"], part["next_obs"])
+            put(obs, offsets[1:][part["number"]] + part["number"], part["next_obs"])
         return columns | {"obs": obs}
 
 
-def _take(rows: _Rows, indices: np.ndarray) -> _Rows:
+def _take(rows: Record, indices: np.ndarray) -> Record:
     return jax.tree.map(lambda x: x.take(indices, axis=0), rows)
 
 
-def _filter(rows: _Rows, mask: np.ndarray) -> _Rows:
+def rows_where(rows: Record, mask: np.ndarray) -> Record:
     return rows if mask.all() else _take(rows, np.flatnonzero(mask))
 
 
-def _scatter(parts: list[_Rows], name: str, places: Any, size: int) -> Any:
+def _scatter(
+    parts: list[Record], name: str, places: Callable[[Record], np.ndarray], size: int
+) -> PyTree:
     column = jax.tree.map(lambda x: np.empty((size, *x.shape[1:]), x.dtype), parts[0][name])
     if jax.tree.leaves(column):
         for part in parts:
-            _put(column, places(part), part.pop(name))
+            put(column, places(part), part.pop(name))
     return column
 
 
-def _put(column: Any, places: np.ndarray, values: Any) -> None:
+def put(column: PyTree, places: np.ndarray, values: PyTree) -> None:
     for target, source in zip(jax.tree.leaves(column), jax.tree.leaves(values), strict=True):
         target[places] = source

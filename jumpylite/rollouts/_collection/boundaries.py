@@ -1,36 +1,43 @@
 """The scan for whole episodes: it counts their steps, cuts them short and starts the next."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import _stack
 from jumpylite._checks import key_batch_shape
-from jumpylite._states import maybe_any, replace, select
-from jumpylite.rollouts._collection.layers import layers, outside_auto_reset
-from jumpylite.rollouts._collection.scan import Loop, begin
+from jumpylite._restart import restart
+from jumpylite._states import maybe_any, on_host, replace, select
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
+from jumpylite.protocol import State
+from jumpylite.rollouts._collection.final_obs import has_unseen_wrappers
+from jumpylite.rollouts._collection.scan import Loop, Record, begin
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.wrappers import AutoResetWrapper
 
 _RESTART_STREAM = 0x7E5E7004
+FLAGS = ("terminated", "truncated", "diverged")
 
 
 class Running(NamedTuple):
     """The episodes under way: each env's steps so far, and the key that started it."""
 
-    state: Any
-    memory: Any
-    age: Any
-    key: Any
+    state: State
+    memory: PyTree
+    age: Array
+    key: Key
 
 
-def start(env: Any, policy: Policy, key: Any) -> Running:
+# What to keep of a step: `report(env, before, state after, record)`.
+Report = Callable[[EnvLike, Running, State, Record], Record]
+
+
+def start(env: EnvLike, policy: Policy, key: Key) -> Running:
     """Begin an episode in every env."""
     state, memory = begin(env, policy, key)
     batch = np.shape(state.done)
@@ -43,39 +50,39 @@ def start(env: Any, policy: Policy, key: Any) -> Running:
 
 
 def advance(
-    env: Any,
+    env: EnvLike,
     policy: Policy,
-    key: Any,
+    key: Key,
     running: Running,
-    first_step: Any,
-    max_timestep: Any,
+    first_step: Array,
+    max_timestep: ArrayLike | None,
     *,
     num_steps: int,
-    report: Callable[..., dict[str, Any]],
+    report: Report,
     timer: Timer = untimed,
-) -> tuple[Running, dict[str, Any]]:
-    """Take `num_steps` steps, and stack `report(env, before, state after, record)` of each.
+) -> tuple[Running, Record]:
+    """Take `num_steps` steps, and stack the `report` of each.
 
     Beside it come `age`, the episode's steps before this one, and the three end flags.
     """
     loop = Loop(env, policy, key, running.age.shape, timer)
-    resets_itself = "final_obs" in running.state.info
-    draws_starts = resets_itself and "reset_key" in running.state.info
-    may_end_unseen = draws_starts and bool(outside_auto_reset(env))
-    kept = [name for x in layers(env) if isinstance(x, AutoResetWrapper) for name in x._keep]
+    resets_itself = _stack.find(env, "auto_reset")
+    ours = [x for x in resets_itself if isinstance(x, AutoResetWrapper)]
+    draws_starts = any(not x._replays for x in ours)
+    may_end_unseen = draws_starts and has_unseen_wrappers(env)
 
-    def restart(now: Running, mask: Any, step_key: Any) -> Running:
+    def started(now: Running, step_key: Key) -> Running:
         new_key = jp.random.fold_in(step_key, _RESTART_STREAM)
         if resets_itself and not draws_starts:
             new_key = key  # This env replays its first start.
         elif key_batch_shape(key):
-            new_key = _key_per_env(new_key, mask.shape)
+            new_key = _key_per_env(new_key, now.age.shape)
         with timer("env"):
             fresh = start(env, policy, new_key)
-        info = fresh.state.info | {name: now.state.info[name] for name in kept}
-        return select(mask, fresh._replace(state=replace(fresh.state, info=info)), now)
+        info = fresh.state.info | {name: now.state.info[name] for x in ours for name in x._keep}
+        return fresh._replace(state=replace(fresh.state, info=info))
 
-    def body(before: Running, step_key: Any, noise: Any) -> tuple[Running, dict[str, Any]]:
+    def body(before: Running, step_key: Key, noise: PyTree) -> tuple[Running, Record]:
         state, memory, record = loop.step(before.state, before.memory, noise)
         done = record["terminated"] | record["truncated"]
         after = Running(state, memory, jp.where(done, 0, before.age + 1), before.key)
@@ -91,18 +98,18 @@ def advance(
             record["truncated"] = record["truncated"] | cut
             stale = cut if stale is None else stale | cut
         if stale is not None:
-            after = jp.cond(stale.any(), lambda x: restart(x, stale, step_key), lambda x: x, after)
-        flags = {name: record[name] for name in ("terminated", "truncated", "diverged")}
+            after = restart(on_host(stale), lambda: started(after, step_key), after)
+        flags = {name: record[name] for name in FLAGS}
         return after, {"age": before.age, **flags, **report(env, before, state, record)}
 
     return loop.scan(body, running, first_step, num_steps)
 
 
-def _key_per_env(key: Any, batch: tuple[int, ...]) -> Any:
+def _key_per_env(key: Key, batch: Shape) -> Key:
     # A batched env that takes one key splits it like this, in brax too.
     return key if key_batch_shape(key) == batch else jp.random.split(key, batch)
 
 
-def raw_key(key: Any) -> Any:
+def raw_key(key: Key) -> Array:
     """The uint32 words of raw or typed keys."""
     return key if key.dtype == np.uint32 else jax.random.key_data(key)

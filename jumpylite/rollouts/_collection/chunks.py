@@ -1,27 +1,30 @@
 """Runs the scan for whole episodes in chunks, and hands each to the host."""
 
-from __future__ import annotations
-
 import contextlib
+import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
+from jumpylite import _stack
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite.rollouts._collection import boundaries as _episodic
+from jumpylite._types import ArrayLike, EnvLike, Key, PyTree
+from jumpylite.rollouts._collection import boundaries
 from jumpylite.rollouts._collection.compiled import Compiled
-from jumpylite.rollouts._collection.layers import time_limit
-from jumpylite.rollouts._collection.scan import in_one_mode
+from jumpylite.rollouts._collection.scan import Record, in_one_mode
 from jumpylite.rollouts._collection.stopwatch import Stopwatch
+from jumpylite.rollouts._policies.policy import PolicyLike
 
 # A chunk of this many env steps hides the cost of the call, and wastes little at the end.
 _CHUNK_ROWS = 8192
 _CHUNK_STEPS = (16, 256)
 # Without any time limit, an episode this long is taken for one that never ends.
 _ENDLESS = 100_000
+
+# True for a progress bar, or a function to call with `(done, total)`.
+Progress = bool | Callable[[int, int], object]
 
 
 class Chunks:
@@ -37,20 +40,20 @@ class Chunks:
 
     def __init__(
         self,
-        env: Any,
-        policy: Any,
-        key: Any,
-        report: Callable[..., dict[str, Any]],
+        env: EnvLike,
+        policy: PolicyLike,
+        key: Key,
+        report: boundaries.Report,
         max_timestep: int | None,
         chunk_steps: int | None,
     ) -> None:
-        policy, key = in_one_mode(env, policy, key)
-        if is_tracer(key) or any(map(is_tracer, jax.tree.leaves(policy))):
+        self._policy, key = in_one_mode(env, policy, key)
+        if any(map(is_tracer, jax.tree.leaves((key, self._policy)))):
             raise TypeError(
                 "collect and evaluate run until episodes end, so they can't be traced by jit, "
                 "vmap or grad. They compile on their own. Inside a transformation, use rollout."
             )
-        self._env, self._policy, self._key, self._report = env, policy, key, report
+        self._env, self._key, self._report = env, key, report
         self._fixed = None if chunk_steps is None else positive_int("chunk_steps", chunk_steps)
         self._set_limit(max_timestep)
         self._steps = 0
@@ -58,20 +61,21 @@ class Chunks:
 
         if is_jax(key):
             with self.stopwatch("compile"):
-                start = Compiled(_episodic.start, env, policy)
+                start = Compiled(boundaries.start, env, self._policy)
                 start.trace(key).lower().compile()
             with self.stopwatch("simulate"):
                 self._running = jax.block_until_ready(start(key))
         else:
             with self.stopwatch("simulate"), self.stopwatch("env"):
-                self._running = _episodic.start(env, policy, key)
+                self._running = boundaries.start(env, self._policy, key)
         self.first_state = self._running.state
         self.num_envs = self._running.age.size
-        self._ahead: list[Any] = []
+        self._ahead: list[Record] = []
         self._compiled: Compiled | None = None
 
     def _set_limit(self, max_timestep: int | None) -> None:
-        own = time_limit(self._env)
+        limits = _stack.find(self._env, "time_limit")
+        own = min((math.ceil(x.episode_length / x.action_repeat) for x in limits), default=None)
         if max_timestep is None and own is None:
             max_timestep = getattr(self._env, "default_episode_length", None)
         self.limit, self._cut = own, None
@@ -86,14 +90,14 @@ class Chunks:
             length = min(length, 1 + self._steps // 8)
         return self._fixed or length
 
-    def _arguments(self) -> tuple[Any, _episodic.Running, Any, Any]:
+    def _arguments(self) -> tuple[Key, boundaries.Running, PyTree, ArrayLike | None]:
         return self._key, self._running, np.uint32(self._steps % 2**32), self._cut
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> Record:
         """The shapes and dtypes of one step of one env. Call it once, before `next`."""
         if is_jax(self._key):
             options = {"num_steps": self._length(), "report": self._report}
-            self._compiled = Compiled(_episodic.advance, self._env, self._policy, **options)
+            self._compiled = Compiled(boundaries.advance, self._env, self._policy, **options)
             with self.stopwatch("compile"):
                 self._traced = self._compiled.trace(*self._arguments())
             chunk, axes = self._traced.out_info[1], 1 + self._running.age.ndim
@@ -102,7 +106,7 @@ class Chunks:
             chunk, axes = self._ahead[0], 2
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[axes:], x.dtype), chunk)
 
-    def next(self) -> dict[str, Any]:
+    def next(self) -> Record:
         """Simulate one chunk."""
         chunk = self._ahead.pop() if self._ahead else self._simulate(self._length())
         if self.limit is None and chunk["age"][-1].max() >= _ENDLESS:
@@ -112,7 +116,7 @@ class Chunks:
             )
         return chunk
 
-    def _simulate(self, num_steps: int) -> dict[str, Any]:
+    def _simulate(self, num_steps: int) -> Record:
         if self._compiled and not self._steps:
             with self.stopwatch("compile"):
                 self._traced.lower().compile()
@@ -120,7 +124,7 @@ class Chunks:
             if self._compiled:
                 self._running, chunk = self._compiled(*self._arguments())
             else:
-                self._running, chunk = _episodic.advance(
+                self._running, chunk = boundaries.advance(
                     self._env,
                     self._policy,
                     *self._arguments(),
@@ -132,25 +136,27 @@ class Chunks:
             index = np.s_[:] if self._running.age.ndim else np.s_[:, None]
             return jax.tree.map(lambda x: np.asarray(x)[index], chunk)
 
-
-def run_until_done(
-    chunks: Chunks, sink: Any, total: int, unit: str, abort_fn: Any, progress: Any
-) -> bool:
-    """Feed `sink.add` until `sink.count` reaches `total`. Returns whether `abort_fn` cut in."""
-    with reporter(progress, total, unit) as report:
-        while True:
-            chunk = chunks.next()
-            with chunks.stopwatch("assemble"):
-                sink.add(chunk)
-            report(min(sink.count, total), total)
-            if sink.count >= total:
-                return False
-            if abort_fn is not None and abort_fn():
-                return True
+    def feed(
+        self,
+        add: Callable[[Record], int],
+        total: int,
+        unit: str,
+        abort_fn: Callable[[], bool] | None,
+        progress: Progress,
+    ) -> bool:
+        """Call `add(chunk)` until it returns `total`. Returns whether `abort_fn` cut in."""
+        with reporter(progress, total, unit) as report:
+            while True:
+                chunk = self.next()
+                with self.stopwatch("assemble"):
+                    count = add(chunk)
+                report(min(count, total), total)
+                if count >= total or (abort_fn is not None and abort_fn()):
+                    return count < total
 
 
 @contextlib.contextmanager
-def reporter(progress: Any, total: int, unit: str) -> Iterator[Callable[[int, int], Any]]:
+def reporter(progress: Progress, total: int, unit: str) -> Iterator[Callable[[int, int], object]]:
     if callable(progress) or not progress:
         yield progress or (lambda done, total: None)
         return

@@ -1,30 +1,31 @@
 """Collecting whole episodes."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 from jumpylite._checks import positive_int
+from jumpylite._types import EnvLike, Key
+from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running, raw_key
-from jumpylite.rollouts._collection.chunks import Chunks, run_until_done
-from jumpylite.rollouts._collection.layers import warn_of_hidden_changes
+from jumpylite.rollouts._collection.chunks import Chunks, Progress
+from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
+from jumpylite.rollouts._collection.scan import Record
+from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes
 
 
 def collect(
-    env: Any,
-    policy: Any,
-    key: Any,
+    env: EnvLike,
+    policy: PolicyLike,
+    key: Key,
     *,
     n_trajectories: int | None = None,
     n_observations: int | None = None,
     max_timestep: int | None = None,
     abort_fn: Callable[[], bool] | None = None,
-    progress: bool | Callable[[int, int], Any] = False,
+    progress: Progress = False,
     keep_memory: bool = True,
     chunk_steps: int | None = None,
     max_bytes: float = MAX_BYTES,
@@ -86,15 +87,15 @@ def collect(
             return True
         return abort_fn is not None and abort_fn()
 
-    aborted = run_until_done(chunks, assembly, total, unit, must_stop, progress)
+    aborted = chunks.feed(assembly.add, total, unit, must_stop, progress)
     with chunks.stopwatch("assemble"):
         columns = assembly.finish()
     return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds)
 
 
-def step_row(env: Any, before: Running, state: Any, record: dict[str, Any]) -> dict[str, Any]:
+def step_row(env: EnvLike, before: Running, state: State, record: Record) -> Record:
     return record | {"memory": before.memory, "key": raw_key(before.key)}
 
 
-def _row_without_memory(env: Any, before: Running, *rest: Any) -> dict[str, Any]:
-    return step_row(env, before._replace(memory=None), *rest)
+def _row_without_memory(env: EnvLike, before: Running, state: State, record: Record) -> Record:
+    return step_row(env, before._replace(memory=None), state, record)

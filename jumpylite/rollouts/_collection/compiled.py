@@ -1,30 +1,31 @@
 """Compiled code for the pairs of env and policy that were used last."""
 
-from __future__ import annotations
-
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
+from jumpylite._types import Array, EnvLike, PyTree
 from jumpylite.rollouts._policies.policy import Policy
 
 # jax.jit keeps thousands of static arguments alive, so neither the env nor the policy's function
 # is an argument. Each pair has jitted closures of its own, and their caches go with them.
 _MAX_PAIRS = 32
 
+Program = Callable[..., PyTree]
+Options = tuple[tuple[str, object], ...]
+
 
 class _EnvRef:
     """Identifies an env, hashable or not, without keeping it alive."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: EnvLike) -> None:
         self._id = id(env)
         # The code of an env that has gone is freed at once. This list is its only owner.
-        self.code: list[Any] = []
+        self.code: list[jax.stages.Wrapped] = []
         code = self.code
-        self.get: Callable[[], Any] = (
+        self.get: Callable[[], EnvLike | None] = (
             weakref.ref(env, lambda _: code.clear()) if type(env).__weakrefoffset__ else lambda: env
         )
 
@@ -36,10 +37,10 @@ class _EnvRef:
 
 
 @functools.lru_cache(_MAX_PAIRS)
-def _code(env: _EnvRef, structure: Any) -> list[Any]:
+def _code(env: _EnvRef, structure: jax.tree_util.PyTreeDef) -> list[jax.stages.Wrapped]:
     get_env = env.get
 
-    def call(program: Any, options: Any, leaves: list[Any], *args: Any) -> Any:
+    def call(program: Program, options: Options, leaves: list[Array], *args: PyTree) -> PyTree:
         return program(get_env(), structure.unflatten(leaves), *args, **dict(options))
 
     env.code.append(jax.jit(call, static_argnums=(0, 1)))
@@ -49,15 +50,15 @@ def _code(env: _EnvRef, structure: Any) -> list[Any]:
 class Compiled:
     """`program(env, policy, *args, **options)` under `jit`, with the options static."""
 
-    def __init__(self, program: Callable[..., Any], env: Any, policy: Policy, **options: Any):
+    def __init__(self, program: Program, env: EnvLike, policy: Policy, **options: object):
         leaves, structure = jax.tree.flatten(policy)
         self._env = env  # The jitted closure holds it weakly.
         self._jitted = _code(_EnvRef(env), structure)[0]
         self._bound = (program, tuple(options.items()), leaves)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: PyTree) -> PyTree:
         return self._jitted(*self._bound, *args)
 
-    def trace(self, *args: Any) -> Any:
+    def trace(self, *args: PyTree) -> jax.stages.Traced:
         """Trace for these arguments without running. A later call reuses the work."""
         return self._jitted.trace(*self._bound, *args)

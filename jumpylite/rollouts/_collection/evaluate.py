@@ -1,25 +1,26 @@
 """The returns, lengths and metrics of a policy's episodes."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import _stack
 from jumpylite._checks import positive_int
 from jumpylite._states import select
-from jumpylite.rollouts._collection.boundaries import Running
-from jumpylite.rollouts._collection.chunks import Chunks, run_until_done
-from jumpylite.rollouts._collection.layers import layers
+from jumpylite._types import EnvLike, Key, PyTree
+from jumpylite.protocol import State
+from jumpylite.rollouts._collection.assembly import put, rows_where
+from jumpylite.rollouts._collection.boundaries import FLAGS, Running
+from jumpylite.rollouts._collection.chunks import Chunks, Progress
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
+from jumpylite.rollouts._collection.scan import Record
+from jumpylite.rollouts._collection.tally import Tally
+from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.wrappers import EpisodeWrapper
-
-_FLAGS = ("terminated", "truncated", "diverged")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +39,7 @@ class Evaluation:
 
     returns: np.ndarray
     lengths: np.ndarray
-    episode_metrics: dict[str, Any]
+    episode_metrics: dict[str, PyTree]
     terminated: np.ndarray
     truncated: np.ndarray
     diverged: np.ndarray
@@ -68,7 +69,7 @@ class Evaluation:
         return math.sqrt(_mean((self.lengths - self.mean_length) ** 2))
 
     @property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> dict[str, PyTree]:
         """The mean over the episodes of each entry of `episode_metrics`."""
         return jax.tree.map(_mean, self.episode_metrics)
 
@@ -80,20 +81,20 @@ class Evaluation:
         )
 
 
-def _mean(x: np.ndarray) -> Any:
+def _mean(x: np.ndarray) -> PyTree:
     mean = x.mean(axis=0) if len(x) else np.full(x.shape[1:], math.nan)
     return mean if mean.ndim else float(mean)
 
 
 def evaluate(
-    env: Any,
-    policy: Any,
-    key: Any,
+    env: EnvLike,
+    policy: PolicyLike,
+    key: Key,
     n_episodes: int,
     *,
     max_timestep: int | None = None,
     abort_fn: Callable[[], bool] | None = None,
-    progress: bool | Callable[[int, int], Any] = False,
+    progress: Progress = False,
     chunk_steps: int | None = None,
     max_bytes: float = MAX_BYTES,
 ) -> Evaluation:
@@ -105,47 +106,31 @@ def evaluate(
     total = positive_int("n_episodes", n_episodes)
     chunks = Chunks(env, policy, key, _report, max_timestep, chunk_steps)
     gains = chunks.row()["gains"]
-    size = total * (8 * sum(x.size for x in jax.tree.leaves(gains)) + 8 + len(_FLAGS))
+    size = total * (8 * sum(x.size for x in jax.tree.leaves(gains)) + 8 + len(FLAGS))
     check_size(f"The totals of {total:,} episodes need", size, max_bytes, "Ask for fewer")
-    tally = _Tally(total, chunks.num_envs, gains)
-    aborted = run_until_done(chunks, tally, total, "episodes", abort_fn, progress)
-    columns = {**tally.totals, **tally.flags, "lengths": tally.lengths}
+    tally, count = Tally(chunks.num_envs, gains), 0
+    columns = jax.tree.map(lambda x: np.zeros((total, *x.shape)), gains)
+    columns |= {"lengths": np.zeros(total, np.int64)} | {x: np.zeros(total, bool) for x in FLAGS}
+
+    def add(chunk: Record) -> int:
+        nonlocal count
+        rows = tally.add(chunk)
+        rows = rows_where(rows, rows["number"] < total)
+        put(columns, rows.pop("number"), rows)
+        count += len(rows["lengths"])
+        return count
+
+    aborted = chunks.feed(add, total, "episodes", abort_fn, progress)
     if aborted:
-        columns = jax.tree.map(lambda x: x[tally.lengths > 0], columns)
+        columns = rows_where(columns, columns["lengths"] > 0)
     return Evaluation(**columns, aborted=aborted)
 
 
-def _report(env: Any, before: Running, state: Any, record: dict[str, Any]) -> dict[str, Any]:
+def _report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
     metrics = dict(state.metrics)
-    if any(isinstance(x, EpisodeWrapper) and x.action_repeat > 1 for x in layers(env)):
+    if any(isinstance(x, EpisodeWrapper) and x.action_repeat > 1 for x in _stack.layers(env)):
         # `metrics` shows only the last repeat of the action, and the wrapper's totals all of them.
         new, old = state.info["episode_metrics"], before.state.info["episode_metrics"]
         gains = select(before.age == 0, new, jax.tree.map(jp.subtract, new, old))
         metrics = {name: gains.get(name, value) for name, value in metrics.items()}
     return {"gains": {"returns": state.reward, "episode_metrics": metrics}}
-
-
-class _Tally:
-    def __init__(self, total: int, num_envs: int, gains: Any) -> None:
-        self.totals = jax.tree.map(lambda x: np.zeros((total, *x.shape)), gains)
-        self.lengths = np.zeros(total, np.int64)
-        self.flags = {name: np.zeros(total, bool) for name in _FLAGS}
-        self.count = 0
-        self._current = np.arange(num_envs)
-
-    def add(self, chunk: dict[str, Any]) -> None:
-        ends = chunk["terminated"] | chunk["truncated"]
-        following = self._current + len(self._current) * np.cumsum(ends, axis=0)
-        numbers = np.concatenate([self._current[None], following[:-1]])
-        self._current = following[-1]
-        counted = numbers < len(self.lengths)
-        places = numbers[counted]
-        pairs = zip(jax.tree.leaves(self.totals), jax.tree.leaves(chunk["gains"]), strict=True)
-        for total, gain in pairs:
-            np.add.at(total, places, gain[counted].astype(total.dtype))
-        ends &= counted
-        places = numbers[ends]
-        self.lengths[places] = chunk["age"][ends] + 1
-        for name, flags in self.flags.items():
-            flags[places] = chunk[name][ends]
-        self.count += len(places)

@@ -1,7 +1,5 @@
 """A fixed number of steps."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 from typing import Any
@@ -12,11 +10,13 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite.protocol import State
 from jumpylite.rollouts._collection.compiled import Compiled
-from jumpylite.rollouts._collection.layers import warn_of_hidden_changes
+from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
-from jumpylite.rollouts._collection.scan import Loop, begin, in_one_mode
-from jumpylite.rollouts._policies.policy import Policy
+from jumpylite.rollouts._collection.scan import Loop, Record, begin, in_one_mode
+from jumpylite.rollouts._policies.policy import Policy, PolicyLike
 
 
 @jax.tree_util.register_dataclass
@@ -38,33 +38,33 @@ class Trajectory:
         final_memory: the policy's memory after the last step, without the axis `T`.
     """
 
-    obs: Any
-    action: Any
-    reward: Any
-    next_obs: Any
-    terminated: Any
-    truncated: Any
-    diverged: Any
-    extras: Any
-    states: Any
-    final_state: Any
-    final_memory: Any
+    obs: PyTree
+    action: PyTree
+    reward: Array
+    next_obs: PyTree
+    terminated: Array
+    truncated: Array
+    diverged: Array
+    extras: PyTree
+    states: PyTree
+    final_state: State
+    final_memory: PyTree
 
     @property
-    def done(self) -> Any:
+    def done(self) -> Array:
         """True where an episode ended: `(T,)` or `(T, N)`."""
         return self.terminated | self.truncated
 
 
 def rollout(
-    env: Any,
-    policy: Any,
-    key: Any,
+    env: EnvLike,
+    policy: PolicyLike,
+    key: Key,
     num_steps: int,
     *,
-    state: Any = None,
-    memory: Any = None,
-    first_step: Any = 0,
+    state: PyTree = None,
+    memory: PyTree = None,
+    first_step: ArrayLike = 0,
     keep_states: bool = False,
     max_bytes: float = MAX_BYTES,
 ) -> Trajectory:
@@ -91,7 +91,7 @@ def rollout(
             "num_steps, keep_states and max_bytes decide the shape of the result, so they can't be "
             "traced. Name those you pass, as in jax.jit(rollout, static_argnames='num_steps')."
         )
-    options: dict[str, Any] = {
+    options = {
         "num_steps": positive_int("num_steps", num_steps),
         "keep_states": bool(keep_states),
         "max_bytes": max_bytes,
@@ -107,7 +107,7 @@ def rollout(
     return prepare(_steps, env, policy, **options)(key, start, first_step)
 
 
-def _step_number(value: Any) -> Any:
+def _step_number(value: Any) -> ArrayLike:
     if is_tracer(value):
         return value.astype(np.uint32)
     if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < 0:
@@ -116,11 +116,11 @@ def _step_number(value: Any) -> Any:
 
 
 def _steps(
-    env: Any,
+    env: EnvLike,
     policy: Policy,
-    key: Any,
-    start: tuple[Any, Any],
-    first_step: Any,
+    key: Key,
+    start: tuple[State, PyTree],
+    first_step: Array,
     *,
     num_steps: int,
     keep_states: bool,
@@ -129,7 +129,7 @@ def _steps(
     loop = Loop(env, policy, key, np.shape(start[0].done))
     checked = False
 
-    def body(carry: tuple[Any, Any], _: Any, noise: Any) -> Any:
+    def body(carry: tuple[State, PyTree], _: Key, noise: PyTree) -> tuple[PyTree, Record]:
         nonlocal checked
         state, memory, record = loop.step(*carry, noise)
         record["states"] = carry[0] if keep_states else None

@@ -1,7 +1,5 @@
 """Seconds spent, by name."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Callable, Iterator

@@ -1,0 +1,157 @@
+"""What every physics env does around its own `reset` and `step`."""
+
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite._checks import key_batch_shape
+from jumpylite._core import is_jax
+from jumpylite._states import (
+    after_reset,
+    after_step,
+    as_float,
+    before_step,
+    maybe_any,
+    replace,
+    select,
+    strong,
+)
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite.protocol import Env, State
+
+EnvClass = TypeVar("EnvClass", bound=type)
+
+
+def guard(cls: EnvClass) -> EnvClass:
+    """Make the `reset` and `step` of `cls` check their key and report divergence."""
+    for kind in (_Reset, _Step):
+        method = getattr(cls, kind.name)
+        if not isinstance(method, Guard) and not getattr(method, "__isabstractmethod__", False):
+            setattr(cls, kind.name, kind(method))
+    return cls
+
+
+class GuardedEnv(Env):
+    """An env whose subclasses are all guarded."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        guard(cls)
+
+
+class Guard:
+    """Stands in a class for its method `name`, and finishes the states that the method returns.
+
+    It is an object because a function cannot show a debugger any code but its own.
+    """
+
+    name: str
+    __call__: Callable[..., State]
+    __wrapped__: Callable[..., State]
+
+    def __init__(self, method: Callable[..., State]) -> None:
+        functools.update_wrapper(self, method)
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """Where `break MyEnv.step` stops."""
+        return inspect.unwrap(self).__code__
+
+    def __get__(self, env: EnvLike | None, owner: type | None = None) -> Callable[..., State]:
+        if env is None:
+            return self
+        return types.MethodType(self.__wrapped__ if self._overridden(env) else self, env)
+
+    def _overridden(self, env: EnvLike) -> bool:
+        """Whether a subclass is calling, which has yet to finish the state."""
+        return getattr(type(env), self.name) is not self
+
+
+class _Reset(Guard):
+    name = "reset"
+
+    def __call__(self, env: EnvLike, /, *args: Key, **kwargs: Key) -> State:
+        if self._overridden(env):
+            return self.__wrapped__(env, *args, **kwargs)
+        rng: Any = next(iter((*args, *kwargs.values())), None)  # It may have any name.
+        if key_batch_shape(rng):
+            raise ValueError(
+                f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start them all "
+                f"at once, pass batch_size={len(rng)} to envs.create, or use jax.vmap(env.reset)."
+            )
+        state = self.__wrapped__(env, *args, **kwargs)
+        info = {**state.info, "diverged": as_float(_diverged(state))}
+        return after_reset(replace(state, info=info), rng)
+
+
+class _Step(Guard):
+    name = "step"
+
+    def __call__(
+        self, env: EnvLike, /, state: State, action: Array, *args: object, **kwargs: object
+    ) -> State:
+        if self._overridden(env):
+            return self.__wrapped__(env, state, action, *args, **kwargs)
+        new = self.__wrapped__(env, before_step(state), action, *args, **kwargs)
+        return _ended_if_diverged(after_step(new, state))
+
+
+def _ended_if_diverged(state: State) -> State:
+    diverged = _diverged(state)
+    if maybe_any(diverged):
+        # The physics stood still, so the observation is the last good one. But the action may
+        # have put NaN into it, or into anything else.
+        ended = replace(
+            jax.tree.map(_finite, state, is_leaf=_is_physics),
+            reward=jp.zeros_like(state.reward),
+            done=jp.ones_like(state.done),
+            metrics=jax.tree.map(jp.zeros_like, state.metrics),
+        )
+        state = select(diverged != 0, ended, state)
+    state.info["diverged"] = as_float(diverged)
+    return strong(state) if is_jax(diverged) else state
+
+
+def _finite(x: PyTree) -> PyTree:
+    if hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.floating):
+        return jp.where(jp.isfinite(x), x, 0)
+    return x
+
+
+def _is_physics(node: object) -> bool:
+    return isinstance(node, physics.State)
+
+
+def _diverged(state: PyTree) -> Array:
+    data = state.pipeline_state if hasattr(state, "pipeline_state") else state.data
+    if _is_physics(data):
+        return data.diverged
+    flags = [x.diverged for x in jax.tree.leaves(data, is_leaf=_is_physics) if _is_physics(x)]
+    return jp.stack([flag.max() for flag in flags]).max() if flags else jp.zeros(())
+
+
+def name_of(env: object) -> str:
+    """The name by which errors refer to `env`: a task's is that of its file."""
+    *package, module = type(env).__module__.split(".")
+    return module if package == ["jumpylite", "envs"] else type(env).__name__
+
+
+def checked_action(env: object, action: ArrayLike, size: int) -> Array:
+    """Return `action` as a float array, having checked that its shape is `(size,)`."""
+    action = as_float(action)
+    if action.shape != (size,):
+        message = f"{name_of(env)} takes an action of shape {(size,)}, got {action.shape}."
+        if action.shape[1:] == (size,):
+            message += (
+                f" To step {len(action)} envs at once, pass batch_size={len(action)} to "
+                "envs.create, or use jax.vmap(env.step)."
+            )
+        raise ValueError(message)
+    return action

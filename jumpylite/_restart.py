@@ -1,0 +1,41 @@
+"""Starting new episodes in some envs of a batch: for the auto-reset, `collect` and Gymnasium."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+
+import jumpylite as jp
+from jumpylite import _noise
+from jumpylite._checks import key_batch_shape
+from jumpylite._states import compiled_any, maybe_any, select
+from jumpylite._types import Array, Key
+
+Tree = TypeVar("Tree")
+
+# fold_in(key, i) equals split(key, n)[i], so a small number would repeat a key that the env uses.
+_NEXT_EPISODE = 0x7E5E7001
+
+
+def restart(ended: Array, start: Callable[[], Tree], current: Tree) -> Tree:
+    """Take `start()` for the envs where `ended` is nonzero, and `current` for the others.
+
+    `start` runs only if some env has ended, in this batch or in any enclosing `vmap`. A leaf that
+    it takes over from `current` costs no select.
+    """
+    if not maybe_any(ended):
+        return current
+    ended = ended != 0
+    any_ended = compiled_any(ended)
+    if any_ended is None:
+        # In eager JAX, even if nothing ended: skipping would put off compiling these
+        # operations until the middle of the user's loop.
+        return select(ended, start(), current)
+    return jax.lax.cond(any_ended, lambda: select(ended, start(), current), lambda: current)
+
+
+def next_episode_key(key: Key) -> Key:
+    """The key, or batch of keys, that starts the episode after the one that `key` started."""
+    if key_batch_shape(key):
+        return jp.vmap(next_episode_key)(key)
+    return _noise.fold_in(key, _NEXT_EPISODE)

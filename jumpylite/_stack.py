@@ -1,0 +1,142 @@
+"""How to walk, rebuild and step a stack of wrappers, ours or another library's.
+
+A wrapper is any env that holds another as `env.env`. What it does for the stack is its role.
+"""
+
+import copy
+import functools
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from jumpylite._checks import key_batch_shape
+from jumpylite._guard import Guard
+from jumpylite._states import after_reset, after_step, before_step
+from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite.protocol import Role, State, Wrapper
+
+AnyEnv = TypeVar("AnyEnv", bound=EnvLike)
+Step = Callable[[State, Array], State]
+
+# These classes cannot declare a role. Naming them here spares importing their libraries.
+_FOREIGN_ROLES: dict[tuple[str, str], Role] = {
+    ("brax.envs.wrappers.training", "EpisodeWrapper"): "time_limit",
+    ("brax.envs.wrappers.training", "AutoResetWrapper"): "auto_reset",
+    ("brax.envs.wrappers.training", "VmapWrapper"): "batch",
+    ("brax.envs.wrappers.training", "DomainRandomizationVmapWrapper"): "batch",
+    ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper"): "auto_reset",
+    ("mujoco_playground._src.wrapper", "BraxDomainRandomizationVmapWrapper"): "batch",
+}
+
+
+def is_wrapper(env: object) -> bool:
+    """Whether `env` holds another env as `env.env`, as our wrappers and brax's do."""
+    return hasattr(getattr(env, "__dict__", {}).get("env"), "step")
+
+
+def layers(env: Any) -> Iterator[Wrapper]:
+    """The wrappers of `env`, outermost first."""
+    while is_wrapper(env):
+        yield env
+        env = env.env
+
+
+def role_of(env: EnvLike) -> Role | None:
+    """The role of this one wrapper, whatever those inside it do."""
+    if not is_wrapper(env):
+        return None
+    for cls in type(env).__mro__:
+        role = vars(cls).get("wrapper_role", _FOREIGN_ROLES.get((cls.__module__, cls.__qualname__)))
+        if role in typing.get_args(Role):
+            return role
+        if role is not None:
+            raise ValueError(
+                f"{cls.__name__}.wrapper_role is {role!r}. Use one of {typing.get_args(Role)}, or "
+                "leave it out for a wrapper that is none of these."
+            )
+    return None
+
+
+def find(env: EnvLike, role: Role) -> list[Wrapper]:
+    """The wrappers of `env` that have this role, outermost first."""
+    return [layer for layer in layers(env) if role_of(layer) == role]
+
+
+def rebuild(env: Any, change: Callable[[Any], EnvLike]) -> Any:
+    """Put `change(x)` in the place of the innermost env, and then of each wrapper around it.
+
+    `env` is left as it was: a wrapper is copied if anything inside it has changed.
+    """
+    if is_wrapper(env) and (inner := rebuild(env.env, change)) is not env.env:
+        env = copy_with(env, env=inner)
+    return change(env)
+
+
+def with_base(env: AnyEnv, change: Callable[[Any], EnvLike]) -> AnyEnv:
+    """The wrappers of `env` around `change(innermost env)`."""
+    return rebuild(env, lambda x: x if is_wrapper(x) else change(x))
+
+
+def copy_with(original: EnvLike, /, **attributes: object) -> EnvLike:
+    """A shallow copy of one env or wrapper, with some attributes changed."""
+    changed = copy.copy(original)
+    for name, value in attributes.items():
+        setattr(changed, name, value)
+    return changed
+
+
+def reset(env: EnvLike, rng: Key) -> State:
+    """Reset any env. The result has arrays of the key's backend, and float `reward` and `done`."""
+    key_batch_shape(rng)
+    state = env.reset(rng)
+    return state if _keeps_the_rules(env, env.reset) else after_reset(state, rng)
+
+
+def stepper(env: EnvLike) -> Step:
+    """The step of any env, which leaves its input alone and returns what `after_step` does.
+
+    For our own envs and wrappers that is `env.step` itself, so no frame comes in between.
+    """
+    step = env.step
+    return step if _keeps_the_rules(env, step) else functools.partial(_protected_step, step)
+
+
+def _protected_step(step: Step, state: State, action: Array) -> State:
+    return after_step(step(before_step(state), action), state)
+
+
+def _keeps_the_rules(env: EnvLike, method: object) -> bool:
+    function = getattr(method, "__func__", None)
+    return isinstance(function, Guard) or (function is not None and is_ours(env))
+
+
+def is_ours(env: EnvLike) -> bool:
+    """Whether this is one of our wrappers. A subclass of one is not: it may do anything."""
+    return Layer in type(env).__bases__
+
+
+class Layer(Wrapper):
+    """The direct base of our wrappers, which return states as `reset` and `stepper` do."""
+
+    def reset(self, rng: Key) -> State:
+        """Reset the wrapped env."""
+        return reset(self.env, rng)
+
+    def step(self, state: State, action: Array) -> State:
+        """Step the wrapped env."""
+        return stepper(self.env)(state, action)
+
+    def _claim(self, names: Iterable[str], taken: Mapping[str, PyTree], field: str) -> None:
+        """Raise if the env already uses one of the keys that this wrapper is about to write."""
+        for name in names:
+            if name in taken:
+                raise ValueError(
+                    f"{type(self).__name__} needs the key {name!r}, but the env already has "
+                    f"{field}[{name!r}]. Rename the env's key. If the env has this wrapper "
+                    "already, as one from envs.create may, wrap the bare env from "
+                    "envs.get_environment instead."
+                )
+
+    def _require(self, state: State, name: str) -> None:
+        if name not in state.info:
+            raise ValueError(f"This state is not from this env's reset: it lacks info[{name!r}].")

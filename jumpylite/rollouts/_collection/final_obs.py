@@ -1,0 +1,77 @@
+"""An episode's last observation, which an auto-reset replaces with the next one's first."""
+
+import itertools
+import warnings
+
+import jax
+import numpy as np
+
+from jumpylite import _stack
+from jumpylite._core import is_tracer
+from jumpylite._states import maybe_any, replace, select
+from jumpylite._types import Array, EnvLike, PyTree
+from jumpylite.protocol import State, Wrapper
+from jumpylite.wrappers import AutoResetWrapper
+
+
+def next_obs(state: State, done: Array) -> PyTree:
+    """The observation that a step led to, before any reset."""
+    final = state.info.get("final_obs", state.obs)
+    if final is state.obs or not maybe_any(done):
+        return state.obs
+    if jax.tree.map(np.shape, final) != jax.tree.map(np.shape, state.obs):
+        raise ValueError(
+            "info['final_obs'] and obs differ in shape. A wrapper that changes observations must "
+            "change both, or go inside the AutoResetWrapper."
+        )
+    return select(done, final, state.obs)
+
+
+def revealing(env: EnvLike) -> EnvLike:
+    """A view of `env` in which another library's auto-reset leaves `info['final_obs']` too."""
+    if (hiding := _foreign_auto_reset(env)) is None:
+        return env
+    showing = _stack.copy_with(hiding, env=_FinalObs(hiding.env))
+    return _stack.rebuild(env, lambda x: showing if x is hiding else x)
+
+
+def revealed(env: EnvLike, state: State) -> State:
+    """Make a state of `env` fit for `revealing(env)`."""
+    if _foreign_auto_reset(env) is None:
+        return state
+    return replace(state, info={"final_obs": state.obs, **state.info})
+
+
+def _foreign_auto_reset(env: EnvLike) -> Wrapper | None:
+    inside_out = reversed(_stack.find(env, "auto_reset"))
+    return next((x for x in inside_out if not isinstance(x, AutoResetWrapper)), None)
+
+
+class _FinalObs(_stack.Layer):
+    def step(self, state: State, action: Array) -> State:
+        new = _stack.stepper(self.env)(state, action)
+        new.info["final_obs"] = new.obs
+        return new
+
+
+def has_unseen_wrappers(env: EnvLike) -> bool:
+    """Whether our auto-reset has a wrapper of the user's outside it, where it cannot see."""
+    layers = list(_stack.layers(env))
+    outside = list(itertools.takewhile(lambda x: not isinstance(x, AutoResetWrapper), layers))
+    return len(outside) < len(layers) and not all(map(_stack.is_ours, outside))
+
+
+def warn_of_hidden_changes(env: EnvLike, first: State) -> None:
+    """Warn if the reset state `first` shows a wrapper that changes `obs` and not `final_obs`."""
+    final = first.info.get("final_obs", first.obs)
+    if not has_unseen_wrappers(env) or any(map(is_tracer, jax.tree.leaves(final))):
+        return
+    if jax.tree.map(np.shape, final) != jax.tree.map(np.shape, first.obs):
+        return  # That is an error, raised when an episode ends.
+    if not all(map(np.array_equal, jax.tree.leaves(final), jax.tree.leaves(first.obs))):
+        warnings.warn(
+            "A wrapper outside the auto-reset changes obs but not info['final_obs'], so each "
+            "episode's last observation will lack that change. Change both, or put the wrapper "
+            "inside the AutoResetWrapper.",
+            stacklevel=3,
+        )
