@@ -14,12 +14,11 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite._checks import check_video_path
 from jumpylite._files import check_writable
+from jumpylite._progress import reporter
 from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
-from jumpylite.cli._trial import Trial
-from jumpylite.rollouts import StorageError, is_policy_file, load_policy, random_policy
-from jumpylite.rollouts._collection.chunks import reporter
+from jumpylite.rollouts import StorageError, Trial, is_policy_file, load_policy, random_policy
 
 _FILM_FRAMES = 500
 _FILM_FPS = 50

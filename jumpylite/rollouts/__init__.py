@@ -3,6 +3,7 @@
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
 from jumpylite.rollouts._collection.rollout import Trajectory, rollout
+from jumpylite.rollouts._collection.trial import Trial
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.rollouts._policies.sampling import sample_categorical, sample_gaussian
 from jumpylite.rollouts._policies.standard import (
@@ -51,6 +52,7 @@ __all__ = [
     "Sweep",
     "Trajectory",
     "Transform",
+    "Trial",
     "collect",
     "evaluate",
     "is_policy_file",

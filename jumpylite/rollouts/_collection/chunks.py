@@ -1,8 +1,7 @@
 """Runs the scan for whole episodes in chunks, and hands each to the host."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from jumpylite import _stack
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
+from jumpylite._progress import Progress, reporter
 from jumpylite._types import ArrayLike, EnvLike, Key, PyTree
 from jumpylite.rollouts._collection import boundaries
 from jumpylite.rollouts._collection.compiled import Compiled
@@ -22,9 +22,6 @@ _CHUNK_ROWS = 8192
 _CHUNK_STEPS = (16, 256)
 # Without any time limit, an episode this long is taken for one that never ends.
 _ENDLESS = 100_000
-
-# True for a progress bar, or a function to call with `(done, total)`.
-Progress = bool | Callable[[int, int], object]
 
 
 class Chunks:
@@ -153,19 +150,3 @@ class Chunks:
                 report(min(count, total), total)
                 if count >= total or (abort_fn is not None and abort_fn()):
                     return count < total
-
-
-@contextlib.contextmanager
-def reporter(progress: Progress, total: int, unit: str) -> Iterator[Callable[[int, int], object]]:
-    if callable(progress) or not progress:
-        yield progress or (lambda done, total: None)
-        return
-    import rich.console
-    import rich.progress
-
-    columns = (*rich.progress.Progress.get_default_columns(), rich.progress.MofNCompleteColumn())
-    console = rich.console.Console(stderr=True)
-    # What the env or the policy prints stays on stdout.
-    with rich.progress.Progress(*columns, console=console, redirect_stdout=False) as bar:
-        task = bar.add_task(unit, total=total)
-        yield lambda done, total: bar.update(task, completed=done)

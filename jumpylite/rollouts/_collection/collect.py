@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Callable
 
 from jumpylite._checks import positive_int
+from jumpylite._progress import Progress
 from jumpylite._types import EnvLike, Key
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running, raw_key
-from jumpylite.rollouts._collection.chunks import Chunks, Progress
+from jumpylite.rollouts._collection.chunks import Chunks
 from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
 from jumpylite.rollouts._collection.scan import Record

@@ -10,12 +10,13 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._checks import positive_int
+from jumpylite._progress import Progress
 from jumpylite._states import select
 from jumpylite._types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import put, rows_where
 from jumpylite.rollouts._collection.boundaries import FLAGS, Running
-from jumpylite.rollouts._collection.chunks import Chunks, Progress
+from jumpylite.rollouts._collection.chunks import Chunks
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._collection.tally import Tally

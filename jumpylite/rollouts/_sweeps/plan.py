@@ -16,13 +16,14 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite._checks import import_extra, key_batch_shape, positive_int
 from jumpylite._files import PathLike
+from jumpylite._progress import Progress
 from jumpylite._types import EnvLike, Key
 from jumpylite.rollouts._policies.policy import PolicyLike, as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.job import Job, Measure, Reducer
 from jumpylite.rollouts._sweeps.ranges import count, expand
-from jumpylite.rollouts._sweeps.results import COLUMNS, Executor, Progress, Sweep
+from jumpylite.rollouts._sweeps.results import COLUMNS, Executor, Sweep
 from jumpylite.rollouts._sweeps.run import Run
 from jumpylite.rollouts._sweeps.store import Store
 from jumpylite.rollouts._sweeps.workers import jax_settings, run_on_ray

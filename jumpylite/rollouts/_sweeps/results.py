@@ -7,14 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from jumpylite._files import PathLike, file_path
-from jumpylite.rollouts._collection.chunks import reporter
+from jumpylite._progress import Progress, reporter
 from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Run, RunResult
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv
 from jumpylite.rollouts._sweeps.store import Store
 
 Executor = Callable[[list[Run]], Outcomes]
-# Whether to show a bar, or a function `progress(finished, total)`.
-Progress = bool | Callable[[int, int], object]
 
 _STATISTICS = ("mean_return", "std_return", "mean_length")
 COLUMNS = ("id", "repeat", "seed", *_STATISTICS, "diverged", "error")

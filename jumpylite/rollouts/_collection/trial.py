@@ -7,9 +7,9 @@ from typing import Any
 import jax
 
 import jumpylite as jp
+from jumpylite._checks import positive_int
 from jumpylite._types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.rollouts import Episodes
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running
 from jumpylite.rollouts._collection.chunks import Chunks
@@ -18,6 +18,7 @@ from jumpylite.rollouts._collection.limits import MAX_BYTES, in_units, size_of
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._collection.tally import Tally
 from jumpylite.rollouts._policies.policy import PolicyLike
+from jumpylite.rollouts._storage.episodes import Episodes
 
 # Env steps in a chunk: enough to hide the cost of a call, and few enough to stop promptly.
 _CHUNK_ROWS = {"jax": 2048, "numpy": 32}
@@ -39,9 +40,13 @@ class Trial:
         policy: PolicyLike,
         key: Key,
         num_steps: int,
-        keep_episodes: bool,
-        keep_states: int,
+        keep_episodes: bool = False,
+        keep_states: int = 0,
     ) -> None:
+        num_steps = positive_int("num_steps", num_steps)
+        if not getattr(env, "batch_size", None):
+            raise ValueError("A Trial takes a batch of envs. Pass batch_size to envs.create.")
+
         def report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
             row = step_row(env, before, state, record) if keep_episodes else {}
             physics = before.state.pipeline_state if keep_states else None
@@ -69,7 +74,9 @@ class Trial:
         self.steps = self.episodes_finished = self.diverged = 0
 
     def advance(self) -> None:
-        """Take one chunk of steps."""
+        """Take one chunk of steps, or none if `num_steps` have been taken."""
+        if self.steps == self._num_steps:
+            return
         chunk = self._chunks.next()
         self._simulated += chunk["age"].size
         chunk = jax.tree.map(lambda x: x[: self._num_steps - self.steps], chunk)
