@@ -13,7 +13,7 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "jumpylite"
 # Whatever is not named here is the array layer, on top.
 LAYERS = [
-    {"_checks", "_files", "_kernels", "_noise", "_states"},
+    {"_checks", "_files", "_kernels", "_noise", "_progress", "_states"},
     {"physics"},
     {"protocol"},
     {"_guard", "_restart", "_stack"},
@@ -92,6 +92,30 @@ def test_no_imports_form_a_cycle():
     names = {name for name in MODULES if not name.endswith(".__main__")}
     graph = {name: set(imported_modules(MODULES[name])) & names - {name} for name in names}
     graphlib.TopologicalSorter(graph).prepare()  # Its error lists the modules of a cycle.
+
+
+def test_no_package_imports_the_private_modules_of_another():
+    # The private modules of `jumpylite` itself, such as `_checks`, serve all of its packages.
+    found = []
+    for module, tree in MODULES.items():
+        for other in imported_modules(tree):
+            owner = other.partition("._")[0]
+            if owner != other and not f"{module}.".startswith(f"{owner}."):
+                found.append(f"{module} imports {other}")
+    assert not found
+
+
+def annotations(tree):
+    """The annotation of each parameter, result and variable, as text."""
+    for node in ast.walk(tree):
+        if found := getattr(node, "annotation", None) or getattr(node, "returns", None):
+            yield ast.unparse(found).strip("'").removeprefix("typing.")
+
+
+def test_few_annotations_outside_the_array_core_are_a_bare_any():
+    trees = [tree for name, tree in MODULES.items() if not name.startswith("jumpylite._core")]
+    found = [text for tree in trees for text in annotations(tree)]
+    assert found.count("Any") / len(found) < 0.1
 
 
 def test_every_package_is_installed():
