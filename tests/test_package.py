@@ -56,7 +56,16 @@ def test_an_install_runs_outside_the_checkout(route, tmp_path):
     assert (site / "jumpylite/py.typed").exists() and (about / "licenses/LICENSE").exists()
     metadata = email.message_from_string((about / "METADATA").read_text())
     base = {text.split(">")[0] for text in metadata.get_all("Requires-Dist") if "extra" not in text}
-    assert base == {"numpy", "jax", "jaxlib", "mujoco", "mujoco-mjx", "gymnasium", "rich"}
+    assert base == {
+        "numpy",
+        "jax",
+        "jaxlib",
+        "mujoco",
+        "mujoco-mjx",
+        "llvmlite",
+        "gymnasium",
+        "rich",
+    }
 
     outside = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": os.fspath(site)}}
     command = site / "bin/jumpylite"

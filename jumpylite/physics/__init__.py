@@ -6,7 +6,7 @@ from jumpylite.physics._load import load
 from jumpylite.physics._plan import Plan
 from jumpylite.physics._render import Camera, render
 from jumpylite.physics._state import State
-from jumpylite.physics._stepping import engine_for, forward, init, step
+from jumpylite.physics._stepping import engine_for, forward, init, obstacles, step
 from jumpylite.physics._system import System
 from jumpylite.physics._threads import set_num_threads
 
@@ -22,6 +22,7 @@ __all__ = [
     "forward",
     "init",
     "load",
+    "obstacles",
     "render",
     "set_num_threads",
     "step",

@@ -65,7 +65,7 @@ def _differentiate(
 
     results = {name: np.empty((sims * runs, *shape)) for name, shape in plan.shapes.items()}
     diverged = np.empty(sims * runs)
-    engine.fill(plan, shifted, {}, {**results, "diverged": diverged})
+    engine.fill(plan, shifted, {**results, "diverged": diverged})
     flat = [result.reshape(sims, runs, -1) for result in results.values()]
     joined = np.concatenate(flat, axis=2)
     ahead = (joined[:, :n] - joined[:, -1:]) / steps

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from jumpylite._core import holds_jax
 from jumpylite._states import settle
 from jumpylite._types import Arrays, Shape
 from jumpylite.physics._engine import Derivatives, Engine
@@ -26,11 +27,22 @@ class HostEngine(Engine):
         return "differences"
 
     @abc.abstractmethod
-    def fill(self, plan: Plan, inputs: Batch, before: Batch, outputs: Batch) -> None:
-        """Write the results of `advance` for a batch into `outputs`. `before` may be empty.
+    def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
+        """Write the results of `run` for a batch into `outputs`. Diverged rows stay finite."""
 
-        Without it, rows marked as diverged hold finite filler.
-        """
+    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        if not holds_jax(inputs.values()):
+            return super().advance(plan, inputs, before)
+
+        # Containing divergence on the host too leaves XLA nothing to compile.
+        def contained(inputs: Batch, before: Batch, outputs: Batch) -> None:
+            self.fill(plan, inputs, outputs)
+            if before and (stuck := np.logical_or(before["diverged"], outputs["diverged"])).any():
+                for name in plan.shapes:
+                    outputs[name][stuck] = before[name][stuck]
+                outputs["diverged"][:] = stuck
+
+        return on_host(contained, {**plan.shapes, "diverged": ()}, inputs, before or {})
 
 
 def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arrays) -> Arrays:

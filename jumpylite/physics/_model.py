@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 import hashlib
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from typing import Concatenate, ParamSpec, TypeVar
 
 import mujoco
 import numpy as np
@@ -19,6 +21,32 @@ def disable_log_file() -> None:
     if config.logfile == "MUJOCO_LOG.TXT":  # A file that the user chose stays.
         config.logto_file = False
         config.set()
+
+
+_Rest = ParamSpec("_Rest")
+_Result = TypeVar("_Result")
+
+
+class _Shelf(dict[Hashable, object]):
+    """What has been worked out for a model. It lasts as long as any equal model does."""
+
+
+_shelves: weakref.WeakValueDictionary[tuple, _Shelf] = weakref.WeakValueDictionary()
+
+
+def kept_with_model(
+    function: Callable[Concatenate[Model, _Rest], _Result],
+) -> Callable[Concatenate[Model, _Rest], _Result]:
+    """Cache a function of a model and of hashable positional arguments, until the model goes."""
+
+    @functools.wraps(function)
+    def cached(model: Model, *arguments: _Rest.args, **_: _Rest.kwargs) -> _Result:
+        shelf, key = model.shelf, (function, arguments)
+        if key not in shelf:  # If two threads come here, both get the first one's result.
+            shelf.setdefault(key, function(model, *arguments, **_))
+        return shelf[key]  # type: ignore[return-value]
+
+    return cached
 
 
 class Model:
@@ -40,6 +68,10 @@ class Model:
     @functools.cached_property
     def _digest(self) -> bytes:
         return hashlib.sha256(self.binary.data).digest()
+
+    @functools.cached_property
+    def shelf(self) -> _Shelf:
+        return _shelves.setdefault((type(self), self._digest), _Shelf())
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -65,3 +97,11 @@ class Model:
             setattr(owner, name, type(getattr(owner, name))(value) if not np.ndim(value) else value)
         mujoco.mj_setConst(model.mj, mujoco.MjData(model.mj))
         return model
+
+
+class PlannedModel(Model):
+    """A model as plans hold it, with a shelf apart.
+
+    JAX keeps a trace for as long as its function lives, and a trace holds plans. If a plan led back
+    to the shelf that holds that function, neither would ever be freed.
+    """

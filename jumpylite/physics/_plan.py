@@ -11,7 +11,7 @@ from mujoco.batch import DATA_FIELDS
 
 from jumpylite._checks import suggestion
 from jumpylite._types import Shape
-from jumpylite.physics._model import Model
+from jumpylite.physics._model import Model, kept_with_model
 
 # MuJoCo takes a value past this for a sign that the simulation has blown up.
 MAX_VALUE = mujoco.mjMAXVAL
@@ -67,7 +67,7 @@ class Plan:
         return [(name, shape) for name, shape in self.shapes.items() if name in INPUTS]
 
 
-@functools.lru_cache(maxsize=128)
+@kept_with_model
 def plan_for(
     model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
 ) -> Plan:

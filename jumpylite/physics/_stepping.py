@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import cast
 
 import jax
@@ -14,8 +14,9 @@ from jumpylite._checks import positive_int
 from jumpylite._core import float_dtype, holds_jax
 from jumpylite._types import Array, ArrayLike, Arrays, Shape
 from jumpylite.physics import _derivatives
-from jumpylite.physics._choice import Backend, choose
+from jumpylite.physics._choice import ENGINES, Backend, choose
 from jumpylite.physics._engine import Engine
+from jumpylite.physics._model import Model, PlannedModel, kept_with_model
 from jumpylite.physics._plan import Plan, plan_for
 from jumpylite.physics._state import State
 from jumpylite.physics._system import System
@@ -42,8 +43,8 @@ def init(
         fields: further `MjData` fields that this state and its successors hold, such as
             `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
             `'xfrc_applied'` acts on each step, and is set with `state.replace`.
-        backend: an `Engine`, the name of one (`'mujoco'`, `'mjx'` or `'analytic'`), or `'auto'`,
-            which is the first of `physics.engines()` that can run the model.
+        backend: an `Engine`, the name of one (`'simd'`, `'mujoco'`, `'mjx'` or `'analytic'`), or
+            `'auto'`, which is the first of `physics.engines()` that can run the model.
     """
     plan = _plan(sys, fields, 0, starts=True)
     mj = plan.mj
@@ -86,11 +87,24 @@ def engine_for(sys: System, *, fields: Iterable[str] = (), backend: Backend = "a
     return choose(_plan(sys, fields, 1), backend, jax.default_backend())
 
 
+def obstacles(sys: System, *, fields: Iterable[str] = ()) -> dict[str, str | None]:
+    """For `'simd'`, `'analytic'` and the other engines, why it cannot step this model, or None."""
+    plan = _plan(sys, fields, 1)
+    return {name: engine.obstacle(plan) for name, engine in ENGINES.items()}
+
+
 def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = False) -> Plan:
     if not isinstance(sys, System):
         raise TypeError(f"Expected a System from physics.load, got a {type(sys).__name__}.")
     names = frozenset([fields] if isinstance(fields, str) else fields)
-    return plan_for(sys._model, names, tuple(sorted(sys._varied)), n_frames, starts)
+    return _kept_plan(sys._model, names, tuple(sorted(sys._varied)), n_frames, starts)
+
+
+@kept_with_model
+def _kept_plan(
+    model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
+) -> Plan:
+    return plan_for(PlannedModel(model.mj), fields, varied, n_frames, starts)
 
 
 def _resumed(sys: System, state: State, n_frames: int) -> tuple[Plan, Arrays]:
@@ -117,19 +131,26 @@ def _checked(name: str, value: ArrayLike | None, shape: Shape) -> Array:
 def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
     for name, value in sys._varied.items():
         inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
-    if holds_jax(inputs.values()) or (before and holds_jax(before.values())):
-        after = _run_compiled(choose(plan, backend, jax.default_backend()), plan, inputs, before)
-    else:
-        after = choose(plan, backend, None).advance(plan, inputs, before)
-    return State(after, sys._model.links)
+    traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
+    advance = _advancer(sys._model, plan, backend, jax.default_backend() if traced else None)
+    return State(advance(inputs, before), sys._model.links)
 
 
-# Jitted so that an eager loop traces and compiles each engine once.
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run_compiled(engine: Engine, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-    inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
-    if engine.derivatives(plan) == "exact":
-        return engine.advance(plan, inputs, before)
-    after = _derivatives.advance(engine, plan, inputs, before)
-    # A flag has no derivative, and must not bring one into code that reads it.
-    return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
+@kept_with_model
+def _advancer(
+    model: Model, plan: Plan, backend: Backend, platform: str | None
+) -> Callable[[Arrays, Arrays | None], Arrays]:
+    engine = choose(plan, backend, platform)
+    if platform is None:
+        return functools.partial(engine.advance, plan)
+
+    @jax.jit  # So that an eager loop traces and compiles each engine once.
+    def physics_step(inputs: Arrays, before: Arrays | None) -> Arrays:
+        inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
+        if engine.derivatives(plan) == "exact":
+            return engine.advance(plan, inputs, before)
+        after = _derivatives.advance(engine, plan, inputs, before)
+        # A flag has no derivative, and must not bring one into code that reads it.
+        return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
+
+    return physics_step

@@ -16,7 +16,7 @@ import jumpylite as jp
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype, is_tracer
 from jumpylite._types import Array, Arrays, PyTree
-from jumpylite.physics._model import Model
+from jumpylite.physics._model import Model, kept_with_model
 
 # The fields that may differ between the envs of a batch, or between episodes.
 VARIABLE = (
@@ -190,7 +190,7 @@ class System:
         return cls(model, {f: v for f, v in zip(VARIABLE, values, strict=True) if v is not None})
 
 
-@functools.lru_cache(maxsize=256)
+@kept_with_model
 def _read(model: Model, field: str, precision: np.dtype) -> Any:
     owner, name = model.owner(field)
     if not hasattr(owner, name):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
+
 from jumpylite._checks import positive_int, usable_cores
 
 _count: int | None = None
+_setting = ctypes.c_int64(sys.maxsize)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -14,6 +18,12 @@ def set_num_threads(count: int | None) -> None:
     """
     global _count
     _count = None if count is None else positive_int("The number of threads", count)
+    _setting.value = _count or sys.maxsize
+
+
+def setting() -> ctypes.c_int64:
+    """The limit as native code reads it. Without one, it takes as many threads as XLA has."""
+    return _setting
 
 
 def num_threads() -> int:

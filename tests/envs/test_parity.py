@@ -48,10 +48,13 @@ def joints(peer):
     return peer.state[:1].copy(), peer.state[1:].copy()
 
 
-def compare(name, mode, warm_up, **options):
+def compare(name, mode, warm_up, backend=None, **options):
     """Take 20 steps beside Gymnasium; return its observations."""
-    env = envs.get_environment(name, **options)
+    env = envs.get_environment(name, **options, **({"backend": backend} if backend else {}))
     peer = gymnasium.make(TASKS[name], **options).unwrapped
+    if "humanoid" in name and backend != "mujoco":
+        # Their PGS stops short of the optimum, which only the C engine can copy.
+        peer.model.opt.solver, peer.model.opt.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-14
     rng = np.random.default_rng(0)
     low, high = peer.action_space.low, peer.action_space.high
     peer.reset(seed=0)
@@ -89,6 +92,16 @@ def compare(name, mode, warm_up, **options):
 @pytest.mark.parametrize("name", TASKS)
 def test_steps_match(name, mode_name):
     compare(name, Mode(mode_name), warm_up=0)
+
+
+@pytest.mark.parametrize("name", ["humanoid", "humanoidstandup"])
+def test_on_the_c_engine_the_humanoids_match_with_their_own_solver(name):
+    for mode_name, warm_up, options in (
+        ("jit", 0, {}),
+        ("numpy", 15, OPTIONS[name]),
+        ("numpy", 30, {}),
+    ):
+        compare(name, Mode(mode_name), warm_up, backend="mujoco", **options)
 
 
 def test_steps_match_in_every_mode(mode):

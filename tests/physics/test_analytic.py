@@ -1,5 +1,6 @@
-"""The closed-form engine against Gymnasium and MuJoCo's C engine."""
+"""The equations on floats and on tracers, against Gymnasium and MuJoCo's C engine."""
 
+import bdb
 import importlib.resources
 
 import gymnasium
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from jumpylite import envs, physics, wrappers
-from jumpylite.physics._analytic import scalars
+from jumpylite import envs, physics
+from jumpylite.physics import _stepping
+from jumpylite.physics._equations import solver
+from tests.physics.random_models import random_inputs, random_xml
 
 SINGLE, DOUBLE = "inverted_pendulum", "inverted_double_pendulum"
 GYMNASIUM = {SINGLE: "InvertedPendulum-v5", DOUBLE: "InvertedDoublePendulum-v5"}
@@ -195,57 +198,108 @@ def test_a_massless_model_diverges():
 
 
 @pytest.mark.parametrize(
-    ("edit", "reason"),
+    "edit",
     [
-        (('integrator="RK4"', 'integrator="Euler"'), "integrator"),
-        (('integrator="RK4"', 'integrator="RK4" solver="PGS"'), "solver"),
-        (('integrator="RK4"', 'integrator="RK4" viscosity="1"'), "opt.viscosity"),
-        (('armature="0"', 'armature="0.1"'), "dof_armature"),
-        (('armature="0"', 'frictionloss="0.1"'), "dof_frictionloss"),
-        (('armature="0"', 'stiffness="1"'), "jnt_stiffness"),
-        (('armature="0"', 'ref="0.1"'), "qpos0"),
-        (('armature="0"', 'solreflimit="-100 -1"'), "solref"),
-        (('contype="0"', 'contype="1"'), "geom_contype"),
-        (('axis="0 1 0"', 'axis="1 0 0"'), "not a cart"),
-        (('name="pole" ', 'name="pole" euler="0 10 0" '), "not a cart"),
-        (('joint="slider"', 'joint="hinge"'), "one motor on the cart"),
-        (('gear="100"', 'gear="100" forcerange="-1 1"'), "actuator_forcelimited"),
+        ('integrator="RK4"', 'integrator="Euler" viscosity="1"'),
+        ('armature="0"', 'armature="0.1" stiffness="1" ref="0.1" solreflimit="-100 -1"'),
+        ('armature="0"', 'frictionloss="0.1"'),
+        ('axis="0 1 0"', 'axis="1 0 0"'),
+        ('joint="slider"', 'joint="hinge" forcerange="-1 1"'),
     ],
 )
-def test_another_model_falls_back_or_is_refused(edit, reason, tmp_path):
-    path = tmp_path / "model.xml"
-    path.write_text(model_text(SINGLE, edit))
-    env = envs.get_environment(SINGLE, xml_file=path)
-    assert env.backend != "analytic"
-    assert env.step(env.reset(jp.random.PRNGKey(0)), [1.0]).pipeline_state.time > 0
-    with pytest.raises(ValueError, match=f"backend='analytic' cannot .*{reason}.*backend='auto'"):
-        envs.get_environment(SINGLE, xml_file=path, backend="analytic")
+def test_other_models_follow_the_c_engine(edit, x64):
+    assert_follows_the_c_engine(physics.load(model_text(SINGLE, edit)), 10)
+
+
+def test_auto_takes_it_for_small_models_alone():
+    rubbing = physics.load(model_text(SINGLE, ('armature="0"', 'frictionloss="0.1"')))
+    assert physics.engine_for(rubbing).name == "simd"
+    assert envs.get_environment("hopper", backend="analytic").backend == "analytic"
 
 
 def test_another_field_falls_back_or_is_refused():
-    env = envs.get_environment(SINGLE, fields=["qfrc_actuator"])
+    env = envs.get_environment(SINGLE, fields=["qfrc_damper"])
     state = env.step(env.reset(jp.random.PRNGKey(0)), [0.5])
-    assert state.pipeline_state.qfrc_actuator.tolist() == [50, 0]
-    with pytest.raises(ValueError, match="does not compute the field 'qfrc_actuator'"):
-        envs.get_environment(SINGLE, fields=["qfrc_actuator"], backend="analytic")
+    assert state.pipeline_state.qfrc_damper[0] < 0
+    with pytest.raises(ValueError, match="does not compute the field 'qfrc_damper'"):
+        envs.get_environment(SINGLE, fields=["qfrc_damper"], backend="analytic")
 
 
-def test_other_randomization_falls_back_or_is_refused():
-    def sample(sys, key):
-        return sys.tree_replace({"dof_armature": 5 + jp.random.uniform(key, (2,))})
-
-    def first_step(backend):
-        env = wrappers.RandomizeWrapper(envs.get_environment(SINGLE, backend=backend), sample)
-        return env.step(env.reset(jp.random.PRNGKey(0)), jp.ones(1)).obs
-
-    np.testing.assert_array_equal(first_step("auto"), first_step("mujoco"))
-    with pytest.raises(ValueError, match="cannot vary 'dof_armature'"):
-        first_step("analytic")
+def test_a_solver_that_is_cut_short_is_refused():
+    sys = physics.load(model_text(SINGLE)).tree_replace({"opt.iterations": 1})
+    assert "cut short" in physics.obstacles(sys)["analytic"]
+    assert physics.engine_for(sys).name == "simd"
 
 
-def test_another_task_is_refused():
-    with pytest.raises(ValueError, match="not a cart"):
-        envs.get_environment("hopper", backend="analytic").reset(jp.random.PRNGKey(0))
+class Debugger(bdb.Bdb):
+    """Goes on from a breakpoint in the solver, and notes the torques that it saw there."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def user_line(self, frame):
+        if frame.f_code is solver.solve.__code__:
+            self.seen.append(frame.f_locals["p"].torques)
+        self.set_continue()
+
+
+@pytest.mark.parametrize("model", [SINGLE, 1, 2])
+def test_a_debugger_sees_floats_and_the_kernels_very_bits(model, x64):
+    sys = physics.load(model_text(model) if model == SINGLE else random_xml(model, 1))
+    inputs = random_inputs(sys.mj_model, np.random.default_rng(0))
+
+    def advance():
+        start = physics.init(sys, inputs["qpos"], inputs["qvel"], fields=FIELDS, backend="analytic")
+        return physics.step(sys, start, inputs["ctrl"], 2, "analytic")
+
+    compiled, debugger, code = advance(), Debugger(), solver.solve.__code__
+    debugger.set_break(code.co_filename, code.co_firstlineno, funcname="solve")
+    try:
+        followed = debugger.runcall(advance)
+    finally:
+        debugger.clear_all_breaks()
+    assert {type(x) for torques in debugger.seen for x in torques} == {float}
+    assert_same_state(followed, compiled, 0)
+
+
+@pytest.mark.slow
+def test_second_derivatives_match_differences_of_the_first(x64):
+    sys = physics.load(model_text(SINGLE))
+
+    def angle(q):
+        start = physics.init(sys, q, jnp.ones(2), backend="analytic")
+        return physics.step(sys, start, jnp.ones(1), 2, "analytic").qd[1]
+
+    q, slope = np.array([1.0003, 0.4]), jax.jit(jax.grad(angle))
+    expected = [(slope(q + h) - slope(q - h)) / 2e-7 for h in 1e-7 * np.eye(2)]
+    np.testing.assert_allclose(jax.jit(jax.hessian(angle))(q), expected, rtol=1e-5, atol=1e-6)
+
+
+PUCK = """
+<mujoco>
+  <option tolerance="1e-15"/>
+  <worldbody>
+    <geom type="plane" size="1 1 1"/>
+    <body><joint type="slide" axis="1 0 0"/><joint type="slide"/><geom size=".1"/></body>
+  </worldbody>
+</mujoco>
+"""
+
+
+@pytest.mark.slow
+def test_on_tracers_it_has_the_values_and_the_slopes_of_a_contact(x64):
+    sys, (engine,) = physics.load(PUCK), physics.engines("analytic")
+    start = physics.init(sys, [0.0, 0.0995], [1.0, -0.1])
+    plan, inputs = _stepping._resumed(sys, start, 2)
+
+    def speeds(qd):
+        return physics.step(sys, start.replace(qd=qd), np.zeros(0), 2, "mujoco").qd
+
+    traced = jax.jit(lambda qd: engine.run(plan, {**jp.to_jax(inputs), "qvel": qd})["qvel"])
+    expected = [(speeds(start.qd + h) - speeds(start.qd - h)) / 2e-7 for h in 1e-7 * np.eye(2)]
+    np.testing.assert_allclose(traced(start.qd), speeds(start.qd), rtol=1e-10)
+    np.testing.assert_allclose(jax.jacrev(traced)(start.qd).T, expected, rtol=1e-6)
 
 
 def test_a_batch_runs_across_devices():
@@ -261,17 +315,3 @@ def test_a_batch_runs_across_devices():
     assert_same_state(jax.jit(sharded)(q), expected, 1e-4)
     placed = jax.device_put(q, jax.NamedSharding(mesh, rows))
     assert_same_state(jax.jit(jax.vmap(step))(placed), expected, 1e-4)
-
-
-def test_the_quick_sine_and_its_slope_are_right_to_rounding():
-    quarter_turns = np.pi / 2 * np.arange(-8, 9)
-    angles = np.float32(
-        np.r_[np.linspace(-7, 7, 20001), quarter_turns, np.linspace(-300, 300, 999)]
-    )
-    both = jax.jit(lambda x: jax.jvp(scalars.quick_sin_cos, (x,), (np.ones_like(angles),)))
-    values, slopes = both(angles)
-    sin, cos = np.sin(angles.astype(float)), np.cos(angles.astype(float))
-    np.testing.assert_allclose(values, [sin, cos], rtol=0, atol=4 * 2.0**-23)
-    np.testing.assert_allclose(slopes, [cos, -sin], rtol=0, atol=8 * 2.0**-23)
-    small = np.float32([1e-3, -1e-10])
-    np.testing.assert_allclose(scalars.quick_sin_cos(small)[0], np.sin(small), rtol=3e-7)

@@ -69,7 +69,8 @@ class PlainMujoco(physics.Engine):
         return jax.pure_callback(simulate, results, inputs, vmap_method="sequential")
 
 
-ENGINES = [*physics.engines(accelerator=True), PlainMujoco()]
+NAMES = ("simd", "mujoco", "mjx", "analytic")
+ENGINES = [*(engine for name in NAMES for engine in physics.engines(name)), PlainMujoco()]
 
 
 @pytest.fixture(
@@ -122,8 +123,6 @@ def test_forward_updates_the_derived_fields_and_nothing_else(engine, mode):
     np.testing.assert_array_equal(state.qacc_warmstart, moved.qacc_warmstart)
 
 
-@pytest.mark.parametrize("engine", [e for e in ENGINES if e.name != "analytic"], ids=repr)
-@pytest.mark.slow
 def test_forward_reads_mocap_poses_controls_and_applied_forces(engine, x64):
     inputs = {
         "mocap_pos": [[0.1, 0, -0.19]],

@@ -183,12 +183,3 @@ START = physics.init(SYS, SYS.init_q, SPIN)
 def test_bad_input(call, says):
     with pytest.raises((ValueError, TypeError, AttributeError, FileNotFoundError), match=says):
         call()
-
-
-@pytest.mark.parametrize("speed", [0, 1])
-def test_starts_that_repeat_or_differ_only_in_speed(speed):
-    q = np.tile(SYS.init_q, (12, 1))
-    q[[2, 7], 0] = 0.5, 0.25
-    qd = np.float32(speed * np.arange(12)[:, None] * SPIN)
-    start = jp.vmap(lambda q, qd: physics.init(SYS, q, qd))
-    jax.tree.map(assert_array_equal, jp.to_numpy(jax.jit(start)(q, qd)), start(q, qd))

@@ -1,20 +1,121 @@
-"""The closed-form engine: a cart under one or two poles, stepped as MuJoCo steps it."""
+"""The equations on `jp` numbers: floats for a debugger, and JAX's for derivatives and devices."""
 
 from __future__ import annotations
 
+import functools
+import sys
+
+import jax
+import numpy as np
+
+from jumpylite._core import Array, float_dtype, holds_jax
 from jumpylite._types import Arrays
-from jumpylite.physics._analytic import model, stepping
+from jumpylite.physics import _equations
+from jumpylite.physics._bounds import contain
+from jumpylite.physics._codegen.graph import Graph, Node
+from jumpylite.physics._codegen.traced import evaluate
 from jumpylite.physics._engine import Engine
-from jumpylite.physics._plan import Plan
+from jumpylite.physics._equations.constraints import limited_joints, rubbing_dofs
+from jumpylite.physics._equations.flow import Flow
+from jumpylite.physics._equations.model import outline
+from jumpylite.physics._equations.pairs import candidates
+from jumpylite.physics._equations.solver import is_cut_short
+from jumpylite.physics._equations.vectors import Vec
+from jumpylite.physics._plan import MAX_VALUE, Plan
+from jumpylite.physics._simd import SimdEngine
 
 
 class AnalyticEngine(Engine):
-    """Equations on `jp` numbers, which a debugger can follow and JAX can differentiate."""
+    """On a CPU its values come from a kernel that gives the same bits as floats, only sooner.
+
+    With `only_small`, it takes only the models that XLA compiles quickly in this form.
+    """
 
     name = "analytic"
 
+    def __init__(self, *, only_small: bool = False) -> None:
+        self._only_small, self._compiled = only_small, SimdEngine(fused=False)
+
     def obstacle(self, plan: Plan) -> str | None:
-        return model.obstacle(plan)
+        if self._only_small and plan.mj.nv > 3:
+            return _NOT_SMALL
+        if reason := _equations.obstacle(plan):
+            return reason
+        m = outline(plan)
+        limits, others = limited_joints(m), rubbing_dofs(m) or candidates(m)
+        if self._only_small and (others or len(limits) > 2):
+            return _NOT_SMALL
+        if (limits or others) and is_cut_short(plan.mj):
+            return "it cannot differentiate a solver that is cut short"
+        return self._compiled.obstacle(plan)
 
     def run(self, plan: Plan, inputs: Arrays) -> Arrays:
-        return stepping.run(plan, inputs)
+        if holds_jax(inputs.values()):
+            return _on_tracers(plan, inputs)
+        return _on_floats(plan, inputs) if _is_debugged() else self._compiled.run(plan, inputs)
+
+    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        if holds_jax(inputs.values()) and jax.default_backend() == "cpu":
+            return _advance_compiled(self._compiled, plan, inputs, before)
+        return super().advance(plan, inputs, before)
+
+
+_NOT_SMALL = "'auto' keeps it for models of up to three joints, two limits and no contacts"
+
+
+def _is_debugged() -> bool:
+    if sys.version_info >= (3, 12) and sys.monitoring.get_tool(sys.monitoring.DEBUGGER_ID):
+        return True
+    return sys.gettrace() is not None
+
+
+def _on_floats(plan: Plan, inputs: Arrays) -> Arrays:
+    dtype = float_dtype()
+
+    def rounded(value: object) -> np.ndarray:
+        """As the kernel reads and writes numbers."""
+        with np.errstate(over="ignore"):
+            small = np.abs(np.asarray(value)) < np.finfo(dtype).tiny
+            return np.where(small, 0.0, np.asarray(value)).astype(dtype)
+
+    given = {k: rounded(inputs.get(k, x)).ravel() for k, x in _equations.defaults(plan).items()}
+    floats = {name: Vec(value.tolist()) for name, value in given.items()}
+    results = _equations.simulate(Flow(), plan, floats, float(plan.n_frames), plan.starts)
+    outputs: dict = {}
+    for name, shape in {**plan.shapes, "diverged": ()}.items():
+        value = np.array(results[name], float).reshape(shape)
+        if results["diverged"][0]:
+            value = np.where(np.abs(value) <= MAX_VALUE, value, 0.0)
+        outputs[name] = rounded(value).view(Array)
+    return outputs
+
+
+def _on_tracers(plan: Plan, inputs: Arrays) -> Arrays:
+    graph, given = Graph(), {}
+    scalars: dict[Node, jax.Array] = {}
+    for name, default in _equations.defaults(plan).items():
+        given[name] = Vec(default.tolist())
+        if name in inputs and default.size:
+            nodes = [graph.node("input") for _ in default]
+            scalars.update(zip(nodes, jax.numpy.unstack(inputs[name].ravel()), strict=True))
+            given[name] = Vec(nodes)
+    results = _equations.simulate(graph, plan, given, float(plan.n_frames), plan.starts)
+    values = iter(evaluate(graph, scalars, [x for field in results.values() for x in field]))
+    shapes, dtype = {**plan.shapes, "diverged": ()}, inputs["qpos"].dtype
+    return {
+        name: jax.numpy.array([next(values) for _ in field], dtype).reshape(shapes[name])
+        for name, field in results.items()
+    }
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _advance_compiled(engine: Engine, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+    return engine.advance(plan, inputs, before)
+
+
+@_advance_compiled.defjvp
+def _advance_jvp(engine: Engine, plan: Plan, primals: tuple, tangents: tuple) -> tuple:
+    def traced(inputs: Arrays, before: Arrays | None) -> Arrays:
+        return contain(before, _on_tracers(plan, inputs))
+
+    return _advance_compiled(engine, plan, *primals), jax.jvp(traced, primals, tangents)[1]

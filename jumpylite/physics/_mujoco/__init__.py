@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-
-import numpy as np
-
 from jumpylite._core import float_dtype, holds_jax
 from jumpylite._types import Arrays
-from jumpylite.physics._host import Batch, HostEngine, on_host
+from jumpylite.physics._host import Batch, HostEngine
 from jumpylite.physics._mujoco import stepping
 from jumpylite.physics._plan import Plan
 
@@ -23,19 +19,8 @@ class CEngine(HostEngine):
             return self.advance(plan, inputs, None)
         return stepping.run_one(plan, inputs, float_dtype())
 
-    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        if not holds_jax(inputs.values()):
-            return super().advance(plan, inputs, before)
-        # Containing divergence on the host too leaves XLA nothing to compile.
-        shapes = {**plan.shapes, "diverged": ()}
-        return on_host(functools.partial(self.fill, plan), shapes, inputs, before or {})
-
-    def fill(self, plan: Plan, inputs: Batch, before: Batch, outputs: Batch) -> None:
+    def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
         stepping.run(plan, inputs, outputs)
-        if before and (stuck := np.logical_or(before["diverged"], outputs["diverged"])).any():
-            for name in plan.shapes:
-                outputs[name][stuck] = before[name][stuck]
-            outputs["diverged"][:] = stuck
 
 
 C_ENGINE = CEngine()

@@ -26,33 +26,8 @@ _KINEMATIC = frozenset(
 
 def run(plan: Plan, inputs: Batch, outputs: Batch) -> None:
     """Fill `outputs` for a batch of `inputs`. Rows marked diverged hold finite filler."""
-    if not len(inputs["qpos"]):
+    if not (sims := len(inputs["qpos"])):
         return
-    if plan.n_frames or (repeats := _repeats(inputs)) is None:
-        return _run_each(plan, inputs, outputs)
-    distinct, source = repeats
-    found = {k: np.empty((len(distinct), *x.shape[1:]), x.dtype) for k, x in outputs.items()}
-    _run_each(plan, {name: x[distinct] for name, x in inputs.items()}, found)
-    for name, x in found.items():
-        x.take(source, axis=0, out=outputs[name], mode="clip")
-
-
-def _repeats(inputs: Batch) -> tuple[np.ndarray, np.ndarray] | None:
-    """The distinct rows, and for each row its place among them; None if that would save nothing.
-
-    An auto-reset gives one and the same start to all the envs that go on, and then drops it.
-    """
-    with np.errstate(invalid="ignore"):
-        sums = inputs["qpos"].sum(axis=1, dtype=float)
-    _, distinct, source = np.unique(sums, return_index=True, return_inverse=True)
-    if 2 * len(distinct) > len(sums):
-        return None
-    twins = distinct[source]
-    return (distinct, source) if all((x[twins] == x).all() for x in inputs.values()) else None
-
-
-def _run_each(plan: Plan, inputs: Batch, outputs: Batch) -> None:
-    sims = len(inputs["qpos"])
     scratch = pool.borrow(plan, sims)
     for start in range(0, sims, scratch.capacity):
         rows = slice(start, start + scratch.capacity)

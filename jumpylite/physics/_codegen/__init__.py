@@ -1,0 +1,1 @@
+"""Turning arithmetic on symbols into machine code, or into JAX operations. No physics is here."""

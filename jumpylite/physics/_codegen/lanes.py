@@ -1,0 +1,180 @@
+"""A graph for a vector of simulations, with real branches, and with tables and bags in memory."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic
+
+from jumpylite.physics._codegen.graph import Graph, Node, kind_of, leaves, rebuilt
+from jumpylite.physics._equations import numbers
+from jumpylite.physics._equations.flow import Bag, Memory, Record, Sums, Table
+from jumpylite.physics._equations.numbers import Index, Mask
+from jumpylite.physics._equations.vectors import Vec, zeros
+
+
+class Region:
+    """Rows of memory. Only the columns that something reads are given room, or written.
+
+    Attributes:
+        constants: if the region is read-only, its columns.
+        stores: for each column, the nodes that write to it.
+    """
+
+    def __init__(
+        self, graph: Graph, rows: int, constants: dict[int, Sequence] | None = None
+    ) -> None:
+        self.graph, self.rows, self.constants = graph, rows, constants
+        self.stores: dict[int, list[Node]] = collections.defaultdict(list)
+
+    def row(self, index: Index) -> Node:
+        return self.graph.shared("row", self, index)
+
+    def load(self, index: Index, column: int, like: object = 0.0) -> Node:
+        return self.graph.node("load", self.row(index), kind=kind_of(like), detail=(self, column))
+
+    def store(self, index: Index, column: int, value: object) -> None:
+        node = self.graph.node("store", self.row(index), value, detail=(self, column))
+        self.stores[column].append(node)
+
+
+class Lanes(Graph):
+    """The `Flow` that becomes machine code."""
+
+    def shared(self, op: str, *operands: Any) -> Any:
+        if op in ("sin", "cos"):
+            return (numbers.sine if op == "sin" else numbers.cosine)(*operands)
+        return super().shared(op, *operands)
+
+    def when(self, mask: Mask) -> Iterator[None]:
+        if isinstance(mask, Node):
+            with self.within(self.node("when", mask)):
+                yield
+        elif mask:
+            yield
+
+    def count_up_to(self, count: Index) -> Iterator[Node]:
+        """A loop over the indices below `count`."""
+        with self.within(self.node("each", count)):
+            yield self.node("position", kind="index")
+
+    def table(self, rows: Sequence[Record]) -> Table[Record]:
+        return _Table(self, rows)
+
+    def bag(self, capacity: int, like: Record | None = None) -> Bag[Record]:
+        return _Bag(self, capacity, like)
+
+    def sums(self, rows: Iterable[Vec]) -> Sums:
+        return _Sums(self, rows)
+
+    def memory(self, count: int, size: int) -> Memory:
+        return _Memory(self, count, size)
+
+
+def _is_uniform(column: Sequence) -> bool:
+    return all(value is column[0] or value == column[0] for value in column)
+
+
+class _Table(Generic[Record]):
+    """A column that is the same in all rows takes no memory, and one of constants is shared."""
+
+    def __init__(self, graph: Lanes, rows: Sequence[Record]) -> None:
+        self.graph, self.rows = graph, rows
+        self.columns = list(zip(*map(leaves, rows), strict=True))
+        constants: dict[int, Sequence] = {}
+        fixed, written = Region(graph, len(rows), constants), Region(graph, len(rows))
+        self.homes: dict[int, Region] = {}
+        for column, values in enumerate(self.columns):
+            if _is_uniform(values):
+                continue
+            if any(type(value) is Node for value in values):
+                self.homes[column] = written
+                for row, value in enumerate(values):
+                    written.store(row, column, value)
+            else:
+                self.homes[column], constants[column] = fixed, values
+
+    def __getitem__(self, index: Index) -> Record:
+        if isinstance(index, int):
+            return self.rows[index]
+        values = [
+            self.homes[column].load(index, column, first) if column in self.homes else first
+            for column, (first, *_) in enumerate(self.columns)
+        ]
+        return rebuilt(self.rows[0], iter(values))
+
+    def __iter__(self) -> Iterator[Record]:
+        if len(self.rows) < 2:
+            return iter(self.rows)
+        return map(self.__getitem__, self.graph.count_up_to(len(self.rows)))
+
+
+class _Bag(Generic[Record]):
+    """A column that is given one and the same constant wherever it is filled stays a constant."""
+
+    def __init__(self, graph: Lanes, capacity: int, like: Record | None) -> None:
+        self.graph, self.like = graph, like
+        self.records, self.size = Region(graph, capacity), Region(graph, 1)
+        self.size.store(0, 0, 0)
+        self.constants: dict[int, object] = {}
+
+    def append(self, record: Record) -> None:
+        values, size = dict(enumerate(leaves(record))), self.size.load(0, 0, 0)
+        if self.like is None:
+            self.like, self.constants = record, values
+        self.constants = {
+            column: value
+            for column, value in self.constants.items()
+            if type(value) is not Node and value == values[column]
+        }
+        for column, value in values.items():
+            self.records.store(size, column, value)
+        self.size.store(0, 0, self.graph.node("next", size, kind="index"))
+
+    def __iter__(self) -> Iterator[Record]:
+        if self.like is None:
+            return
+        for index in self.graph.count_up_to(self.size.load(0, 0, 0)):
+            values = [
+                self.constants[i] if i in self.constants else self.records.load(index, i, like)
+                for i, like in enumerate(leaves(self.like))
+            ]
+            yield rebuilt(self.like, iter(values))
+
+
+class _Sums(Sums):
+    """A column to which nothing is added takes no memory."""
+
+    def __init__(self, graph: Lanes, rows: Iterable[Vec]) -> None:
+        super().__init__(rows)
+        self.region = Region(graph, len(self.rows))
+        self.changed: set[int] = set()
+        for row, values in enumerate(self.rows):
+            for column, value in enumerate(values):
+                self.region.store(row, column, value)
+
+    def add(self, index: Index, terms: Vec) -> None:
+        for column, term in enumerate(terms):
+            if type(term) is Node or term:
+                self.changed.add(column)
+                self.region.store(index, column, self.region.load(index, column) + term)
+
+    def __getitem__(self, index: int) -> Vec:
+        return Vec(
+            self.region.load(index, column) if column in self.changed else value
+            for column, value in enumerate(self.rows[index])
+        )
+
+
+class _Memory(Memory):
+    def __init__(self, graph: Lanes, count: int, size: int) -> None:
+        self.region, self.size = Region(graph, count), size
+        for index in graph.count_up_to(count) if count > 1 else range(count):
+            self[index] = zeros(size)
+
+    def __getitem__(self, index: Index) -> Vec:
+        return Vec(self.region.load(index, column) for column in range(self.size))
+
+    def __setitem__(self, index: Index, values: Vec) -> None:
+        for column, value in enumerate(values):
+            self.region.store(index, column, value)

@@ -1,0 +1,216 @@
+"""Writing a graph as LLVM's intermediate language, with no instruction of any one processor."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+
+from jumpylite.physics._codegen.graph import Kind, Node, kind_of
+from jumpylite.physics._codegen.lanes import Lanes, Region
+
+_INSTRUCTIONS = {
+    "add": "fadd {V} {0}, {1}",
+    "sub": "fsub {V} {0}, {1}",
+    "mul": "fmul {V} {0}, {1}",
+    "div": "fdiv {V} {0}, {1}",
+    "neg": "fneg {V} {0}",
+    "less": "fcmp olt {V} {0}, {1}",
+    "and": "and {M} {0}, {1}",
+    "or": "or {M} {0}, {1}",
+    "xor": "xor {M} {0}, {1}",
+    "where": "select {M} {0}, {V} {1}, {V} {2}",
+    "fma": "call {V} @llvm.fmuladd.{S}({V} {0}, {V} {1}, {V} {2})",
+    "abs": "call {V} @llvm.fabs.{S}({V} {0})",
+    "sqrt": "call {V} @llvm.sqrt.{S}({V} {0})",
+    "pow": "call {V} @llvm.pow.{S}({V} {0}, {V} {1})",
+    "next": "add i64 {0}, 1",
+}
+_INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2}
+
+
+class Function:
+    """The text of `void @kernel(ptr workspace)`.
+
+    The workspace is a run of slots with a double for each lane. It begins with the columns of
+    `inputs`, and then those of `outputs`.
+
+    Attributes:
+        slots: how many of them it needs.
+    """
+
+    def __init__(
+        self, graph: Lanes, lanes: int, inputs: tuple[Region, int], outputs: tuple[Region, int]
+    ) -> None:
+        self._lanes, self._lines, self._label = lanes, ["entry:"], "entry"
+        self._types = {"number": f"<{lanes} x double>", "mask": f"<{lanes} x i1>", "index": "i64"}
+        names = {"V": self._types["number"], "M": self._types["mask"], "S": f"v{lanes}f64"}
+        self._instructions = {
+            op: text.format("{0}", "{1}", "{2}", **names) for op, text in _INSTRUCTIONS.items()
+        }
+        self._constants: dict[tuple, str] = {}
+        results = [node for stores in outputs[0].stores.values() for node in stores]
+        self._live = graph.needed(results, _stores_behind)
+
+        self._columns = {region: {i: i for i in range(size)} for region, size in (inputs, outputs)}
+        for region, column in (
+            node.detail for node in sorted(self._live, key=_id) if node.op == "load"
+        ):
+            columns = self._columns.setdefault(region, {})
+            columns.setdefault(column, len(columns))
+        self.slots, self._starts = 0, {}
+        tables: list[str] = []
+        for region, columns in self._columns.items():
+            if region.constants is None:
+                self._starts[region] = self.slots
+                self.slots += region.rows * len(columns)
+            else:
+                self._starts[region] = len(tables)
+                tables.append(_table(len(tables), [region.constants[i] for i in columns]))
+
+        self._write(graph.body)
+        declarations = [
+            f"declare {names['V']} @llvm.{name}.{names['S']}({', '.join([names['V']] * count)})"
+            for name, count in _INTRINSICS.items()
+        ]
+        head = "define void @kernel(ptr noalias %workspace) #0 {"
+        # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
+        wide = f'alignstack={8 * lanes} "min-legal-vector-width"="{64 * lanes}"'
+        attributes = f"attributes #0 = {{ nounwind {wide} }}"
+        self.text = "\n".join(
+            [*tables, *declarations, head, *self._lines, "ret void }", attributes]
+        )
+
+    def _name(self, value: object) -> str:
+        if type(value) is Node:
+            return f"%v{value.id}"
+        kind = kind_of(value)
+        if (text := self._constants.get((kind, value))) is None:
+            one = f"i1 {str(value).lower()}" if kind == "mask" else f"double 0x{_bits(value):016x}"
+            text = str(value) if kind == "index" else f"<{', '.join([one] * self._lanes)}>"
+            self._constants[kind, value] = text
+        return text
+
+    def _write(self, body: list[Node]) -> None:
+        for node in body:
+            if node not in self._live:
+                continue
+            if text := self._instructions.get(node.op):
+                self._lines.append(f"%v{node.id} = {text.format(*map(self._name, node.operands))}")
+            else:
+                getattr(self, f"_{node.op}")(node, f"%v{node.id}")
+
+    def _begin(self, label: str) -> None:
+        self._label = label.removeprefix("%")
+        self._lines.append(f"{self._label}:")
+
+    def _any(self, mask: object, name: str) -> None:
+        self._lines += (
+            f"{name}.bits = bitcast {self._types['mask']} {self._name(mask)} to i{self._lanes}",
+            f"{name} = icmp ne i{self._lanes} {name}.bits, 0",
+        )
+
+    def _when(self, node: Node, name: str) -> None:
+        self._any(node.operands[0], name)
+        self._lines.append(f"br i1 {name}, label {name}.body, label {name}.end")
+        self._begin(f"{name}.body")
+        self._write(node.body)
+        self._lines.append(f"br label {name}.end")
+        self._begin(f"{name}.end")
+
+    def _loop(self, node: Node, name: str) -> None:
+        before = self._label
+        self._lines.append(f"br label {name}.body")
+        self._begin(f"{name}.body")
+        for carried in (x for x in node.carried if x in self._live):
+            first, later = map(self._name, carried.operands)
+            self._lines.append(
+                f"%v{carried.id} = phi {self._types[carried.kind]} "
+                f"[{first}, %{before}], [{later}, {name}.again]"
+            )
+        self._write(node.body)
+        self._lines.append(f"br label {name}.again")
+        self._begin(f"{name}.again")
+        for index, mask in enumerate(node.operands):
+            self._any(mask, f"{name}.{index}")
+        self._lines += (
+            f"{name} = and i1 {name}.0, {name}.1",
+            f"br i1 {name}, label {name}.body, label {name}.end",
+        )
+        self._begin(f"{name}.end")
+
+    def _each(self, node: Node, name: str) -> None:
+        before, count = self._label, self._name(node.operands[0])
+        self._lines += (
+            f"{name}.none = icmp eq i64 {count}, 0",
+            f"br i1 {name}.none, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.body")
+        position = f"%v{node.body[0].id}"
+        self._lines.append(f"{position} = phi i64 [0, %{before}], [{name}.next, {name}.again]")
+        self._write(node.body[1:])
+        self._lines.append(f"br label {name}.again")
+        self._begin(f"{name}.again")
+        self._lines += (
+            f"{name}.next = add i64 {position}, 1",
+            f"{name} = icmp eq i64 {name}.next, {count}",
+            f"br i1 {name}, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.end")
+
+    def _row(self, node: Node, name: str) -> None:
+        region, index = node.operands
+        if type(index) is Node or region.constants is not None:
+            row = f"[{len(self._columns[region])} x {self._slot(region)}]"
+            base = "%workspace" if region.constants is None else f"@table{self._starts[region]}"
+            self._lines.append(f"{name} = getelementptr {row}, ptr {base}, i64 {self._name(index)}")
+
+    def _slot(self, region: Region) -> str:
+        return self._types["number"] if region.constants is None else "i64"
+
+    def _address(self, node: Node, name: str) -> str:
+        (region, column), row = node.detail, node.operands[0]
+        base, offset = f"%v{row.id}", self._columns[region][column]
+        if region.constants is None:
+            offset += self._starts[region]
+            if type(index := row.operands[1]) is not Node:
+                base, offset = "%workspace", offset + index * len(self._columns[region])
+        self._lines.append(
+            f"{name}.at = getelementptr {self._slot(region)}, ptr {base}, i64 {offset}"
+        )
+        return f"{name}.at"
+
+    def _load(self, node: Node, name: str) -> None:
+        address, vector = self._address(node, name), self._types["number"]
+        if node.detail[0].constants is None or node.kind == "index":
+            self._lines.append(f"{name} = load {self._types[node.kind]}, ptr {address}")
+            return
+        self._lines += (
+            f"{name}.one = load double, ptr {address}",
+            f"{name}.first = insertelement {vector} undef, double {name}.one, i32 0",
+            f"{name} = shufflevector {vector} {name}.first, {vector} undef, "
+            f"<{self._lanes} x i32> zeroinitializer",
+        )
+
+    def _store(self, node: Node, name: str) -> None:
+        value, address = node.operands[1], self._address(node, name)
+        kind: Kind = kind_of(value)
+        self._lines.append(f"store {self._types[kind]} {self._name(value)}, ptr {address}")
+
+
+def _id(node: Node) -> int:
+    return node.id
+
+
+def _stores_behind(node: Node) -> Iterable[Node]:
+    return node.detail[0].stores.get(node.detail[1], ()) if node.op == "load" else ()
+
+
+def _bits(value: object) -> int:
+    return struct.unpack("Q", struct.pack("d", value))[0]
+
+
+def _table(number: int, columns: list[Sequence]) -> str:
+    """A constant array that holds indices as they are, and numbers by their bits."""
+    words = [x if type(x) is int else _bits(x) for row in zip(*columns, strict=True) for x in row]
+    listed = ", ".join(f"i64 {word}" for word in words)
+    return f"@table{number} = private constant [{len(words)} x i64] [{listed}]"

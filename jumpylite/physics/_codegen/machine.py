@@ -1,0 +1,47 @@
+"""Machine code for this processor, from LLVM's intermediate language."""
+
+from __future__ import annotations
+
+import functools
+
+import llvmlite.binding as llvm
+
+
+@functools.cache
+def _features() -> llvm.FeatureMap:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_features()
+
+
+def native_lanes() -> int:
+    """How many doubles this processor's vectors hold."""
+    features = _features()
+    return 8 if features.get("avx512f") else 4 if features.get("avx") else 2
+
+
+class Code:
+    """A compiled module. Its memory is freed with this object."""
+
+    def __init__(self, text: str) -> None:
+        # The graph is simplified already. LLVM's own passes would only add to the wait.
+        features = _features().flatten()
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=llvm.get_host_cpu_name(), features=features, opt=1, jit=True
+        )
+        # A context of its own, because a context keeps every constant that it has seen.
+        self._context = llvm.create_context()
+        module = llvm.parse_assembly(text, self._context)
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return self._engine.get_function_address(function)
+
+    def variable(self, name: str) -> int:
+        return self._engine.get_global_value_address(name)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_engine"):
+            self._engine.close()  # Before its context.

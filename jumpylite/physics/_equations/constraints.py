@@ -1,0 +1,279 @@
+"""The rows of the constraint problem: joint limits, joint friction and contacts.
+
+MuJoCo's acceleration `a` minimizes `(a - a0) @ M @ (a - a0) / 2` plus a cost for each row, where
+`a0` is the acceleration without constraints. A row's cost depends on its residual `J @ a - aref`.
+Rows are of three kinds, by how the solver takes them in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from jumpylite.physics._equations.collision import PairSet, Touch, pair_sets
+from jumpylite.physics._equations.flow import Bag, Flow, Memory, Table
+from jumpylite.physics._equations.kinematics import Pose, body_motions
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.numbers import Index, Mask, Number, clip, divide, maximum, where
+from jumpylite.physics._equations.pairs import Material
+from jumpylite.physics._equations.softness import softness
+from jumpylite.physics._equations.vectors import (
+    Vec,
+    X,
+    cross,
+    direction,
+    force_at,
+    total,
+    zeros,
+)
+
+_FAR = 1e30  # No residual is lower than minus this, and it is finite in 32-bit too.
+
+
+class Law(NamedTuple):
+    """A row's force: `-stiffness * residual` from `low` to `high`, and constant beyond.
+
+    The defaults are those of a row that can push but not pull.
+    """
+
+    stiffness: Number
+    low: Number = -_FAR
+    high: Number = 0.0
+
+    def held(self, residual: Number) -> Number:
+        return clip(residual, self.low, self.high)
+
+    def force(self, residual: Number) -> Number:
+        return -self.stiffness * self.held(residual)
+
+    def cost(self, residual: Number) -> Number:
+        return self.force(residual) * (0.5 * self.held(residual) - residual)
+
+    def slope(self, residual: Number) -> Number:
+        """The stiffness where the force follows the residual, and zero where it is constant."""
+        return where((residual < self.high) & (residual > self.low), self.stiffness, 0.0)
+
+    def offset(self, residual: Number) -> Number:
+        """The force where it is constant, and zero where it follows the residual."""
+        return -self.stiffness * where(residual < self.high, self._floor(residual), self.high)
+
+    def differs(self, one: Number, other: Number) -> Mask:
+        """Whether two residuals are on different pieces."""
+        return ((one < self.high) ^ (other < self.high)) | ((one > self.low) ^ (other > self.low))
+
+    def _floor(self, residual: Number) -> Number:
+        return where(residual > self.low, 0.0, self.low)
+
+
+class OneSided(NamedTuple):
+    """A `Law` with the defaults, in fewer operations."""
+
+    stiffness: Number
+
+    def slope(self, residual: Number) -> Number:
+        return where(residual < 0.0, self.stiffness, 0.0)
+
+    def offset(self, residual: Number) -> Number:
+        return 0.0
+
+    def force(self, residual: Number) -> Number:
+        return -self.slope(residual) * residual
+
+    def differs(self, one: Number, other: Number) -> Mask:
+        return (one < 0.0) ^ (other < 0.0)
+
+
+class JointRow(NamedTuple):
+    """A row on one degree of freedom, whose Jacobian is `sign`."""
+
+    dof: int
+    sign: Number
+    aref: Number
+    law: Law | OneSided
+
+
+class Contact(NamedTuple):
+    """A contact, whose rows are the edges of its friction pyramid, or its normal alone.
+
+    Attributes:
+        pushes: the normal and, with friction, the two tangents scaled by it.
+        axes: the Jacobian of each. With the ground it is a spatial force, on the material's link.
+        aref: the reference acceleration of each.
+    """
+
+    material: Index
+    link: Index
+    slot: Index
+    point: Vec
+    pushes: tuple[Vec, ...]
+    axes: tuple[Vec, ...]
+    aref: Vec
+    law: OneSided
+
+    def residuals(self, acceleration: Vec) -> Vec:
+        return Vec(edges(Vec(axis @ acceleration for axis in self.axes) - self.aref))
+
+
+def edges(parts: Sequence[Any]) -> list[Any]:
+    """From a number or a vector for the normal and the scaled tangents, the same for each row."""
+    normal, *sides = parts
+    return [edge for side in sides for edge in (normal + side, normal - side)] or [normal]
+
+
+def limited_joints(m: Model) -> list[int]:
+    off = m.disables("LIMIT", "CONSTRAINT")
+    return [joint for joint in range(m.njnt) if m.jnt_limited[joint] and not off]
+
+
+def rubbing_dofs(m: Model) -> list[int]:
+    if m.disables("FRICTIONLOSS", "CONSTRAINT"):
+        return []
+    every = "dof_frictionloss" in m.varied
+    return [dof for dof in range(m.nv) if every or m.mj.dof_frictionloss[dof]]
+
+
+def _limit(m: Model, joint: int, q: Vec, qd: Vec) -> JointRow:
+    dof, x, (low, high) = m.jnt_dofadr[joint], q[m.jnt_qposadr[joint]], m.jnt_range[joint]
+    soft = softness(m, m.mj.jnt_solref[joint], m.mj.jnt_solimp[joint], m.dof_invweight0[dof])
+    sign = where(x < (low + high) / 2, 1.0, -1.0)
+    depth = maximum(low - x, x - high) + m.jnt_margin[joint]
+    stiffness, aref = soft.at(depth)
+    law = OneSided(where(depth > 0.0, stiffness, 0.0))
+    return JointRow(dof, sign, aref - soft.damper * sign * qd[dof], law)
+
+
+def _friction(m: Model, dof: int, qd: Vec) -> JointRow:
+    soft = softness(m, m.mj.dof_solref[dof], m.mj.dof_solimp[dof], m.dof_invweight0[dof])
+    stiffness, _ = soft.at(0.0)
+    bound = divide(m.dof_frictionloss[dof], stiffness)
+    law = Law(where(bound > 0.0, stiffness, 0.0), -bound, bound)
+    return JointRow(dof, 1.0, -soft.damper * qd[dof], law)
+
+
+def _pushes(touch: Touch, friction: Number, rough: bool) -> tuple[Vec, ...]:
+    if not rough:
+        return (touch.normal,)
+    tangent, _ = direction(touch.along - touch.normal * (touch.normal @ touch.along), X)
+    return touch.normal, tangent * friction, cross(touch.normal, tangent) * friction
+
+
+class Rows:
+    """What a model's constraints keep from one state to the next, within one call.
+
+    Attributes:
+        ground, mutual: the pairs of geoms in which one moves, and those in which both do.
+        at_joints, at_ground, at_mutual: the residuals that each row was last seen to have.
+    """
+
+    def __init__(self, flow: Flow, m: Model) -> None:
+        self.ground, self.mutual = pair_sets(flow, m)
+        self.most = len(rubbing_dofs(m)) + len(limited_joints(m))
+        self.at_joints = flow.memory(1, self.most)
+        self.at_ground = flow.memory(self.ground.capacity, self.ground.edges)
+        self.at_mutual = flow.memory(self.mutual.capacity, self.mutual.edges)
+        self.most += sum(pairs.capacity * pairs.edges for pairs in (self.ground, self.mutual))
+
+
+class Group(NamedTuple):
+    """Some rows: their laws, their `aref`, where they are remembered, and their residuals."""
+
+    laws: Sequence[Law | OneSided]
+    aref: Vec
+    memory: Memory
+    slot: Index
+    residuals: list[Vec]
+
+
+class Constraints:
+    """All the rows at one state."""
+
+    def __init__(self, flow: Flow, m: Model, rows: Rows, pose: Pose, q: Vec, qd: Vec) -> None:
+        self.flow, self.m, self.rows, self.pose = flow, m, rows, pose
+        self.joints = [_friction(m, dof, qd) for dof in rubbing_dofs(m)]
+        self.joints += [_limit(m, joint, q, qd) for joint in limited_joints(m)]
+        origins = flow.table([pose.origins[body] for body in m.links])
+        velocities = self._of_links(qd)
+        moved_by = flow.table([Vec(float(d in chain) for d in range(m.nv)) for chain in m.chain])
+
+        def on_link(material: Material, point: Vec, push: Vec) -> Vec:
+            return force_at(point - origins[material.link], push)
+
+        def at_joints(material: Material, point: Vec, push: Vec) -> Vec:
+            forces = [force_at(point - pose.origins[body], push) for body in m.dof_bodyid]
+            signs = moved_by[material.body] - moved_by[material.other]
+            return signs.times([a @ b for a, b in zip(pose.motions, forces, strict=True)])
+
+        self.ground = self._contacts(rows.ground, on_link, velocities.__getitem__)
+        self.mutual = self._contacts(rows.mutual, at_joints, lambda link: qd)
+
+    def _of_links(self, rates: Vec) -> Table[Vec]:
+        motions = body_motions(self.m, self.pose, rates)
+        return self.flow.table([motions[body] for body in self.m.links])
+
+    def _contacts(
+        self,
+        pairs: PairSet,
+        jacobian: Callable[[Material, Vec, Vec], Vec],
+        velocity: Callable[[Index], Vec],
+    ) -> Bag[Contact]:
+        found: Bag[Contact] = self.flow.bag(pairs.capacity)
+        for number, slot, touch in pairs.contacts(self.flow, self.pose):
+            material = pairs.materials[number]
+            pushes, rates = _pushes(touch, material.friction, pairs.rough), velocity(material.link)
+            axes = tuple(jacobian(material, touch.point, push) for push in pushes)
+            stiffness, rest = material.softness.at(touch.depth)
+            aref = [-material.softness.damper * (axis @ rates) for axis in axes]
+            aref[0] += rest
+            law = OneSided(where(touch.depth > 0.0, stiffness, 0.0))
+            found.append(
+                Contact(number, material.link, slot, touch.point, pushes, axes, Vec(aref), law)
+            )
+        return found
+
+    def groups(self, *accelerations: Vec) -> Iterator[Group]:
+        """All rows, with their residuals under each of the accelerations."""
+        rows, joints = self.rows, self.joints
+        residuals = [Vec(x.sign * a[x.dof] - x.aref for x in joints) for a in accelerations]
+        yield Group(
+            [x.law for x in joints], Vec(x.aref for x in joints), rows.at_joints, 0, residuals
+        )
+        moved = [self._of_links(a) for a in accelerations]
+        for contact in self.ground:
+            yield _group(contact, rows.at_ground, [motions[contact.link] for motions in moved])
+        for contact in self.mutual:
+            yield _group(contact, rows.at_mutual, accelerations)
+
+    def cost(self, *accelerations: Vec) -> Vec:
+        """The cost of all rows under each of the accelerations."""
+        costs = self.flow.sums([zeros(len(accelerations))])
+        for group in self.groups(*accelerations):
+            laws = [Law(*law) for law in group.laws]
+            costs.add(0, Vec(total(map(Law.cost, laws, each)) for each in group.residuals))
+        return costs[0]
+
+    def forces(self, acceleration: Vec) -> tuple[Vec, list[Vec]]:
+        """The forces at the joints, and the contacts' spatial force on each body."""
+        m, torques = self.m, list(zeros(self.m.nv))
+        for dof, sign, aref, law in self.joints:
+            torques[dof] += sign * law.force(sign * acceleration[dof] - aref)
+        forces, origins = self.flow.sums([zeros(6)] * m.nbody), self.flow.table(self.pose.origins)
+
+        def apply(contact: Contact, pairs: PairSet, acceleration: Vec) -> None:
+            push = zeros(3)
+            for edge, x in zip(edges(contact.pushes), contact.residuals(acceleration), strict=True):
+                push += edge * contact.law.force(x)
+            material = pairs.materials[contact.material]
+            for body, force in ((material.body, push), (material.other, -push)):
+                forces.add(body, force_at(contact.point - origins[body], force))
+
+        moved = self._of_links(acceleration)
+        for contact in self.ground:
+            apply(contact, self.rows.ground, moved[contact.link])
+        for contact in self.mutual:
+            apply(contact, self.rows.mutual, acceleration)
+        return Vec(torques), [forces[body] for body in range(m.nbody)]
+
+
+def _group(contact: Contact, memory: Memory, accelerations: Sequence[Vec]) -> Group:
+    aref, residuals = Vec(edges(contact.aref)), [contact.residuals(a) for a in accelerations]
+    return Group([contact.law] * len(aref), aref, memory, contact.slot, residuals)

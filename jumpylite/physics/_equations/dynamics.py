@@ -1,0 +1,74 @@
+"""Forward dynamics: from a state to its acceleration."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from jumpylite.physics._equations import forces
+from jumpylite.physics._equations.constraints import Constraints, Rows
+from jumpylite.physics._equations.flow import Flow
+from jumpylite.physics._equations.inertia import body_inertias
+from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.solver import Problem, solve
+from jumpylite.physics._equations.vectors import Vec, zeros
+from jumpylite.physics._equations.weights import set_inverse_weights
+
+
+class Scene:
+    """All that stays the same during a step: the model, the controls and the applied forces."""
+
+    def __init__(self, flow: Flow, m: Model, inputs: Mapping[str, Vec]) -> None:
+        def rows(name: str, count: int, size: int) -> list[Vec]:
+            flat = inputs.get(name, zeros(count * size))
+            return [Vec(flat[row * size : (row + 1) * size]) for row in range(count)]
+
+        set_inverse_weights(m)
+        self.flow, self.m, self.rows = flow, m, Rows(flow, m)
+        self.ctrl, self.qfrc_applied = inputs["ctrl"], inputs.get("qfrc_applied", zeros(m.nv))
+        self.xfrc_applied = rows("xfrc_applied", m.nbody, 6)
+        self.mocap = Mocap(rows("mocap_pos", m.nmocap, 3), rows("mocap_quat", m.nmocap, 4))
+
+
+class Dynamics:
+    """What `mj_forward` computes. Spatial forces and motions are lists with one for each body."""
+
+    def __init__(self, scene: Scene, q: Vec, qd: Vec, warm_start: Vec) -> None:
+        flow, m = scene.flow, scene.m
+        self.scene, self.m, self.q, self.qd = scene, m, q, qd
+        self.pose = pose = pose_at(m, q, m.qpos0, scene.mocap)
+        self.inertias = body_inertias(m, pose)
+        self.velocities = body_motions(m, pose, qd)
+        self.drifts = forces.drifts(m, pose, self.velocities, qd)
+
+        self.bias = list(map(forces.bias_force, self.inertias, self.velocities, self.drifts))
+        self.fluid = [
+            forces.fluid_force(m, pose, body, velocity)
+            for body, velocity in enumerate(self.velocities)
+        ]
+        self.applied = [  # MuJoCo's applied forces have the torque last.
+            forces.external_force(m, pose, body, force.angular, force.linear)
+            for body, force in enumerate(scene.xfrc_applied)
+        ]
+        self.passive = forces.springs(m, q) - qd.times(m.dof_damping)
+        self.actuation = forces.actuate(m, q, qd, scene.ctrl)
+
+        self.constraints = Constraints(flow, m, scene.rows, pose, q, qd)
+        torques = self.passive + self.actuation.torques + scene.qfrc_applied
+        loads = [a + f - b for a, f, b in zip(self.applied, self.fluid, self.bias, strict=True)]
+        self.problem = Problem(flow, m, pose, self.inertias, torques, loads, self.constraints)
+        self.acceleration, self.solved = solve(self.problem, warm_start)
+
+    def smooth_force(self) -> Vec:
+        """The force at the joints from all but the constraints."""
+        return self.problem.torques + joint_forces(self.m, self.pose, self.problem.forces)
+
+    def constraint_force(self) -> Vec:
+        torques, contacts = self.reactions
+        return torques + joint_forces(self.m, self.pose, contacts)
+
+    @functools.cached_property
+    def reactions(self) -> tuple[Vec, list[Vec]]:
+        """The constraints' forces: those of limits and friction, and those of contacts."""
+        return self.constraints.forces(self.acceleration)

@@ -1,0 +1,146 @@
+"""Where the bodies are, and how each degree of freedom moves them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jumpylite.physics._equations.model import FREE, SLIDE, Frame, Model
+from jumpylite.physics._equations.vectors import (
+    NO_TURN,
+    UNTURNED,
+    Vec,
+    Z,
+    about,
+    cross,
+    quaternion_about,
+    quaternion_product,
+    rotation_of,
+    spatial,
+    unit_quaternion,
+    zeros,
+)
+
+
+class Mocap(NamedTuple):
+    """The poses of the mocap bodies."""
+
+    pos: list[Vec]
+    quat: list[Vec]
+
+
+class Pose(NamedTuple):
+    """A configuration. Positions are relative to the origin of the body's tree.
+
+    Attributes:
+        origins: for each body, where the root of its tree is in the world.
+        frames: each body's frame.
+        anchors, axes: those of each joint.
+        motions: for each degree of freedom, the spatial velocity that a unit of it gives.
+    """
+
+    origins: list[Vec]
+    frames: list[Frame]
+    anchors: list[Vec]
+    axes: list[Vec]
+    motions: list[Vec]
+
+    def in_world(self, body: int, local: Frame) -> Frame:
+        """The world frame of something that is fixed in a body."""
+        pos, rot = self.frames[body].place(local)
+        return Frame(self.origins[body] + pos, rot)
+
+
+def pose_at(m: Model, q: Vec, q0: Vec, mocap: Mocap) -> Pose:
+    """Forward kinematics, where hinges and slides are at rest at `q0`."""
+    pose = Pose([zeros(3)], [Frame(zeros(3), UNTURNED)], [], [], [])
+    for body in range(1, m.nbody):
+        parent = m.body_parentid[body]
+        if (which := m.body_mocapid[body]) < 0:
+            pos, rot = pose.frames[parent].place(m.body_frame(body))
+        else:
+            pos, rot = mocap.pos[which], rotation_of(unit_quaternion(mocap.quat[which]))
+        for joint in m.joints(body):
+            at = m.jnt_qposadr[joint]
+            if m.jnt_type[joint] == FREE:
+                pos, rot = Vec(q[at : at + 3]), rotation_of(unit_quaternion(q[at + 3 : at + 7]))
+                anchor, axis = pos, Z
+            else:
+                anchor, axis = pos + rot.turn(m.jnt_pos[joint]), rot.turn(m.jnt_axis[joint])
+                if m.jnt_type[joint] == SLIDE:
+                    pos += axis * (q[at] - q0[at])
+                else:
+                    rot = rot.then(about(m.jnt_axis[joint], q[at] - q0[at]))
+                    pos = anchor - rot.turn(m.jnt_pos[joint])
+            pose.anchors.append(anchor)
+            pose.axes.append(axis)
+        pose.origins.append(pose.origins[parent] if parent else pos)
+        pose.frames.append(Frame(pos if parent else zeros(3), rot))
+        for joint in m.joints(body):
+            if not parent:
+                pose.anchors[joint] -= pos
+            pose.motions.extend(_motions(m, pose, joint, body))
+    return pose
+
+
+def _motions(m: Model, pose: Pose, joint: int, body: int) -> list[Vec]:
+    if m.jnt_type[joint] == FREE:  # It slides along the world's axes, and turns about its own.
+        turns = [spatial(axis, zeros(3)) for axis in pose.frames[body].rot]
+        return [spatial(zeros(3), axis) for axis in UNTURNED] + turns
+    axis = pose.axes[joint]
+    if m.jnt_type[joint] == SLIDE:
+        return [spatial(zeros(3), axis)]
+    return [spatial(axis, cross(pose.anchors[joint], axis))]
+
+
+def quaternions(m: Model, q: Vec, mocap: Mocap) -> list[Vec]:
+    """The orientation of each body. A matrix would not tell MuJoCo's choice of sign."""
+    found = [NO_TURN]
+    for body in range(1, m.nbody):
+        if (which := m.body_mocapid[body]) < 0:
+            quat = quaternion_product(found[m.body_parentid[body]], m.body_quat[body])
+        else:
+            quat = unit_quaternion(mocap.quat[which])
+        for joint in m.joints(body):
+            at = m.jnt_qposadr[joint]
+            if m.jnt_type[joint] == FREE:
+                quat = unit_quaternion(q[at + 3 : at + 7])
+            elif m.jnt_type[joint] != SLIDE:
+                turn = quaternion_about(m.jnt_axis[joint], q[at] - m.qpos0[at])
+                quat = quaternion_product(quat, turn)
+        found.append(quat)
+    return found
+
+
+def body_motions(m: Model, pose: Pose, rates: Vec) -> list[Vec]:
+    """The spatial velocity of each body, given those of the joints: `J @ rates`."""
+    found = [zeros(6)]
+    for body in range(1, m.nbody):
+        motion = found[m.body_parentid[body]]
+        for dof in m.dofs[body]:
+            motion += pose.motions[dof] * rates[dof]
+        found.append(motion)
+    return found
+
+
+def welded(m: Model, vectors: list[Vec]) -> list[Vec]:
+    """The vectors, with those of bodies that have no joint moved to the links that carry them."""
+    found = list(vectors)
+    for body in reversed(m.moving):
+        if not m.dofs[body]:
+            found[m.body_parentid[body]] += found[body]
+            found[body] = zeros(len(found[body]))
+    return found
+
+
+def subtree_sums(m: Model, vectors: list[Vec]) -> list[Vec]:
+    """For each body, the sum of the vectors of it and of all that it carries."""
+    found = list(vectors)
+    for body in reversed(range(1, m.nbody)):
+        found[m.body_parentid[body]] += found[body]
+    return found
+
+
+def joint_forces(m: Model, pose: Pose, forces: list[Vec]) -> Vec:
+    """What a spatial force on each body comes to at the joints: `J.T @ forces`."""
+    carried = subtree_sums(m, forces)
+    return Vec(motion @ carried[m.dof_bodyid[dof]] for dof, motion in enumerate(pose.motions))

@@ -1,0 +1,129 @@
+"""The numbers of a model as the equations read them, of which some may differ by simulation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+from jumpylite.physics._equations.numbers import Number, Numbers
+from jumpylite.physics._equations.vectors import UNTURNED, Rotation, Vec, rotation_of, zeros
+from jumpylite.physics._plan import Plan
+
+FREE, SLIDE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+_Same = mujoco.mjtSameFrame
+
+
+class Frame(NamedTuple):
+    """A position and an orientation."""
+
+    pos: Vec
+    rot: Rotation
+
+    def place(self, local: Frame) -> Frame:
+        """The frame that is at `local` within this one."""
+        return Frame(self.pos + self.rot.turn(local.pos), self.rot.then(local.rot))
+
+
+class Model:
+    """Has `MjModel`'s arrays as attributes, each a vector or a list of them.
+
+    `varied` holds the flat values of the fields that do not come from `mj`.
+    """
+
+    dof_invweight0: Vec
+    body_invweight0: list[Vec]
+
+    def __init__(self, mj: mujoco.MjModel, varied: Mapping[str, Numbers]) -> None:
+        self.mj, self.varied = mj, frozenset(varied)
+        self.gravity = Vec(varied.get("opt.gravity", mj.opt.gravity.tolist()))
+        if self.disables("GRAVITY"):
+            self.gravity = zeros(3)
+        for name in self.varied - {"opt.gravity"}:
+            setattr(self, name, shaped(varied[name], getattr(mj, name).shape))
+        # The degrees of freedom of each body, and those of it and all that carry it.
+        self.dofs = [
+            range(first, first + count)
+            for first, count in zip(self.body_dofadr, self.body_dofnum, strict=True)
+        ]
+        self.chain: list[list[int]] = [[]]
+        for body in range(1, mj.nbody):
+            self.chain.append([*self.chain[self.body_parentid[body]], *self.dofs[body]])
+        self.moving = [body for body, chain in enumerate(self.chain) if chain]
+        # A link is a body with a joint, and all that is welded to it.
+        self.links = [body for body in self.moving if self.dofs[body]]
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self.mj, name)
+        if isinstance(value, np.ndarray):
+            is_geometry = name.endswith(("pos", "quat", "axis"))
+            value = shaped((_exact(value) if is_geometry else value).ravel().tolist(), value.shape)
+        setattr(self, name, value)
+        return value
+
+    def disables(self, *flags: str) -> bool:
+        """Whether the model turns off any of these, named as in `mjtDisableBit`."""
+        bits = (getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}") for flag in flags)
+        return any(self.mj.opt.disableflags & bit for bit in bits)
+
+    def link_of(self, body: int) -> int:
+        """The place in `links` of a moving body's link."""
+        return self.links.index(self.dof_bodyid[self.chain[body][-1]])
+
+    def joints(self, body: int) -> range:
+        return range(self.body_jntadr[body], self.body_jntadr[body] + self.body_jntnum[body])
+
+    def body_frame(self, body: int) -> Frame:
+        """Where a body is in its parent, with its joints at rest."""
+        return Frame(self.body_pos[body], _rotation(self.body_quat[body]))
+
+    def inertial_frame(self, body: int) -> Frame:
+        """A body's centre of mass and principal axes, in the body."""
+        frame = Frame(self.body_ipos[body], _rotation(self.body_iquat[body]))
+        if "body_ipos" in self.varied:
+            return frame
+        return self._aligned(frame, self.body_sameframe[body], body)
+
+    def attached_frame(self, kind: str, index: int) -> Frame:
+        """Where a `'geom'` or a `'site'` is in its body."""
+        pos, quat, same, body = (
+            getattr(self, f"{kind}_{name}")[index]
+            for name in ("pos", "quat", "sameframe", "bodyid")
+        )
+        frame = Frame(pos, _rotation(quat))
+        return frame if "body_ipos" in self.varied else self._aligned(frame, same, body)
+
+    def _aligned(self, frame: Frame, same: int, body: int) -> Frame:
+        """MuJoCo takes a frame that is within 1e-6 of its body's, or of its inertia's, for that."""
+        if same == _Same.mjSAMEFRAME_NONE:
+            return frame
+        if same in (_Same.mjSAMEFRAME_BODY, _Same.mjSAMEFRAME_BODYROT):
+            other = Frame(zeros(3), UNTURNED)
+        else:
+            other = self.inertial_frame(body)
+        whole = same in (_Same.mjSAMEFRAME_BODY, _Same.mjSAMEFRAME_INERTIA)
+        return other if whole else Frame(frame.pos, other.rot)
+
+
+def outline(plan: Plan) -> Model:
+    """The plan's model with its own values in the fields that vary, to ask about its structure."""
+    own = {name: np.ravel(getattr(*plan._model.owner(name))).tolist() for name in plan.varied}
+    return Model(plan.mj, own)
+
+
+def shaped(flat: Numbers, shape: tuple[int, ...]) -> Vec | list[Vec]:
+    """The vector, or the rows of the matrix, that has these elements."""
+    if len(shape) < 2:
+        return Vec(flat)
+    return [Vec(flat[row * shape[1] : (row + 1) * shape[1]]) for row in range(shape[0])]
+
+
+def _exact(values: np.ndarray) -> np.ndarray:
+    """Make exact the zeros and ones that rounding has blurred, so that their products drop out."""
+    return np.where(np.abs(values - np.round(values)) < 1e-14, np.round(values), values)
+
+
+def _rotation(quaternion: tuple[Number, ...]) -> Rotation:
+    return Rotation(*map(Vec, _exact(np.array(rotation_of(quaternion))).tolist()))

@@ -1,0 +1,200 @@
+"""Newton's method on the constraint problem.
+
+The cost is made of quadratic pieces. A Newton step goes to the minimum of the piece that it starts
+on, so a step that ends on the same piece has found the optimum, exactly.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import mujoco
+
+from jumpylite.physics._equations.constraints import (
+    Constraints,
+    Contact,
+    Law,
+    edges,
+    limited_joints,
+)
+from jumpylite.physics._equations.flow import Bag, Flow
+from jumpylite.physics._equations.inertia import Factors, energy, factor, outer, trace
+from jumpylite.physics._equations.kinematics import Pose, welded
+from jumpylite.physics._equations.line_search import Line, search
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt, where
+from jumpylite.physics._equations.vectors import Vec, pick, total, vec, zeros
+
+# With fewer iterations than these, where MuJoCo stops is part of a model's physics.
+_ENOUGH_ITERATIONS, _ENOUGH_SEARCHING = 20, 10
+_MOST_ROUNDS = 100
+# Whole steps nearly always settle in so many rounds. They can cycle, so later ones are searched.
+_BOLD_ROUNDS = 4
+
+
+class Problem(NamedTuple):
+    """The inertias, the smooth forces at the joints and on the bodies, and the constraints."""
+
+    flow: Flow
+    m: Model
+    pose: Pose
+    inertias: list[Vec]
+    torques: Vec
+    forces: list[Vec]
+    constraints: Constraints
+
+    def unconstrained(self) -> Vec:
+        factors = factor(self.m, self.pose, self.inertias, self.m.dof_armature)
+        return factors.solve(self.torques, self.forces)
+
+
+def is_cut_short(mj: mujoco.MjModel) -> bool:
+    """Whether the model gives its solver too few iterations to be sure to converge."""
+    return mj.opt.iterations < _ENOUGH_ITERATIONS or mj.opt.ls_iterations < _ENOUGH_SEARCHING
+
+
+def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:
+    """The acceleration, and whether it was found."""
+    if not p.constraints.rows.most:
+        return p.unconstrained(), True
+    if is_cut_short(p.m.mj):
+        return _as_far_as_mujoco(p, warm_start), True
+    return _to_the_optimum(p)
+
+
+def _to_the_optimum(p: Problem) -> tuple[Vec, Mask]:
+    # The start does not change the result. A row is most likely to stay as it was last seen, and
+    # a new one to be ruled by its reference acceleration. Both are better than a warm start.
+    for laws, aref, memory, slot, _ in p.constraints.groups():
+        seen = zip(laws, memory[slot], aref, strict=True)
+        memory[slot] = Vec(
+            where((law.stiffness > 0.0) & no(abs(x) > 0.0), -a, x) for law, x, a in seen
+        )
+
+    # Two joint limits make four pieces, and whole steps visit none of them twice.
+    simple = p.constraints.rows.most == len(limited_joints(p.m)) <= 2
+    for turn in p.flow.loop(4.0 if simple else float(_MOST_ROUNDS), (zeros(p.m.nv), True)):
+        guess, going = turn.state
+        whole = _newton_step(p)
+        result, flags = p.flow.sums([whole]), p.flow.sums([zeros(2)])
+        for _ in p.flow.when(wary := not simple and going & (turn.number > _BOLD_ROUNDS - 0.5)):
+            step, line = whole - guess, _line(p, guess, whole)
+            # A row that is just at its corner may change sides for ever, by rounding alone.
+            stalled = wary & (step @ step < 1e-22 * (1.0 + guess @ guess))
+            length, _ = search(p.flow, line, 1e-9 * line.decrement, 20, wary & no(stalled))
+            cut = where(wary & no(stalled), 1.0 - length, 0.0)
+            result.add(0, step * -cut)
+            flags.add(0, vec(where(stalled, 1.0, 0.0), abs(cut)))
+        stalled, shortened = (flag > 0.0 for flag in flags[0])
+        acceleration = result[0]
+        going = _move_to(p, acceleration, going & no(stalled)) | shortened
+        turn.hand_on((acceleration, going), going)
+    return acceleration, no(going)
+
+
+def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
+    """Follow MuJoCo's start, line search and stop."""
+    start, opt = p.unconstrained(), p.m.opt
+    if not p.m.disables("WARMSTART"):
+        warm, cold = p.constraints.cost(warm_start, start)
+        warm += energy(p.m, p.pose, p.inertias, warm_start - start)
+        start = pick(warm > cold, start, warm_start)
+    tolerance = opt.tolerance * trace(p.m, p.pose, p.inertias)
+    for turn in p.flow.loop(float(opt.iterations), (start, True)):
+        guess, going = turn.state
+        _move_to(p, guess, going)
+        whole = _newton_step(p)
+        step, line = whole - guess, _line(p, guess, whole)
+        going &= (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
+        flat = tolerance * opt.ls_tolerance * sqrt(step @ step)
+        length, gain = search(p.flow, line, flat, opt.ls_iterations, going)
+        result = pick(going, guess + step * length, guess)
+        going &= gain > tolerance
+        turn.hand_on((result, going), going)
+    return result
+
+
+def _move_to(p: Problem, acceleration: Vec, wanted: Mask) -> Mask:
+    """Remember the rows' residuals there, and tell whether that is on another piece."""
+    changes = p.flow.sums([vec(0.0)])
+    for laws, _, memory, slot, (residuals,) in p.constraints.groups(acceleration):
+        old = memory[slot]
+        rows = zip(laws, residuals, old, strict=True)
+        memory[slot] = new = Vec(where(wanted & (law.stiffness > 0.0), x, y) for law, x, y in rows)
+        differs: Mask = False
+        for law, x, y in zip(laws, new, old, strict=True):
+            differs |= law.differs(x, y)
+        changes.add(0, vec(where(differs, 1.0, 0.0)))
+    return changes[0][0] > 0.0
+
+
+def _newton_step(p: Problem) -> Vec:
+    """The minimum of the quadratic piece that the rows were last seen on."""
+    flow, m, constraints = p.flow, p.m, p.constraints
+    diagonal, torques = list(m.dof_armature), list(p.torques)
+    for row, residual in zip(constraints.joints, constraints.rows.at_joints[0], strict=True):
+        slope = row.law.slope(residual)
+        diagonal[row.dof] += slope
+        torques[row.dof] += row.sign * (slope * row.aref + row.law.offset(residual))
+
+    inertias, forces = list(p.inertias), welded(m, p.forces)
+    heavier, pushed = (flow.sums(x[body] for body in m.links) for x in (inertias, forces))
+    for contact in constraints.ground:
+        inertia, force = _as_inertia(contact, constraints.rows.at_ground[contact.slot])
+        heavier.add(contact.link, inertia)
+        pushed.add(contact.link, force)
+    for link, body in enumerate(m.links):
+        inertias[body], forces[body] = heavier[link], pushed[link]
+
+    factors = factor(m, p.pose, inertias, diagonal)
+    return _with_mutual_contacts(p, factors, factors.solve(torques, forces))
+
+
+def _as_inertia(contact: Contact, residuals: Vec) -> tuple[Vec, Vec]:
+    """The edges that push, as an inertia that is added to the link and a force on it."""
+    slopes = [contact.law.slope(residual) for residual in residuals]
+    normal, *sides = contact.axes
+    weighted = [normal * total(slopes)]
+    for side, one, other in zip(sides, slopes[::2], slopes[1::2], strict=False):
+        weighted[0] += side * (one - other)
+        weighted.append(normal * (one - other) + side * (one + other))
+    inertia, force = zeros(21), zeros(6)
+    for axis, column, aref in zip(contact.axes, weighted, contact.aref, strict=True):
+        inertia, force = inertia + outer(axis, column), force + column * aref
+    return inertia, force
+
+
+def _with_mutual_contacts(p: Problem, factors: Factors, without: Vec) -> Vec:
+    """Take in the contacts between bodies one row at a time, by the Sherman-Morrison formula."""
+    flow, rows = p.flow, p.constraints.rows
+    if not rows.mutual.capacity:
+        return without
+    result = flow.memory(1, p.m.nv)
+    result[0] = without
+    taken: Bag[tuple[Vec, Number]]
+    taken = flow.bag(rows.mutual.capacity * rows.mutual.edges, like=(without, 0.0))
+    for contact in p.constraints.mutual:
+        slopes = map(contact.law.slope, rows.at_mutual[contact.slot])
+        each = zip(edges(contact.axes), edges(contact.aref), slopes, strict=True)
+        for jacobian, aref, slope in flow.table(list(each)):
+            for _ in flow.when(slope > 0.0):
+                responses = flow.sums([factors.solve(jacobian)])
+                for earlier, weight in taken:
+                    responses.add(0, earlier * -(weight * (earlier @ jacobian)))
+                response, so_far = responses[0], result[0]
+                weight = divide(slope, 1.0 + slope * (jacobian @ response))
+                result[0] = so_far + response * (weight * (aref - jacobian @ so_far))
+                taken.append((response, weight))
+    return result[0]
+
+
+def _line(p: Problem, guess: Vec, whole: Vec) -> Line:
+    """The cost from `guess` toward the end of its Newton step."""
+    curvature: Number = 2.0 * energy(p.m, p.pose, p.inertias, whole - guess)
+    rows: Bag[tuple[Law, Number, Number]]
+    rows = p.flow.bag(p.constraints.rows.most, like=(Law(0.0), 0.0, 0.0))
+    for group in p.constraints.groups(guess, whole):
+        for law, start, end in zip(group.laws, *group.residuals, strict=True):
+            for _ in p.flow.when(law.stiffness > 0.0):
+                rows.append((Law(*law), start, end - start))
+    return Line(p.flow, rows, curvature)

@@ -1,0 +1,67 @@
+"""A whole call to an engine: screen the inputs, take the timesteps, and gather the fields."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import mujoco
+import numpy as np
+
+from jumpylite.physics._equations.dynamics import Scene
+from jumpylite.physics._equations.fields import Fields, Nested
+from jumpylite.physics._equations.flow import Flow
+from jumpylite.physics._equations.integrators import timestep, within_bounds
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.numbers import Mask, Number, no, where
+from jumpylite.physics._equations.vectors import Vec, pick, vec, zeros
+from jumpylite.physics._plan import STEP_FORCES, Plan
+
+_ADVANCED = ("time", "qpos", "qvel", "qacc_warmstart")
+
+
+def defaults(plan: Plan) -> dict[str, np.ndarray]:
+    """Every input that `simulate` reads, flat, with the value that it has when left out."""
+    data = mujoco.MjData(plan.mj)
+    names = sorted({"ctrl", *(name for name, _ in plan._carried)})
+    values = {name: getattr(data, name) for name in names}
+    values.update({name: getattr(*plan._model.owner(name)) for name in plan.varied})
+    return {name: np.array(value, float).ravel() for name, value in values.items()}
+
+
+def simulate(
+    flow: Flow, plan: Plan, given: Mapping[str, Vec], n_frames: Number, starts: Mask
+) -> dict[str, Vec]:
+    """The flat fields of `plan`, and `diverged`. `n_frames` and `starts` stand for the plan's."""
+    # The results of a diverged step are dropped, but a NaN among them would still reach gradients.
+    usable = within_bounds(Vec(x for value in given.values() for x in value))
+    inputs = {name: pick(usable, given[name], x.tolist()) for name, x in defaults(plan).items()}
+    m = Model(plan.mj, {name: inputs[name] for name in plan.varied})
+    scene, advances = Scene(flow, m, inputs), n_frames > 0.5
+
+    for frame in flow.loop(n_frames, (*(inputs[name] for name in _ADVANCED), True)):
+        time, q, qd, warm_start, sound = frame.state
+        stepped = timestep(scene, q, qd, warm_start, advances)
+        after = time + vec(m.opt.timestep), stepped.q, stepped.qd, stepped.last.acceleration
+        sound &= stepped.sound
+        frame.hand_on((*after, sound))
+
+    for name, value in zip(_ADVANCED, after, strict=True):
+        inputs[name] = pick(advances, value, inputs[name])
+        sound &= within_bounds(inputs[name])
+    acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
+    outputs, fields = {}, Fields(stepped.last, acceleration)
+    for name in plan.shapes:
+        value = inputs[name] if name in inputs else Vec(_flat(getattr(fields, name)()))
+        outputs[name] = pick(starts, zeros(len(value)), value) if name in STEP_FORCES else value
+    solved = {"qacc", "qacc_smooth", "qfrc_constraint"} & plan.shapes.keys()
+    shows = advances | bool(solved) | (no(starts) & bool(STEP_FORCES & plan.shapes.keys()))
+    sound |= no(shows)  # Otherwise no field depends on the accelerations.
+    return {**outputs, "diverged": vec(where(usable & sound, 0.0, 1.0))}
+
+
+def _flat(nested: Nested) -> Iterator[Number]:
+    if isinstance(nested, Sequence):
+        for part in nested:
+            yield from _flat(part)
+    else:
+        yield nested

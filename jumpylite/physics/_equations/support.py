@@ -1,0 +1,198 @@
+"""Whether the equations cover a model. They accept what is listed here, and nothing else.
+
+Every attribute of `MjModel` must be read by the equations, or have no bearing on a step, or hold
+the value that turns its feature off. One that a later MuJoCo adds is on no list, so a model that
+sets it is refused.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+import mujoco
+import numpy as np
+
+from jumpylite.physics._equations import collision, pairs
+from jumpylite.physics._equations.constraints import limited_joints, rubbing_dofs
+from jumpylite.physics._equations.fields import DERIVED
+from jumpylite.physics._equations.model import FREE, Model, outline
+from jumpylite.physics._equations.solver import is_cut_short
+from jumpylite.physics._plan import Plan
+
+MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 1000
+
+_INPUTS = {"time", "qpos", "qvel", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"}
+_INPUTS |= {"mocap_pos", "mocap_quat", "userdata"}
+_VARIABLE = """actuator_biasprm actuator_gainprm actuator_gear body_inertia body_ipos body_mass
+    dof_armature dof_damping dof_frictionloss geom_friction jnt_stiffness opt.gravity qpos0"""
+
+# For each prefix, the attributes that may have any value: the equations read them, or they follow
+# from those that they read, or they matter only to features that are refused.
+_FREE = {
+    "": "qpos0 qpos_spring exclude_signature",
+    "actuator_": """trnid gear gainprm biasprm ctrllimited ctrlrange forcelimited forcerange acc0
+        length0 lengthrange group ctrladr outadr actrange actlimited actearly dynprm cranklength
+        ctrlspec""",
+    "body_": """parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid geomnum geomadr
+        simple sameframe pos quat ipos iquat mass subtreemass inertia invweight0 margin contype
+        conaffinity bvhadr bvhnum""",
+    "dof_": """bodyid jntid parentid treeid Madr simplenum solref solimp frictionloss armature
+        damping invweight0 M0 length""",
+    "geom_": """type contype conaffinity condim bodyid dataid matid group priority sameframe solref
+        solimp size aabb rbound pos quat friction margin gap rgba castshadow""",
+    "jnt_": """qposadr dofadr bodyid group limited actfrclimited solref solimp pos axis stiffness
+        range actfrcrange margin""",
+    "opt.": """timestep impratio tolerance ls_tolerance gravity wind magnetic density viscosity
+        jacobian iterations ls_iterations disableflags enableflags noslip_tolerance ccd_tolerance
+        ccd_iterations sdf_initpoints sdf_iterations sleep_tolerance o_margin o_solref o_solimp
+        o_friction""",
+    "site_": "type bodyid dataid matid group sameframe size pos quat rgba",
+    "tendon_": """adr num matid group treenum treeid width solref_lim solimp_lim solref_fri
+        solimp_fri range actfrcrange margin lengthspring length0 invweight0 rgba""",
+    "tree_": "bodyadr bodynum dofadr dofnum sleep_policy",
+    "wrap_": "objid prm",
+}
+# Names, drawing, sensors, keyframes, users' data, meshes as such, and sparsity patterns.
+_BYSTANDERS = re.compile(
+    r"(name|names|key|cam|light|mat|tex|text|numeric|tuple|skin|sensor|mesh|hfield|oct|bvh|B|D|M"
+    r"|ten_J)_\w+|\w+_user|map[DM]2[DM]"
+)
+_CHOICES = {
+    "opt.integrator": ("mjtIntegrator", "mjINT_EULER mjINT_RK4 mjINT_IMPLICITFAST"),
+    "opt.solver": ("mjtSolver", "mjSOL_NEWTON mjSOL_CG mjSOL_PGS"),
+    "opt.cone": ("mjtCone", "mjCONE_PYRAMIDAL"),
+    "opt.fricmix": ("mjtFricMix", "mjFRICMIX_MAX mjFRICMIX_GEOMETRIC mjFRICMIX_MIN"),
+    "opt.solmix": ("mjtSolMix", "mjSOLMIX_AVERAGE mjSOLMIX_SERIES"),
+    "jnt_type": ("mjtJoint", "mjJNT_FREE mjJNT_SLIDE mjJNT_HINGE"),
+    "actuator_trntype": ("mjtTrn", "mjTRN_JOINT"),
+    "actuator_dyntype": ("mjtDyn", "mjDYN_NONE"),
+    "actuator_gaintype": ("mjtGain", "mjGAIN_FIXED mjGAIN_AFFINE"),
+    "actuator_biastype": ("mjtBias", "mjBIAS_NONE mjBIAS_AFFINE"),
+    "wrap_type": ("mjtWrap", "mjWRAP_JOINT"),
+}
+_FLAGS = {
+    "disableflags": """CONSTRAINT EQUALITY FRICTIONLOSS LIMIT CONTACT GRAVITY CLAMPCTRL WARMSTART
+        FILTERPARENT REFSAFE SENSOR MIDPHASE EULERDAMP NATIVECCD ISLAND MULTICCD""",
+    "enableflags": "ENERGY",
+}
+# What the other attributes must hold, where that is not zero.
+_UNLINKED = """actuator_actadr actuator_historyadr actuator_plugin body_plugin geom_plugin
+    jnt_actuatorid jnt_plasticadr tendon_actuatorid tendon_capadr tendon_plasticadr
+    tendon_slipadr"""
+_OFF = {"actuator_ctrlnum": 1, "actuator_outnum": 1, **dict.fromkeys(_UNLINKED.split(), -1)}
+_FEATURES = {
+    "neq": "equality constraints",
+    "npair": "explicit contact pairs",
+    "nflex": "flexes",
+    "nplugin": "plugins",
+    "nhistory": "delays",
+}
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Why the equations cannot carry out `plan` as MuJoCo would, or None if they can."""
+    for name in plan.varied:
+        if name not in _VARIABLE.split():
+            return f"it cannot vary {name!r}"
+    m = outline(plan)
+    if reason := next(_in_the_model(m), None):
+        return reason
+    for name in sorted(plan.shapes.keys() - _INPUTS - DERIVED):
+        return f"it does not compute the field {name!r}"
+    return None
+
+
+def _in_the_model(m: Model) -> Iterator[str]:
+    mj = m.mj
+    for count, most, what in (
+        (mj.nv, MAX_DOFS, "degrees of freedom"),
+        (mj.nbody, MAX_BODIES, "bodies"),
+        (mj.ngeom, MAX_GEOMS, "geoms"),
+    ):
+        if count > most:
+            yield f"the model has {count} {what}, and the limit is {most}"
+    if not mj.nv:
+        yield "the model has no joints"
+    yield from (f"it has no {what}" for size, what in _FEATURES.items() if getattr(mj, size))
+    yield from _unlisted(mj)
+    yield from _in_the_joints(m)
+    touching = pairs.candidates(m)
+    yield from _in_the_contacts(m, touching)
+    if touching or limited_joints(m) or rubbing_dofs(m):
+        yield from _in_the_solver(m)
+    fluid = mj.opt.density > 0 or mj.opt.viscosity > 0
+    if fluid and mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
+        yield "it has no fluid forces under the implicitfast integrator"
+
+
+@functools.cache
+def _attributes() -> list[str]:
+    """Those of this MuJoCo's `MjModel` and options that cannot have just any value."""
+    free = {prefix + name for prefix, names in _FREE.items() for name in names.split()}
+    names = [*vars(mujoco.MjModel), *(f"opt.{name}" for name in vars(mujoco.MjOption))]
+    return [
+        name
+        for name in sorted(set(names) - free)
+        if not (name.removeprefix("opt.").startswith("_") or _BYSTANDERS.fullmatch(name))
+    ]
+
+
+def _unlisted(mj: mujoco.MjModel) -> Iterator[str]:
+    for name in _attributes():
+        is_option = name.startswith("opt.")
+        value = getattr(mj.opt, name[4:]) if is_option else getattr(mj, name)
+        if name in _CHOICES:
+            kind, known = getattr(mujoco, _CHOICES[name][0]), _CHOICES[name][1].split()
+            for choice in np.unique(value):
+                if kind(choice).name not in known:
+                    yield f"it does not have {kind(choice).name}, which is in {name}"
+        elif (is_option or isinstance(value, np.ndarray)) and np.any(value != _OFF.get(name, 0)):
+            yield f"the model sets {name}, which it does not implement"
+    for field, kind in (
+        ("disableflags", mujoco.mjtDisableBit),
+        ("enableflags", mujoco.mjtEnableBit),
+    ):
+        for name, bit in kind.__members__.items():
+            is_set = "_" in name and getattr(mj.opt, field) & int(bit)
+            if is_set and name.partition("_")[2] not in _FLAGS[field].split():
+                yield f"it does not have the flag {name}"
+
+
+def _in_the_joints(m: Model) -> Iterator[str]:
+    for joint in np.flatnonzero(m.mj.jnt_type == FREE).tolist():
+        if m.jnt_stiffness[joint] or joint in m.mj.actuator_trnid[:, 0]:
+            yield "it has no springs or actuators on a free joint"
+    for joint in limited_joints(m):
+        if m.jnt_range[joint][1] - m.jnt_range[joint][0] <= 2 * m.jnt_margin[joint]:
+            yield f"both limits of joint {m.mj.joint(joint).name or joint!r} can act at once"
+    for solref in (m.mj.jnt_solref, m.mj.dof_solref, m.mj.geom_solref):
+        if ((solref[:, 0] > 0) != (solref[:, 1] > 0)).any():
+            yield "a solref mixes the standard and the direct format"
+
+
+def _in_the_contacts(m: Model, touching: list[tuple[int, int]]) -> Iterator[str]:
+    if len(touching) > MAX_PAIRS:
+        yield f"{len(touching)} pairs of geoms can touch, and the limit is {MAX_PAIRS}"
+    for pair in touching:
+        types = m.geom_type[pair[0]], m.geom_type[pair[1]]
+        if types not in collision.TESTS:
+            one, other = (mujoco.mjtGeom(x).name.removeprefix("mjGEOM_").lower() for x in types)
+            yield f"it has no contacts between a {one} and a {other}"
+        if (dimension := pairs.dimension(m, pair)) > 3:
+            yield f"it has no contacts with condim={dimension}"
+        if sum(m.body_invweight0[m.geom_bodyid[geom]][0] for geom in pair) < 1e-12:
+            yield "a contact would be infinitely stiff, as neither body's centre of mass can move"
+
+
+def _in_the_solver(m: Model) -> Iterator[str]:
+    opt = m.opt
+    if opt.tolerance > 1e-6:
+        yield f"it cannot stop where a solver tolerance of {opt.tolerance:g} would"
+    if not is_cut_short(m.mj):
+        return
+    if opt.solver != mujoco.mjtSolver.mjSOL_NEWTON or min(opt.iterations, opt.ls_iterations) < 1:
+        yield "the solver is cut short, and it can follow only Newton's method through an iteration"
+    if m.ntree > 1 and not m.disables("ISLAND"):
+        yield "the solver is cut short, and MuJoCo would solve each island of constraints apart"

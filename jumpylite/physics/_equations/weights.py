@@ -1,0 +1,44 @@
+"""What MuJoCo derives from the inertia at `qpos0`, for a model whose inertia varies."""
+
+from __future__ import annotations
+
+from jumpylite.physics._equations.inertia import applied, body_inertias, factor, outer
+from jumpylite.physics._equations.kinematics import Mocap, pose_at
+from jumpylite.physics._equations.model import FREE, Model
+from jumpylite.physics._equations.numbers import TINY, divide, maximum
+from jumpylite.physics._equations.vectors import UNTURNED, Vec, force_at, total, vec, zeros
+
+_INERTIAL = {"body_mass", "body_inertia", "body_ipos", "dof_armature", "qpos0"}
+_ONLY_SLIDES = 2  # In `body_simple`.
+
+
+def set_inverse_weights(m: Model) -> None:
+    """Work out how readily each joint and body gives way, as `mj_setConst` does.
+
+    These weights scale the softness of every constraint.
+    """
+    if not m.varied & _INERTIAL:
+        return
+    mocap = [body for body in range(m.nbody) if m.body_mocapid[body] >= 0]
+    poses = Mocap([m.body_pos[body] for body in mocap], [m.body_quat[body] for body in mocap])
+    pose = pose_at(m, m.qpos0, m.qpos0, poses)
+    factors = factor(m, pose, body_inertias(m, pose), m.dof_armature)
+    inverse = [zeros(21)] * m.nbody  # Each body's `J @ inv(M) @ J.T`.
+    dofs, bodies = list(m.dof_invweight0), list(m.body_invweight0)
+    for body in m.moving:
+        inverse[body] = inverse[m.body_parentid[body]]
+        for dof in m.dofs[body]:
+            motion, recoil = pose.motions[dof], applied(inverse[body], factors.reaction[dof])
+            dofs[dof] = factors.give[dof] + factors.reaction[dof] @ recoil
+            inverse[body] += outer(motion, motion * dofs[dof] - recoil) - outer(recoil, motion)
+        centre = pose.frames[body].place(m.inertial_frame(body)).pos
+        pushes = [force_at(centre, axis) for axis in UNTURNED]
+        weight = total(push @ applied(inverse[body], push) for push in pushes) * (1 / 3)
+        if m.body_simple[body] == _ONLY_SLIDES:
+            weight = divide(1.0, maximum(m.body_mass[body], TINY))
+            dofs[m.dofs[body].start : m.dofs[body].stop] = [weight] * len(m.dofs[body])
+        bodies[body] = vec(weight, bodies[body][1])
+    for joint, first in enumerate(m.jnt_dofadr):
+        for start in (first, first + 3) if m.jnt_type[joint] == FREE else ():
+            dofs[start : start + 3] = [total(dofs[start : start + 3]) * (1 / 3)] * 3
+    m.dof_invweight0, m.body_invweight0 = Vec(dofs), bodies

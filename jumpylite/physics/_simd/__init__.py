@@ -1,0 +1,76 @@
+"""MuJoCo's equations, compiled for one model into vector code with a simulation in each lane."""
+
+from __future__ import annotations
+
+import warnings
+
+import jax
+import mujoco
+
+from jumpylite._core import holds_jax
+from jumpylite._types import Arrays
+from jumpylite.physics import _equations
+from jumpylite.physics._codegen.machine import native_lanes
+from jumpylite.physics._host import Batch, HostEngine
+from jumpylite.physics._model import Model, kept_with_model
+from jumpylite.physics._plan import Plan, plan_for
+from jumpylite.physics._simd import check, xla
+from jumpylite.physics._simd.kernel import Kernel, kernel_for
+
+
+class SimdEngine(HostEngine):
+    """Computes in 64-bit. NumPy values and JAX's run the same kernel.
+
+    Args:
+        warns: whether a kernel that fails its check against MuJoCo is worth a warning.
+        fused: whether a product and a sum may be rounded once. Floats round them twice.
+        lanes: how many simulations a kernel holds; by default, what the processor's vectors do.
+    """
+
+    name = "simd"
+
+    def __init__(
+        self, *, warns: bool = False, fused: bool = True, lanes: int | None = None
+    ) -> None:
+        self._warns, self._fused, self._lanes = warns, fused, lanes
+
+    def obstacle(self, plan: Plan) -> str | None:
+        hooks = mujoco.get_mjcb_control, mujoco.get_mjcb_passive, mujoco.get_mjcb_contactfilter
+        if any(hook() for hook in hooks):
+            return "a callback is installed in MuJoCo, and only the C engine calls it"
+        step = plan_for(plan._model, frozenset(plan.shapes), plan.varied, 1, False)
+        return _obstacle(plan._model, step, self)
+
+    def run(self, plan: Plan, inputs: Arrays) -> Arrays:
+        if holds_jax(inputs.values()):
+            return self.advance(plan, inputs, None)
+        return self.kernel(plan).run_one(plan, inputs)
+
+    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        if holds_jax(inputs.values()) and jax.default_backend() == "cpu":
+            return xla.advance(self.kernel(plan), plan, inputs, before)
+        return super().advance(plan, inputs, before)
+
+    def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
+        self.kernel(plan).run_batch(plan, inputs, outputs)
+
+    def kernel(self, plan: Plan) -> Kernel:
+        return _kernel(plan._model, plan, self)
+
+
+@kept_with_model
+def _kernel(model: Model, plan: Plan, engine: SimdEngine) -> Kernel:
+    return kernel_for(plan, engine._fused, engine._lanes or native_lanes())
+
+
+@kept_with_model
+def _obstacle(model: Model, plan: Plan, engine: SimdEngine) -> str | None:
+    if reason := _equations.obstacle(plan):
+        return reason
+    if (fault := check.disagreement(engine.kernel(plan), plan)) and engine._warns:
+        warnings.warn(
+            f"The fast physics engine failed its check on this model: {fault}. MuJoCo's slower C "
+            "engine runs it instead. Pass backend='mujoco' to do so without this warning.",
+            stacklevel=2,
+        )
+    return fault

@@ -1,0 +1,52 @@
+"""Checking a new kernel against the installed MuJoCo, whose equations change between releases."""
+
+from __future__ import annotations
+
+import mujoco
+import numpy as np
+
+from jumpylite.physics import _equations
+from jumpylite.physics._equations.solver import is_cut_short
+from jumpylite.physics._plan import INPUTS, Plan
+from jumpylite.physics._simd.kernel import Kernel
+
+_STATES = 12
+
+
+def disagreement(kernel: Kernel, plan: Plan) -> str | None:
+    """How one timestep of the kernel differs from MuJoCo's, or None if it does not.
+
+    The states are scattered widely, so that joints pass their limits and geoms overlap.
+    """
+    rng, defaults = np.random.default_rng(0), _equations.defaults(plan)
+    varied = {k: defaults[k] * rng.uniform(0.9, 1.1, defaults[k].shape) for k in plan.varied}
+    shaped = {k: x.reshape(np.shape(getattr(*plan._model.owner(k)))) for k, x in varied.items()}
+    mj = plan._model.edited(shaped).mj
+    if not (cut := is_cut_short(mj)):
+        mj.opt.solver, mj.opt.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-14
+    spread = np.geomspace(0.01, 1.0, _STATES)[:, None]
+    inputs = {k: x + spread * rng.normal(size=(_STATES, x.size)) for k, x in defaults.items()}
+    inputs.update({name: np.tile(x, (_STATES, 1)) for name, x in varied.items()})
+    got = {name: np.empty((_STATES, *x)) for name, x in {**plan.shapes, "diverged": ()}.items()}
+    kernel.run_batch(plan, inputs, got)
+
+    data, errors = mujoco.MjData(mj), []
+    for state in np.flatnonzero(got["diverged"] == 0):
+        for name in INPUTS & inputs.keys():
+            value = inputs[name][state].reshape(np.shape(getattr(data, name)))
+            setattr(data, name, value)
+        mujoco.mj_step(mj, data)
+        mujoco.mj_rnePostConstraint(mj, data)
+        errors.append(max((_error(got[k][state], getattr(data, k)), k) for k in plan.shapes))
+    if len(errors) < _STATES // 2:
+        return "it blew up in most of the states that it was tried in"
+    # One state may lie at a corner, such as two capsules whose axes cross.
+    error, name = sorted(errors)[-2]
+    if error < (1e-4 if cut else 1e-6):
+        return None
+    return f"its {name} differs from that of MuJoCo {mujoco.__version__} by {error:.0e} in a step"
+
+
+def _error(got: np.ndarray, expected: np.ndarray) -> float:
+    error = np.abs(got - expected).max(initial=0) / (1 + np.abs(expected).max(initial=0))
+    return float(np.nan_to_num(error, nan=np.inf))

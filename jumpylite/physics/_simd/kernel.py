@@ -1,0 +1,151 @@
+"""The equations of one model as machine code, and calling it on NumPy arrays."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import ctypes
+import functools
+import hashlib
+import itertools
+import math
+
+import numpy as np
+
+from jumpylite._core import Array, float_dtype
+from jumpylite._types import Arrays
+from jumpylite.physics import _equations
+from jumpylite.physics._codegen.lanes import Lanes, Region
+from jumpylite.physics._codegen.llvm import Function
+from jumpylite.physics._codegen.machine import Code
+from jumpylite.physics._equations.vectors import Vec
+from jumpylite.physics._host import Batch
+from jumpylite.physics._model import Model, kept_with_model
+from jumpylite.physics._plan import Plan, plan_for
+from jumpylite.physics._simd import batch
+from jumpylite.physics._threads import num_threads
+
+# About as many instructions as run in the time that it takes to wake a thread.
+_WORTH_A_THREAD = 100_000
+
+
+def kernel_for(plan: Plan, fused: bool, lanes: int) -> Kernel:
+    """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
+    return _kernel(plan._model, frozenset(plan.shapes), plan.varied, fused, lanes)
+
+
+@kept_with_model
+def _kernel(
+    model: Model, fields: frozenset[str], varied: tuple[str, ...], fused: bool, lanes: int
+) -> Kernel:
+    return Kernel(plan_for(model, fields, varied, 1, False), fused, lanes)
+
+
+class Kernel:
+    """Steps `lanes` simulations at once.
+
+    Attributes:
+        inputs, outputs: each field's slots in the workspace. Slot 0 holds the frames.
+        key: a digest of the code, which is the same in every process.
+    """
+
+    def __init__(self, plan: Plan, fused: bool, lanes: int) -> None:
+        self._defaults = _equations.defaults(plan)
+        self._shapes = {**plan.shapes, "diverged": ()}
+        self.inputs = _slots({name: x.size for name, x in self._defaults.items()}, 1)
+        given = self._given = 1 + sum(map(len, self.inputs.values()))
+        self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
+        self._returned = sum(map(len, self.outputs.values()))
+
+        graph = Lanes(fused)
+        source, sink = Region(graph, 1), Region(graph, 1)
+        frames = source.load(0, 0)
+        values = {k: Vec(source.load(0, slot) for slot in x) for k, x in self.inputs.items()}
+        results = _equations.simulate(graph, plan, values, frames, frames < -0.5)
+        for name, slots in self.outputs.items():
+            for slot, value in zip(slots, results[name], strict=True):
+                sink.store(0, slot - given, value)
+        function = Function(graph, lanes, (source, given), (sink, self._returned))
+
+        self._flat_defaults = np.concatenate([[0.0], *self._defaults.values()])
+        digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes()).digest()
+        self.key = int.from_bytes(digest[:8], signed=True)
+        self._cost = function.text.count("\n") / lanes
+        code = Code(function.text)
+        work, self._run, _ = batch.runner(lanes)
+        # All that native code reads, for whoever must keep it longer than this object.
+        self.memory = code, self._flat_defaults
+        self.entry = batch.Entry(
+            code=code.address("kernel"),
+            work=work,
+            defaults=self._flat_defaults.ctypes.data,
+            key=self.key,
+            lanes=lanes,
+            slots=function.slots,
+            inputs=given,
+            flag=self.outputs["diverged"].start,
+        )
+        self._packed: dict[tuple, tuple[np.ndarray, int]] = {}
+
+    def layout(
+        self, plan: Plan, dtype: np.dtype, inputs: list[range], outputs: list[range], contains: bool
+    ) -> np.ndarray:
+        """The layout of a call whose buffers go to and come from these slots."""
+        frames, wide = -1 if plan.starts else plan.n_frames, dtype == np.float64
+        header = [self.key, frames, wide, self._least(plan), len(inputs), len(outputs), contains]
+        places = [x for slots in (*inputs, *outputs) for x in (slots.start, len(slots))]
+        return np.array(header + places, np.int64)
+
+    def _least(self, plan: Plan) -> int:
+        return math.ceil(_WORTH_A_THREAD / (self._cost * max(1, plan.n_frames)))
+
+    def _call(self, plan: Plan, rows: np.ndarray, results: np.ndarray, sims: int) -> None:
+        """Run on inputs that are packed in one row for each simulation."""
+        kind = plan.n_frames, plan.starts, rows.dtype
+        if kind not in self._packed:
+            inputs, end = range(1, self._given), self._given + self._returned
+            layout = self.layout(plan, rows.dtype, [inputs], [range(self._given, end)], False)
+            self._packed.setdefault(kind, (layout, layout.ctypes.data))
+        entry, layout_at = ctypes.addressof(self.entry), self._packed[kind][1]
+        if self._run(entry, layout_at, sims, rows.ctypes.data, results.ctypes.data):
+            raise MemoryError("There is no memory for the simulation's workspace.")
+
+    def run_one(self, plan: Plan, inputs: Arrays) -> Arrays:
+        """`Engine.run` on NumPy values."""
+        dtype = float_dtype()
+        given = [np.asarray(inputs.get(name, x)) for name, x in self._defaults.items()]
+        with np.errstate(over="ignore"):
+            row = np.concatenate(given, axis=None, dtype=dtype)
+        results = np.empty(self._returned, dtype)
+        self._call(plan, row, results, 1)
+        fields: dict = {k: results[at].reshape(shape).view(Array) for k, at, shape in self._parts}
+        return fields
+
+    @functools.cached_property
+    def _parts(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+        return [
+            (name, slice(slots.start - self._given, slots.stop - self._given), self._shapes[name])
+            for name, slots in self.outputs.items()
+        ]
+
+    def run_batch(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
+        """Fill `outputs` for NumPy arrays with a leading axis of simulations, on all cores."""
+        sims, dtype = len(inputs["qpos"]), inputs["qpos"].dtype
+        rows = np.tile(self._flat_defaults[1:].astype(dtype), (sims, 1))
+        for name, value in inputs.items():
+            if slots := self.inputs.get(name):
+                rows[:, slots.start - 1 : slots.stop - 1] = value.reshape(sims, len(slots))
+        results = np.empty((sims, self._returned), dtype)
+        threads = min(num_threads(), sims // (8 * self._least(plan)))
+        if threads < 2:
+            self._call(plan, rows, results, sims)
+        else:
+            with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+                pieces = (np.array_split(x, threads) for x in (rows, results))
+                list(pool.map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
+        for name, part, shape in self._parts:
+            outputs[name][...] = results[:, part].reshape(sims, *shape)
+
+
+def _slots(sizes: dict[str, int], first: int) -> dict[str, range]:
+    bounds = itertools.pairwise(itertools.accumulate(sizes.values(), initial=first))
+    return {name: range(*ends) for name, ends in zip(sizes, bounds, strict=True)}

@@ -1,0 +1,144 @@
+"""The compiled equations against plain MuJoCo."""
+
+import copy
+
+import mujoco
+import numpy as np
+import pytest
+
+from jumpylite import envs, physics
+from jumpylite.physics._equations import numbers
+from jumpylite.physics._equations.fields import DERIVED
+from jumpylite.physics._system import VARIABLE
+from tests.physics.random_models import random_inputs, random_xml
+
+pytestmark = pytest.mark.usefixtures("x64")
+FIELDS = (*DERIVED, "ctrl", "qfrc_applied", "xfrc_applied")
+CONVERGED = {"opt.solver": int(mujoco.mjtSolver.mjSOL_NEWTON), "opt.tolerance": 1e-15}
+TASKS = ("reacher", "swimmer", "hopper", "walker2d", "halfcheetah", "ant", "humanoid")
+
+
+def seeds(quick, count):
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(count)]
+
+
+def errors(sys, model, inputs, n_frames=1, fields=FIELDS):
+    """The relative error of each field after a step, and MuJoCo's data."""
+    state = physics.init(sys, inputs["qpos"], inputs["qvel"], fields=fields, backend="simd")
+    state = state.replace(**{k: x for k, x in inputs.items() if np.size(x) and k in dir(state)})
+    data = mujoco.MjData(model)
+    for name, value in inputs.items():
+        setattr(data, name, value)
+    if n_frames:
+        state = physics.step(sys, state, inputs["ctrl"], n_frames, "simd")
+        mujoco.mj_step(model, data, n_frames)
+    else:
+        state = physics.forward(sys, state, "simd")
+        mujoco.mj_forward(model, data)
+    mujoco.mj_rnePostConstraint(model, data)
+    assert not state.diverged
+    found = {}
+    for name in state._fields.keys() - {"diverged"}:
+        expected = getattr(data, name)
+        scale = 1 + np.abs(expected).max(initial=0)
+        found[name] = np.abs(getattr(state, name) - expected).max(initial=0) / scale
+    return found, data
+
+
+def assert_agrees(*arguments, **options):
+    found, data = errors(*arguments, **options)
+    assert {name: error for name, error in found.items() if not error < 1e-8} == {}
+    return data
+
+
+@pytest.mark.parametrize("seed", seeds(2, 12))
+def test_every_field_of_a_random_model(seed):
+    sys, rng = physics.load(random_xml(seed, option='tolerance="1e-15"')), np.random.default_rng(0)
+    model, rows = sys.mj_model, 0
+    for n_frames in (0, 1, 1, 1, 3) * 4:
+        rows += assert_agrees(sys, model, random_inputs(model, rng), n_frames).nefc
+    assert rows > 20
+
+
+@pytest.mark.parametrize("seed", seeds(1, 3))
+def test_every_field_that_can_vary(seed):
+    sys, rng = physics.load(random_xml(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(0)
+    for _ in range(8):
+        model, changes = copy.copy(sys.mj_model), {}
+        for name in VARIABLE:
+            value = model.opt.gravity if name == "opt.gravity" else getattr(model, name)
+            value *= rng.uniform(0.7, 1.3, value.shape)
+            value += 0.1 * (name in ("dof_frictionloss", "dof_damping", "dof_armature"))
+            changes[name] = value.copy()
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        assert_agrees(sys.tree_replace(changes), model, random_inputs(model, rng))
+
+
+@pytest.mark.parametrize("seed", seeds(2, 7))
+def test_a_solver_that_is_cut_short_stops_where_mujocos_does(seed):
+    option = f'iterations="{1 + seed % 4}" ls_iterations="{[5, 3, 6, 50, 4][seed % 5]}"'
+    sys, rng = physics.load(random_xml(seed + 4, 1, option)), np.random.default_rng(0)
+    model, converged = sys.mj_model, copy.copy(sys.mj_model)
+    converged.opt.iterations, converged.opt.ls_iterations = 100, 50
+    shortfall = 0
+    for _ in range(40):
+        inputs = random_inputs(model, rng)
+        assert_agrees(sys, model, inputs)
+        shortfall = max(shortfall, errors(sys, converged, inputs)[0]["qvel"])
+    assert shortfall > 1e-6
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_tasks_when_tumbling_fast_and_deep_in_the_floor(name):
+    env = envs.get_environment(name, backend="mujoco")
+    sys, rng = env.sys.tree_replace(CONVERGED), np.random.default_rng(0)
+    model, deepest = sys.mj_model, 0
+    height = {"ant": 2, "humanoid": 2}.get(name, 1)
+    for speed in np.geomspace(0.1, 30, 40):
+        q = model.qpos0 + 0.4 * rng.normal(size=model.nq)
+        q[height] -= rng.uniform(0, 0.8)
+        inputs = {"qpos": q, "qvel": speed * rng.normal(size=model.nv)}
+        inputs["ctrl"] = rng.uniform(-1, 1, model.nu)
+        data = assert_agrees(sys, model, inputs, fields=env._fields)
+        deepest = max(deepest, -data.contact.dist.min(initial=0))
+    assert deepest > 0.2 or name in ("reacher", "swimmer")
+
+
+@pytest.mark.parametrize("flag", ["CONTACT", "LIMIT", "FRICTIONLOSS", "GRAVITY", "FILTERPARENT"])
+@pytest.mark.slow
+def test_a_flag(flag):
+    bits = ("CLAMPCTRL", "REFSAFE", "EULERDAMP", "WARMSTART") * (flag == "GRAVITY") + (flag,)
+    off = sum(int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{bit}")) for bit in bits)
+    sys = physics.load(random_xml(6, 1)).tree_replace({**CONVERGED, "opt.disableflags": off})
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        assert_agrees(sys, sys.mj_model, random_inputs(sys.mj_model, rng))
+
+
+RODS = """
+<mujoco>
+  <option tolerance="1e-15"/>
+  <worldbody>
+    <geom type="capsule" size=".1 .5" quat="1 0 1 0"/>
+    <body name="a" pos=".2 0 .19">
+      <freejoint/><geom type="capsule" size=".1 {}" quat="1 0 1 0"/>
+    </body>
+    <body name="b" pos=".2 0 .3"><freejoint/><geom size=".1"/></body>
+  </worldbody>
+  <contact><exclude body1="a" body2="b"/></contact>
+</mujoco>
+"""
+
+
+@pytest.mark.parametrize("half_length", [0.2, 0.5, 1.0])
+def test_parallel_capsules_touch_twice_and_an_excluded_pair_never(half_length):
+    sys = physics.load(RODS.format(half_length))
+    inputs = {"qpos": sys.mj_model.qpos0, "qvel": np.linspace(0, 1, 12), "ctrl": np.zeros(0)}
+    assert assert_agrees(sys, sys.mj_model, inputs).ncon == 2
+
+
+def test_the_sine_and_cosine_are_right_to_rounding():
+    angles = np.r_[np.linspace(-7, 7, 5001), np.pi / 2 * np.arange(-8, 9), np.geomspace(1, 1e7, 99)]
+    got = np.array([numbers.sin_cos(angle) for angle in angles.tolist()])
+    np.testing.assert_allclose(got.T, [np.sin(angles), np.cos(angles)], rtol=0, atol=5e-16)
+    assert numbers.sine(1e-10) == 1e-10

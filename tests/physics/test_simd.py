@@ -1,0 +1,214 @@
+"""The compiled engine: what it accepts, that it has one result, and that it is freed."""
+
+import concurrent.futures
+import gc
+import weakref
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import jumpylite as jp
+from jumpylite import envs, physics
+from jumpylite.physics import _stepping
+from jumpylite.physics._equations import forces, support
+from jumpylite.physics._simd import SimdEngine, xla
+from tests.physics.random_models import random_inputs, random_xml
+
+ARM = """
+<mujoco>
+  <option timestep="{timestep}" {option}/>
+  <worldbody>
+    <geom type="plane" size="1 1 1"/>
+    <body pos="0 0 .25">
+      <joint name="a" axis="0 1 0" stiffness="3" {joint}/>
+      <geom type="capsule" fromto="0 0 0 .4 0 0" size=".05"/>
+      <body pos=".4 0 0"><joint name="b"/><geom name="hand" size=".1" pos=".1 0 0" {geom}/></body>
+    </body>
+    {world}
+  </worldbody>
+  {extra}
+</mujoco>
+"""
+BALL = '<body pos="1 0 1"><freejoint/><geom size=".1"/></body>'
+TENDON = '<tendon><fixed {}><joint joint="a" coef="1"/></fixed></tendon>'
+
+
+def arm(timestep=0.002, option="", joint="", geom="", world="", extra=""):
+    return physics.load(ARM.format(**locals()))
+
+
+def swing(sys, backend="auto", q=(0.4, 0.1)):
+    start = physics.init(sys, q, jp.ones(2), backend=backend)
+    return physics.step(sys, start, jp.zeros(sys.nu), 5, backend)
+
+
+def assert_same_bits(got, expected):
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        assert np.asarray(a).tobytes() == np.asarray(b).tobytes()
+
+
+@pytest.mark.parametrize("name", sorted(set(envs.names()) - {"pendulum"}))
+@pytest.mark.slow
+def test_every_task_but_pusher_runs_on_it(name):
+    expected = "mujoco" if name == "pusher" else "analytic" if "pendulum" in name else "simd"
+    assert envs.get_environment(name).backend == expected
+    assert name == "pusher" or envs.get_environment(name, backend="simd").backend == "simd"
+
+
+@pytest.mark.parametrize(
+    ("parts", "reason"),
+    [
+        ({"option": 'cone="elliptic"'}, "mjCONE_ELLIPTIC"),
+        ({"option": 'integrator="implicit"'}, "mjINT_IMPLICIT"),
+        ({"option": 'noslip_iterations="2"'}, "opt.noslip_iterations"),
+        ({"option": 'solver="PGS" iterations="3"'}, "cut short"),
+        ({"option": 'iterations="2"', "world": BALL}, "island"),
+        ({"option": 'tolerance="1e-3"'}, "tolerance"),
+        ({"option": 'integrator="implicitfast" density="1"'}, "fluid"),
+        ({"option": 'actuatorgroupdisable="1"'}, "opt.disableactuator"),
+        ({"extra": '<option><flag override="enable"/></option>'}, "mjENBL_OVERRIDE"),
+        ({"extra": '<option><flag spring="disable"/></option>'}, "mjDSBL_SPRING"),
+        ({"joint": 'damping="1 2"'}, "dof_dampingpoly"),
+        ({"joint": 'range="0 1" margin="1"'}, "both limits"),
+        ({"geom": 'condim="4"'}, "condim=4"),
+        ({"geom": 'fluidshape="ellipsoid"'}, "geom_fluid"),
+        ({"world": '<geom type="box" size=".1 .1 .1"/>'}, "and a box"),
+        ({"world": BALL.replace("<freejoint/>", '<joint type="ball"/>')}, "mjJNT_BALL"),
+        ({"world": BALL.replace("<body", '<body gravcomp="1"')}, "body_gravcomp"),
+        ({"world": BALL.replace("<freejoint/>", "<joint/>")}, "infinitely stiff"),
+        ({"world": BALL * 11}, "68 degrees of freedom, and the limit is 64"),
+        ({"extra": '<equality><joint joint1="a"/></equality>'}, "equality"),
+        ({"extra": TENDON.format('stiffness="1"')}, "tendon_stiffness"),
+        ({"extra": TENDON.format('range="0 1"')}, "tendon_limited"),
+        ({"extra": '<actuator><general joint="a" dyntype="filter"/></actuator>'}, "actuator_"),
+        ({"extra": '<actuator><motor joint="a" armature="1"/></actuator>'}, "actuator_armature"),
+    ],
+)
+def test_what_it_lacks_is_named_and_auto_moves_on(parts, reason):
+    sys = arm(**parts)
+    assert physics.engine_for(sys).name == "mujoco"
+    assert reason in physics.obstacles(sys)["simd"]
+    with pytest.raises(ValueError, match=f"backend='simd' cannot .*{reason}"):
+        physics.init(sys, sys.qpos0, np.zeros(sys.nv), backend="simd")
+
+
+def test_a_field_that_it_lacks_is_named():
+    assert physics.obstacles(arm())["simd"] is None
+    assert "'sensordata'" in physics.obstacles(arm(), fields=["sensordata"])["simd"]
+
+
+def test_an_attribute_that_is_on_no_list_is_refused(monkeypatch):
+    unknown = support._FREE["jnt_"].replace("stiffness", "")
+    monkeypatch.setitem(support._FREE, "jnt_", unknown)
+    monkeypatch.setattr(support, "_attributes", support._attributes.__wrapped__)
+    assert "jnt_stiffness" in physics.obstacles(arm(0.0021))["simd"]
+
+
+def test_a_callback_of_mujocos_is_an_obstacle():
+    def push(model, data):
+        data.qfrc_passive[0] += 50
+
+    sys = arm(0.0022)
+    free = swing(sys)
+    mujoco.set_mjcb_passive(push)
+    try:
+        assert "callback" in physics.obstacles(sys)["simd"]
+    finally:
+        mujoco.set_mjcb_passive(None)
+    assert_same_bits(swing(sys), free)
+
+
+def test_a_kernel_that_disagrees_with_mujoco_is_not_used(monkeypatch):
+    springs = forces.springs
+    monkeypatch.setattr(forces, "springs", lambda m, q: springs(m, q) * 1.01)
+    sys = arm(0.0023)
+    with pytest.raises(ValueError, match=r"backend='simd' cannot .*differs from that of MuJoCo"):
+        swing(sys, "simd")
+    with pytest.warns(UserWarning, match="failed its check"):
+        assert_same_bits(swing(sys), swing(sys, "mujoco"))
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    """A model with contacts of every kind, and a batch of its states with one that is NaN."""
+    sys, rng = physics.load(random_xml(4)), np.random.default_rng(0)
+    states = [random_inputs(sys.mj_model, rng) for _ in range(203)]
+    q, qd, ctrl = (np.float32([x[name] for x in states]) for name in ("qpos", "qvel", "ctrl"))
+    qd[5, 0], qd[6] = np.nan, 1e-41
+
+    def advance(q, qd, ctrl, backend="simd"):
+        start = physics.init(sys, q, qd, fields=["cfrc_ext"], backend=backend)
+        return physics.step(sys, start, ctrl, 3, backend)
+
+    alone = jp.vmap(advance)(q, qd, ctrl)
+    assert np.flatnonzero(alone.diverged).tolist() == [5]
+    return advance, (q, qd, ctrl), alone
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_bits_depend_on_neither_mode_nor_neighbours_nor_threads(crowd, threads):
+    advance, batch, alone = crowd
+    physics.set_num_threads(threads)
+    try:
+        for members in (np.arange(203), np.random.default_rng(0).permutation(203)[:37], [7]):
+            got = jax.jit(jax.vmap(advance))(*(x[members] for x in batch))
+            assert_same_bits(got, jax.tree.map(lambda x, at=members: np.asarray(x)[at], alone))
+    finally:
+        physics.set_num_threads(None)
+
+
+@pytest.mark.parametrize("lanes", [2, 4, 8])
+@pytest.mark.slow
+def test_bits_do_not_depend_on_the_number_of_lanes(crowd, lanes):
+    advance, batch, alone = crowd
+    engine = SimdEngine(lanes=lanes)
+    assert_same_bits(jax.jit(jax.vmap(lambda *x: advance(*x, engine)))(*batch), alone)
+
+
+def test_nested_and_empty_batches_and_callers_on_other_threads(crowd):
+    advance, batch, alone = crowd
+    nested = jax.jit(jax.vmap(jax.vmap(advance)))
+    shaped = [x.reshape(7, 29, -1) for x in batch]
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        for got in pool.map(lambda _: nested(*shaped), range(6)):
+            assert_same_bits(got, alone)
+    assert jax.vmap(advance)(*(jnp.asarray(x[:0]) for x in batch)).q.shape[0] == 0
+
+
+def test_a_jitted_step_has_no_python_in_it():
+    text = jax.jit(lambda q: swing(arm(), q=q)).lower(jnp.zeros(2)).as_text()
+    assert "jumpylite_step" in text
+    assert "callback" not in text
+
+
+def test_a_state_of_another_shape_is_refused_before_native_code_reads_it():
+    sys = arm()
+    state = swing(sys).replace(xpos=jnp.zeros(2))
+    with pytest.raises(ValueError, match="xpos must have shape"):
+        physics.step(sys, state, jnp.zeros(0))
+
+
+def kernel_of(sys):
+    return physics.engine_for(sys).kernel(_stepping._plan(sys, (), 1))
+
+
+def test_a_kernel_goes_with_its_model_and_its_programs():
+    sys = arm(0.0024)
+    kernel, key = weakref.ref(kernel_of(sys)), kernel_of(sys).key
+    program = jax.jit(lambda q, sys=sys: swing(sys, q=q).q).lower(jnp.zeros(2)).compile()
+    expected = swing(sys, q=np.zeros(2)).q
+    del sys
+    gc.collect()
+    swing(arm(0.0025), q=jnp.zeros(2))
+    assert_array_equal(program(jnp.zeros(2)), expected)
+
+    del program
+    gc.collect()
+    assert kernel() is None
+    swing(arm(0.0026), q=jnp.zeros(2))
+    assert key not in xla._registry()._memory
+    assert_array_equal(swing(arm(0.0024), q=jnp.zeros(2)).q, expected)
