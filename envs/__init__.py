@@ -2,7 +2,8 @@
 
 from jumpylite.envs._check import check_env
 from jumpylite.envs._pipeline import PipelineEnv
-from jumpylite.envs._registry import create, get_environment, lookup, names, register_environment
+from jumpylite.envs._registry import create, get_environment, names, register_environment
+from jumpylite.envs._registry import lookup as _lookup  # noqa: F401  For the sweeps.
 from jumpylite.envs._task import Task
 from jumpylite.envs._video import save_video, show_video
 from jumpylite.envs.ant import Ant
@@ -40,7 +41,6 @@ __all__ = [
     "check_env",
     "create",
     "get_environment",
-    "lookup",
     "names",
     "register_environment",
     "save_video",

@@ -5,7 +5,9 @@ A wrapper is any env that holds another as `env.env`. What it does for the stack
 
 import copy
 import functools
+import re
 import typing
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -27,6 +29,8 @@ _FOREIGN_ROLES: dict[tuple[str, str], Role] = {
     ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper"): "auto_reset",
     ("mujoco_playground._src.wrapper", "BraxDomainRandomizationVmapWrapper"): "batch",
 }
+# Programs from before `wrapper_role` gave their own wrappers these roles by naming them so.
+_FORMER_NAMES: dict[Role, str] = {"auto_reset": "AutoReset(?!s)", "time_limit": "EpisodeWrapper"}
 
 
 def is_wrapper(env: object) -> bool:
@@ -45,7 +49,8 @@ def role_of(env: EnvLike) -> Role | None:
     """The role of this one wrapper, whatever those inside it do."""
     if not is_wrapper(env):
         return None
-    for cls in type(env).__mro__:
+    classes = [cls for cls in type(env).__mro__ if cls is not Wrapper]
+    for cls in classes:
         role = vars(cls).get("wrapper_role", _FOREIGN_ROLES.get((cls.__module__, cls.__qualname__)))
         if role in typing.get_args(Role):
             return role
@@ -54,12 +59,44 @@ def role_of(env: EnvLike) -> Role | None:
                 f"{cls.__name__}.wrapper_role is {role!r}. Use one of {typing.get_args(Role)}, or "
                 "leave it out for a wrapper that is none of these."
             )
+    if any("wrapper_role" in vars(cls) for cls in classes) or type(env).step is Wrapper.step:
+        return None
+    for role, pattern in _FORMER_NAMES.items():
+        named = any(re.search(pattern, cls.__name__) for cls in classes)
+        if named and (role != "time_limit" or hasattr(env, "episode_length")):
+            warnings.warn(
+                f"{type(env).__name__} declares no role, and only its name suggests one. It is "
+                f"treated as if it had wrapper_role = {role!r}. Write that in the class, or "
+                "wrapper_role = None if it does not do that job.",
+                stacklevel=1,
+            )
+            return role
     return None
 
 
 def find(env: EnvLike, role: Role) -> list[Wrapper]:
     """The wrappers of `env` that have this role, outermost first."""
     return [layer for layer in layers(env) if role_of(layer) == role]
+
+
+def resets_itself(env: EnvLike, state: State) -> bool:
+    """Whether the step of `env` that ends an episode starts the next."""
+    if find(env, "auto_reset"):
+        return True
+    # A wrapper that keeps its env elsewhere than in `env` hides ours, all but the keys it writes.
+    hidden = "reset_key" in state.info or "first_state" in state.info
+    return "final_obs" in state.info and (hidden or _has_unknown_wrapper(env))
+
+
+def counts_steps(env: EnvLike, state: State) -> bool:
+    """Whether a time limit keeps its counts in `state`. It may be hidden, or outside `env`."""
+    if "steps" not in state.info or "episode_done" not in state.info:
+        return False
+    return "truncation" in state.info or _has_unknown_wrapper(env)
+
+
+def _has_unknown_wrapper(env: EnvLike) -> bool:
+    return any(not is_ours(x) and type(x).step is not Wrapper.step for x in layers(env))
 
 
 def rebuild(env: Any, change: Callable[[Any], EnvLike]) -> Any:

@@ -10,13 +10,12 @@ from jumpylite._states import maybe_any, replace, select, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _episode
-from jumpylite.wrappers._vmap import splits_key
 
 # Info that reports on the step just taken, and so outlives the reset.
 _REPORTS = ("truncation", "diverged", "eval_metrics")
 
 
-class AutoResetWrapper(_episode.EndWatcher, _stack.Layer):
+class AutoResetWrapper(_stack.Layer):
     """Start a new episode on the step that ends one.
 
     On that step `obs`, the physics and the env's own `info` belong to the new episode, while
@@ -51,7 +50,7 @@ class AutoResetWrapper(_episode.EndWatcher, _stack.Layer):
         added = {"final_obs": state.obs}
         if self._replays:
             added["first_state"] = self._new_part(state)
-        elif key_batch_shape(rng) or not splits_key(self.env):
+        elif key_batch_shape(rng) or not getattr(self.env, "_splits_key", False):
             added["reset_key"] = rng
         else:
             added["reset_key"] = jp.random.split(rng, len(state.done))
@@ -69,7 +68,7 @@ class AutoResetWrapper(_episode.EndWatcher, _stack.Layer):
 
         new = _stack.stepper(self.env)(going_on, action)
         new.info["final_obs"] = new.obs
-        ended = self._ended(state, new)
+        ended = _episode.ends(state, new)
         new = restart(ended, lambda: self._restarted(new, key, None if shared else ended), new)
         if shared:
             new.info["reset_key"] = select(ended.any(), next_episode_key(key), key)
@@ -80,7 +79,7 @@ class AutoResetWrapper(_episode.EndWatcher, _stack.Layer):
         if not maybe_any(state.done):
             return state
         info = state.info
-        if _stack.find(self.env, "time_limit"):
+        if _stack.counts_steps(self.env, state):
             steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
             info = {**info, "steps": steps, "episode_done": state.done}
         return replace(state, done=jp.zeros_like(state.done), info=info)
@@ -104,7 +103,7 @@ class AutoResetWrapper(_episode.EndWatcher, _stack.Layer):
 
     def _new_part(self, start: State) -> State:
         """The part of a reset state that replaces a finished episode's."""
-        counts = _episode.KEYS if _stack.find(self.env, "time_limit") else ()
+        counts = _episode.KEYS if _stack.counts_steps(self.env, start) else ()
         info = _without(start.info, {*_REPORTS, *counts, *self._keep})
         return replace(start, reward=None, done=None, metrics=None, info=info)
 

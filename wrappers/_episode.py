@@ -10,21 +10,17 @@ from jumpylite._checks import positive_int
 from jumpylite._kernels import computed_together
 from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
-from jumpylite.protocol import State, Wrapper
+from jumpylite.protocol import State
 
 KEYS = ("steps", "truncation", "episode_done", "episode_metrics")
 
 
-class EndWatcher(Wrapper):
-    """A wrapper that acts when an episode ends, and so must know of a time limit outside it."""
-
-    _outer_limit: int | None = None
-
-    def _ended(self, before: State, after: State) -> Array:
-        """Nonzero where the step from `before` to `after` ends an episode."""
-        if self._outer_limit is None:
-            return after.done
-        return (after.done != 0) | (before.info["steps"] + 1 >= self._outer_limit)
+def ends(before: State, after: State) -> Array:
+    """Nonzero where a step ends an episode, even by a time limit that has yet to set `done`."""
+    limit = before.info.get("time_limit_outside")
+    if limit is None:
+        return after.done
+    return (after.done != 0) | (before.info["steps"] + 1 >= limit)
 
 
 class EpisodeWrapper(_stack.Layer):
@@ -60,6 +56,9 @@ class EpisodeWrapper(_stack.Layer):
             "episode_done": zero,
             "episode_metrics": {"sum_reward": zero, "length": zero, **totals},
         }
+        if _stack.resets_itself(self.env, state) or "eval_metrics" in state.info:
+            # Those wrappers must act on the last step, before this one has seen its result.
+            counts["time_limit_outside"] = zero + float(self.episode_length)
         return replace(state, info={**state.info, **settle(counts, rng)})
 
     def step(self, state: State, action: Array) -> State:
@@ -89,10 +88,10 @@ class EpisodeWrapper(_stack.Layer):
             ended = info["episode_done"] != 0
             totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
             # An auto-reset outside clears `steps` itself. Without any, an episode stays finished.
-            if _stack.find(self.env, "auto_reset"):
+            if _stack.resets_itself(self.env, state):
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
                 state = replace(state, info={**info, "steps": steps})
-        new = _stack.stepper(_stack.rebuild(self.env, self._told_of_limit))(state, action)
+        new = _stack.stepper(self.env)(state, action)
 
         steps = steps + 1
         at_limit = steps >= self.episode_length
@@ -110,11 +109,6 @@ class EpisodeWrapper(_stack.Layer):
         reward, metrics, counts = computed_together((new.reward, new.metrics, counts), like=done)
         new.info.update(counts)
         return replace(new, reward=reward, done=counts["episode_done"], metrics=metrics)
-
-    def _told_of_limit(self, env: EnvLike) -> EnvLike:
-        if isinstance(env, EndWatcher):
-            return _stack.copy_with(env, _outer_limit=self.episode_length)
-        return env
 
 
 def add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:

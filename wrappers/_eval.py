@@ -9,7 +9,7 @@ from jumpylite import _stack
 from jumpylite._states import as_float, replace, select, settle
 from jumpylite._types import Array, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.wrappers._episode import EndWatcher, add_up
+from jumpylite.wrappers._episode import add_up, ends
 
 
 @jax.tree_util.register_dataclass
@@ -22,7 +22,7 @@ class EvalMetrics:
     episode_steps: Array
 
 
-class EvalWrapper(EndWatcher, _stack.Layer):
+class EvalWrapper(_stack.Layer):
     """Add up the reward and metrics of each env's first episode, and ignore later ones.
 
     `info['eval_metrics']` has `episode_metrics` (the totals, with `'reward'`), `episode_steps`,
@@ -49,11 +49,11 @@ class EvalWrapper(EndWatcher, _stack.Layer):
         new.metrics["reward"] = new.reward
         totals = add_up(old.episode_metrics, new.metrics)
         steps = old.episode_steps + 1
-        if any(limit.action_repeat > 1 for limit in _stack.find(self.env, "time_limit")):
+        if getattr(self.env, "action_repeat", 1) > 1 and "episode_metrics" in new.info:
             # `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
             steps = new.info["steps"]
-        counted = EvalMetrics(totals, as_float(self._ended(state, new) == 0), steps)
+        counted = EvalMetrics(totals, as_float(ends(state, new) == 0), steps)
         new.info["eval_metrics"] = select(old.active_episodes != 0, counted, old)
         return new

@@ -23,6 +23,8 @@ class VmapWrapper(_stack.Layer):
     def __init__(self, env: EnvLike, batch_size: int | None = None) -> None:
         super().__init__(env)
         self.batch_size = None if batch_size is None else positive_int("batch_size", batch_size)
+        # Read by an auto-reset outside, through any wrapper that passes attributes on.
+        self._splits_key = batch_size is not None
 
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
@@ -33,12 +35,6 @@ class VmapWrapper(_stack.Layer):
         """Step every env, with actions of shape `(N, action_size)`."""
         step = jp.vmap(_stack.stepper(self.env))
         return after_step(step(*per_env(state, action)), state)
-
-
-def splits_key(env: EnvLike) -> bool:
-    """Whether `env` is a batch that starts from one key as it does from that key's split."""
-    batches = [x for x in _stack.find(env, "batch") if isinstance(x, VmapWrapper)]
-    return bool(batches) and batches[0].batch_size is not None
 
 
 def key_per_env(rng: Key, size: int | None) -> Key:

@@ -18,7 +18,7 @@ from jumpylite._progress import reporter
 from jumpylite.cli import _interrupts
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
-from jumpylite.rollouts import StorageError, Trial, is_policy_file, load_policy, random_policy
+from jumpylite.rollouts import StorageError, _is_policy_file, _load_policy, _Trial, random_policy
 
 _FILM_FRAMES = 500
 _FILM_FPS = 50
@@ -31,7 +31,7 @@ def command(arguments: argparse.Namespace) -> int:
     if "batch_size" in options:
         raise ValueError("Give the batch size with --envs, not --set.")
     env = envs.create(arguments.name, batch_size=num_envs, **options)
-    policy = load_policy(arguments.policy) if arguments.policy else random_policy(env)
+    policy = _load_policy(arguments.policy) if arguments.policy else random_policy(env)
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
     # Whatever could stop a file from being written is found before the run, not after it.
     if arguments.out:
@@ -43,7 +43,7 @@ def command(arguments: argparse.Namespace) -> int:
         step_rate = 1 / (env.dt * getattr(env, "action_repeat", 1))
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
-    trial = Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
+    trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
     ready = time.perf_counter() - started
     with _interrupts.deferred() as interrupted, reporter(True, arguments.steps, "steps") as report:
         while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
@@ -68,11 +68,11 @@ def _check_out(out: Path, video: Path | None) -> None:
     if video and out.resolve() == video.resolve():
         raise ValueError(f"--out and --video are both {out}. Use two names.")
     with contextlib.suppress(StorageError):
-        if is_policy_file(out):
+        if _is_policy_file(out):
             raise FileExistsError(f"--out would replace the policy {out}. Use another name.")
 
 
-def _print_figures(trial: Trial, num_envs: int, ready: float) -> None:
+def _print_figures(trial: _Trial, num_envs: int, ready: float) -> None:
     mean_return, mean_length = trial.means() or ("-", "-")
     print_fields(
         {

@@ -21,15 +21,14 @@ from jumpylite.rollouts import (
     NormalizeObs,
     Policy,
     StorageError,
-    is_policy_file,
     linear_policy,
     load,
-    load_policy,
     mlp_policy,
     random_policy,
     replay_policy,
     rollout,
 )
+from jumpylite.rollouts._storage.load import is_policy_file, load_policy
 from tests.rollouts.data.samples import assert_same_episodes, counting_episodes
 
 DATA = Path(__file__).parent / "data"

@@ -1,7 +1,7 @@
 import pytest
 
-from jumpylite.rollouts import Trial
-from tests.rollouts.counters import BACKENDS, Counter, counting, idle, key_for, wrapped
+from jumpylite.rollouts._collection.trial import Trial
+from tests.rollouts.counters import BACKENDS, counting, key_for, wrapped
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -11,10 +11,3 @@ def test_a_trial_stops_at_its_steps_and_counts_the_finished_episodes(backend):
         trial.advance()
     assert (trial.steps, trial.episodes_finished, trial.means()) == (10, 12, (9, 3))
     assert trial.episodes().lengths.tolist() == [3] * 12
-
-
-def test_a_trial_needs_a_batch_and_some_steps():
-    with pytest.raises(ValueError, match="Pass batch_size"):
-        Trial(Counter(3, 7), idle, key_for("numpy"), 10)
-    with pytest.raises(ValueError, match="num_steps must be"):
-        Trial(wrapped(3, 7, batch=4), idle, key_for("numpy"), 0)

@@ -1,4 +1,4 @@
-"""A wrapper is known by the role that it declares, and never by its name or the keys it writes."""
+"""A wrapper is known by the role that it declares, not by its name or an env's own keys."""
 
 import pickle
 
@@ -38,7 +38,9 @@ def test_gymnasium_keeps_a_wrapper_of_any_name(name):
     def step(self, state, action):
         return self.env.step(state, action).replace(reward=7.0)
 
-    env = GymEnv(type(name, (envs.Wrapper,), {"step": step})(envs.create("hopper")))
+    # Only the names by which a role used to be given need to disown it.
+    role = {"wrapper_role": None} if name.endswith("Wrapper") else {}
+    env = GymEnv(type(name, (envs.Wrapper,), {"step": step, **role})(envs.create("hopper")))
     env.reset(seed=0)
     assert env.step(np.zeros(3))[1] == 7
 
@@ -88,7 +90,7 @@ def test_an_unknown_role_is_named():
         collect(Mine(Counter()), still, KEY, n_trajectories=1)
 
 
-def test_an_outer_time_limit_leaves_no_trace_in_the_state_or_the_stack():
+def test_an_outer_time_limit_adds_no_passing_key_and_leaves_the_stack_alone():
     seen = set()
 
     class Spy(envs.Wrapper):

@@ -66,9 +66,12 @@ def advance(
     Beside it come `age`, the episode's steps before this one, and the three end flags.
     """
     loop = Loop(env, policy, key, running.age.shape, timer)
-    resets_itself = _stack.find(env, "auto_reset")
-    ours = [x for x in resets_itself if isinstance(x, AutoResetWrapper)]
-    draws_starts = any(not x._replays for x in ours)
+    resets_itself = _stack.resets_itself(env, running.state)
+    auto_resets = _stack.find(env, "auto_reset")
+    ours = [x for x in auto_resets if isinstance(x, AutoResetWrapper)]
+    # Another library's auto-reset outside ours overwrites the start that ours has drawn.
+    overwritten = bool(ours) and ours[0] is not auto_resets[0]
+    draws_starts = resets_itself and "reset_key" in running.state.info and not overwritten
     may_end_unseen = draws_starts and has_unseen_wrappers(env)
 
     def started(now: Running, step_key: Key) -> Running:

@@ -72,7 +72,8 @@ class Chunks:
 
     def _set_limit(self, max_timestep: int | None) -> None:
         limits = _stack.find(self._env, "time_limit")
-        own = min((math.ceil(x.episode_length / x.action_repeat) for x in limits), default=None)
+        calls = (math.ceil(x.episode_length / getattr(x, "action_repeat", 1)) for x in limits)
+        own = min(calls, default=None)
         if max_timestep is None and own is None:
             max_timestep = getattr(self._env, "default_episode_length", None)
         self.limit, self._cut = own, None

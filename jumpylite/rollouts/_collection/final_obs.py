@@ -43,8 +43,9 @@ def revealed(env: EnvLike, state: State) -> State:
 
 
 def _foreign_auto_reset(env: EnvLike) -> Wrapper | None:
-    inside_out = reversed(_stack.find(env, "auto_reset"))
-    return next((x for x in inside_out if not isinstance(x, AutoResetWrapper)), None)
+    """The auto-reset that is the first to see an episode's end, unless it is ours."""
+    found = _stack.find(env, "auto_reset")
+    return found[-1] if found and not isinstance(found[-1], AutoResetWrapper) else None
 
 
 class _FinalObs(_stack.Layer):

@@ -44,8 +44,6 @@ class Trial:
         keep_states: int = 0,
     ) -> None:
         num_steps = positive_int("num_steps", num_steps)
-        if not getattr(env, "batch_size", None):
-            raise ValueError("A Trial takes a batch of envs. Pass batch_size to envs.create.")
 
         def report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
             row = step_row(env, before, state, record) if keep_episodes else {}

@@ -105,7 +105,7 @@ def _as_dict(name: str, value: object) -> dict[str, Any]:
 def _resolve_env(env: object, options: dict[str, Any]) -> tuple[str | None, Callable[..., EnvLike]]:
     if isinstance(env, str):
         of_create = inspect.signature(envs.create).parameters
-        return envs.lookup(env, options.keys() - of_create.keys())
+        return envs._lookup(env, options.keys() - of_create.keys())
     if not callable(env):
         raise TypeError(
             "sweep makes an env for each setting, so it takes a name such as 'hopper' or a "
