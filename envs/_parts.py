@@ -1,12 +1,13 @@
 """The pieces from which tasks build their starts, observations, rewards and endings."""
 
 import dataclasses
+import operator
 
 import numpy as np
 
 import jumpylite as jp
 from jumpylite import _noise, physics
-from jumpylite._core import is_jax
+from jumpylite._core import holds_jax
 from jumpylite._kernels import computed_once
 from jumpylite._states import as_float
 from jumpylite._types import Array, Arrays, Key, PyTree
@@ -48,11 +49,17 @@ def bonus(amount: float, earned: Array | bool) -> Array:
     return amount * as_float(earned)
 
 
-def between(x: Array, bounds: tuple[float, float]) -> Array:
-    """Whether `x` lies strictly inside `bounds`."""
-    # A step asks about health twice, and plain NumPy compares several times as fast as `jp`.
-    value: PyTree = x if is_jax(x) else np.asarray(x)[()]
-    return (bounds[0] < value) & (value < bounds[1])
+def between(x: Array, bounds: tuple[float, float], strictly: bool = True) -> Array:
+    """Whether all of `x` lies inside `bounds`."""
+    (low, high), below = bounds, operator.lt if strictly else operator.le
+    if holds_jax((x, low, high)):
+        return (below(low, x) & below(x, high)).all()
+    # A step asks about health twice, and NumPy's scalars compare several times as fast as arrays.
+    values: PyTree = x
+    for value in values.flat:
+        if not (below(low, value) and below(value, high)):
+            return np.False_  # type: ignore[return-value]
+    return np.True_  # type: ignore[return-value]
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

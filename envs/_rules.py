@@ -1,10 +1,13 @@
 """The five methods that define a task."""
 
 import abc
+import functools
 from typing import Self
 
 from jumpylite import physics
-from jumpylite._states import as_float
+from jumpylite._core import Array as HostArray
+from jumpylite._core import float_dtype, is_jax
+from jumpylite._states import add, as_float
 from jumpylite._types import Array, Arrays, Key, PyTree
 from jumpylite.envs._options import default_to_class_attributes
 
@@ -40,6 +43,20 @@ class Rules(abc.ABC):
         return {}
 
 
+def total(rewards: Arrays) -> Array:
+    """The sum of the terms of a reward, in their order."""
+    return as_float(functools.reduce(add, rewards.values()) if rewards else 0.0)
+
+
+def done_unless(healthy: Array | bool) -> Array:
+    """The float `done` of a step."""
+    return 1 - as_float(healthy) if is_jax(healthy) else as_float(not healthy)
+
+
 def as_metrics(values: Arrays) -> Arrays:
     """`values` as floats, which is what `reset` gave. A rule may give a flag or a count."""
-    return {name: as_float(value) for name, value in values.items()}
+    dtype = float_dtype()
+    return {
+        name: x if type(x) is HostArray and x.dtype is dtype else as_float(x)
+        for name, x in values.items()
+    }

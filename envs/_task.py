@@ -15,11 +15,11 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._checks import positive_int
 from jumpylite._guard import checked_action
-from jumpylite._states import as_float
+from jumpylite._states import copy_containers
 from jumpylite._types import Array, Key
 from jumpylite.envs._options import check_options
 from jumpylite.envs._pipeline import PipelineEnv
-from jumpylite.envs._rules import Rules, as_metrics
+from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
 
 ModelFile = str | os.PathLike[str]
@@ -91,11 +91,11 @@ class Task(Rules, PipelineEnv):
         before = state.pipeline_state
         after = self.pipeline_step(before, action)
         report = self.report(before, after)
-        rewards = self.rewards(after, action, report)
-        reward = as_float(sum(rewards.values(), 0.0))
-        done = 1 - as_float(self.healthy(after)) if self.terminate_when_unhealthy else jp.zeros(())
-        metrics = state.metrics | as_metrics(rewards | report)
-        return State(after, self.observe(after), reward, done, metrics, dict(state.info))
+        rewards = as_metrics(self.rewards(after, action, report))
+        done = done_unless(self.healthy(after) if self.terminate_when_unhealthy else True)
+        metrics = state.metrics | rewards | as_metrics(report)
+        info = copy_containers(state.info)
+        return State(after, self.observe(after), total(rewards), done, metrics, info)
 
     def _default_camera(self) -> physics.Camera:
         if self.default_camera_config or not self._view:

@@ -5,7 +5,7 @@ import dataclasses
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._types import Array, Arrays, Key
-from jumpylite.envs._parts import bonus, noisy_rest, squared, travel
+from jumpylite.envs._parts import between, bonus, noisy_rest, squared, travel
 from jumpylite.envs._task import ModelFile, Task
 
 
@@ -48,8 +48,7 @@ class Ant(Task):
         }
 
     def healthy(self, data: physics.State) -> Array:
-        low, high = self.healthy_z_range
-        return (low <= data.q[2]) & (data.q[2] <= high)
+        return between(data.q[2], self.healthy_z_range, strictly=False)
 
     def report(self, before: physics.State, after: physics.State) -> Arrays:
         body = self._body(self.main_body)

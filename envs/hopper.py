@@ -40,9 +40,12 @@ class Hopper(Task):
         }
 
     def healthy(self, data: physics.State) -> Array:
-        height, lean, joints = data.q[1], data.q[2], jp.concatenate([data.q[2:], data.qd])
-        upright = between(height, self.healthy_z_range) & between(lean, self.healthy_angle_range)
-        return upright & between(joints, self.healthy_state_range).all()
+        return (
+            between(data.q[1], self.healthy_z_range)
+            & between(data.q[2], self.healthy_angle_range)
+            & between(data.q[2:], self.healthy_state_range)
+            & between(data.qd, self.healthy_state_range)
+        )
 
     def report(self, before: physics.State, after: physics.State) -> Arrays:
         report = travel(after.q, (after.q - before.q) / self.dt, axes=1)

@@ -7,11 +7,11 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._guard import GuardedEnv, checked_action
-from jumpylite._states import as_float, select
+from jumpylite._states import as_float, copy_containers, select
 from jumpylite._types import Array, Arrays, Key, PyTree
 from jumpylite.envs._options import check_options
 from jumpylite.envs._parts import uniform
-from jumpylite.envs._rules import Rules, as_metrics
+from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
 
 _MAX_SPEED = 8.0
@@ -91,9 +91,9 @@ class Pendulum(Rules, GuardedEnv):
         after = select(diverged, before, moved).replace(diverged=as_float(diverged))
 
         report = self.report(before, after)
-        reward = as_float(sum(self.rewards(before, torque, report).values(), 0.0))
-        done, metrics = 1 - as_float(self.healthy(after)), state.metrics | as_metrics(report)
-        return State(after, self.observe(after), reward, done, metrics, dict(state.info))
+        reward = total(as_metrics(self.rewards(before, torque, report)))
+        done, metrics = done_unless(self.healthy(after)), state.metrics | as_metrics(report)
+        return State(after, self.observe(after), reward, done, metrics, copy_containers(state.info))
 
     def render(
         self,

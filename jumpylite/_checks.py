@@ -1,7 +1,5 @@
 """Checks of arguments and of the machine that several layers share."""
 
-from __future__ import annotations
-
 import difflib
 import importlib
 import numbers

@@ -99,6 +99,9 @@ class _Step(Guard):
     ) -> State:
         if self._overridden(env):
             return self.__wrapped__(env, state, action, *args, **kwargs)
+        if self.__module__.startswith("jumpylite.envs.") and not is_jax(state.done):
+            # The tasks' own `step` is pure, and its result is in order.
+            return _ended_if_diverged(self.__wrapped__(env, state, action, *args, **kwargs))
         new = self.__wrapped__(env, before_step(state), action, *args, **kwargs)
         return _ended_if_diverged(after_step(new, state))
 

@@ -1,6 +1,7 @@
 """Operations on the states of any brax-style env, whatever their class."""
 
 import dataclasses
+import operator
 from typing import TypeVar
 
 import jax
@@ -8,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpylite as jp
+from jumpylite._core import F32, HOST_TYPES, float_dtype, is_jax, is_tracer
 from jumpylite._core import Array as HostArray
-from jumpylite._core import float_dtype, is_jax, is_tracer
 from jumpylite._types import Array, ArrayLike, Key, PyTree, StateLike
 
 AnyState = TypeVar("AnyState", bound=StateLike)
@@ -23,9 +24,20 @@ def replace(state: PyTree, **changes: PyTree) -> PyTree:
 
 def as_float(x: ArrayLike) -> Array:
     """Return a reward or a flag in the default float type, on its own backend."""
-    if type(x) is HostArray and x.dtype == float_dtype():
+    dtype = float_dtype()
+    if type(x) is HostArray and x.dtype is dtype:
         return x  # type: ignore[return-value]
-    return jnp.asarray(x, float_dtype()) if is_jax(x) else jp.asarray(x, float)
+    if type(x) in HOST_TYPES:
+        return np.asarray(x, dtype).view(HostArray)  # type: ignore[return-value]
+    return jnp.asarray(x, dtype) if is_jax(x) else jp.asarray(x, float)
+
+
+def add(x: PyTree, y: PyTree) -> PyTree:
+    """Add two like pytrees. A step adds a dozen lone float32, which Python does twice as fast."""
+    if type(x) is type(y) is HostArray and x.dtype is y.dtype is F32 and not (x.ndim or y.ndim):
+        # The sum of two float32 rounds to the same bits by way of float64.
+        return np.asarray(x.item() + y.item(), F32).view(HostArray)
+    return x + y if hasattr(x, "dtype") else jax.tree.map(operator.add, x, y)
 
 
 def after_reset(state: AnyState, rng: Key) -> AnyState:
@@ -35,7 +47,7 @@ def after_reset(state: AnyState, rng: Key) -> AnyState:
 
 def before_step(state: AnyState) -> AnyState:
     """A copy of `state` for a `step` that may update its dicts in place, as brax's envs do."""
-    obs, metrics, info = _copy(state.obs), _copy(state.metrics), _copy(state.info)
+    obs, metrics, info = map(copy_containers, (state.obs, state.metrics, state.info))
     return replace(state, obs=obs, metrics=metrics, info=info)
 
 
@@ -64,15 +76,16 @@ def endings(state: StateLike) -> tuple[Array, Array]:
     return done ^ truncated, truncated
 
 
-def _copy(node: PyTree) -> PyTree:
+def copy_containers(node: PyTree) -> PyTree:
+    """A copy of the dicts and lists in `node`, at any depth, that shares all else."""
     if isinstance(node, list):
-        return [_copy(value) for value in node]
+        return [copy_containers(value) for value in node]
     if not isinstance(node, dict):
         return node
     node = node.copy()
     for key, value in node.items():
-        if isinstance(value, (dict, list)):
-            node[key] = _copy(value)
+        if type(value) is not HostArray and isinstance(value, (dict, list)):
+            node[key] = copy_containers(value)
     return node
 
 

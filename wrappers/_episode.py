@@ -1,14 +1,13 @@
 """The time limit, action repeat and totals of an episode."""
 
-import operator
-
 import jax
 
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._checks import positive_int
+from jumpylite._core import is_jax
 from jumpylite._kernels import computed_together
-from jumpylite._states import as_float, compiled_any, maybe_any, replace, select, settle
+from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, select, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 
@@ -106,6 +105,9 @@ class EpisodeWrapper(_stack.Layer):
             "episode_done": done,
             "episode_metrics": add_up(totals, gains),
         }
+        if done is new.done and not is_jax(done):
+            new.info.update(counts)
+            return new
         reward, metrics, counts = computed_together((new.reward, new.metrics, counts), like=done)
         new.info.update(counts)
         return replace(new, reward=reward, done=counts["episode_done"], metrics=metrics)
@@ -113,8 +115,4 @@ class EpisodeWrapper(_stack.Layer):
 
 def add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:
     """Add one step's `gains` to the `totals` of the same names."""
-    return {
-        # Mapping over a lone array would take longer than the addition.
-        name: x + gains[name] if hasattr(x, "dtype") else jax.tree.map(operator.add, x, gains[name])
-        for name, x in totals.items()
-    }
+    return {name: add(total, gains[name]) for name, total in totals.items()}

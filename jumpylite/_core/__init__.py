@@ -2,9 +2,18 @@
 
 from jumpylite._core import methods
 from jumpylite._core.array import Array
-from jumpylite._core.backend import holds_jax, is_jax, is_tracer
-from jumpylite._core.dtypes import float_dtype, int_dtype
+from jumpylite._core.backend import HOST_TYPES, holds_jax, is_jax, is_tracer
+from jumpylite._core.dtypes import F32, float_dtype, int_dtype
 
-__all__ = ["Array", "float_dtype", "holds_jax", "int_dtype", "is_jax", "is_tracer"]
+__all__ = [
+    "F32",
+    "HOST_TYPES",
+    "Array",
+    "float_dtype",
+    "holds_jax",
+    "int_dtype",
+    "is_jax",
+    "is_tracer",
+]
 
 methods.install()

@@ -15,7 +15,9 @@ def safe_norm(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
     The result has the shape of `jp.sum(x, axis, keepdims=keepdims)`.
     """
-    squares = _sum(_square(x), axis, keepdims=keepdims)
+    # A sum without options takes a shorter path.
+    options = {"axis": axis, "keepdims": keepdims} if keepdims or axis is not None else {}
+    squares = _sum(_square(x), **options)
     if not is_jax(squares):
         return _sqrt(squares)
     zero = squares == 0

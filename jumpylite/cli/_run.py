@@ -1,7 +1,5 @@
 """`jumpylite run`."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import math

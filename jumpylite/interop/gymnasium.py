@@ -18,6 +18,6 @@ for _name in envs.names():
         f"jumpylite/{_name}-v0",
         entry_point=f"{__name__}:GymEnv",
         vector_entry_point=f"{__name__}:GymVectorEnv",
-        max_episode_steps=getattr(envs.lookup(_name)[1], "default_episode_length", 1000),
+        max_episode_steps=getattr(envs._lookup(_name)[1], "default_episode_length", 1000),
         kwargs={"env": _name},
     )

@@ -1,9 +1,12 @@
-"""Running policies in envs: rollouts, whole episodes, evaluation, storage and sweeps."""
+"""Running policies in envs: rollouts, whole episodes, evaluation, storage and sweeps.
+
+The names here that start with an underscore serve the command, and are not public.
+"""
 
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
 from jumpylite.rollouts._collection.rollout import Trajectory, rollout
-from jumpylite.rollouts._collection.trial import Trial as _Trial
+from jumpylite.rollouts._collection.trial import Trial as _Trial  # noqa: F401
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.rollouts._policies.sampling import sample_categorical, sample_gaussian
 from jumpylite.rollouts._policies.standard import (
@@ -21,9 +24,9 @@ from jumpylite.rollouts._policies.transforms import (
 )
 from jumpylite.rollouts._storage.archive import StorageError
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
-from jumpylite.rollouts._storage.load import is_policy_file as _is_policy_file
+from jumpylite.rollouts._storage.load import is_policy_file as _is_policy_file  # noqa: F401
 from jumpylite.rollouts._storage.load import load
-from jumpylite.rollouts._storage.load import load_policy as _load_policy
+from jumpylite.rollouts._storage.load import load_policy as _load_policy  # noqa: F401
 from jumpylite.rollouts._storage.shards import save_shard, wait_for_episodes
 from jumpylite.rollouts._storage.views import (
     Sequences,
@@ -73,5 +76,3 @@ __all__ = [
     "transitions",
     "wait_for_episodes",
 ]
-# For the command alone. They are no part of the public interface.
-_FOR_THE_COMMAND = _Trial, _is_policy_file, _load_policy

@@ -191,3 +191,20 @@ def test_step_calls_rewards_itself():
     callers = []
     control_cost(Watched())
     assert callers[-1] == "Task.step"
+
+
+def test_a_tasks_step_shares_no_dict_with_the_state_before():
+    env = envs.get_environment("hopper")
+    before = env.reset(jp.random.PRNGKey(0))
+    before.info["mine"] = {"visits": 0}
+    env.step(before, jp.zeros(3)).info["mine"]["visits"] += 1
+    assert before.info["mine"] == {"visits": 0}
+
+
+def test_an_episodes_totals_are_float32_sums_to_the_bit():
+    env = envs.create("halfcheetah")
+    state, want = env.reset(jp.random.PRNGKey(0)), np.float32(0)
+    for _ in range(50):
+        state = env.step(state, jp.ones(6))
+        want += np.float32(state.reward)
+    assert state.info["episode_metrics"]["sum_reward"].tobytes() == want.tobytes()
