@@ -1,14 +1,13 @@
-"""jumpylite beside EnvPool, Gymnasium, brax on MJX and a bare mujoco.batch loop.
+"""jumpylite beside EnvPool, Gymnasium and brax on MJX.
 
     pip install ".[test]" envpool
     python benchmarks/compare.py [PART ...]
 
-The parts are batch, pendulums, single, start, scale and memory; all of them take 40 minutes on
-two cores. Run it on a machine that is doing nothing else.
+The parts are batch, large, pendulums, single, start, scale and memory; all of them take half an
+hour on two cores. Run it on a machine that is doing nothing else.
 """
 
 import argparse
-import functools
 import statistics
 
 import contenders as c
@@ -24,17 +23,17 @@ BATCHED = {
     "rollout": c.our_rollout,
     "jitted step": c.jitted_step,
     "vector adapter": c.our_vector_env,
+    "C engine": c.c_engine_rollout,
     "EnvPool": c.envpool,
     "Gymnasium vector": c.gymnasium_vector,
     "brax on MJX": c.brax_on_mjx,
-    "bare batch": c.bare_batch,
-    "tuned batch": functools.partial(c.bare_batch, tuned=True),
 }
 OURS = list(BATCHED)[:3]
 
 
 def _side_by_side(args, tasks, size):
-    names = [name for name in BATCHED if name not in args.without]
+    slow = ("Gymnasium vector", "brax on MJX") if size > 256 else ()
+    names = [name for name in BATCHED if name not in (*args.without, *slow)]
     header(f"Steps/s, {size:,} envs", "task", *names)
     results = {}
     for task in args.tasks or tasks:
@@ -42,7 +41,7 @@ def _side_by_side(args, tasks, size):
         results[task] = take_turns(runs, args.rounds, args.seconds)
         row(task, *map(rate, results[task].values()))
     pairs = [(name, "EnvPool") for name in OURS]
-    pairs += [("rollout", "bare batch"), ("rollout", "tuned batch")]
+    pairs += [("rollout", "C engine")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
     header("Ratios", "task", *(f"{a} / {b}" for a, b in pairs))
     table = [[ratio(rates[a], rates[b]) for a, b in pairs] for rates in results.values()]
@@ -56,6 +55,10 @@ def batch(args):
     results = _side_by_side(args, LOCOMOTION, 256)
     if args.chart:
         _chart(results, args.chart)
+
+
+def large(args):
+    _side_by_side(args, LOCOMOTION, 1024)
 
 
 def pendulums(args):
@@ -124,7 +127,9 @@ def _chart(results, path):
 
 
 def main():
-    parts = {part.__name__: part for part in (batch, pendulums, single, start, scale, memory)}
+    parts = {
+        part.__name__: part for part in (batch, large, pendulums, single, start, scale, memory)
+    }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--tasks", nargs="+", metavar="TASK")

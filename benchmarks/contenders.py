@@ -3,20 +3,16 @@
 A contender is made from `(task, num_envs)`. Each call of it takes more steps and returns how many.
 """
 
-import contextlib
-import copy
 import itertools
 import os
 import warnings
 
 import gymnasium
 import jax
-import mujoco.batch
 import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.physics._mujoco import profiler
 from jumpylite.rollouts import random_policy, rollout
 
 THREADS = len(os.sched_getaffinity(0))
@@ -80,7 +76,12 @@ def _rollouts(env, policy, num_envs, steps):
 
 def our_rollout(task, num_envs):
     env = envs.create(task, batch_size=num_envs)
-    return _rollouts(env, random_policy(env), num_envs, 200 if "pendulum" in task else STEPS)
+    return _rollouts(env, random_policy(env), num_envs, 200 if "pendulum" in task else 50)
+
+
+def c_engine_rollout(task, num_envs):
+    env = envs.create(task, batch_size=num_envs, backend="mujoco")
+    return _rollouts(env, random_policy(env), num_envs, STEPS)
 
 
 def brax_on_mjx(task, num_envs):
@@ -123,40 +124,3 @@ def gymnasium_single(task, num_envs=1):
             env.reset()
 
     return _loop(task, (), step)
-
-
-def bare_batch(task, num_envs, tuned=False):
-    """Physics alone, with no observation, reward or contact forces.
-
-    A fallen body has more contacts than a standing one, so each simulation restarts after a
-    number of steps that it draws from the lengths of real episodes. If `tuned`, MuJoCo skips the
-    work that it skips for us: its profiler and its search for islands.
-    """
-    env = envs.create(task, backend="mujoco")
-    lengths, starts, rng = [], [], np.random.default_rng(0)
-    for key in jp.random.split(jp.random.PRNGKey(0), 2 if task == "halfcheetah" else 40):
-        state = env.reset(key)
-        starts.append(np.r_[state.pipeline_state.q, state.pipeline_state.qd])
-        while not state.done:
-            state = env.step(state, rng.uniform(*env.action_range))
-        lengths.append(int(state.info["steps"]))
-    lengths, starts = np.array(lengths), np.array(starts)
-
-    model = copy.copy(env.sys.mj_model)
-    if tuned:
-        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-    batch = mujoco.batch.Batch(model, num_envs, THREADS)
-    qpos, qvel, ctrl = (batch.bind(name) for name in ("qpos", "qvel", "ctrl"))
-    left = np.zeros(num_envs, int)
-
-    def step(action):
-        ended = np.flatnonzero(left == 0)
-        picks = rng.integers(len(lengths), size=len(ended))
-        qpos[ended], qvel[ended] = np.split(starts[picks], [env.sys.nq], axis=1)
-        left[ended] = lengths[picks]
-        left[:] -= 1
-        ctrl[:] = action
-        with profiler.paused if tuned else contextlib.nullcontext():
-            batch.step(None, env.frame_skip)
-
-    return _loop(task, (num_envs,), step)

@@ -81,7 +81,7 @@ class PipelineEnv(GuardedEnv):
 
     @property
     def backend(self) -> str:
-        """The name of the engine that JAX values run on, such as `'mujoco'`."""
+        """The name of the engine that JAX values run on, such as `'simd'`."""
         if self._backend == "auto":
             return physics.engine_for(self.sys, fields=self._fields).name
         return physics.engines(self._backend)[0].name

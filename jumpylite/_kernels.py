@@ -6,15 +6,13 @@ env's first step. Nothing here changes what is computed.
 """
 
 import itertools
-from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._types import Array, ArrayLike, DTypeLike, PyTree
+from jumpylite._types import Array, PyTree
 
 
 def computed_once(x: Array) -> Array:
@@ -28,14 +26,6 @@ def _over_one(x: Array) -> Array:
     bits = lax.bitcast_convert_type(x, np.dtype(f"u{x.dtype.itemsize}"))
     one = np.ones((), bits.dtype)
     return lax.div(x, lax.min(lax.bitwise_or(bits, one), one).astype(x.dtype))
-
-
-def vector(elements: Sequence[ArrayLike], dtype: DTypeLike) -> Array:
-    """`jnp.array(elements, dtype)` for numbers and JAX scalars, without a loop for each."""
-    result = jnp.asarray(np.array([0 if is_jax(x) else x for x in elements], dtype))
-    for element in {id(x): x for x in elements if is_jax(x)}.values():
-        result = jnp.where(np.array([x is element for x in elements]), element, result)
-    return result
 
 
 def computed_together(tree: PyTree, like: Array) -> PyTree:

@@ -17,7 +17,6 @@ ODD = np.float32([0.0, -0.0, 1.5, -3e38, np.inf, -np.inf, np.nan])
     [
         _kernels.computed_once,
         lambda x: _kernels.computed_together([x, x * 2], x)[0],
-        jax.vmap(lambda x: _kernels.vector([1.0, x, x * 2, x], x.dtype)[3]),
     ],
 )
 def test_no_float_changes(same):

@@ -69,7 +69,7 @@ class AutoResetWrapper(_stack.Layer):
         new = _stack.stepper(self.env)(going_on, action)
         new.info["final_obs"] = new.obs
         ended = _episode.ends(state, new)
-        new = restart(ended, lambda: self._restarted(new, key, None if shared else ended), new)
+        new = restart(ended, lambda: self._restarted(new, key, not shared), new)
         if shared:
             new.info["reset_key"] = select(ended.any(), next_episode_key(key), key)
         return new
@@ -84,17 +84,15 @@ class AutoResetWrapper(_stack.Layer):
             info = {**info, "steps": steps, "episode_done": state.done}
         return replace(state, done=jp.zeros_like(state.done), info=info)
 
-    def _restarted(self, state: State, key: Key | None, ended: Array | None) -> State:
-        """`state` with a new episode in every env. `ended` is None if they share one `key`."""
+    def _restarted(self, state: State, key: Key | None, own_keys: bool) -> State:
+        """`state` with a new episode in every env. Unless they have `own_keys`, they share one."""
         info = dict(state.info)
         if key is None:
             start = info["first_state"]
         else:
             key = next_episode_key(key)
-            if ended is not None:
+            if own_keys:
                 info["reset_key"] = key
-                # The envs that go on share one key, and the C engine computes equal starts once.
-                key = select(ended != 0, key, jp.zeros_like(key))
             start = self._new_part(_stack.reset(self.env, key))
         info.update(start.info)
         return replace(

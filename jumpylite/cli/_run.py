@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, physics
 from jumpylite._checks import check_video_path
 from jumpylite._files import check_writable
 from jumpylite._progress import reporter
@@ -49,7 +49,7 @@ def command(arguments: argparse.Namespace) -> int:
             report(trial.steps, arguments.steps)
 
     try:
-        _print_figures(trial, num_envs, ready)
+        _print_figures(trial, _engine(env.unwrapped, arguments.numpy), num_envs, ready)
     finally:  # The files are wanted even if nothing reads the figures.
         saved = trial.episodes().save(arguments.out) if arguments.out else None
         if arguments.video and not interrupted.is_set():
@@ -70,10 +70,22 @@ def _check_out(out: Path, video: Path | None) -> None:
             raise FileExistsError(f"--out would replace the policy {out}. Use another name.")
 
 
-def _print_figures(trial: _Trial, num_envs: int, ready: float) -> None:
+def _engine(env: envs.Env, numpy: bool) -> str:
+    """What steps the env, and if that is the C engine for want of the fast one, why."""
+    if not isinstance(env, envs.PipelineEnv):
+        return getattr(env, "backend", "-")
+    name = physics.engine_for(env.sys, fields=env._fields, backend=env._backend, numpy=numpy).name
+    if name != "mujoco" or env._backend != "auto":
+        return name
+    reason = physics.obstacles(env.sys, fields=env._fields)["simd"]
+    return f"mujoco (not simd: {reason})" if reason else name
+
+
+def _print_figures(trial: _Trial, engine: str, num_envs: int, ready: float) -> None:
     mean_return, mean_length = trial.means() or ("-", "-")
     print_fields(
         {
+            "engine": engine,
             "steps": f"{trial.steps:,} x {num_envs:,} env{'s' * (num_envs > 1)}",
             "episodes finished": trial.episodes_finished,
             **({"diverged": trial.diverged} if trial.diverged else {}),

@@ -65,10 +65,12 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     vars(copy).update(vars(env))
     vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
     copy._jumpylite_converted = env.sys, _brax_system.converted(env.sys)
-    copy._jumpylite_engine = backend
+    copy._jumpylite_engine = "mujoco"  # Another would compile a kernel for each field found.
     copy._jumpylite_fields = {fields} if isinstance(fields, str) else set(fields)
     while missing := _first_missing_field(copy):
         copy._jumpylite_fields.add(missing)
+    copy._jumpylite_engine = backend
+    physics.engine_for(copy._jumpylite_model(), fields=copy._jumpylite_fields, backend=backend)
     return copy
 
 

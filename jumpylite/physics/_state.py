@@ -35,7 +35,7 @@ class State:
     Attributes have `MjData`'s names and shapes: `qpos`, `qvel`, `time`, `qacc_warmstart`, the body
     frames `xpos`, `xquat`, `cvel` and `subtree_com`, any other state that the model has (`act`,
     `mocap_pos`, ...), and the `fields` given to `init`. As after `mj_step`, the derived ones
-    describe the last substep's start. `diverged` is a float `()`, 0 or 1.
+    describe the last substep's start.
     """
 
     __slots__ = ("_fields", "_links")
@@ -77,6 +77,11 @@ class State:
     def qd(self) -> Array:
         """Joint velocities `(nv,)`: brax's name for `qvel`."""
         return self._fields["qvel"]
+
+    @property
+    def diverged(self) -> Array:
+        """1 if the simulation has blown up since `init`, and otherwise 0."""
+        return self._fields["diverged"]
 
     @property
     def x(self) -> Transform:

@@ -82,9 +82,11 @@ def forward(sys: System, state: State, backend: Backend = "auto") -> State:
     return _run(plan, sys, inputs, state._fields, backend)
 
 
-def engine_for(sys: System, *, fields: Iterable[str] = (), backend: Backend = "auto") -> Engine:
-    """The engine that steps JAX values of this model, given the same arguments as `init`."""
-    return choose(_plan(sys, fields, 1), backend, jax.default_backend())
+def engine_for(
+    sys: System, *, fields: Iterable[str] = (), backend: Backend = "auto", numpy: bool = False
+) -> Engine:
+    """The engine that steps JAX values, or else `numpy` ones, given these arguments of `init`."""
+    return choose(_plan(sys, fields, 1), backend, None if numpy else jax.default_backend())
 
 
 def obstacles(sys: System, *, fields: Iterable[str] = ()) -> dict[str, str | None]:

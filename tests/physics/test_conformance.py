@@ -8,6 +8,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, physics
+from jumpylite.physics._analytic import AnalyticEngine
 
 CART = """
 <mujoco>
@@ -69,13 +70,26 @@ class PlainMujoco(physics.Engine):
         return jax.pure_callback(simulate, results, inputs, vmap_method="sequential")
 
 
+class AsOnAnAccelerator(AnalyticEngine):
+    """Takes its values from tracers too, and not from a kernel."""
+
+    name = "traced"
+    advance = physics.Engine.advance
+
+
 NAMES = ("simd", "mujoco", "mjx", "analytic")
-ENGINES = [*(engine for name in NAMES for engine in physics.engines(name)), PlainMujoco()]
+ENGINES = [
+    *(engine for name in NAMES for engine in physics.engines(name)),
+    AsOnAnAccelerator(),
+    PlainMujoco(),
+]
 
 
 @pytest.fixture(
     params=[
-        pytest.param(engine, id=engine.name, marks=[pytest.mark.slow] * (engine.name == "mjx"))
+        pytest.param(
+            engine, id=engine.name, marks=[pytest.mark.slow] * (engine.name in ("mjx", "traced"))
+        )
         for engine in ENGINES
     ]
 )

@@ -2,6 +2,8 @@
 
 import copy
 
+import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
@@ -102,6 +104,46 @@ def test_the_tasks_when_tumbling_fast_and_deep_in_the_floor(name):
         data = assert_agrees(sys, model, inputs, fields=env._fields)
         deepest = max(deepest, -data.contact.dist.min(initial=0))
     assert deepest > 0.2 or name in ("reacher", "swimmer")
+
+
+def trained_states(env, steps=150, directions=32):
+    """The states and actions of a linear policy trained for speed, and its gain on idling."""
+    start, rng = jax.jit(env.reset)(jax.random.PRNGKey(0)), np.random.default_rng(0)
+
+    @jax.jit
+    @jax.vmap
+    def run(weights):
+        def step(carry, _):
+            state, alive = carry
+            action = jnp.tanh(weights @ jnp.append(jnp.tanh(state.obs[:27]), 1))
+            after = env.step(state, action)
+            seen = state.pipeline_state, action, alive * (1 + after.metrics["x_velocity"])
+            return (after, alive * (1 - after.done)), seen
+
+        return jax.lax.scan(step, (start, 1.0), length=steps)[1]
+
+    weights = np.zeros((env.action_size, min(env.observation_size, 27) + 1))
+    returns = []
+    for _ in range(15):
+        trials = weights + 0.1 * rng.normal(size=(directions, *weights.shape))
+        trials[0] = weights
+        states, actions, rewards = run(trials)
+        returns.append(np.asarray(rewards.sum(axis=1)))
+        weights = trials[returns[-1].argmax()]
+    best = jax.tree.map(lambda x: np.asarray(x[returns[-1].argmax()]), (states, actions))
+    return *best, returns[-1].max() / abs(returns[0][0])
+
+
+@pytest.mark.parametrize("name", ["hopper", "walker2d", "halfcheetah", "ant", "humanoid"])
+@pytest.mark.slow
+def test_the_tasks_in_the_states_of_a_trained_policy(name):
+    env = envs.get_environment(name)
+    states, actions, gain = trained_states(env)
+    sys = env.sys.tree_replace(CONVERGED)
+    assert gain > 1.3
+    for q, qd, action in zip(states.q, states.qd, actions, strict=True):
+        inputs = {"qpos": q, "qvel": qd, "ctrl": action}
+        assert_agrees(sys, sys.mj_model, inputs, env.frame_skip, fields=env._fields)
 
 
 @pytest.mark.parametrize("flag", ["CONTACT", "LIMIT", "FRICTIONLOSS", "GRAVITY", "FILTERPARENT"])

@@ -80,7 +80,8 @@ def _to_the_optimum(p: Problem) -> tuple[Vec, Mask]:
         for _ in p.flow.when(wary := not simple and going & (turn.number > _BOLD_ROUNDS - 0.5)):
             step, line = whole - guess, _line(p, guess, whole)
             # A row that is just at its corner may change sides for ever, by rounding alone.
-            stalled = wary & (step @ step < 1e-22 * (1.0 + guess @ guess))
+            rounding = where(turn.number < _MOST_ROUNDS / 2, 1e-22, 1e-10)  # In 64-bit, or in 32.
+            stalled = wary & (step @ step < rounding * (1.0 + guess @ guess))
             length, _ = search(p.flow, line, 1e-9 * line.decrement, 20, wary & no(stalled))
             cut = where(wary & no(stalled), 1.0 - length, 0.0)
             result.add(0, step * -cut)
@@ -89,7 +90,7 @@ def _to_the_optimum(p: Problem) -> tuple[Vec, Mask]:
         acceleration = result[0]
         going = _move_to(p, acceleration, going & no(stalled)) | shortened
         turn.hand_on((acceleration, going), going)
-    return acceleration, no(going)
+    return acceleration, simple or no(going)
 
 
 def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import threading
 
@@ -10,7 +9,7 @@ import mujoco.batch
 import numpy as np
 
 from jumpylite._core import Array
-from jumpylite.physics._model import Model, disable_log_file
+from jumpylite.physics._model import disable_log_file
 from jumpylite.physics._mujoco.applying_batch import ApplyingBatch, functions_for
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
 from jumpylite.physics._threads import num_threads
@@ -33,12 +32,11 @@ class Scratch:
         self.key = plan, capacity, threads
         self.capacity = capacity
         computed = self.computed = plan.shapes.keys() - (STEP_FORCES if plan.starts else ())
-        model = _without_needless_work(plan)
         self.batch: ApplyingBatch | mujoco.batch.Batch
         if functions := functions_for(computed):
-            self.batch = ApplyingBatch(model, capacity, threads, functions)
+            self.batch = ApplyingBatch(plan._model, capacity, threads, functions)
         else:
-            self.batch = mujoco.batch.Batch(model.mj, capacity, threads)
+            self.batch = mujoco.batch.Batch(plan.mj, capacity, threads)
         self.default_state = self.batch.state[0].copy()
         self.inputs = {name: self.batch.bind(name) for name in INPUTS}
         self.inputs.update({name: self.batch.expand(name) for name in plan.varied})
@@ -47,18 +45,6 @@ class Scratch:
             for name, shape in plan.shapes.items()
         }
         self.first_outputs = {name: x[0, ...].view(Array) for name, x in self.outputs.items()}
-
-
-def _without_needless_work(plan: Plan) -> Model:
-    """The plan's model, or a quicker one that gives the same bits."""
-    mj = plan.mj
-    sleeps = mj.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
-    if mj.ntree != 1 or sleeps or {"nisland", "nidof"} & plan.shapes.keys():
-        return plan._model
-    # One kinematic tree is one island of constraints, so there is no need to look for them.
-    mj = copy.copy(mj)
-    mj.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_ISLAND
-    return Model(mj)
 
 
 def borrow(plan: Plan, sims: int) -> Scratch:

@@ -1,7 +1,7 @@
 """Pausing MuJoCo's profiler.
 
 MuJoCo's Python bindings install a clock in the global `mjcb_time`, and have no way to remove it.
-The engine then times every stage of every substep, which is a fifth of a hopper's step.
+The engine then times every stage of every substep, which is a sixth of pusher's step.
 """
 
 from __future__ import annotations

@@ -117,7 +117,11 @@ class Kernel:
             row = np.concatenate(given, axis=None, dtype=dtype)
         results = np.empty(self._returned, dtype)
         self._call(plan, row, results, 1)
-        fields: dict = {k: results[at].reshape(shape).view(Array) for k, at, shape in self._parts}
+        size = dtype.itemsize
+        fields: dict = {
+            name: Array(shape, dtype, results, part.start * size)
+            for name, part, shape in self._parts
+        }
         return fields
 
     @functools.cached_property
