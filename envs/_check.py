@@ -74,8 +74,9 @@ def _check_values(method: str, state: StateLike) -> None:
     for name, value in _fields(state):
         if is_jax(value):
             raise ValueError(
-                f"In NumPy mode, {method} returns a JAX array as {name}. Compute it with jp and "
-                "jp.random in place of jax.numpy and jax.random."
+                f"In NumPy mode, {method} returns a JAX array as {name}. Compute it with jp, "
+                "jp.nn, jp.random or jumpylite.math, and call any other JAX function as "
+                "jp.call_jax(f, x)."
             )
         if np.asarray(value).dtype.kind not in "biufc":
             raise ValueError(f"{method} returns {value!r} as {name}; a state holds only numbers.")

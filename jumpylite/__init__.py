@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from jumpylite import fft as fft
 from jumpylite import lax as lax
 from jumpylite import linalg as linalg
+from jumpylite import nn as nn
 from jumpylite import random as random
 from jumpylite._core.backend import numpy_only as numpy_only
 from jumpylite._core.branches import cond as cond
@@ -17,6 +18,8 @@ from jumpylite._core.branches import switch as switch
 from jumpylite._core.convert import backend_of as backend_of
 from jumpylite._core.convert import to_jax as to_jax
 from jumpylite._core.convert import to_numpy as to_numpy
+from jumpylite._core.crossing import call_jax as call_jax
+from jumpylite._core.derivatives import custom_jvp as custom_jvp
 from jumpylite._core.indexing import at as at
 from jumpylite._core.loops import fori_loop as fori_loop
 from jumpylite._core.loops import scan as scan
@@ -40,7 +43,11 @@ else:
 
     def __getattr__(name):
         if name != "__version__":
-            raise AttributeError(f"module 'jumpylite' has no attribute {name!r}")
+            raise AttributeError(
+                f"module 'jumpylite' has no attribute {name!r}. Import a part of the library, as "
+                "in `from jumpylite import envs, math`. For a function that only JAX has, write "
+                "jp.call_jax(jax.scipy.special.erf, x) or the like, which works in either mode."
+            )
         from importlib import metadata  # It takes as long to import as this package.
 
         try:

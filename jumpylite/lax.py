@@ -12,6 +12,7 @@ from jumpylite._core.array import promote, wrap
 from jumpylite._core.backend import dispatched, jax_function
 from jumpylite._core.branches import cond, switch
 from jumpylite._core.convert import backend_of, to_numpy
+from jumpylite._core.crossing import missing_from
 from jumpylite._core.loops import fori_loop, scan, while_loop
 from jumpylite._core.loops import map_leading as map
 from jumpylite._core.ordering import argsort
@@ -27,8 +28,11 @@ from jumpylite._core.slices import (
 
 if TYPE_CHECKING:
     from jumpylite._types import Array, ArrayLike
+else:
+    __getattr__ = missing_from("lax")
 
 __all__ = [
+    "clamp",
     "cond",
     "dynamic_index_in_dim",
     "dynamic_slice",
@@ -53,6 +57,18 @@ _jax_stop_gradient = jax_function("lax.stop_gradient")
 def stop_gradient(x: _Tree) -> _Tree:
     """Returns the pytree `x` with its values and shapes, and lets no gradient flow through it."""
     return _jax_stop_gradient(x) if backend_of(x) == "jax" else to_numpy(x)
+
+
+@dispatched("lax")
+def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
+    """`x` held between two bounds, which have its dtype, and its shape or the shape ()."""
+    low, x, high = same_dtype(min, x, max)
+    if not {low.shape, high.shape} <= {(), x.shape}:
+        raise TypeError(
+            f"clamp does not broadcast, but got bounds of shapes {low.shape} and {high.shape} for "
+            f"{x.shape}. Use jp.clip."
+        )
+    return wrap(np.minimum(np.maximum(x, low), high))
 
 
 @dispatched("lax")

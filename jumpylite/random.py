@@ -14,11 +14,14 @@ from numpy.lib.array_utils import normalize_axis_index
 from jumpylite._core import sampling, threefry
 from jumpylite._core.array import Array, promote, wrap
 from jumpylite._core.backend import x64
+from jumpylite._core.crossing import missing_from
 from jumpylite._core.dtypes import U32, Rule, canonical, int_dtype
 from jumpylite._core.sampling import as_float, as_shape, require_defaults, sampler, words
 
 if TYPE_CHECKING:
     from jumpylite._types import ArrayLike, DTypeLike, Key, ShapeLike
+else:
+    __getattr__ = missing_from("random")
 
 __all__ = [
     "PRNGKey",

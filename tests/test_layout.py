@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent.parent / "jumpylite"
 LAYERS = [
     {"_checks", "_files", "_kernels", "_noise", "_progress", "_states"},
     {"physics"},
-    {"protocol"},
+    {"base", "protocol"},
     {"_guard", "_restart", "_stack"},
     {"wrappers"},
     {"envs"},
@@ -124,9 +124,10 @@ def test_every_package_is_installed():
     assert packages <= set(settings["tool"]["setuptools"]["packages"])
 
 
-@pytest.mark.parametrize(
-    "name", ["physics", "wrappers", "envs", "rollouts", "interop.brax", "interop.gymnasium"]
-)
+PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts"]
+
+
+@pytest.mark.parametrize("name", [*PUBLIC, "interop.brax", "interop.gymnasium"])
 def test_public_names_have_docstrings(name):
     module = importlib.import_module(f"jumpylite.{name}")
     for public in (getattr(module, name) for name in module.__all__):

@@ -88,8 +88,9 @@ def needs_tracing(error: Exception) -> bool:
 def check_jax_allowed(name: str) -> None:
     if _jax_forbidden.get():
         raise TypeError(
-            f"{name} met a JAX value inside jp.numpy_only(). Make that value with jp in place of "
-            "jax.numpy or jax.random, or convert it with jp.to_numpy."
+            f"{name} met a JAX value inside jp.numpy_only(). Make that value with jp, jp.nn, "
+            "jp.random or jumpylite.math, and call any other JAX function as jp.call_jax(f, x). "
+            "Convert a constant, or the weights of a network, with jp.to_numpy."
         )
 
 
@@ -128,14 +129,25 @@ def dispatched(module: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
 
 
 @contextlib.contextmanager
+def _forbidding_jax(forbidden: bool) -> Iterator[None]:
+    token = _jax_forbidden.set(forbidden)
+    try:
+        yield
+    finally:
+        _jax_forbidden.reset(token)
+
+
+def jax_allowed() -> contextlib.AbstractContextManager[None]:
+    """Lifts `numpy_only` for a block."""
+    return _forbidding_jax(False)
+
+
+@contextlib.contextmanager
 def numpy_only() -> Iterator[None]:
     """Raises `TypeError` at the first `jp` call that meets a JAX value.
 
     The traceback shows the line at which a computation left NumPy mode. It holds for the current
     thread. `to_numpy` and `backend_of` still accept JAX values, and so do JAX's own operators.
     """
-    token = _jax_forbidden.set(True)
-    try:
+    with _forbidding_jax(True):
         yield
-    finally:
-        _jax_forbidden.reset(token)

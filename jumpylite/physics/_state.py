@@ -2,30 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import jax
 
 import jumpylite as jp
+from jumpylite._spatial import Motion, Transform
 from jumpylite._types import Array, ArrayLike, Arrays
 
 _ALIASES = {"q": "qpos", "qd": "qvel"}
 # The body of each link, and the root of that body's tree.
 Links = tuple[tuple[int, ...], tuple[int, ...]]
-
-
-class Transform(NamedTuple):
-    """Link frames in the world: `pos` `(..., links, 3)` and `rot` `(..., links, 4)`, w first."""
-
-    pos: Array
-    rot: Array
-
-
-class Motion(NamedTuple):
-    """Velocities at the links' origins, in the world frame: each `(..., links, 3)`."""
-
-    ang: Array
-    vel: Array
 
 
 @jax.tree_util.register_pytree_with_keys_class

@@ -227,7 +227,27 @@ fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift: m
 fftfreq rfftfreq: 5 | 4, 0.5, dtype='float32'
 """
 
+NN = """
+celu elu gelu glu hard_sigmoid hard_silu hard_swish hard_tanh identity leaky_relu log_sigmoid
+    log_softmax logmeanexp logsumexp mish relu relu6 selu sigmoid silu soft_sign softmax softplus
+    sparse_plus sparse_sigmoid squareplus standardize swish tanh: m | z
+celu elu gelu hard_sigmoid log_sigmoid log_softmax logsumexp mish relu6 sigmoid softmax softplus:
+    x * 40
+celu elu leaky_relu squareplus: x, 0.5 | x, w
+relu sigmoid softplus elu: s | 0.5
+gelu: x, False | z, False
+glu: t, 0
+log1mexp: w | x
+softmax log_softmax logmeanexp: m, 0, c | t, (0, 2) | m, None | m, 1, c & False
+logmeanexp: m, 1, keepdims=True
+logsumexp: m, 1, abs(n), True | m, 0, n, return_sign=True | m, 1, where=c | z, 0 | x, b=d
+standardize: m, 0, s, w[:4], 0.1 | t, (0, 2), algorithm='stable' | m, None, where=c
+one_hot: k, 3 | j, 4, dtype=bool, axis=1 | 1, 2
+dot_product_attention: t, t * 2, t[::-1], is_causal=True
+"""
+
 LAX = """
+clamp: s, x, s * 2 | x, y, abs(x) | d[0], z, d[1] | 0.0, 3.0, 2.0 | p, k, i[0]
 select: b, x, y | True, x, x
 top_k: x, 3 | d, 6 | z, 2 | m, 2, axis=0
 stop_gradient: {'a': x * 1}

@@ -19,16 +19,20 @@ WITHOUT_JAX = """
 import collections, sys, warnings
 import numpy as np
 import jumpylite as jp
-from jumpylite import jumpy
+from jumpylite import jumpy, math
 from tests.array import cases
 
 warnings.simplefilter("ignore")
 values = jp.to_numpy(cases.values("float32", "float32"))
 tables = {"NUMPY": jp, "LINALG": jp.linalg, "FFT": jp.fft, "LAX": jp.lax, "OPS": jp, "ARRAY": None}
-for table, module in tables.items():
+for table, module in (tables | {"NN": jp.nn}).items():
     for name, call in cases.parse(getattr(cases, table)):
-        if name != "einsum_path":
+        if name not in ("einsum_path", "dot_product_attention"):
             eval(call, {**values, "f": getattr(module, name, None), "xp": jp, "np": np})
+
+double = jp.custom_jvp(lambda x: 2 * x)
+double.defjvps(lambda dx, out, x: dx)
+math.rotate(double(values["u"]), math.from_to(values["u"], values["v"]))
 
 Pair = collections.namedtuple("Pair", "total extras")
 body = lambda s, key: (Pair(s.total + jp.random.normal(key), s.extras), jp.safe_arccos(s.total))

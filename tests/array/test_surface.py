@@ -25,6 +25,7 @@ GROUPS = {
     "numpy": (cases.NUMPY, jp, jnp),
     "linalg": (cases.LINALG, jp.linalg, jnp.linalg),
     "fft": (cases.FFT, jp.fft, jnp.fft),
+    "nn": (cases.NN, jp.nn, jax.nn),
     "lax": (cases.LAX, jp.lax, jax.lax),
     "ops": (cases.OPS, jp, jax.ops),
     "array": (cases.ARRAY, None, None),
@@ -32,7 +33,7 @@ GROUPS = {
 # The names that other tests compare, as no single call can.
 CONTROL_FLOW = {"cond", "fori_loop", "map", "scan", "switch", "vmap", "while_loop"}
 OURS = {"at", "backend_of", "numpy_only", "safe_arccos", "safe_arcsin", "safe_norm", "to_jax"}
-OURS |= {"to_numpy", "fft", "lax", "linalg", "random"}
+OURS |= {"to_numpy", "fft", "lax", "linalg", "nn", "random", "call_jax", "custom_jvp"}
 FILES_AND_PRINTING = {"fromfile", "fromiter", "load", "save", "savez"}
 FILES_AND_PRINTING |= {"printoptions", "set_printoptions"}
 
@@ -127,7 +128,7 @@ def check_values(batch, first, second, strict):
 
 
 def test_every_exported_name_has_a_case():
-    for module in (jp, jp.linalg, jp.fft, jp.lax):
+    for module in (jp, jp.linalg, jp.fft, jp.lax, jp.nn):
         covered = {case.name for case in CASES if GROUPS[case.group][1] is module}
         elsewhere = OURS | CONTROL_FLOW | FILES_AND_PRINTING if module in (jp, jp.lax) else set()
         assert set(module.__all__) - elsewhere == covered

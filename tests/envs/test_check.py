@@ -1,5 +1,6 @@
 import itertools
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -51,6 +52,17 @@ def test_a_fault_is_named(says):
     envs.check_env(Drift(lambda state: state))
     with pytest.raises(ValueError, match=says):
         envs.check_env(Drift(FAULTS[says]))
+
+
+@pytest.mark.parametrize("then", [lambda x: x, jp.sin], ids=["returned", "used"])
+def test_the_advice_for_a_jax_function_works(then):
+    def through(function):
+        return Drift(lambda state: state.replace(obs=then(function(state.obs))))
+
+    with pytest.raises(ValueError, match=r"jp\.nn.*jp\.call_jax\(f, x\)"):
+        envs.check_env(through(jax.nn.sigmoid))
+    envs.check_env(through(jp.nn.sigmoid))
+    envs.check_env(through(lambda x: jp.call_jax(jax.nn.sigmoid, x)))
 
 
 @pytest.mark.parametrize("name", TASKS)

@@ -21,6 +21,7 @@ PORT = {
     "from brax.io import mjcf": "from jumpylite import physics",
     "mjcf.load": "physics.load",
     "jax.random": "jp.random",
+    "from brax import": "from jumpylite import",
 }
 
 
@@ -28,8 +29,8 @@ def ported(env):
     """The class of `env`, from its installed source with the changes that the manual lists."""
     source = inspect.getsource(inspect.getmodule(env))
     for old, new in PORT.items():
-        assert old in source
         source = source.replace(old, new)
+    assert "from brax" not in source
     module = {"__name__": "ported"}
     exec(source, module)
     return module[type(env).__name__]
@@ -46,6 +47,9 @@ def three_steps(env, key, call=lambda f: f):
     "name",
     [
         "hopper",
+        "ant",
+        "reacher",
+        "inverted_double_pendulum",
         *(
             pytest.param(name, marks=pytest.mark.exhaustive)
             for name in ("inverted_pendulum", "walker2d", "halfcheetah")
