@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +26,19 @@ def advance(engine: Engine, plan: Plan, inputs: Arrays, before: Arrays | None) -
     return engine.advance(plan, inputs, before)
 
 
+def _once_only(jacobians: Callable[[Arrays], Arrays]) -> Callable[[Arrays], Arrays]:
+    def refuse(primals: object, tangents: object) -> NoReturn:
+        raise NotImplementedError(
+            "This engine's derivatives are central differences, which have no derivatives of their "
+            "own. For second derivatives, use backend='analytic' if physics.obstacles(sys) says "
+            "that it can run the model, or else take differences of the gradient in 64-bit."
+        )
+
+    guarded = jax.custom_jvp(lambda inputs: jacobians(inputs))
+    guarded.defjvp(refuse)
+    return guarded
+
+
 def _advance_jvp(
     engine: Engine, plan: Plan, primals: _Arguments, tangents: _Arguments
 ) -> tuple[Arrays, Arrays]:
@@ -41,7 +56,8 @@ def _advance_jvp(
         shapes = {name: (*shape, direction.size) for name, shape in plan.shapes.items()}
         source = engine if isinstance(engine, HostEngine) else C_ENGINE
         differences = functools.partial(_differences.jacobians, source, plan, wrt)
-        changes = {name: x @ direction for name, x in on_host(differences, shapes, inputs).items()}
+        jacobians = _once_only(functools.partial(on_host, differences, shapes))(inputs)
+        changes = {name: x @ direction for name, x in jacobians.items()}
     else:
         changes = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
     if kept is not None:  # A simulation that diverges keeps its fields, and so their derivatives.

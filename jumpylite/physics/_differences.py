@@ -5,6 +5,7 @@ from __future__ import annotations
 import mujoco
 import numpy as np
 
+from jumpylite.physics._clock import REMAINDER
 from jumpylite.physics._host import Batch, HostEngine
 from jumpylite.physics._plan import Plan
 
@@ -23,7 +24,7 @@ def matters(plan: Plan, name: str) -> bool:
         # A solver that converges forgets its starting point. PGS, or a few iterations, may not.
         opt = plan.mj.opt
         return opt.solver != mujoco.mjtSolver.mjSOL_NEWTON or opt.iterations < 10
-    return name != "eq_active"
+    return name not in ("eq_active", REMAINDER)
 
 
 def jacobians(

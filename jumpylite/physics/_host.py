@@ -14,6 +14,7 @@ from jumpylite._core import holds_jax
 from jumpylite._states import settle
 from jumpylite._types import Arrays, Shape
 from jumpylite.physics._engine import Derivatives, Engine
+from jumpylite.physics._interrupts import keep_out_of_callbacks
 from jumpylite.physics._plan import Plan
 
 # NumPy arrays by name, each with one leading axis of simulations.
@@ -55,6 +56,7 @@ def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arr
         return {k: np.asarray(v).reshape(sims, *v.shape[len(batch) :]) for k, v in arrays.items()}
 
     def in_place(_: object, outputs: Batch, *inputs: Batch) -> None:
+        keep_out_of_callbacks()  # A notebook puts Python's handler back before each cell.
         batch = tuple(inputs[0]["qpos"].shape[:-1])
         fill(*(merged(arrays, batch) for arrays in (*inputs, outputs)))
 
@@ -64,6 +66,7 @@ def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arr
         in_place(None, outputs, *inputs)
         return outputs
 
+    keep_out_of_callbacks()
     if jax.default_backend() == "cpu":
         # Experimental, but it hands us XLA's buffers: a fifth of pure_callback's time for one env.
         outputs = buffer_callback(in_place, results, vmap_method="broadcast_all")(*inputs)

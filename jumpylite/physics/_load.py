@@ -19,17 +19,19 @@ def load(source: str | os.PathLike[str] | mujoco.MjModel) -> System:
 
     Raises:
         FileNotFoundError: there is no such file.
-        ValueError: MuJoCo cannot compile the model. The message has its reason.
+        ValueError: MuJoCo cannot compile the model. The message has its reason. Also if the
+            model's timestep is not positive, or it enables sleep or IPC.
     """
     disable_log_file()
     if isinstance(source, mujoco.MjModel):
-        return System(Model(copy.copy(source)))
+        return System(Model(copy.copy(source)).checked())
     if not isinstance(source, (str, os.PathLike)):
         raise TypeError(
             f"physics.load takes a path, XML text or an MjModel, got a {type(source).__name__}."
         )
-    if isinstance(source, str) and "<" in source:
-        where, compile_model, argument = "the XML text", mujoco.MjModel.from_xml_string, source
+    is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("<")
+    if is_text and not os.path.isfile(source):
+        where, compile_model, argument = "the XML text", mujoco.MjModel.from_xml_string, str(source)
     else:
         path = Path(source).expanduser().absolute()
         if not path.is_file():
@@ -38,6 +40,7 @@ def load(source: str | os.PathLike[str] | mujoco.MjModel) -> System:
             )
         where, compile_model, argument = str(path), mujoco.MjModel.from_xml_path, str(path)
     try:
-        return System(Model(compile_model(argument)))
+        mj = compile_model(argument)
     except ValueError as error:
         raise ValueError(f"MuJoCo cannot load {where}. {str(error).strip()}") from None
+    return System(Model(mj).checked())

@@ -89,13 +89,37 @@ class Model:
         """Split `'opt.gravity'` or `'body_mass'` into an object and its attribute."""
         return (self.mj.opt, field[4:]) if field.startswith("opt.") else (self.mj, field)
 
+    def checked(self) -> Model:
+        """This model, or an error if no engine could step it rightly."""
+        opt = self.mj.opt
+        if not 0 < opt.timestep < np.inf:
+            raise ValueError(f"The model's timestep must be positive, got {opt.timestep}.")
+        for flag in ("sleep", "ipc"):
+            if opt.enableflags & getattr(mujoco.mjtEnableBit, f"mjENBL_{flag.upper()}"):
+                raise ValueError(
+                    f"The model enables {flag}, for which MuJoCo keeps data between steps that a "
+                    f'state cannot hold. Remove <flag {flag}="enable"/>.'
+                )
+        return self
+
     def edited(self, changes: Mapping[str, ArrayLike]) -> Model:
         """A model with these fields changed, and the constants derived from them up to date."""
-        model = Model(copy.copy(self.mj))
+        model, written = Model(copy.copy(self.mj)), {}
         for field, value in changes.items():
             owner, name = model.owner(field)
-            setattr(owner, name, type(getattr(owner, name))(value) if not np.ndim(value) else value)
-        mujoco.mj_setConst(model.mj, mujoco.MjData(model.mj))
+            old = getattr(owner, name)
+            if np.asarray(old).dtype.kind != "f" and np.any(np.asarray(value, float) % 1):
+                raise ValueError(f"{field!r} takes whole numbers, got {value}.")
+            setattr(owner, name, value if np.ndim(value) else type(old)(value))
+            written[field] = np.array(getattr(owner, name))
+        mujoco.mj_setConst(model.checked().mj, mujoco.MjData(model.mj))
+        for field, value in written.items():
+            now = getattr(*model.owner(field))
+            if not np.allclose(now, value, rtol=1e-5, equal_nan=True):
+                raise ValueError(
+                    f"MuJoCo derives {field!r} from other fields, so it cannot be set to this "
+                    "value. Change those fields, or the model file."
+                )
         return model
 
 

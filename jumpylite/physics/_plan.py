@@ -11,6 +11,7 @@ from mujoco.batch import DATA_FIELDS
 
 from jumpylite._checks import suggestion
 from jumpylite._types import Shape
+from jumpylite.physics._clock import REMAINDER, remainder_shape
 from jumpylite.physics._model import Model, kept_with_model
 
 # MuJoCo takes a value past this for a sign that the simulation has blown up.
@@ -30,6 +31,7 @@ _MODEL_STATE = (
 )
 # The fields that a step reads. All others are derived from them.
 INPUTS = frozenset({*_ALWAYS[:4], *_MODEL_STATE, "ctrl", "qfrc_applied", "xfrc_applied"})
+_OUR_OWN = frozenset({"diverged", REMAINDER})
 # Forces of the step just taken, which are zero before the first one.
 STEP_FORCES = frozenset({"cacc", "cfrc_ext", "cfrc_int"})
 # No step computes these, or only for some options, so they would hold another simulation's value.
@@ -44,7 +46,8 @@ class Plan:
     """A request to an engine. Equal requests are the same object, so it can key a cache.
 
     Attributes:
-        shapes: the `MjData` fields to return, with their shapes.
+        shapes: the `MjData` fields to return, with their shapes. A model with delays or plugins
+            also has `remainder`, which keeps its times exact in 32-bit.
         varied: the model fields whose values come with the inputs, in place of `mj`'s.
         n_frames: the timesteps to advance by. With 0, only the derived fields are computed.
         starts: whether this is an `init`, after which `cacc`, `cfrc_ext` and `cfrc_int` are zero.
@@ -64,7 +67,7 @@ class Plan:
     @functools.cached_property
     def _carried(self) -> list[tuple[str, Shape]]:
         """The name and shape of each field that a step both reads and writes."""
-        return [(name, shape) for name, shape in self.shapes.items() if name in INPUTS]
+        return [(k, shape) for k, shape in self.shapes.items() if k in INPUTS or k == REMAINDER]
 
 
 @kept_with_model
@@ -73,7 +76,7 @@ def plan_for(
 ) -> Plan:
     """The plan that gives the standard fields and `fields`."""
     available = DATA_FIELDS - _UNAVAILABLE
-    for name in sorted(fields - available - {"diverged"}):
+    for name in sorted(fields - available - _OUR_OWN):
         if name == "contact":
             hint = (
                 " For forces, ask for 'cfrc_ext', or add a contact sensor and ask for 'sensordata'."
@@ -83,5 +86,7 @@ def plan_for(
         raise ValueError(f"{name!r} is not an MjData field that a step can return.{hint}")
     data = mujoco.MjData(model.mj)
     names = {*_ALWAYS, *(name for name in _MODEL_STATE if getattr(data, name).size), *fields}
-    shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - {"diverged"})}
+    shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - _OUR_OWN)}
+    if remainder := remainder_shape(model.mj):
+        shapes[REMAINDER] = remainder
     return Plan(model, shapes, varied, n_frames, starts)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
@@ -15,6 +15,7 @@ from jumpylite._core import float_dtype, holds_jax
 from jumpylite._types import Array, ArrayLike, Arrays, Shape
 from jumpylite.physics import _derivatives
 from jumpylite.physics._choice import ENGINES, Backend, choose
+from jumpylite.physics._clock import REMAINDER, on_the_tick
 from jumpylite.physics._engine import Engine
 from jumpylite.physics._model import Model, PlannedModel, kept_with_model
 from jumpylite.physics._plan import Plan, plan_for
@@ -143,15 +144,25 @@ def _advancer(
     model: Model, plan: Plan, backend: Backend, platform: str | None
 ) -> Callable[[Arrays, Arrays | None], Arrays]:
     engine = choose(plan, backend, platform)
+    timestep, ticks = plan.mj.opt.timestep, plan.n_frames and REMAINDER not in plan.shapes
+
+    def timed(inputs: Arrays, after: Arrays) -> Arrays:
+        if not ticks or after["time"].dtype != np.float32:
+            return after
+        time = on_the_tick(
+            inputs["time"], after["time"], after["diverged"], timestep, plan.n_frames
+        )
+        return {**after, "time": time}
+
     if platform is None:
-        return functools.partial(engine.advance, plan)
+        return lambda inputs, before: timed(inputs, engine.advance(plan, inputs, before))
 
     @jax.jit  # So that an eager loop traces and compiles each engine once.
     def physics_step(inputs: Arrays, before: Arrays | None) -> Arrays:
         inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
         if engine.derivatives(plan) == "exact":
-            return engine.advance(plan, inputs, before)
-        after = _derivatives.advance(engine, plan, inputs, before)
+            return timed(inputs, engine.advance(plan, inputs, before))
+        after = timed(inputs, _derivatives.advance(engine, plan, inputs, before))
         # A flag has no derivative, and must not bring one into code that reads it.
         return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
 

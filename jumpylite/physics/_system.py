@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import copy
 import functools
-import types
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import mujoco
@@ -17,6 +16,7 @@ from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype, is_tracer
 from jumpylite._types import Array, Arrays, PyTree
 from jumpylite.physics._model import Model, kept_with_model
+from jumpylite.physics._named import KINDS, Element
 
 # The fields that may differ between the envs of a batch, or between episodes.
 VARIABLE = (
@@ -36,12 +36,18 @@ VARIABLE = (
 )
 
 
+class _Actuators(NamedTuple):
+    ctrl_range: Array
+    gear: Array
+
+
 @jax.tree_util.register_pytree_with_keys_class
 class System:
     """A model, from `physics.load`. It is immutable; `tree_replace` gives a changed copy.
 
     Every field of `mujoco.MjModel` is an attribute, such as `sys.body_mass` `(nbody,)` and
-    `sys.opt.timestep`. As a pytree, its leaves are the variable fields that have been replaced.
+    `sys.opt.timestep`, and `sys.body('torso').mass` reads by name. As a pytree, its leaves
+    are the variable fields that have been replaced.
     """
 
     _model: Model
@@ -53,6 +59,13 @@ class System:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in KINDS:
+            return functools.partial(Element, self._model.mj, self._varied, name)
+        if name in (
+            "vis",
+            "stat",
+        ):  # They can be written to, so they must not be the shared model's.
+            return getattr(self.mj_model, name)
         return self._field(name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -65,8 +78,11 @@ class System:
 
     @functools.cached_property
     def mj_model(self) -> mujoco.MjModel:
-        """A copy of the `MjModel` to read from, without the replaced variable fields."""
-        return copy.copy(self._model.mj)
+        """A copy of the `MjModel`, with all replaced values that are not traced or batched.
+
+        Pictures are drawn from it. Writing to it does not change the physics: use `tree_replace`.
+        """
+        return copy.copy(self._folded()._model.mj)
 
     @property
     def opt(self) -> _Options:
@@ -86,13 +102,13 @@ class System:
         return [self._model.mj.body(body).name for body in self._model.links[0]]
 
     @property
-    def actuator(self) -> types.SimpleNamespace:
+    def actuator(self) -> _Actuators:
         """`actuator.ctrl_range` `(nu, 2)`, infinite if unlimited, and `actuator.gear` `(nu,)`."""
         mj = self._model.mj
         limits = np.where(
             mj.actuator_ctrllimited[:, None], mj.actuator_ctrlrange, [-np.inf, np.inf]
         )
-        return types.SimpleNamespace(ctrl_range=jp.array(limits), gear=self.actuator_gear[..., 0])
+        return _Actuators(ctrl_range=jp.array(limits), gear=self.actuator_gear[..., 0])
 
     def q_size(self) -> int:
         """The number of joint positions, `nq`."""
@@ -205,7 +221,10 @@ def _read(model: Model, field: str, precision: np.dtype) -> Any:
 
 class _Options:
     def __init__(self, sys: System) -> None:
-        self._sys = sys
+        self.__dict__["_sys"] = sys
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._sys, f"opt.{name}", value)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

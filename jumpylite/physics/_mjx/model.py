@@ -49,6 +49,21 @@ def model_obstacle(mj: mujoco.MjModel, varied: tuple[str, ...]) -> str | None:
     return None
 
 
+def known_difference(mj: mujoco.MjModel) -> str | None:
+    """What MJX simulates in this model otherwise than the C engine does, or None."""
+    if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
+        damped = (mj.actuator_biasprm[:, 2] != 0) | (mj.actuator_gainprm[:, 2] != 0)
+        limited = mj.actuator_forcelimited | mj.jnt_actfrclimited.any()
+        if (damped & limited).any():
+            return "how implicitfast treats a servo that is at its force limit"
+        free = mj.jnt_dofadr[mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+        if (mj.tree_dofnum[mj.dof_treeid[free]] == 6).any():
+            return "how implicitfast treats a spinning free body"
+    if np.isin(mj.eq_type, _ANCHORED).any():
+        return "the force of a connect or weld constraint between moving bodies"
+    return None
+
+
 def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
     """MJX's model with the fields in `varied` replaced, and its default data."""
     mj = copy.copy(mj)

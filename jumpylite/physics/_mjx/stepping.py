@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
+
 import jax
 
 from jumpylite._types import Arrays
 from jumpylite.physics._bounds import out_of_bounds, screened
-from jumpylite.physics._mjx.model import mjx, model_obstacle, put
+from jumpylite.physics._clock import REMAINDER
+from jumpylite.physics._mjx.model import known_difference, mjx, model_obstacle, put
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
 
 _KINEMATIC = frozenset(
@@ -25,7 +28,7 @@ _FIELDS = INPUTS | STEP_FORCES | _KINEMATIC | _MOMENTA | _DYNAMIC
 
 def obstacle(plan: Plan) -> str | None:
     """Why MJX cannot carry out `plan`, or None if it can."""
-    for name in sorted(plan.shapes.keys() - _FIELDS):
+    for name in sorted(plan.shapes.keys() - _FIELDS - {REMAINDER}):
         return f"it does not compute the field {name!r}"
     return model_obstacle(plan.mj, plan.varied)
 
@@ -38,6 +41,12 @@ def solves(plan: Plan) -> bool:
 
 def run(plan: Plan, inputs: Arrays) -> Arrays:
     """Carry out `plan` for one simulation of JAX values."""
+    if plan.n_frames and (difference := known_difference(plan.mj)):
+        warnings.warn(
+            f"MJX differs from MuJoCo's C engine on this model, in {difference}. Pass "
+            "backend='mujoco' for MuJoCo's own results.",
+            stacklevel=2,
+        )
     inputs, diverged = screened(plan, inputs)
     # By default a GPU multiplies 32-bit matrices with 10 bits of mantissa.
     with jax.default_matmul_precision("highest"):

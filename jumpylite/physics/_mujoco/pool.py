@@ -9,6 +9,7 @@ import mujoco.batch
 import numpy as np
 
 from jumpylite._core import Array
+from jumpylite.physics._clock import REMAINDER
 from jumpylite.physics._model import disable_log_file
 from jumpylite.physics._mujoco.applying_batch import ApplyingBatch, functions_for
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
@@ -31,7 +32,8 @@ class Scratch:
         disable_log_file()
         self.key = plan, capacity, threads
         self.capacity = capacity
-        computed = self.computed = plan.shapes.keys() - (STEP_FORCES if plan.starts else ())
+        computed = plan.shapes.keys() - {REMAINDER, *(STEP_FORCES if plan.starts else ())}
+        self.computed = computed
         self.batch: ApplyingBatch | mujoco.batch.Batch
         if functions := functions_for(computed):
             self.batch = ApplyingBatch(plan._model, capacity, threads, functions)
@@ -43,6 +45,7 @@ class Scratch:
         self.outputs = {
             name: self.batch.bind(name) if name in computed else np.zeros((capacity, *shape))
             for name, shape in plan.shapes.items()
+            if name != REMAINDER
         }
         self.first_outputs = {name: x[0, ...].view(Array) for name, x in self.outputs.items()}
 

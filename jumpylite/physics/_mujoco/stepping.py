@@ -11,12 +11,14 @@ import numpy as np
 
 from jumpylite._core import Array
 from jumpylite._types import Arrays
+from jumpylite.physics._clock import REMAINDER, remainder_of, restore
 from jumpylite.physics._host import Batch
 from jumpylite.physics._mujoco import pool, profiler
 from jumpylite.physics._plan import INPUTS, MAX_VALUE, Plan
 
 _Warning = mujoco.mjtWarning
-_FATAL = slice(int(_Warning.mjWARN_BADQPOS), int(_Warning.mjWARN_BADCTRL) + 1)
+_FATAL = slice(int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_BADCTRL) + 1)
+_FULL = slice(int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_CNSTRFULL) + 1)
 # Fields that are known without solving for forces.
 _KINEMATIC = frozenset(
     {"xpos", "xquat", "xmat", "xipos", "ximat", "subtree_com", "cinert", "cvel"}
@@ -37,6 +39,10 @@ def run(plan: Plan, inputs: Batch, outputs: Batch) -> None:
         failed = diverged.any()
         for name, value in scratch.outputs.items():
             outputs[name][rows] = _finite(value[:count], diverged) if failed else value[:count]
+        if REMAINDER in outputs:
+            outputs[REMAINDER][rows] = remainder_of(scratch.inputs, outputs[REMAINDER].dtype)[
+                :count
+            ]
     pool.give_back(scratch)
 
 
@@ -48,6 +54,8 @@ def run_one(plan: Plan, inputs: Arrays, dtype: np.dtype) -> Arrays:
     if diverged[0]:
         values = {k: _finite(x, diverged)[0, ...].view(Array) for k, x in scratch.outputs.items()}
     outputs: dict = {name: np.ndarray.astype(x, dtype) for name, x in values.items()}
+    if REMAINDER in plan.shapes:
+        outputs[REMAINDER] = remainder_of(scratch.inputs, dtype)[0].astype(dtype).view(Array)
     outputs["diverged"] = diverged[0, ...].astype(dtype).view(Array)
     pool.give_back(scratch)
     return outputs
@@ -59,7 +67,10 @@ def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: 
     if not plan.n_frames:  # A step is given all that a step can change.
         state[:] = scratch.default_state
     for name, value in inputs.items():
-        scratch.inputs[name][:count] = value
+        if name != REMAINDER:
+            scratch.inputs[name][:count] = value
+    if REMAINDER in inputs:
+        restore({k: x[:count] for k, x in scratch.inputs.items()}, np.asarray(inputs[REMAINDER]))
     batch.warning.fill(0)
 
     # Given a NaN, MuJoCo would print a warning, and carry on with zero control or from its
@@ -84,6 +95,11 @@ def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: 
     # A counter tells of a reset in mid-step. A blow-up in the last substep shows only in the state.
     if np.count_nonzero(counters := batch.warning[:count, _FATAL, 1]):
         diverged |= counters.any(axis=1)
+        if batch.warning[:count, _FULL, 1].any():
+            logging.getLogger("jumpylite").warning(
+                "MuJoCo ran out of memory for contacts, so the simulation is marked as diverged. "
+                'Raise <size memory="..."/> in the model.'
+            )
     _mark_out_of_bounds(diverged, state)
     return diverged
 
