@@ -11,6 +11,7 @@ from jumpylite._core import holds_jax
 from jumpylite._kernels import computed_once
 from jumpylite._states import as_float
 from jumpylite._types import Array, Arrays, Key, PyTree
+from jumpylite.envs._portable import centred, normal
 
 
 def uniform(rng: Key, *counts: int) -> list[Array]:
@@ -23,11 +24,8 @@ def noisy_rest(
 ) -> tuple[Array, Array]:
     """The model's pose at rest, with uniform noise; or normal noise on the velocities."""
     q, *qd = _noise.uniform(rng, sys.nq, *[sys.nv] * (2 if normal_qd else 1))
-    q = sys.qpos0 + (2 * scale * q - scale)
-    if not normal_qd:
-        return q, 2 * scale * qd[0] - scale
-    # The Box-Muller transform.
-    return q, scale * jp.sqrt(-2 * jp.log(1 - qd[0])) * jp.cos(2 * jp.pi * qd[1])
+    speeds = normal(qd[0], qd[1], scale) if normal_qd else centred(qd[0], scale)
+    return sys.qpos0 + centred(q, scale), speeds
 
 
 def travel(q: Array, velocity: Array, axes: int) -> Arrays:

@@ -6,8 +6,10 @@ import numpy as np
 
 from jumpylite import physics
 from jumpylite._checks import positive_int
+from jumpylite._copies import reset_pipeline_to
 from jumpylite._guard import GuardedEnv
-from jumpylite._types import ArrayLike, PyTree
+from jumpylite._types import ArrayLike, Key, PyTree
+from jumpylite.protocol import State
 
 
 class PipelineEnv(GuardedEnv):
@@ -39,6 +41,10 @@ class PipelineEnv(GuardedEnv):
         self._backend = backend
         self._n_frames = positive_int("n_frames", n_frames)
         self._fields = (fields,) if isinstance(fields, str) else tuple(fields)
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Run `reset`, with `q` `(nq,)` and `qd` `(nv,)` in its one call of `pipeline_init`."""
+        return reset_pipeline_to(self, rng, q, qd)
 
     def pipeline_init(
         self,

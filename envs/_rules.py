@@ -5,11 +5,13 @@ import functools
 from typing import Self
 
 from jumpylite import physics
+from jumpylite._copies import pose_arguments, reset_replacing
 from jumpylite._core import Array as HostArray
 from jumpylite._core import float_dtype, is_jax
 from jumpylite._states import add, as_float
-from jumpylite._types import Array, Arrays, Key, PyTree
+from jumpylite._types import Array, ArrayLike, Arrays, Key, PyTree
 from jumpylite.envs._options import default_to_class_attributes
+from jumpylite.protocol import State
 
 
 class Rules(abc.ABC):
@@ -41,6 +43,11 @@ class Rules(abc.ABC):
     def report(self, before: physics.State, after: physics.State) -> Arrays:
         """Measurements of a step, such as its speed. They go to `rewards` and into `metrics`."""
         return {}
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Reset, with positions `q` `(nq,)` and velocities `qd` `(nv,)` in place of `start`'s."""
+        rng, *pose = pose_arguments(rng, q, qd)
+        return reset_replacing(self, rng, "start", lambda rng: tuple(pose))
 
 
 def total(rewards: Arrays) -> Array:

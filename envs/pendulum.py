@@ -73,6 +73,10 @@ class Pendulum(Rules, GuardedEnv):
     def reset(self, rng: Key) -> State:
         """Start an episode from one key."""
         (q, qd), zero = self.start(rng), jp.zeros(())
+        if np.shape(q) != (1,) or np.shape(qd) != (1,):
+            raise ValueError(
+                f"q and qd must have shape (1,), got {np.shape(q)} and {np.shape(qd)}."
+            )
         data = physics.State({"qpos": q, "qvel": qd, "diverged": zero})
         metrics = dict.fromkeys(self.report(data, data), zero)
         return State(data, self.observe(data), zero, zero, metrics)

@@ -6,6 +6,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._types import Array, Arrays, Key
 from jumpylite.envs._parts import squared, uniform
+from jumpylite.envs._portable import centred, product
 from jumpylite.envs._task import ModelFile, Task
 
 _ARM_JOINTS = 7
@@ -29,10 +30,10 @@ class Pusher(Task):
 
     def start(self, rng: Key) -> tuple[Array, Array]:
         places, speed = uniform(rng, 2 * _CANDIDATES, self.sys.nv - 4)
-        places = places.reshape(-1, 2) * jp.array([0.3, 0.4]) - jp.array([0.3, 0.2])
-        cylinder = places[jp.argmax(jp.linalg.norm(places, axis=1) > _MIN_START_DISTANCE)]
+        places = product(jp.array([0.3, 0.4]), places.reshape(-1, 2)) - jp.array([0.3, 0.2])
+        cylinder = places[jp.argmax(product(places, places).sum(axis=1) > _MIN_START_DISTANCE**2)]
         q = jp.concatenate([self.sys.qpos0[:-4], cylinder, jp.zeros(2)])
-        return q, jp.concatenate([0.01 * speed - 0.005, jp.zeros(4)])
+        return q, jp.concatenate([centred(speed, 0.005), jp.zeros(4)])
 
     def _places(self, data: physics.State) -> list[Array]:
         return [data.xpos[self._body(name)] for name in ("tips_arm", "object", "goal")]

@@ -6,6 +6,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._types import Array, Arrays, Key
 from jumpylite.envs._parts import squared, uniform
+from jumpylite.envs._portable import centred, cosine, product, sine
 from jumpylite.envs._task import ModelFile, Task
 
 _TARGET_RADIUS = 0.2
@@ -26,12 +27,12 @@ class Reacher(Task):
     def start(self, rng: Key) -> tuple[Array, Array]:
         arm = self.sys.qpos0[:-2]
         (draws,) = uniform(rng, 2 * len(arm) + 2)
-        arm_noise, speed_noise = 2 * draws[2:].reshape(2, -1) - 1
-        arm, speed = arm + 0.1 * arm_noise, 0.005 * speed_noise
+        arm_noise, speed_noise = draws[2:].reshape(2, -1)
+        arm, speed = arm + centred(arm_noise, 0.1), centred(speed_noise, 0.005)
         # Uniform over the disc, hence the square root.
-        area, turn = draws[:2]
-        direction = jp.stack([jp.cos(2 * jp.pi * turn), jp.sin(2 * jp.pi * turn)])
-        target = _TARGET_RADIUS * jp.sqrt(area) * direction
+        area, turn = draws[:1], draws[1:2]
+        direction = jp.concatenate([cosine(turn), sine(turn)])
+        target = product(product(_TARGET_RADIUS, jp.sqrt(area)), direction)
         return jp.concatenate([arm, target]), jp.concatenate([speed, jp.zeros(2)])
 
     def _miss(self, data: physics.State) -> Array:

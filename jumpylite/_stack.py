@@ -3,7 +3,6 @@
 A wrapper is any env that holds another as `env.env`. What it does for the stack is its role.
 """
 
-import copy
 import functools
 import re
 import typing
@@ -12,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 from jumpylite._checks import key_batch_shape
+from jumpylite._copies import copy_with as copy_with
+from jumpylite._copies import is_wrapper as is_wrapper
 from jumpylite._guard import Guard
 from jumpylite._states import after_reset, after_step, before_step
 from jumpylite._types import Array, EnvLike, Key, PyTree
@@ -31,11 +32,6 @@ _FOREIGN_ROLES: dict[tuple[str, str], Role] = {
 }
 # Programs from before `wrapper_role` gave their own wrappers these roles by naming them so.
 _FORMER_NAMES: dict[Role, str] = {"auto_reset": "AutoReset(?!s)", "time_limit": "EpisodeWrapper"}
-
-
-def is_wrapper(env: object) -> bool:
-    """Whether `env` holds another env as `env.env`, as our wrappers and brax's do."""
-    return hasattr(getattr(env, "__dict__", {}).get("env"), "step")
 
 
 def layers(env: Any) -> Iterator[Wrapper]:
@@ -112,14 +108,6 @@ def rebuild(env: Any, change: Callable[[Any], EnvLike]) -> Any:
 def with_base(env: AnyEnv, change: Callable[[Any], EnvLike]) -> AnyEnv:
     """The wrappers of `env` around `change(innermost env)`."""
     return rebuild(env, lambda x: x if is_wrapper(x) else change(x))
-
-
-def copy_with(original: EnvLike, /, **attributes: object) -> EnvLike:
-    """A shallow copy of one env or wrapper, with some attributes changed."""
-    changed = copy.copy(original)
-    for name, value in attributes.items():
-        setattr(changed, name, value)
-    return changed
 
 
 def reset(env: EnvLike, rng: Key) -> State:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
@@ -10,7 +11,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite import physics
+from jumpylite._copies import copy_with, is_wrapper, pose_arguments
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 
 __all__ = ["Env", "State", "Wrapper"]
 
@@ -46,11 +49,24 @@ class State:
         if len(copy.__dict__) != len(self.__dict__):
             unknown = sorted(changes.keys() - self.__dict__.keys())
             raise TypeError(f"State has no field {unknown[0]!r}. It has {', '.join(vars(self))}.")
+        if "pipeline_state" in changes and _is_stale(copy.pipeline_state, self.pipeline_state):
+            warnings.warn(
+                "This pipeline_state has a new q, but xpos and its other derived fields still "
+                "describe the old pose, so the next reward may be wrong. Call env.reset_to(key, q, "
+                "qd), or pass the pipeline state through physics.forward(env.sys, pipeline_state).",
+                stacklevel=2,
+            )
         return copy
 
     def tree_replace(self, changes: Mapping[str, PyTree]) -> Self:
         """Return a copy with fields changed by dotted path, such as `'pipeline_state.qd'`."""
         return functools.reduce(lambda s, item: _replace_path(s, *item), changes.items(), self)
+
+
+def _is_stale(new: PyTree, old: PyTree) -> bool:
+    if not (isinstance(new, physics.State) and isinstance(old, physics.State)):
+        return False
+    return new.q is not old.q and hasattr(old, "xpos") and getattr(new, "xpos", None) is old.xpos
 
 
 def _replace_path(node: PyTree, path: str, value: PyTree) -> PyTree:
@@ -85,6 +101,10 @@ class Env(abc.ABC):
     @abc.abstractmethod
     def step(self, state: State, action: Array) -> State:
         """Return the state that follows an action of shape `(action_size,)`."""
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Start an episode at the positions `q` `(nq,)` with the velocities `qd` `(nv,)`."""
+        raise _cannot_start_at_a_pose(self)
 
     # These two are cached properties so that a subclass may also assign them in __init__.
     @functools.cached_property
@@ -125,6 +145,14 @@ class Wrapper(Env):
         """Reset the wrapped env."""
         return self.env.reset(rng)
 
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Run this wrapper's `reset`, with the env beneath starting at `q` and `qd`.
+
+        A batch takes one pose for all its envs, or `q` `(N, nq)` and `qd` `(N, nv)`.
+        """
+        rng, q, qd = pose_arguments(rng, q, qd)
+        return copy_with(self, env=StartingAt(self.env, q, qd)).reset(rng)
+
     def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
         return self.env.step(state, action)
@@ -149,3 +177,27 @@ class Wrapper(Env):
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+
+class StartingAt(Wrapper):
+    """Turns `reset` into `reset_to`, so that the wrapper around it needs no code for that."""
+
+    def __init__(self, env: EnvLike, q: Array, qd: Array) -> None:
+        super().__init__(env)
+        self._start = q, qd
+
+    def reset(self, rng: Key) -> State:
+        env = self.env
+        # Ask the class, because another library's wrapper would pass the question on.
+        if hasattr(type(env), "reset_to"):
+            return env.reset_to(rng, *self._start)
+        if not is_wrapper(env):
+            raise _cannot_start_at_a_pose(env)
+        return copy_with(env, env=StartingAt(env.env, *self._start)).reset(rng)
+
+
+def _cannot_start_at_a_pose(env: object) -> NotImplementedError:
+    return NotImplementedError(
+        f"{type(env).__name__} cannot start from a given pose. Define reset_to(self, rng, q, qd) "
+        "in that class. For one of brax's envs, use jumpylite.interop.brax.adapt(env)."
+    )

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import jumpylite as jp
 from jumpylite import _stack
+from jumpylite._copies import copy_with, pose_arguments
 from jumpylite._core import is_jax
 from jumpylite._states import after_step
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers._randomize import sys_of, with_sys
-from jumpylite.wrappers._vmap import key_per_env, per_env
+from jumpylite.wrappers._vmap import Pose, key_per_env, per_env, pose_per_env, reset_one
 
 RandomizationFn = Callable[[PyTree], tuple[PyTree, PyTree]]
 
@@ -23,6 +24,7 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
     """
 
     wrapper_role = "batch"
+    _pose: Pose = ()
 
     def __init__(self, env: EnvLike, randomization_fn: RandomizationFn) -> None:
         super().__init__(env)
@@ -30,16 +32,21 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
-        reset = jp.vmap(self._reset_one, (self._in_axes, 0))
-        return reset(self._models_like(rng), key_per_env(rng, None))
+        reset, keys = jp.vmap(self._reset_one, (self._in_axes, 0, 0)), key_per_env(rng, None)
+        return reset(self._models_like(rng), keys, pose_per_env(self._pose, len(keys)))
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Start `N` episodes at `q` `(N, nq)` and `qd` `(N, nv)`, or all at one pose."""
+        rng, q, qd = pose_arguments(rng, q, qd)
+        return copy_with(self, _pose=(q, qd)).reset(rng)
 
     def step(self, state: State, action: Array) -> State:
         """Step every env on its model."""
         step = jp.vmap(self._step_one, (self._in_axes, 0, 0))
         return after_step(step(self._models_like(state.done), *per_env(state, action)), state)
 
-    def _reset_one(self, sys: PyTree, key: Key) -> State:
-        return _stack.reset(with_sys(self.env, sys), key)
+    def _reset_one(self, sys: PyTree, key: Key, pose: Pose) -> State:
+        return reset_one(with_sys(self.env, sys), key, pose)
 
     def _step_one(self, sys: PyTree, state: State, action: Array) -> State:
         return _stack.stepper(with_sys(self.env, sys))(state, action)

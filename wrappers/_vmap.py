@@ -6,9 +6,13 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape, positive_int
+from jumpylite._copies import copy_with, pose_arguments
 from jumpylite._states import after_step, replace
-from jumpylite._types import Array, EnvLike, Key, PyTree
-from jumpylite.protocol import State
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite.protocol import StartingAt, State
+
+# The `q` and `qd` of `reset_to`, or nothing for an ordinary reset.
+Pose = tuple[Array, ...]
 
 
 class VmapWrapper(_stack.Layer):
@@ -19,6 +23,7 @@ class VmapWrapper(_stack.Layer):
     """
 
     wrapper_role = "batch"
+    _pose: Pose = ()
 
     def __init__(self, env: EnvLike, batch_size: int | None = None) -> None:
         super().__init__(env)
@@ -29,7 +34,13 @@ class VmapWrapper(_stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
         keys = key_per_env(rng, self.batch_size)
-        return jp.vmap(lambda key: _stack.reset(self.env, key))(keys)
+        reset = jp.vmap(lambda key, pose: reset_one(self.env, key, pose))
+        return reset(keys, pose_per_env(self._pose, len(keys)))
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Start `N` episodes at `q` `(N, nq)` and `qd` `(N, nv)`, or all at one pose."""
+        rng, q, qd = pose_arguments(rng, q, qd)
+        return copy_with(self, _pose=(q, qd)).reset(rng)
 
     def step(self, state: State, action: Array) -> State:
         """Step every env, with actions of shape `(N, action_size)`."""
@@ -52,6 +63,21 @@ def key_per_env(rng: Key, size: int | None) -> Key:
             f"A batch of {size} envs takes one key or {size} keys, got keys of shape {rng.shape}."
         )
     return rng
+
+
+def pose_per_env(pose: Pose, size: int) -> Pose:
+    """`pose` with a row for each of `size` envs."""
+    if any(x.ndim != 1 and x.shape[:1] != (size,) for x in pose):
+        raise ValueError(
+            f"A batch of {size} envs takes q of shape ({size}, nq) and qd of shape ({size}, nv), "
+            f"or one pose for all; got {pose[0].shape} and {pose[1].shape}."
+        )
+    return tuple(jp.broadcast_to(x, (size, len(x))) if x.ndim == 1 else x for x in pose)
+
+
+def reset_one(env: EnvLike, key: Key, pose: Pose) -> State:
+    """Reset one env of a batch."""
+    return _stack.reset(StartingAt(env, *pose) if pose else env, key)
 
 
 def per_env(state: State, action: Array) -> tuple[State, Array]:

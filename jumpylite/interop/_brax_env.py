@@ -8,15 +8,19 @@ import jax
 from brax.envs import base
 
 from jumpylite import physics
+from jumpylite._copies import reset_pipeline_to
 from jumpylite._core import float_dtype
 from jumpylite._guard import checked_action, guard
-from jumpylite._types import Array
+from jumpylite._types import Array, ArrayLike, Key
 from jumpylite.interop import _brax_system
 from jumpylite.interop._brax_state import MissingFieldError, PipelineState, for_brax
 
 
 class _OurPipeline(base.PipelineEnv):
     """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> base.State:
+        return reset_pipeline_to(self, rng, q, qd)
 
     def pipeline_init(
         self, q: Array, qd: Array, act: Array | None = None, ctrl: Array | None = None

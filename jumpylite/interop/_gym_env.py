@@ -10,10 +10,14 @@ import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._core import is_jax
 from jumpylite._restart import next_episode_key
-from jumpylite._types import EnvLike, Json, PyTree
+from jumpylite._states import replace
+from jumpylite._types import ArrayLike, EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset, _gym_view
 from jumpylite.interop._gym_view import fresh
-from jumpylite.protocol import State
+from jumpylite.protocol import State, Wrapper
+
+# What a simulation holds besides its pose, and keeps when it is moved.
+_NOT_POSE = ("time", "act", "history", "eq_active", "mocap_pos", "mocap_quat", "userdata")
 
 
 class GymEnv(gymnasium.Env[Any, Any]):
@@ -82,6 +86,17 @@ class GymEnv(gymnasium.Env[Any, Any]):
         terminated, truncated, info = _gym_view.outcome(state)
         info = jax.tree.map(lambda x: np.array(x)[()], info)
         return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
+
+    def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
+        """Move to the positions `qpos` `(nq,)` and velocities `qvel` `(nv,)`, in this episode."""
+        state = self._started()
+        key = jp.to_jax(self._key) if is_jax(state.done) else jp.asarray(self._key)
+        moved = Wrapper(self._view.env).reset_to(key, qpos, qvel)
+        data, old = moved.pipeline_state, state.pipeline_state
+        if kept := {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}:
+            data = data.replace(**kept)
+        moved = replace(state, pipeline_state=data, obs=moved.obs, done=moved.done)
+        self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
 
     def render(self) -> Any:
         """The current frame, uint8 `(height, width, 3)`; None without a `render_mode`."""

@@ -35,7 +35,7 @@ def test_a_step_in_contact_by_action_and_state(name):
 
     def score(x):
         q, qd, action = x[: len(data.q)], x[len(data.q) : -env.action_size], x[-env.action_size :]
-        after = env.step(state.replace(pipeline_state=data.replace(q=q, qd=qd)), action)
+        after = env.step(env.reset_to(jp.random.PRNGKey(0), q, qd), action)
         return after.reward + after.obs @ weights
 
     x = np.concatenate([data.q, data.qd, np.zeros(env.action_size)])

@@ -1,0 +1,125 @@
+"""Starting from a chosen pose, and moving to one."""
+
+import brax.envs
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jumpylite as jp
+from jumpylite import envs, physics, wrappers
+from jumpylite.interop.brax import adapt
+from tests.envs.tasks import TASKS
+from tests.envs.test_subclasses import Nested, Reshaped, both_backends
+from tests.wrappers.counter import ORDERS, Counter, stack
+
+KEY = jp.random.PRNGKey(0)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_pose_of_a_reset_gives_that_reset(name):
+    env = envs.create(name, auto_reset=False)
+    expected = env.reset(jp.random.PRNGKey(1))
+    state = env.reset_to(KEY, expected.pipeline_state.q, expected.pipeline_state.qd)
+    jax.tree.map(assert_array_equal, state, expected)
+
+
+@both_backends
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_batch_starts_there_once(order, mode):
+    env = stack(envs.Pendulum(), order, limit=1)
+    state = mode(env.reset_to)(mode.key(0), np.array([[0.5], [1.0]]), np.array([3.0]))
+    assert_allclose(state.obs, [[np.cos(x), np.sin(x), 3] for x in (0.5, 1)], rtol=1e-6)
+    usual = env.step(env.reset(KEY), jp.zeros((2, 1)))
+    assert_allclose(env.step(jp.to_numpy(state), jp.zeros((2, 1))).obs, usual.obs)
+
+
+def test_through_randomization_and_wrappers_that_know_nothing_of_it():
+    def lifted(sys):
+        axes = jax.tree.map(lambda x: None, sys).tree_replace({"qpos0": 0})
+        return sys.tree_replace({"qpos0": sys.qpos0 + jp.array([[0.0], [0.25]])}), axes
+
+    q = jp.zeros((2, 6)).at[:, 1].set(jp.array([2.0, 3.0]))
+    hopper = envs.Hopper()
+    fixed = wrappers.wrap(hopper, randomization_fn=lifted)
+    state = fixed.reset_to(jp.random.split(KEY), q, jp.zeros(6))
+    assert_allclose(state.pipeline_state.xpos[:, 1, 2], [2, 2.75])
+
+    inner = brax.envs.wrappers.training.EpisodeWrapper(Reshaped(hopper), 5, 1)
+    drawn = wrappers.RandomizeWrapper(
+        wrappers.VmapWrapper(inner, 2),
+        lambda sys, key: sys.replace(body_mass=sys.body_mass * (1 + jp.random.uniform(key))),
+    )
+    state = wrappers.EvalWrapper(drawn).reset_to(KEY, q, jp.zeros(6))
+    assert_array_equal(state.obs["some"][:, 0], [20, 30])
+    assert_array_equal(state.info["sys"].body_mass, drawn.reset(KEY).info["sys"].body_mass)
+    assert "steps" in state.info
+
+
+def test_an_env_with_a_reset_of_its_own():
+    data = Nested().reset_to(KEY, [0, 2, 0, 0, 0, 0], jp.ones(6)).pipeline_state["physics"]
+    assert (data.xpos[1, 2], data.qd[0]) == (2, 1)
+    env = adapt(brax.envs.get_environment("inverted_pendulum"))
+    assert_array_equal(env.reset_to(KEY, [1, 0], [3, 4]).obs, [1, 0, 3, 4])
+
+
+def test_moving_the_ant_earns_nothing_or_says_what_to_call():
+    env = envs.create("ant")
+    state, action = env.reset(KEY), jp.zeros(8)
+    data, expected = state.pipeline_state, env.step(state, action).reward
+    q = data.q.at[0].add(1.0)
+    forwarded = state.replace(pipeline_state=physics.forward(env.sys, data.replace(q=q)))
+    for moved in (env.reset_to(KEY, q, data.qd), forwarded):
+        assert_allclose(env.step(moved, action).reward, expected, atol=1e-4)
+    with pytest.warns(UserWarning, match=r"reset_to.*physics\.forward"):
+        state.replace(pipeline_state=data.replace(q=q))
+    with pytest.warns(UserWarning, match="reset_to"):
+        jax.eval_shape(lambda state: state.tree_replace({"pipeline_state.q": q}), state)
+    state.tree_replace({"pipeline_state.qd": data.qd + 1})  # A push leaves the pose as it is.
+
+
+@pytest.mark.slow
+def test_the_ants_reward_has_no_gradient_by_its_place(x64):
+    env = envs.create("ant")
+    data = env.reset(KEY).pipeline_state
+    gradient = jax.grad(lambda q: env.step(env.reset_to(KEY, q, data.qd), jp.zeros(8)).reward)
+    assert_allclose(jax.jit(gradient)(data.q)[:2], 0, atol=1e-5)
+
+
+def test_set_state_is_gymnasiums(x64):
+    ours, theirs = (
+        gymnasium.make("jumpylite.interop.gymnasium:jumpylite/ant-v0"),
+        gymnasium.make("Ant-v5"),
+    )
+    q, qd = theirs.unwrapped.init_qpos + np.eye(15)[0], np.linspace(-1, 1, 14)
+    results = []
+    for env in (ours, theirs):
+        env.reset(seed=0)
+        env.step(np.zeros(8))
+        env.unwrapped.set_state(q, qd)
+        obs, reward, *_ = env.step(np.full(8, 0.5))
+        results.append([*obs, reward])
+    assert_allclose(*results, atol=1e-6)
+    assert_allclose(ours.unwrapped.state.pipeline_state.time, theirs.unwrapped.data.time)
+
+
+class Twice(Nested):
+    def reset(self, rng):
+        super().reset(rng)
+        return super().reset(rng)
+
+
+@pytest.mark.parametrize(
+    ("env", "q", "error", "says"),
+    [
+        (lambda: envs.create("hopper"), np.zeros(5), ValueError, r"shape \(6,\)"),
+        (lambda: envs.create("pendulum"), np.zeros(2), ValueError, r"shape \(1,\)"),
+        (lambda: envs.create("hopper", batch_size=2), np.zeros((3, 6)), ValueError, r"\(2, nq\)"),
+        (lambda: stack(Counter(), "E"), np.zeros(6), NotImplementedError, "Define reset_to"),
+        (Twice, np.zeros(6), NotImplementedError, "Twice.reset makes 2"),
+    ],
+)
+def test_bad_input(env, q, error, says):
+    with pytest.raises(error, match=says):
+        env().reset_to(KEY, q, np.zeros(6))
