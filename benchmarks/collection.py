@@ -1,6 +1,6 @@
-"""What `collect`, the training views and `evaluate` cost, in time and in memory.
+"""What `collect`, the training views, `evaluate` and `find_first` cost, in time and in memory.
 
-    python benchmarks/collection.py [--scale 0.1] [lengths hopper scaling memory evaluate]
+    python benchmarks/collection.py [--scale 0.1] [lengths hopper scaling memory evaluate search]
 
 Each figure is a ratio to a peer in the same run, beside its target. Times are medians of rounds
 that alternate between the sides. Memory is the resident size of a fresh process, read from Linux's
@@ -24,6 +24,7 @@ from jumpylite.rollouts import (
     Policy,
     collect,
     evaluate,
+    find_first,
     padded,
     random_policy,
     rollout,
@@ -142,12 +143,38 @@ def evaluation(args):
         print(f"evaluate, {NUM_ENVS * length:,} steps: peak memory {peak / MIB:.1f} MiB")
 
 
+def search_peak(num_steps):
+    env = envs.create("ant", batch_size=1024)
+    run = functools.partial(find_first, env, random_policy(env), jax.random.PRNGKey(0))
+    run(1)
+    state = jax.eval_shape(env.reset, jax.random.PRNGKey(0))
+    size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(state))
+    return peak_during(lambda: run(num_steps))[1], size
+
+
+def search(args):
+    for name in ("pendulum", "hopper", "ant"):
+        env = envs.create(name, batch_size=NUM_ENVS)
+        job = env, random_policy(env), jax.random.PRNGKey(0), round(1000 * args.scale)
+        assert find_first(*job) is None  # Or it would take fewer steps than the rollout.
+        sides = (functools.partial(function, *job) for function in (rollout, find_first))
+        plain, found = medians(args.rounds, *sides)
+        print(f"find_first on {name}: {found / plain:.2f}x a rollout (target: at most 1.3x)")
+    for num_steps in (round(100 * args.scale), round(1000 * args.scale)):
+        peak, size = in_fresh_process(search_peak, num_steps)
+        print(
+            f"find_first, {num_steps:,} steps of 1,024 ants: peak memory {peak / MIB:.1f} MiB, "
+            f"where a state has {size / MIB:.1f}"
+        )
+
+
 PARTS = {
     "lengths": lengths,
     "hopper": hopper,
     "scaling": scaling,
     "memory": memory,
     "evaluate": evaluation,
+    "search": search,
 }
 
 

@@ -57,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
     count = {"type": _whole(1, 2**31 - 1), "metavar": "N"}
 
     for add, values, purpose in [(run, "VALUE", "an option"), (sweep, "A,B,C", "values to try")]:
-        add("name", metavar="NAME", help="an env from `jumpylite list`")
+        add("name", metavar="NAME", help="from `jumpylite list`, module:Class or file.py:Class")
         add(
             "--set",
             type=parse_setting,
@@ -79,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
     run("--steps", **count, default=1000, help="steps of each env (default: 1000)")
     run("--out", type=_file, metavar="FILE", help="save the finished episodes, as .npz")
     run("--video", type=_file, metavar="FILE", help="film the first env, as .mp4 or .gif")
+    run("--debug", action="store_true", help="stop at the first NaN or divergence, and open pdb")
 
     sweep("--repeats", **count, default=1, help="runs of each combination (default: 1)")
     sweep("--episodes", **count, default=10, help="episodes in each run (default: 10)")

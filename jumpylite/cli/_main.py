@@ -2,27 +2,25 @@
 
 import importlib
 import os
-import sys
+import traceback
 from collections.abc import Sequence
 
-from jumpylite.cli import _interrupts
+from jumpylite.cli import _interrupts, _streams
 from jumpylite.cli._arguments import parser
 from jumpylite.cli._output import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command with `argv`, or else `sys.argv[1:]`, and return its exit status."""
-    try:
-        try:
-            return _dispatch(argv)
-        finally:
-            sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain when it flushes again at exit.
-        with open(os.devnull, "w") as nowhere:
-            for stream in (sys.stdout, sys.stderr):
-                os.dup2(nowhere.fileno(), stream.fileno())
-        return 141
+    with _streams.forgiving() as out:
+        status = _dispatch(argv)
+        out.flush()
+        if isinstance(out.error, BrokenPipeError):  # The reader has left, as `head` does.
+            return status or 141
+        if out.error:
+            say(f"error: could not write to standard output: {out.error}")
+            return status or 1
+        return status
 
 
 def _dispatch(argv: Sequence[str] | None) -> int:
@@ -35,7 +33,9 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     except KeyboardInterrupt:
         return _interrupts.report()
     except Exception as error:
-        if isinstance(error, BrokenPipeError) or os.environ.get("JUMPYLITE_TRACEBACK"):
+        if os.environ.get("JUMPYLITE_TRACEBACK"):
             raise
+        if getattr(arguments, "debug", False):  # The error may well be in the user's env.
+            traceback.print_exc()
         say(f"error: {str(error) or type(error).__name__}")
         return 1

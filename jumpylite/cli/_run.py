@@ -13,7 +13,7 @@ from jumpylite import envs, physics
 from jumpylite._checks import check_video_path
 from jumpylite._files import check_writable
 from jumpylite._progress import reporter
-from jumpylite.cli import _interrupts
+from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
 from jumpylite.rollouts import StorageError, _is_policy_file, _load_policy, _Trial, random_policy
@@ -28,9 +28,14 @@ def command(arguments: argparse.Namespace) -> int:
     options = nest(arguments.set, _only_value)
     if "batch_size" in options:
         raise ValueError("Give the batch size with --envs, not --set.")
+    if arguments.debug and (arguments.out or arguments.video):
+        raise ValueError("--debug writes no files. Leave out --out and --video, or --debug.")
+    _names.register(arguments.name)
     env = envs.create(arguments.name, batch_size=num_envs, **options)
     policy = _load_policy(arguments.policy) if arguments.policy else random_policy(env)
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
+    if arguments.debug:
+        return _debug.command(env, policy, key, arguments.steps)
     # Whatever could stop a file from being written is found before the run, not after it.
     if arguments.out:
         _check_out(arguments.out, arguments.video)
@@ -50,15 +55,22 @@ def command(arguments: argparse.Namespace) -> int:
 
     try:
         _print_figures(trial, _engine(env.unwrapped, arguments.numpy), num_envs, ready)
-    finally:  # The files are wanted even if nothing reads the figures.
-        saved = trial.episodes().save(arguments.out) if arguments.out else None
+    finally:  # The files are wanted even without the figures.
+        status = _save(trial, arguments.out) if arguments.out else 0
         if arguments.video and not interrupted.is_set():
             frames = env.render(trial.states[::stride])
             envs.save_video(frames, arguments.video, step_rate / stride)
             say(f"wrote {len(frames)} frames to {arguments.video}")
-    if saved:
-        say(f"wrote {trial.episodes_finished:,} episodes to {saved}")
-    return _interrupts.report() if interrupted.is_set() else 0
+    return _interrupts.report() if interrupted.is_set() else status
+
+
+def _save(trial: _Trial, out: Path) -> int:
+    """Save the finished episodes, and return the exit status."""
+    if not trial.episodes_finished and out.exists() and out.stat().st_size:
+        say(f"error: there are no episodes to save, so {out} is left as it was.")
+        return 1
+    say(f"wrote {trial.episodes_finished:,} episodes to {trial.episodes().save(out)}")
+    return 0
 
 
 def _check_out(out: Path, video: Path | None) -> None:

@@ -6,7 +6,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite._files import check_writable
-from jumpylite.cli import _interrupts
+from jumpylite.cli import _interrupts, _names
 from jumpylite.cli._output import print_table, say
 from jumpylite.cli._settings import nest
 from jumpylite.rollouts import Range, sweep
@@ -17,6 +17,7 @@ _RESULTS = "results.csv"
 def command(arguments: argparse.Namespace) -> int:
     if arguments.out:
         check_writable(arguments.out / _RESULTS)
+    _names.register(arguments.name)
     runs = sweep(
         arguments.name,
         arguments.policy,

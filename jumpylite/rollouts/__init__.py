@@ -1,10 +1,11 @@
-"""Running policies in envs: rollouts, whole episodes, evaluation, storage and sweeps.
+"""Running policies in envs: rollouts, whole episodes, evaluation, debugging, storage and sweeps.
 
 The names here that start with an underscore serve the command, and are not public.
 """
 
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
+from jumpylite.rollouts._collection.moments import Moment, find_first, replay
 from jumpylite.rollouts._collection.rollout import Trajectory, rollout
 from jumpylite.rollouts._collection.trial import Trial as _Trial  # noqa: F401
 from jumpylite.rollouts._policies.policy import Policy
@@ -47,6 +48,7 @@ __all__ = [
     "Episode",
     "Episodes",
     "Evaluation",
+    "Moment",
     "NormalizeObs",
     "Policy",
     "Range",
@@ -59,12 +61,14 @@ __all__ = [
     "Transform",
     "collect",
     "evaluate",
+    "find_first",
     "last_obs",
     "linear_policy",
     "load",
     "mlp_policy",
     "padded",
     "random_policy",
+    "replay",
     "replay_policy",
     "rollout",
     "sample_categorical",

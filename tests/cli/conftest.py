@@ -11,7 +11,7 @@ from tests.rollouts.data.dial import Dial
 def cli(capsys, monkeypatch, tmp_path):
     """Run the command in an empty directory, with the env `dial` registered."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(_registry._ENVS, "dial", Dial)
+    monkeypatch.setattr(_registry, "_ENVS", _registry._ENVS | {"dial": Dial})
 
     def run(line, *more):
         try:

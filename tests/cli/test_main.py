@@ -107,6 +107,31 @@ def test_a_closed_pipe_ends_it_quietly_and_loses_no_file(tmp_path, unbuffered):
     assert len(load(tmp_path / "my episodes")) == 2
 
 
+@pytest.mark.parametrize(
+    ("closing", "status"), [("", 141), (">&- 2>&-", 0), ("1</dev/null 2</dev/null", 1)]
+)
+@pytest.mark.slow
+def test_no_file_is_lost_when_neither_stream_can_be_written(tmp_path, closing, status):
+    both = (
+        "import sys; from jumpylite.cli import main; "
+        "flags = 'pendulum --numpy --set episode_length=2'.split(); "
+        "sys.exit(main(['run', *flags, '--steps=4', '--out=e.npz']) "
+        "| main(['sweep', *flags, '--out=s']))"
+    )
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(
+        ["sh", "-c", f'"$0" -c "$1" {closing}', sys.executable, both],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
+        stdout=writer,
+        stderr=writer,
+    )
+    os.close(writer)
+    assert done.returncode == status and len(load(tmp_path / "e.npz")) == 2
+    assert len((tmp_path / "s/results.csv").read_text().splitlines()) == 2
+
+
 class Swallows:
     def __del__(self):
         signal.raise_signal(signal.SIGINT)

@@ -60,6 +60,19 @@ def test_too_few_steps_for_an_episode_is_said_plainly(cli):
     assert "raise --steps" in done.err and len(load("e.npz")) == 0
 
 
+def test_a_run_without_an_episode_leaves_an_earlier_file_alone(cli):
+    assert cli("run dial --numpy --steps 6 --out e.npz").status == 0
+    done = cli("run dial --numpy --steps 2 --out e.npz")
+    assert done.status == 1 and "left as it was" in done.err and len(load("e.npz")) == 2
+
+
+def test_diverged_episodes_are_counted_beside_the_returns(cli):
+    replay_policy([[0.0], [np.nan]]).save("nan.npz")
+    assert fields(cli("run pendulum --numpy --steps 6 --policy nan.npz"))["diverged"] == "3"
+    header, _, row = cli("sweep pendulum --numpy --episodes 4 --policy nan.npz").out.splitlines()
+    assert dict(zip(header.split(), row.split(), strict=True))["diverged"] == "4"
+
+
 def test_numpy_mode_meets_no_jax_value(cli):
     with jp.numpy_only():
         assert cli("run hopper --numpy --steps 3").status == 0

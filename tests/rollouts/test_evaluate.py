@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from jumpylite import wrappers
+from jumpylite import envs, wrappers
 from jumpylite.rollouts import collect, evaluate
 from tests.rollouts.counters import BACKENDS, Counter, counting, idle, key_for, noisy, wrapped
 
@@ -76,3 +76,10 @@ def test_bad_requests():
         evaluate(BATCH, idle, key_for("numpy"), 10**9)
     with pytest.raises(ValueError, match="one batch of 8 envs"):
         evaluate(wrappers.VmapWrapper(BATCH, 2), idle, key_for("numpy"), 1)
+
+
+def test_a_report_says_how_many_episodes_diverged():
+    env, key = envs.create("pendulum", batch_size=3, episode_length=2), key_for("numpy")
+    report = evaluate(env, lambda obs, key: np.array([[0.0], [np.nan], [0.0]]), key, 6)
+    assert report.num_diverged == 2 and repr(report).endswith(", 2 diverged)")
+    assert "diverged" not in repr(evaluate(env, idle, key, 3))

@@ -15,7 +15,7 @@ from jumpylite._states import maybe_any, on_host, replace, select
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.final_obs import has_unseen_wrappers
-from jumpylite.rollouts._collection.scan import Loop, Record, begin
+from jumpylite.rollouts._collection.scan import Loop, Record, begin, blank
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.wrappers import AutoResetWrapper
@@ -56,6 +56,7 @@ def advance(
     running: Running,
     first_step: Array,
     max_timestep: ArrayLike | None,
+    count: PyTree = None,
     *,
     num_steps: int,
     report: Report,
@@ -63,7 +64,8 @@ def advance(
 ) -> tuple[Running, Record]:
     """Take `num_steps` steps, and stack the `report` of each.
 
-    Beside it come `age`, the episode's steps before this one, and the three end flags.
+    Beside it come `age`, the episode's steps before this one, and the three end flags. A compiled
+    call takes only the first `count` steps, and leaves zeros for the others.
     """
     loop = Loop(env, policy, key, running.age.shape, timer)
     resets_itself = _stack.resets_itself(env, running.state)
@@ -105,7 +107,11 @@ def advance(
         flags = {name: record[name] for name in FLAGS}
         return after, {"age": before.age, **flags, **report(env, before, state, record)}
 
-    return loop.scan(body, running, first_step, num_steps)
+    if count is None:
+        return loop.scan(body, running, first_step, num_steps)
+    step = jax.jit(body)  # So that its shapes and the loop share one trace.
+    _, row = jax.eval_shape(step, running, *loop.randomness(first_step))
+    return loop.fill(step, running, first_step, count, blank(row, num_steps), jp.zeros_like(count))
 
 
 def _key_per_env(key: Key, batch: Shape) -> Key:

@@ -13,6 +13,7 @@ from jumpylite._progress import Progress, reporter
 from jumpylite._types import ArrayLike, EnvLike, Key, PyTree
 from jumpylite.rollouts._collection import boundaries
 from jumpylite.rollouts._collection.compiled import Compiled
+from jumpylite.rollouts._collection.pace import Pace
 from jumpylite.rollouts._collection.scan import Record, in_one_mode
 from jumpylite.rollouts._collection.stopwatch import Stopwatch
 from jumpylite.rollouts._policies.policy import PolicyLike
@@ -67,6 +68,7 @@ class Chunks:
                 self._running = boundaries.start(env, self._policy, key)
         self.first_state = self._running.state
         self.num_envs = self._running.age.size
+        self._pace = Pace(self.num_envs)
         self._ahead: list[Record] = []
         self._compiled: Compiled | None = None
 
@@ -97,7 +99,7 @@ class Chunks:
             options = {"num_steps": self._length(), "report": self._report}
             self._compiled = Compiled(boundaries.advance, self._env, self._policy, **options)
             with self.stopwatch("compile"):
-                self._traced = self._compiled.trace(*self._arguments())
+                self._traced = self._compiled.trace(*self._arguments(), np.uint32(0))
             chunk, axes = self._traced.out_info[1], 1 + self._running.age.ndim
         else:
             self._ahead.append(self._simulate(1))
@@ -120,7 +122,7 @@ class Chunks:
                 self._traced.lower().compile()
         with self.stopwatch("simulate"):
             if self._compiled:
-                self._running, chunk = self._compiled(*self._arguments())
+                chunk = self._in_pieces(self._compiled, num_steps)
             else:
                 self._running, chunk = boundaries.advance(
                     self._env,
@@ -130,9 +132,21 @@ class Chunks:
                     report=self._report,
                     timer=self.stopwatch,
                 )
-            self._steps += num_steps
+                self._steps += num_steps
             index = np.s_[:] if self._running.age.ndim else np.s_[:, None]
             return jax.tree.map(lambda x: np.asarray(x)[index], chunk)
+
+    def _in_pieces(self, advance: Compiled, num_steps: int) -> Record:
+        """Take compiled steps in calls so short that Ctrl-C is soon heard."""
+        pieces, end = [], self._steps + num_steps
+        while self._steps < end:
+            with self._pace.call(end - self._steps) as count:
+                self._running, piece = advance(*self._arguments(), np.uint32(count))
+                piece = jax.tree.map(lambda x: np.asarray(x)[:count], piece)
+            # A view would keep all of a short piece's unused rows in memory.
+            pieces.append(piece if count == num_steps else jax.tree.map(np.copy, piece))
+            self._steps += count
+        return jax.tree.map(lambda *xs: np.concatenate(xs), *pieces) if pieces[1:] else pieces[0]
 
     def feed(
         self,

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import jax
 
 from jumpylite._types import Array, EnvLike, PyTree
-from jumpylite.rollouts._policies.policy import Policy
 
 # jax.jit keeps thousands of static arguments alive, so neither the env nor the policy's function
 # is an argument. Each pair has jitted closures of its own, and their caches go with them.
@@ -40,25 +39,29 @@ class _EnvRef:
 def _code(env: _EnvRef, structure: jax.tree_util.PyTreeDef) -> list[jax.stages.Wrapped]:
     get_env = env.get
 
-    def call(program: Program, options: Options, leaves: list[Array], *args: PyTree) -> PyTree:
+    def call(
+        program: Program, options: Options, leaves: list[Array], into: PyTree, *args: PyTree
+    ) -> PyTree:
+        args = args if into is None else (*args, into)
         return program(get_env(), structure.unflatten(leaves), *args, **dict(options))
 
-    env.code.append(jax.jit(call, static_argnums=(0, 1)))
+    env.code.append(jax.jit(call, static_argnums=(0, 1), donate_argnums=3))
     return env.code
 
 
 class Compiled:
     """`program(env, policy, *args, **options)` under `jit`, with the options static."""
 
-    def __init__(self, program: Program, env: EnvLike, policy: Policy, **options: object):
+    def __init__(self, program: Program, env: EnvLike, policy: PyTree, **options: object):
         leaves, structure = jax.tree.flatten(policy)
         self._env = env  # The jitted closure holds it weakly.
         self._jitted = _code(_EnvRef(env), structure)[0]
         self._bound = (program, tuple(options.items()), leaves)
 
-    def __call__(self, *args: PyTree) -> PyTree:
-        return self._jitted(*self._bound, *args)
+    def __call__(self, *args: PyTree, into: PyTree = None) -> PyTree:
+        """`into` is a last argument whose arrays are given up, for the result to reuse."""
+        return self._jitted(*self._bound, into, *args)
 
     def trace(self, *args: PyTree) -> jax.stages.Traced:
         """Trace for these arguments without running. A later call reuses the work."""
-        return self._jitted.trace(*self._bound, *args)
+        return self._jitted.trace(*self._bound, None, *args)

@@ -50,8 +50,13 @@ class Evaluation:
         return len(self.returns)
 
     @property
+    def num_diverged(self) -> int:
+        """How many episodes a diverged simulation cut short, so that their returns mislead."""
+        return int(self.diverged.sum())
+
+    @property
     def mean_return(self) -> float:
-        """The mean of `returns`."""
+        """The mean of `returns`, those of diverged episodes included."""
         return _mean(self.returns)
 
     @property
@@ -78,6 +83,7 @@ class Evaluation:
         return (
             f"Evaluation({len(self)} episodes, return {self.mean_return:.4g} +- "
             f"{self.std_return:.4g}, length {self.mean_length:.4g} +- {self.std_length:.4g}"
+            f"{f', {self.num_diverged} diverged' * bool(self.num_diverged)}"
             f"{', aborted' * self.aborted})"
         )
 

@@ -15,8 +15,12 @@ from jumpylite.protocol import State
 from jumpylite.rollouts._collection.compiled import Compiled
 from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
-from jumpylite.rollouts._collection.scan import Loop, Record, begin, in_one_mode
+from jumpylite.rollouts._collection.pace import Pace
+from jumpylite.rollouts._collection.scan import Loop, Record, begin, blank, in_one_mode
 from jumpylite.rollouts._policies.policy import Policy, PolicyLike
+
+# The env's state and the policy's memory.
+Carry = tuple[State, PyTree]
 
 
 @jax.tree_util.register_dataclass
@@ -70,7 +74,7 @@ def rollout(
 ) -> Trajectory:
     """Run `policy` in `env` for `num_steps` steps, from `env.reset(key)`.
 
-    A NumPy key runs a plain loop. A JAX key compiles one scan, which later calls with the same env
+    A NumPy key runs a plain loop. A JAX key compiles the loop, which later calls with the same env
     and policy function reuse. Only an env with auto-reset starts new episodes on the way.
 
     Args:
@@ -99,11 +103,15 @@ def rollout(
     policy, key, state, memory, first_step = in_one_mode(
         env, policy, key, state, memory, _step_number(first_step)
     )
-    # Compiled apart, so that a rollout that continues reuses the first one's scan.
+    # Compiled apart, so that a rollout that continues reuses the first one's loop.
     prepare: Any = Compiled if is_jax(key) else functools.partial
     start = prepare(begin, env, policy)(key, state, memory)
     if state is None:
         warn_of_hidden_changes(env, start[0])
+    if _can_pause(policy, key, start, first_step):
+        records = Compiled(_blank_records, env, policy, **options)(key, start)
+        if records is not None:
+            return _in_pieces(env, policy, key, start, first_step, records, bool(keep_states))
     return prepare(_steps, env, policy, **options)(key, start, first_step)
 
 
@@ -131,14 +139,106 @@ def _steps(
 
     def body(carry: tuple[State, PyTree], _: Key, noise: PyTree) -> tuple[PyTree, Record]:
         nonlocal checked
-        state, memory, record = loop.step(*carry, noise)
-        record["states"] = carry[0] if keep_states else None
+        carry, record = _step(loop, carry, noise, keep_states)
         if not checked:  # While tracing, or on NumPy's first step.
-            size = num_steps * size_of(jax.tree.map(jp.asarray, record))
-            cure = "Run it in pieces with state= and memory="
-            check_size(f"A rollout of {num_steps:,} steps needs", size, max_bytes, cure)
+            _check_size(jax.tree.map(jp.asarray, record), num_steps, max_bytes)
             checked = True
-        return (state, memory), record
+        return carry, record
 
     (state, memory), records = loop.scan(body, start, first_step, num_steps)
     return Trajectory(**records, final_state=state, final_memory=memory)
+
+
+def _step(loop: Loop, carry: Carry, noise: PyTree, keep_states: bool) -> tuple[Carry, Record]:
+    state, memory, record = loop.step(*carry, noise)
+    return (state, memory), record | {"states": carry[0] if keep_states else None}
+
+
+def _check_size(record: Record, num_steps: int, max_bytes: float) -> None:
+    request = f"A rollout of {num_steps:,} steps needs"
+    cure = "Run it in pieces with state= and memory="
+    check_size(request, num_steps * size_of(record), max_bytes, cure)
+
+
+def _can_pause(policy: Policy, key: Key, start: Carry, first_step: Array) -> bool:
+    """Whether compiled steps can run in several calls, rather than as one scan."""
+    values = jax.tree.leaves((policy, key, start, first_step))
+    eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if not is_jax(key) or eager or any(map(is_tracer, values)):
+        return False
+    # Only a scan works out how to spread its records over several devices.
+    return key.sharding.num_devices == start[0].done.sharding.num_devices == 1
+
+
+def _in_pieces(
+    env: EnvLike,
+    policy: Policy,
+    key: Key,
+    carry: Carry,
+    first_step: Array,
+    records: Record,
+    keep_states: bool,
+) -> Trajectory:
+    """Fill `records` in calls so short that Ctrl-C is soon heard."""
+    piece = Compiled(_piece, env, policy, keep_states=keep_states)
+    pace, row, num_steps = Pace(carry[0].done.size), 0, len(records["reward"])
+    while row < num_steps:
+        with pace.call(num_steps - row) as count:
+            numbers = np.array([row, count], np.uint32)
+            carry, records = piece(key, carry, first_step, numbers, into=records)
+            row += count
+            if row < num_steps:
+                records["reward"].block_until_ready()
+    return Trajectory(**records, final_state=carry[0], final_memory=carry[1])
+
+
+def _blank_records(
+    env: EnvLike,
+    policy: Policy,
+    key: Key,
+    start: Carry,
+    *,
+    num_steps: int,
+    keep_states: bool,
+    max_bytes: float,
+) -> Record | None:
+    """Room for the records, or None if the env or the policy closes over a tracer."""
+
+    def first(policy: Policy, key: Key, start: Carry) -> Record:
+        _, noise = Loop(env, policy, key, start[0].done.shape).randomness(np.uint32(0))
+        return Compiled(_traced_step, env, policy, keep_states=keep_states)(key, start, noise)[1]
+
+    program, record = jax.make_jaxpr(first, return_shape=True)(policy, key, start)
+    _check_size(record, num_steps, max_bytes)
+    return None if any(map(is_tracer, program.consts)) else blank(record, num_steps)
+
+
+def _piece(
+    env: EnvLike,
+    policy: Policy,
+    key: Key,
+    carry: Carry,
+    first_step: Array,
+    numbers: Array,
+    records: Record,
+    *,
+    keep_states: bool,
+) -> tuple[Carry, Record]:
+    row, count = numbers
+    step = Compiled(_traced_step, env, policy, keep_states=keep_states)
+    loop = Loop(env, policy, key, carry[0].done.shape)
+    return loop.fill(
+        lambda carry, _, noise: step(key, carry, noise),
+        carry,
+        first_step + row,
+        count,
+        records,
+        row,
+    )
+
+
+def _traced_step(
+    env: EnvLike, policy: Policy, key: Key, carry: Carry, noise: PyTree, *, keep_states: bool
+) -> tuple[Carry, Record]:
+    # A program of its own, so that `_blank_records` and `_piece` share one trace of the env.
+    return _step(Loop(env, policy, key, carry[0].done.shape), carry, noise, keep_states)

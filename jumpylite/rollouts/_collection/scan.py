@@ -1,5 +1,7 @@
-"""The step, and the scan over it, behind `rollout`, `collect` and `evaluate`."""
+"""The step, and the loops over it, behind `rollout`, `collect`, `evaluate` and `find_first`."""
 
+import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -11,7 +13,7 @@ from jumpylite import _stack
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._states import as_float, endings, on_host, replace, select, settle, strong
-from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
+from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import final_obs
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
@@ -26,6 +28,8 @@ from jumpylite.rollouts._policies.policy import (
 
 # fold_in(key, i) equals split(key, n)[i], so a small number would repeat a key that the env uses.
 _POLICY_STREAM = 0x7E5E7003
+# Noise is drawn for many steps at once, where drawing each would cost more than a cheap env's step.
+_DRAWN_ROWS, _DRAWN_STEPS = 16384, 256
 
 # What is kept of a step, or of many with leading axes, by name.
 Record = dict[str, PyTree]
@@ -76,6 +80,7 @@ class Loop:
         self._step, self._policy = _stack.stepper(final_obs.revealing(env)), policy
         self._key, self._batch, self._timer = key, batch, timer
         self._first_memory = first_memory(policy, batch)
+        self._stream = jp.random.fold_in(key[(0,) * len(key_batch_shape(key))], _POLICY_STREAM)
 
     def step(self, state: State, memory: PyTree, noise: PyTree) -> tuple[State, PyTree, Record]:
         """Act and step once. Returns the new state and memory, and a record of the step."""
@@ -105,25 +110,79 @@ class Loop:
         self, body: Body, carry: PyTree, first_step: Array, num_steps: int
     ) -> tuple[PyTree, Record]:
         """Scan `body(carry, step_key, noise)`. The last two depend only on the step's number."""
-        one_key = self._key[(0,) * len(key_batch_shape(self._key))]
-        stream = jp.random.fold_in(one_key, _POLICY_STREAM)
-
-        def randomness(number: Array) -> tuple[Key, PyTree]:
-            key = jp.random.fold_in(stream, number)
-            with self._timer("policy"):
-                return key, draw(self._policy, key, self._batch)
-
-        if is_jax(stream):
+        if is_jax(self._key):
             # All at once: inside the loop, drawing would cost more than a cheap env's step.
-            draws = jax.vmap(randomness)(first_step + jax.lax.iota(jnp.uint32, num_steps))
+            draws = jax.vmap(self.randomness)(first_step + jax.lax.iota(jnp.uint32, num_steps))
             return jax.lax.scan(lambda carry, drawn: body(carry, *drawn), carry, draws)
 
         def counted(both: tuple[PyTree, Array], _: None) -> tuple[PyTree, Record]:
-            carry, record = body(both[0], *randomness(both[1]))
+            carry, record = body(both[0], *self.randomness(both[1]))
             return (carry, both[1] + 1), record
 
         (carry, _), records = jp.scan(counted, (carry, first_step), length=num_steps)
         return carry, records
+
+    def repeat(
+        self,
+        body: Callable[[PyTree, Array, Key, PyTree], PyTree],
+        carry: PyTree,
+        first_step: Array,
+        count: Array,
+        stop: Callable[[PyTree], ArrayLike] = lambda carry: False,
+    ) -> tuple[Array, PyTree]:
+        """Apply `body(carry, index, step_key, noise)` `count` times, or until `stop(carry)`.
+
+        Returns the number of steps taken, and the carry. Unlike a scan's length, `count` may
+        change without compiling again, but there is no reverse-mode gradient.
+        """
+        if not is_jax(self._key):
+            index: PyTree = 0
+            while index < count and not stop(carry):
+                carry = body(carry, index, *self.randomness(first_step + index))
+                index += 1
+            return index, carry
+        size = min(max(_DRAWN_ROWS // math.prod(self._batch), 1), _DRAWN_STEPS)
+
+        def until(end: Array, step: Callable[[PyTree], PyTree], loop: PyTree) -> PyTree:
+            return jax.lax.while_loop(
+                lambda loop: (loop[0] < end) & jnp.logical_not(stop(loop[1])), step, loop
+            )
+
+        def block(loop: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+            first = loop[0]
+            draws = jax.vmap(self.randomness)(first_step + first + jax.lax.iota(jnp.uint32, size))
+
+            def step(loop: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
+                index, carry = loop
+                drawn = jax.tree.map(lambda x: x[index - first], draws)
+                return index + 1, body(carry, index, *drawn)
+
+            return until(jnp.minimum(first + size, count), step, loop)
+
+        return until(count, block, (np.uint32(0), carry))
+
+    def fill(
+        self, body: Body, carry: PyTree, first_step: Array, count: Array, into: Record, row: Array
+    ) -> tuple[PyTree, Record]:
+        """Like `scan` for `count` compiled steps, whose records go `into` arrays from `row` on."""
+
+        def write(both: tuple[PyTree, Record], index: Array, key: Key, noise: PyTree) -> PyTree:
+            carry, record = body(both[0], key, noise)
+            put = functools.partial(jax.lax.dynamic_update_index_in_dim, index=row + index, axis=0)
+            return carry, jax.tree.map(put, both[1], record)
+
+        return self.repeat(write, (carry, into), first_step, count)[1]
+
+    def randomness(self, number: ArrayLike) -> tuple[Key, PyTree]:
+        """The key of the step with this number, and the policy's noise for it."""
+        key = jp.random.fold_in(self._stream, number)
+        with self._timer("policy"):
+            return key, draw(self._policy, key, self._batch)
+
+
+def blank(shapes: PyTree, *leading: int) -> PyTree:
+    """JAX arrays of zeros with these shapes, behind any `leading` axes."""
+    return jax.tree.map(lambda x: jnp.zeros((*leading, *x.shape), x.dtype), shapes)
 
 
 def _as_array(x: Array) -> Array:

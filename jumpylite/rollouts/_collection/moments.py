@@ -1,0 +1,262 @@
+"""Finding the step at which a compiled run goes wrong, and handing its steps to NumPy."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import _stack
+from jumpylite._checks import positive_int
+from jumpylite._core import is_jax, is_tracer
+from jumpylite._types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
+from jumpylite.protocol import State
+from jumpylite.rollouts._collection import faults, members
+from jumpylite.rollouts._collection.compiled import Compiled
+from jumpylite.rollouts._collection.pace import Pace
+from jumpylite.rollouts._collection.scan import Loop, begin, blank, in_one_mode
+from jumpylite.rollouts._policies.policy import Policy, PolicyLike, act
+
+Condition = Callable[[State], ArrayLike]
+Functions = tuple[Policy, Condition | None]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Moment:
+    """One step of one env, in NumPy. `env.step(state, action)` takes it again.
+
+    Attributes:
+        step: its index on the time axis of a rollout with the same key.
+        member: the env's index in the batch; 0 for a single env.
+        cause: what went wrong, such as `"obs['imu'][2] is nan"`, or None if nothing did.
+        env: this env alone, with its wrappers and its own model.
+        state: its state before the step.
+        action: the action that it got.
+        next_state: the state that the step gave in the run itself.
+    """
+
+    step: int
+    member: int
+    cause: str | None
+    env: Any
+    state: State
+    action: PyTree
+    next_state: State
+    _call: functools.partial
+
+    @property
+    def pipeline_state(self) -> PyTree:
+        """The physics before the step, so that `env.render` takes a moment or a list of them."""
+        return getattr(self.state, "pipeline_state", getattr(self.state, "data", None))
+
+    def repeat(self) -> PyTree:
+        """Repeat in NumPy the call in which `cause` arose, and return its result.
+
+        That is the step, unless the fault came from the run's first reset or from the policy.
+        """
+        return self._call()
+
+    def __repr__(self) -> str:
+        cause = f": {self.cause}" if self.cause else ""
+        return f"Moment(step {self.step} of env {self.member}{cause})"
+
+
+def find_first(
+    env: EnvLike, policy: PolicyLike, key: Key, num_steps: int, when: Condition | None = None
+) -> Moment | None:
+    """Take the steps of `rollout` until some env goes wrong, and return that moment, or None.
+
+    An env goes wrong if its physics diverges, or if a value in its state or from the policy is
+    not finite. An infinity in a place where a reset has put one is no fault. No history is kept.
+
+    Args:
+        env: as for `rollout`.
+        policy: as for `rollout`.
+        key: as for `rollout`. A JAX key compiles the search.
+        num_steps: the most steps to take.
+        when: also stop at the step that leads to a state of which `when(state)` is true. It gets
+            the state of one env, and is compiled with the step.
+    """
+    num_steps = positive_int("num_steps", num_steps)
+    if when is not None and not callable(when):
+        raise TypeError(f"when must be a function of one env's state, got {when!r}.")
+    run = _Run(env, policy, key, when)
+    pace = Pace(run.size)
+    suspect = run.advance(1)
+    found = run.first_moment(at_start=True) or (run.first_moment() if suspect else None)
+    while not found and run.steps < num_steps:
+        with pace.call(num_steps - run.steps) as count:
+            suspect = run.advance(count)
+        found = run.first_moment() if suspect else None
+    return found
+
+
+def replay(
+    env: EnvLike, policy: PolicyLike, key: Key, num_steps: int, *, member: int = 0
+) -> Iterator[Moment]:
+    """Yield each step that one env takes in `rollout(env, policy, key, num_steps)`.
+
+    The whole batch runs again, and each `Moment` is copied from that run, so nothing drifts.
+    """
+    num_steps = positive_int("num_steps", num_steps)
+    run = _Run(env, policy, key, None)
+    if np.ndim(member) or np.asarray(member).dtype.kind not in "iu" or not 0 <= member < run.size:
+        raise ValueError(f"member must be a whole number from 0 to {run.size - 1}, got {member!r}.")
+
+    def moments(member: int) -> Iterator[Moment]:
+        for step in range(num_steps):
+            run.advance(1)
+            yield run.moment(member, at_start=not step and bool(run.cause(member, True)))
+
+    return moments(int(member))
+
+
+class _Step(NamedTuple):
+    """One step of the whole batch. `before` and `after` each hold a state and a memory."""
+
+    before: tuple[State, PyTree]
+    after: tuple[State, PyTree]
+    action: PyTree
+    extras: PyTree
+
+    def values(self, at_start: bool = False) -> Arrays:
+        """The arrays to look at: those that the step made, or those that it started from."""
+        if at_start:
+            return faults.fields(self.before[0], memory=self.before[1])
+        state, memory = self.after
+        return faults.fields(state, action=self.action, memory=memory, extras=self.extras)
+
+
+class _Run:
+    """A rollout that keeps only its last step. `at_start` asks about the first reset instead."""
+
+    def __init__(self, env: EnvLike, policy: PolicyLike, key: Key, when: Condition | None) -> None:
+        self._policy, self._key = in_one_mode(env, policy, key)
+        if any(map(is_tracer, jax.tree.leaves((self._policy, self._key)))):
+            raise TypeError(
+                "find_first and replay return NumPy values, so they can't be traced by jit, vmap "
+                "or grad. They compile on their own: call them outside the transformation."
+            )
+        prepare: Any = Compiled if is_jax(self._key) else functools.partial
+        start = prepare(begin, env, self._policy)(self._key, None, None)
+        # Beside the policy, the condition chooses the compiled code and is freed with it.
+        functions = self._policy, when and jax.tree_util.Partial(when)
+        self._search = prepare(_search, env, functions)
+        self._holds = when and prepare(_holds, env, functions)
+        self._env = env
+        self._batch: Shape = np.shape(start[0].done)
+        self._resets_itself = _stack.resets_itself(env, start[0])
+        self._last = _Step(start, start, None, None)
+        everyone = np.ones(self._batch, bool)
+        self._bounds = faults.with_sentinels({}, self._last.values(at_start=True), everyone)
+        self._alone: dict[int, tuple[EnvLike, Key] | None] = {}
+        self.size, self.steps = math.prod(self._batch), 0
+
+    def advance(self, count: int) -> bool:
+        """Take `count` steps, or stop after one that may have a fault. Returns whether one did."""
+        # The step before the last is no longer wanted, and need not stay in memory.
+        self._last = _Step(self._last.after, self._last.after, None, None)
+        numbers = np.uint32(self.steps % 2**32), np.uint32(count)
+        taken, suspect, self._last = self._search(
+            self._key, self._last.after, self._bounds, *numbers
+        )
+        self.steps += int(taken)
+        if suspect and self._resets_itself:
+            values = {k: x for k, x in self._last.values().items() if faults.is_from_reset(k)}
+            fresh = np.asarray(self._last.after[0].done) != 0
+            self._bounds = faults.with_sentinels(self._bounds, values, fresh)
+        return bool(suspect)
+
+    def first_moment(self, at_start: bool = False) -> Moment | None:
+        """The last step of the first env that has a fault or meets the condition."""
+        found = faults.members_at_fault(self._last.values(at_start), self._bounds, self._batch)
+        if self._holds:
+            state, _ = self._last.before if at_start else self._last.after
+            found |= np.asarray(self._holds(state)).ravel()
+        return self.moment(int(found.argmax()), at_start, True) if found.any() else None
+
+    def cause(self, member: int, at_start: bool) -> tuple[str, str] | None:
+        """The field that has a fault in this env's last step, and a sentence about it."""
+        return faults.first_fault(self._last.values(at_start), self._bounds, self._batch, member)
+
+    def moment(self, member: int, at_start: bool, found: bool = False) -> Moment:
+        """This env's last step. If it was `found` and has no fault, it met the condition."""
+        before, after, actions, _ = self._last
+        parts = before[0], actions, after[0]
+        state, action, next_state = members.take(parts, self._batch, member)
+        if member not in self._alone:
+            self._alone[member] = members.alone(self._env, before[0], self._key, member)
+        env, key = self._alone[member] or (
+            members.AmongOthers(self._env, member, before[0], actions),
+            jp.to_numpy(self._key),
+        )
+        name, cause = self.cause(member, at_start) or ("", "when(state) holds" if found else None)
+        call = functools.partial(_stack.stepper(env), state, action)
+        if name.startswith(faults.POLICY_FIELDS):
+            call = self._decision()
+        elif at_start:
+            cause, call = f"{cause} after the first reset", functools.partial(env.reset, key)
+        elif name and self._resets_itself and next_state.done and faults.is_from_reset(name):
+            cause = f"{cause} after the reset that ends this step"
+        return Moment(self.steps - 1, member, cause, env, state, action, next_state, call)
+
+    def _decision(self) -> functools.partial:
+        """The policy's last call, in NumPy. It saw the whole batch."""
+        loop = Loop(self._env, self._policy, self._key, self._batch)
+        _, noise = loop.randomness(np.uint32((self.steps - 1) % 2**32))
+        state, memory = self._last.before
+        policy, memory, obs, noise = jp.to_numpy((self._policy, memory, state.obs, noise))
+        return functools.partial(act, policy, memory, obs, noise, self._batch)
+
+
+def _search(
+    env: EnvLike,
+    functions: Functions,
+    key: Key,
+    start: tuple[State, PyTree],
+    bounds: faults.Bounds,
+    first_step: Array,
+    count: Array,
+) -> tuple[Array, Array, _Step]:
+    """Step until one is suspect. Returns the number of steps, whether one was, and the last."""
+    policy, when = functions
+    loop = Loop(env, policy, key, np.shape(start[0].done))
+
+    def step(before: tuple[State, PyTree], noise: PyTree) -> _Step:
+        state, memory, record = loop.step(*before, noise)
+        return _Step(before, (state, memory), record["action"], record["extras"])
+
+    first = _Step(start, start, None, None)
+    if is_jax(key):
+        step = jax.jit(step)  # So that its shapes and the loop share one trace.
+        shapes = jax.eval_shape(step, start, loop.randomness(first_step)[1])
+        first = _Step(start, start, *blank((shapes.action, shapes.extras)))
+
+    def body(carry: tuple[Array, _Step], index: Array, _: Key, noise: PyTree) -> PyTree:
+        last = step(carry[1].after, noise)
+        suspect = faults.any_fault(last.values(), bounds)
+        return suspect | _holds(env, functions, last.after[0]).any() if when else suspect, last
+
+    carry = np.False_, first
+    taken, (suspect, last) = loop.repeat(body, carry, first_step, count, stop=lambda x: x[0])
+    return taken, suspect, last
+
+
+def _holds(env: EnvLike, functions: Functions, state: State) -> Array:
+    """For each env, whether the user's condition is true of its state."""
+    when: Any = functions[1]
+    if batch := np.shape(state.done):
+        axes = jax.tree.map(lambda x: 0 if np.shape(x)[:1] == batch[:1] else None, state)
+        return jp.vmap(functools.partial(_holds, env, functions), (axes,))(state)
+    result = when(state)
+    if result is None or np.size(result) != 1:
+        got = "None" if result is None else f"the shape {np.shape(result)}"
+        raise ValueError(
+            f"when(state) must give one truth value for one env's state, got {got}. Return it, "
+            "and reduce an array with jp.any or jp.all."
+        )
+    return jp.asarray(result).reshape(()) != 0

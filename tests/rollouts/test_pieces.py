@@ -1,0 +1,77 @@
+"""Compiled steps run in short calls, so that Ctrl-C is heard. The results must not show it."""
+
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from jumpylite import envs
+from jumpylite.rollouts import collect, mlp_policy, rollout
+from jumpylite.rollouts._collection import pace
+from tests.rollouts.counters import Counter, key_for, noisy, wrapped
+
+
+@pytest.mark.parametrize("seconds", [0, 1e9])
+def test_pieces_of_any_length_equal_one_scan(monkeypatch, seconds):
+    monkeypatch.setattr(pace, "_CALL_SECONDS", seconds)
+    env, key = wrapped(2, 7, batch=5), key_for("typed")
+    scanned = jax.jit(lambda key: rollout(env, noisy, key, 600))(key)
+    pieces = rollout(env, noisy, key, 600)
+    for name in ("obs", "action", "next_obs", "terminated"):
+        np.testing.assert_array_equal(getattr(pieces, name), getattr(scanned, name))
+    first = collect(env, noisy, key, n_trajectories=200)
+    found = set(np.asarray(scanned.action).ravel())
+    assert set(first.action.ravel()) <= found and len(set(first.action.ravel())) > 400
+
+
+def test_a_policy_may_close_over_a_tracer():
+    def total(gain):
+        return rollout(Counter(9), lambda obs, key: gain * obs[:1], key_for("jax"), 4).reward.sum()
+
+    assert jax.grad(total)(1.0) == 0 + 1 + 2 + 3
+    assert jax.vmap(total)(np.array([0.0, 1.0])).tolist() == [10, 16]
+
+
+@pytest.mark.slow
+def test_pieces_round_as_one_scan_does():
+    env, key = envs.create("halfcheetah", batch_size=3), key_for("jax")
+    policy = mlp_policy(env, key, hidden=(16,), sampling="gaussian")
+    scanned = jax.jit(rollout, static_argnums=3)(env, policy, key, 300)
+    np.testing.assert_array_equal(rollout(env, policy, key, 300).obs, scanned.obs)
+
+
+# Each call would take hours. The child sends itself Ctrl-C, and must then exit without the rest.
+ENDLESS = """
+import signal, threading, jax
+from jumpylite import envs, rollouts
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+
+def policy(obs, key):
+    return jax.lax.fori_loop(0, 1_000_000, lambda _, x: jax.numpy.cos(x), obs[:1])
+
+env, key = envs.create("pendulum", episode_length=10**6), jax.random.PRNGKey(0)
+for name, run in {
+    "rollout": lambda: rollouts.rollout(env, policy, key, 10**6).reward.block_until_ready(),
+    "evaluate": lambda: rollouts.evaluate(env, policy, key, 1, chunk_steps=10**6),
+    "find_first": lambda: rollouts.find_first(env, policy, key, 10**6),
+}.items():
+    threading.Timer(4, signal.raise_signal, [signal.SIGINT]).start()
+    try:
+        run()
+    except KeyboardInterrupt:
+        print(name)
+"""
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_long_run():
+    done = subprocess.run(
+        [sys.executable, "-c", ENDLESS],
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.stdout.split() == ["rollout", "evaluate", "find_first"], done.stderr
