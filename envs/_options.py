@@ -5,6 +5,7 @@ import functools
 import inspect
 from typing import Any
 
+import jax
 import numpy as np
 
 from jumpylite._core import is_tracer
@@ -20,13 +21,20 @@ _KINDS = {
 def check_options(task: Any) -> None:
     """Raise for an option of the dataclass `task` that would be misread, or fail when stepping."""
     for field in dataclasses.fields(task):
-        value, kind = getattr(task, field.name), inspect.formatannotation(field.type).strip("'")
-        if kind not in _KINDS or value is field.default or is_tracer(value):
-            continue
-        shape, kinds, wanted = _KINDS[kind]
-        array = np.asarray(value)
-        if array.shape != shape or array.dtype.kind not in kinds or np.isnan(array).any():
-            raise ValueError(f"The option {field.name} must be {wanted}, got {value!r}.")
+        check_option(task, field.name, getattr(task, field.name))
+
+
+def check_option(task: Any, name: str, value: object) -> None:
+    """Raise if `name` is an option of `task`, and cannot take `value`."""
+    if (field := task.__dataclass_fields__.get(name)) is None:
+        return
+    kind = inspect.formatannotation(field.type).strip("'")
+    if kind not in _KINDS or value is field.default or any(map(is_tracer, jax.tree.leaves(value))):
+        return
+    shape, kinds, wanted = _KINDS[kind]
+    array = np.asarray(value)
+    if array.shape != shape or array.dtype.kind not in kinds or np.isnan(array).any():
+        raise ValueError(f"The option {name} must be {wanted}, got {value!r}.")
 
 
 @functools.cache

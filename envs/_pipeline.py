@@ -1,14 +1,15 @@
 """The base class of envs that simulate a MuJoCo model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from jumpylite import physics
+import jumpylite as jp
+from jumpylite import _settings, physics
 from jumpylite._checks import positive_int
 from jumpylite._copies import reset_pipeline_to
 from jumpylite._guard import GuardedEnv
-from jumpylite._types import ArrayLike, Key, PyTree
+from jumpylite._types import Array, ArrayLike, Json, Key, PyTree
 from jumpylite.protocol import State
 
 
@@ -67,6 +68,9 @@ class PipelineEnv(GuardedEnv):
         width: int = 480,
         camera: physics.Camera = None,
         member: int | None = None,
+        *,
+        depth: bool = False,
+        visual_options: Mapping[int, bool] | None = None,
     ) -> np.ndarray:
         """Draw states as uint8 RGB frames: `(T, height, width, 3)`, or one without the `T`.
 
@@ -75,12 +79,17 @@ class PipelineEnv(GuardedEnv):
                 `T` stacked on a leading axis.
             height: in pixels, at most 4096. All frames together may take at most 4 GiB.
             width: likewise.
-            camera: the name or index of one of the model's cameras, or a dict with any of
-                `azimuth`, `elevation`, `distance` and `lookat`. The default follows the body.
+            camera: the name or index of one of the model's cameras, -1 for a free one, or a dict
+                of `MjvCamera`'s fields, such as `distance`. The default follows the body.
             member: which env to draw, if the states are batched.
+            depth: whether to return the depth buffer instead, as Gymnasium does: float32 without
+                the colour axis, from 0 at the near plane to 1 at the far one.
+            visual_options: flags by `mujoco.mjtVisFlag`, such as that for drawing joints.
         """
-        camera = self._default_camera() if camera is None else camera
-        return physics.render(self.sys, states, height, width, camera, member)
+        if camera is None or camera == -1:
+            camera = self._default_camera() or camera
+        style: Json = {"depth": depth, "visual_options": visual_options}
+        return physics.render(self.sys, states, height, width, camera, member, **style)
 
     def _default_camera(self) -> physics.Camera:
         return None
@@ -101,3 +110,12 @@ class PipelineEnv(GuardedEnv):
     def action_size(self) -> int:  # type: ignore[override]
         """The length of an action: the model's number of controls."""
         return self.sys.act_size()
+
+    @_settings.derived
+    def action_range(self) -> tuple[Array, Array]:
+        """The bounds `(low, high)` of an action: each control's `ctrlrange`, or else -1 and 1."""
+        if self.action_size != self.sys.act_size():  # Then an action is not the controls.
+            return super().action_range
+        limits = self.sys.actuator.ctrl_range
+        low, high = jp.where(jp.isinf(limits), jp.sign(limits), limits).T
+        return low, high

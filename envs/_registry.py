@@ -7,7 +7,7 @@ from types import EllipsisType
 from typing import Any, cast
 
 from jumpylite import physics
-from jumpylite._checks import positive_int, suggestion
+from jumpylite._checks import flag, positive_int, suggestion
 from jumpylite._types import EnvLike
 from jumpylite.envs.ant import Ant
 from jumpylite.envs.halfcheetah import HalfCheetah
@@ -113,7 +113,7 @@ def create(
         env = EpisodeWrapper(env, episode_length, action_repeat)
     elif action_repeat != 1:
         raise ValueError("action_repeat needs an episode_length; give a large one for no limit.")
-    if auto_reset:
+    if flag("auto_reset", auto_reset):
         env = AutoResetWrapper(env)
     return cast(NamedEnv, env if batch_size is None else VmapWrapper(env, batch_size))
 

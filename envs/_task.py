@@ -12,12 +12,12 @@ from typing import Any, ClassVar
 import mujoco
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _settings, physics
 from jumpylite._checks import positive_int
 from jumpylite._guard import checked_action
 from jumpylite._states import copy_containers
-from jumpylite._types import Array, Key
-from jumpylite.envs._options import check_options
+from jumpylite._types import Array, Key, PyTree
+from jumpylite.envs._options import check_option, check_options
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
@@ -58,7 +58,7 @@ class Task(Rules, PipelineEnv):
         backend = backend or self.backend  # A subclass may declare it as a plain field.
         check_options(self)
         positive_int("frame_skip", self.frame_skip)
-        fields = (*self._reads, *([self.fields] if isinstance(self.fields, str) else self.fields))
+        fields = self._with_own_fields(self.fields)
         PipelineEnv.__init__(self, _load(self.xml_file), backend, self.frame_skip, fields=fields)
         if not isinstance(getattr(type(self), "backend", None), property):
             vars(self)["backend"] = super().backend  # A subclass's default hides the property.
@@ -67,13 +67,29 @@ class Task(Rules, PipelineEnv):
         with contextlib.suppress(AttributeError):
             _ = self._metric_names
 
+    def __setattr__(self, name: str, value: PyTree) -> None:
+        if "_fields" in vars(self):  # The constructor has read the options already.
+            check_option(self, name, value)
+            if name == "xml_file":
+                self.sys = _load(value)
+            elif name == "frame_skip":
+                self._n_frames = positive_int(name, value)
+            elif name == "fields":
+                self._fields = self._with_own_fields(value)
+            elif name == "backend":
+                raise AttributeError("backend cannot be changed. Make a new env with backend=.")
+        super().__setattr__(name, value)
+
+    def _with_own_fields(self, fields: Sequence[str]) -> tuple[str, ...]:
+        return (*self._reads, *([fields] if isinstance(fields, str) else fields))
+
     @functools.cached_property
     def _metric_names(self) -> tuple[str, ...]:
         rest = self.pipeline_init(self.sys.qpos0, jp.zeros(self.sys.nv))
         report = self.report(rest, rest)
         return (*self.rewards(rest, jp.zeros(self.action_size), report), *report)
 
-    @functools.cached_property
+    @_settings.derived
     def action_range(self) -> tuple[Array, Array]:
         """The bounds `(low, high)` of an action, each `(action_size,)`."""
         low, high = self.sys.actuator.ctrl_range.T
@@ -120,7 +136,9 @@ def _load(xml_file: ModelFile) -> physics.System:
     # Found without importing gymnasium, which would be most of the time to a first NumPy step.
     package: Any = importlib.util.find_spec("gymnasium")
     stock = Path(package.origin).parent / "envs" / "mujoco" / "assets" / xml_file
-    if Path(xml_file).name == str(xml_file) and stock.is_file():
+    # Path("./hopper.xml") forgets its dot, so only text can ask for the stock model for certain.
+    local = not isinstance(xml_file, str) and Path(xml_file).is_file()
+    if Path(xml_file).name == str(xml_file) and not local and stock.is_file():
         return _load_stock(str(stock)).replace()
     return physics.load(xml_file)
 

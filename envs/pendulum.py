@@ -1,6 +1,7 @@
 """Pendulum-v1."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,8 +9,8 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._guard import GuardedEnv, checked_action
 from jumpylite._states import as_float, copy_containers, select
-from jumpylite._types import Array, Arrays, Key, PyTree
-from jumpylite.envs._options import check_options
+from jumpylite._types import Array, Arrays, Json, Key, PyTree
+from jumpylite.envs._options import check_option
 from jumpylite.envs._parts import uniform
 from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
@@ -48,14 +49,18 @@ class Pendulum(Rules, GuardedEnv):
     backend: str = "analytic"
 
     def __post_init__(self) -> None:
-        check_options(self)
-        physics.engines(self.backend)  # Refuses an unknown name.
-        if self.backend not in ("auto", "analytic"):
-            raise ValueError(
-                f"pendulum is closed-form and has no {self.backend!r} backend. Leave backend out."
-            )
-        self.backend = "analytic"
         self.action_range = jp.full(1, -_MAX_TORQUE), jp.full(1, _MAX_TORQUE)
+
+    def __setattr__(self, name: str, value: PyTree) -> None:
+        check_option(self, name, value)
+        if name == "backend":
+            physics.engines(value)  # Refuses an unknown name.
+            if value not in ("auto", "analytic"):
+                raise ValueError(
+                    f"pendulum is closed-form and has no {value!r} backend. Leave backend out."
+                )
+            value = "analytic"
+        super().__setattr__(name, value)
 
     def start(self, rng: Key) -> tuple[Array, Array]:
         """Start at any angle, turning at up to 1 rad/s."""
@@ -106,6 +111,11 @@ class Pendulum(Rules, GuardedEnv):
         width: int = 480,
         camera: physics.Camera = None,
         member: int | None = None,
+        *,
+        depth: bool = False,
+        visual_options: Mapping[int, bool] | None = None,
     ) -> np.ndarray:
         """Draw states as frames `(T, height, width, 3)`; see `PipelineEnv.render`."""
-        return physics.render(physics.load(_PICTURE), states, height, width, camera, member)
+        style: Json = {"depth": depth, "visual_options": visual_options}
+        model = physics.load(_PICTURE)
+        return physics.render(model, states, height, width, camera, member, **style)

@@ -1,6 +1,7 @@
 """Checks of arguments and of the machine that several layers share."""
 
 import difflib
+import functools
 import importlib
 import numbers
 import os
@@ -21,17 +22,37 @@ def positive_int(name: str, value: Any) -> int:
     return int(value)
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool, or raise for one such as the text `'false'`, which is true."""
+    if value is not None and (np.ndim(value) or np.asarray(value).dtype.kind not in "biuf"):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
+
+
+def raw_key_shape() -> tuple[int, ...]:
+    """Return the shape of one raw key, which is `(2,)` unless `jax_default_prng_impl` is set."""
+    return _raw_key_shape(jax.default_prng_impl.value)
+
+
+@functools.cache
+def _raw_key_shape(impl: str) -> tuple[int, ...]:
+    if impl == "threefry2x32":
+        return (2,)
+    return jax.eval_shape(lambda: jax.random.PRNGKey(0, impl=impl)).shape
+
+
 def key_batch_shape(key: object) -> tuple[int, ...]:
     """Return the batch shape of raw keys `(..., 2)` or typed keys `(...)`; raise for others."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", ())
-    if dtype == np.uint32 and shape[-1:] == (2,):
+    if dtype == np.uint32 and shape[-1:] == raw_key_shape():
         return shape[:-1]
     if dtype is not None and jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
         return shape
     got = repr(key) if dtype is None else f"an array of shape {shape} and dtype {dtype}"
     raise ValueError(
-        f"Expected a random key, which is uint32 of shape (2,) or a typed JAX key, got {got}. "
-        "Make one with jp.random.PRNGKey(seed) for NumPy, or jax.random.PRNGKey(seed) for JAX."
+        f"Expected a random key, which is uint32 of shape {raw_key_shape()} or a typed JAX key, "
+        f"got {got}. Make one with jp.random.PRNGKey(seed) for NumPy, or jax.random.PRNGKey(seed) "
+        "for JAX."
     )
 
 

@@ -20,7 +20,10 @@ def copy_with(original: T, /, **attributes: object) -> T:
     """A shallow copy of one env or wrapper, with some attributes changed."""
     changed = copy.copy(original)
     for name, value in attributes.items():
-        setattr(changed, name, value)
+        object.__setattr__(changed, name, value)  # A wrapper would pass it on to the shared env.
+    if hasattr(changed, "__dict__"):
+        vars(changed).pop("_derived", None)
+        vars(changed)["_copied_from"] = original  # Code compiled for the copy has its settings.
     return changed
 
 

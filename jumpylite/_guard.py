@@ -10,8 +10,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _settings, physics
 from jumpylite._checks import key_batch_shape
+from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
 from jumpylite._states import (
     after_reset,
@@ -86,9 +87,12 @@ class _Reset(Guard):
                 f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start them all "
                 f"at once, pass batch_size={len(rng)} to envs.create, or use jax.vmap(env.reset)."
             )
-        state = self.__wrapped__(env, *args, **kwargs)
+        with _settings.running(env):
+            state = self.__wrapped__(env, *args, **kwargs)
         info = {**state.info, "diverged": as_float(_diverged(state))}
-        return after_reset(replace(state, info=info), rng)
+        state = after_reset(replace(state, info=info), rng)
+        _settings.note_trace(env, state)
+        return state
 
 
 class _Step(Guard):
@@ -101,9 +105,15 @@ class _Step(Guard):
             return self.__wrapped__(env, state, action, *args, **kwargs)
         if self.__module__.startswith("jumpylite.envs.") and not is_jax(state.done):
             # The tasks' own `step` is pure, and its result is in order.
-            return _ended_if_diverged(self.__wrapped__(env, state, action, *args, **kwargs))
-        new = self.__wrapped__(env, before_step(state), action, *args, **kwargs)
-        return _ended_if_diverged(after_step(new, state))
+            new = self.__wrapped__(env, state, action, *args, **kwargs)
+        else:
+            with _settings.running(env):
+                new = self.__wrapped__(env, before_step(state), action, *args, **kwargs)
+            new = after_step(new, state)
+        new = _ended_if_diverged(new)
+        if type(new.reward) is not HostArray:
+            _settings.note_trace(env, new)
+        return new
 
 
 def _ended_if_diverged(state: State) -> State:

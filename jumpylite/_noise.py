@@ -37,9 +37,11 @@ def uniform(key: Key, *counts: int) -> list[Array]:
 
 def fold_in(key: Key, data: int) -> Key:
     """`jp.random.fold_in` for one key."""
-    if not is_jax(key):
-        return jp.array(threefry.block(key.tolist(), data), np.uint32)
-    return _derive(key, np.uint32(data)) if _is_threefry(key) else jax.random.fold_in(key, data)
+    if not _is_threefry(key):
+        return jp.random.fold_in(key, data)
+    if is_jax(key):
+        return _derive(key, np.uint32(data))
+    return jp.array(threefry.block(key.tolist(), data), np.uint32)
 
 
 def split(key: Key, count: int) -> Key:
@@ -50,8 +52,13 @@ def split(key: Key, count: int) -> Key:
 
 
 def _is_threefry(key: Key) -> bool:
-    typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
-    return not typed or str(jax.random.key_impl(key)) == "threefry2x32"
+    impl = jax.default_prng_impl.value if key.dtype == np.uint32 else jax.random.key_impl(key)
+    return str(impl) == "threefry2x32"
+
+
+def spare(key: Key) -> Key:
+    """The same key, for keeping beside one that is used. `jax_debug_key_reuse` allows that."""
+    return key if key.dtype == np.uint32 else jax.random.clone(key)
 
 
 def _as_fraction(bits: Array) -> Array:

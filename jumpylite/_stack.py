@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from jumpylite import _settings
 from jumpylite._checks import key_batch_shape
 from jumpylite._copies import copy_with as copy_with
 from jumpylite._copies import is_wrapper as is_wrapper
@@ -113,8 +114,12 @@ def with_base(env: AnyEnv, change: Callable[[Any], EnvLike]) -> AnyEnv:
 def reset(env: EnvLike, rng: Key) -> State:
     """Reset any env. The result has arrays of the key's backend, and float `reward` and `done`."""
     key_batch_shape(rng)
-    state = env.reset(rng)
-    return state if _keeps_the_rules(env, env.reset) else after_reset(state, rng)
+    if _keeps_the_rules(env, env.reset):
+        return env.reset(rng)
+    with _settings.running(env):
+        state = after_reset(env.reset(rng), rng)
+    _settings.note_trace(env, state)
+    return state
 
 
 def stepper(env: EnvLike) -> Step:
@@ -123,11 +128,14 @@ def stepper(env: EnvLike) -> Step:
     For our own envs and wrappers that is `env.step` itself, so no frame comes in between.
     """
     step = env.step
-    return step if _keeps_the_rules(env, step) else functools.partial(_protected_step, step)
+    return step if _keeps_the_rules(env, step) else functools.partial(_protected_step, env)
 
 
-def _protected_step(step: Step, state: State, action: Array) -> State:
-    return after_step(step(before_step(state), action), state)
+def _protected_step(env: EnvLike, state: State, action: Array) -> State:
+    with _settings.running(env):
+        new = after_step(env.step(before_step(state), action), state)
+    _settings.note_trace(env, new)
+    return new
 
 
 def _keeps_the_rules(env: EnvLike, method: object) -> bool:
@@ -150,6 +158,9 @@ class Layer(Wrapper):
     def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
         return stepper(self.env)(state, action)
+
+    def _traced_with(self) -> Iterator[object]:
+        return (layer.env for layer in layers(self))
 
     def _claim(self, names: Iterable[str], taken: Mapping[str, PyTree], field: str) -> None:
         """Raise if the env already uses one of the keys that this wrapper is about to write."""

@@ -100,6 +100,10 @@ def select(mask: Array, chosen: PyTree, other: PyTree) -> PyTree:
     def pick(a: Array, b: Array) -> Array:
         if a is b or np.shape(b)[: mask.ndim] != mask.shape:
             return b
+        if is_jax(b) and jax.dtypes.issubdtype(b.dtype, jax.dtypes.prng_key):
+            # By their words, because `jax_debug_key_reuse` counts a select as a use of both keys.
+            words = pick(jax.random.key_data(a), jax.random.key_data(b))
+            return jax.random.wrap_key_data(words, impl=jax.random.key_impl(b))
         # Select, don't multiply by the mask: 0 * NaN is NaN.
         return jp.where(mask.reshape(mask.shape + (1,) * (np.ndim(b) - mask.ndim)), a, b)
 

@@ -4,14 +4,14 @@ import abc
 import dataclasses
 import functools
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import _settings, physics
 from jumpylite._copies import copy_with, is_wrapper, pose_arguments
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 
@@ -79,9 +79,8 @@ def _replace_path(node: PyTree, path: str, value: PyTree) -> PyTree:
 class Env(abc.ABC):
     """Base class of envs. Define `reset`, `step` and `action_size`.
 
-    An env is a pytree without leaves, so it can be an argument of a jitted function. It is told
-    apart by identity: to change an env's settings, make a new one. To register a subclass as a
-    pytree of your own, declare it with `class Mine(Env, static=False)`.
+    An env is a pytree without leaves, so it can be an argument of a jitted function. To register
+    a subclass as a pytree of your own, declare it with `class Mine(Env, static=False)`.
     """
 
     action_size: int
@@ -93,6 +92,14 @@ class Env(abc.ABC):
         cls._static = cls._static if static is None else static
         if cls._static:
             jax.tree_util.register_static(cls)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        _settings.change(self, name, value, self._traced_with())
+        super().__setattr__(name, value)
+
+    def _traced_with(self) -> Iterable[object]:
+        """Other envs whose being traced shows that this one has been."""
+        return ()
 
     @abc.abstractmethod
     def reset(self, rng: Key) -> State:
@@ -106,8 +113,7 @@ class Env(abc.ABC):
         """Start an episode at the positions `q` `(nq,)` with the velocities `qd` `(nv,)`."""
         raise _cannot_start_at_a_pose(self)
 
-    # These two are cached properties so that a subclass may also assign them in __init__.
-    @functools.cached_property
+    @_settings.derived
     def observation_size(self) -> PyTree:
         """The length of one observation; for a dict observation, a dict of shapes."""
         obs = self.reset(jp.random.PRNGKey(0)).obs
@@ -115,7 +121,7 @@ class Env(abc.ABC):
             return jax.tree.map(np.shape, obs)
         return np.shape(obs)[-1] if np.ndim(obs) else 1
 
-    @functools.cached_property
+    @_settings.derived
     def action_range(self) -> tuple[Array, Array]:
         """The bounds `(low, high)` of an action, each `(action_size,)`; -1 and 1 by default."""
         return -jp.ones(self.action_size), jp.ones(self.action_size)
@@ -126,10 +132,11 @@ class Env(abc.ABC):
         return self
 
 
-class Wrapper(Env):
+class Wrapper(Env, _settings.Constructed):
     """Base class of wrappers. Whatever a subclass does not define comes from `env`.
 
-    `env` is any object with brax's `reset` and `step`.
+    `env` is any object with brax's `reset` and `step`. Once the wrapper is made, assigning to a
+    setting that comes from `env`, such as `sys`, assigns to it there.
 
     Attributes:
         wrapper_role: what a class does for a stack, if other wrappers and the rollouts must know
@@ -157,12 +164,12 @@ class Wrapper(Env):
         """Step the wrapped env."""
         return self.env.step(state, action)
 
-    @functools.cached_property
+    @_settings.passed_on
     def observation_size(self) -> PyTree:
         """The wrapped env's observation size, without batch axes."""
         return self.env.observation_size
 
-    @functools.cached_property
+    @_settings.passed_on
     def action_range(self) -> tuple[Array, Array]:
         """The wrapped env's bounds `(low, high)`, or -1 and 1 if it states none."""
         return getattr(self.env, "action_range", None) or super().action_range
@@ -177,6 +184,21 @@ class Wrapper(Env):
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A wrapper may state its own action size, and have its own attributes and methods.
+        own = name in vars(self) or hasattr(type(self), name) or name == "action_size"
+        if own or name.startswith("_") or "_constructed" not in vars(self) or callable(value):
+            return super().__setattr__(name, value)
+        holder = self.env
+        while is_wrapper(holder) and not (name in vars(holder) or hasattr(type(holder), name)):
+            holder = holder.env
+        if not hasattr(holder, name):
+            return super().__setattr__(name, value)
+        vars(self).pop("_derived", None)
+        # Another library's env or wrapper does not do this for itself.
+        _settings.change(holder, name, value, (self, self.unwrapped))
+        setattr(holder, name, value)
 
 
 class StartingAt(Wrapper):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import jumpylite as jp
-from jumpylite import _stack
+from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape
 from jumpylite._restart import next_episode_key, restart
 from jumpylite._states import maybe_any, replace, select, settle
@@ -12,7 +12,7 @@ from jumpylite.protocol import State
 from jumpylite.wrappers import _episode
 
 # Info that reports on the step just taken, and so outlives the reset.
-_REPORTS = ("truncation", "diverged", "eval_metrics")
+_REPORTS = ("truncation", "time_out", "diverged", "eval_metrics", "last_metrics")
 
 
 class AutoResetWrapper(_stack.Layer):
@@ -51,9 +51,9 @@ class AutoResetWrapper(_stack.Layer):
         if self._replays:
             added["first_state"] = self._new_part(state)
         elif key_batch_shape(rng) or not getattr(self.env, "_splits_key", False):
-            added["reset_key"] = rng
+            added["reset_key"] = _noise.spare(rng)
         else:
-            added["reset_key"] = jp.random.split(rng, len(state.done))
+            added["reset_key"] = _noise.split(_noise.spare(rng), len(state.done))
         return replace(state, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
@@ -82,6 +82,9 @@ class AutoResetWrapper(_stack.Layer):
         if _stack.counts_steps(self.env, state):
             steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
             info = {**info, "steps": steps, "episode_done": state.done}
+        if "time_out" in info and "time_out" not in self._keep:
+            cleared = jp.zeros_like(info["time_out"])
+            info = {**info, "time_out": select(state.done != 0, cleared, info["time_out"])}
         return replace(state, done=jp.zeros_like(state.done), info=info)
 
     def _restarted(self, state: State, key: Key | None, own_keys: bool) -> State:
@@ -92,7 +95,7 @@ class AutoResetWrapper(_stack.Layer):
         else:
             key = next_episode_key(key)
             if own_keys:
-                info["reset_key"] = key
+                info["reset_key"] = _noise.spare(key)
             start = self._new_part(_stack.reset(self.env, key))
         info.update(start.info)
         return replace(

@@ -30,6 +30,18 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         super().__init__(env)
         self._models, self._in_axes = randomization_fn(sys_of(env))
 
+    @property
+    def sys(self) -> PyTree:
+        """The model from which those of the batch were drawn."""
+        return self.env.sys
+
+    @sys.setter
+    def sys(self, value: PyTree) -> None:
+        raise AttributeError(
+            "This batch's models have been drawn, so a new sys would have no effect. Assign it to "
+            "the bare env, and wrap that again."
+        )
+
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
         reset, keys = jp.vmap(self._reset_one, (self._in_axes, 0, 0)), key_per_env(rng, None)

@@ -5,7 +5,7 @@ import jax
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._checks import positive_int
-from jumpylite._core import is_jax
+from jumpylite._core import is_jax, is_tracer
 from jumpylite._kernels import computed_together
 from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, select, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
@@ -32,15 +32,26 @@ class EpisodeWrapper(_stack.Layer):
     - `episode_done`: a copy of `done`.
     - `episode_metrics`: the episode's `sum_reward`, `length` and the total of each metric.
 
-    An action is taken `action_repeat` times, or until the episode ends, and the rewards add up.
+    An action is taken `action_repeat` times, or until the episode ends, and the rewards and the
+    metrics add up. If it is above 1, `info['last_metrics']` has the metrics of the last repeat.
     """
 
     wrapper_role = "time_limit"
 
     def __init__(self, env: EnvLike, episode_length: int, action_repeat: int = 1) -> None:
         super().__init__(env)
-        self.episode_length = positive_int("episode_length", episode_length)
-        self.action_repeat = positive_int("action_repeat", action_repeat)
+        self.episode_length, self.action_repeat = episode_length, action_repeat
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in ("episode_length", "action_repeat") and not is_tracer(value):
+            value = positive_int(name, value)
+        super().__setattr__(name, value)
+
+    @property
+    def _limit(self) -> float:
+        """The length as `steps` can be compared with it. JAX refuses a large int."""
+        length = self.episode_length
+        return length if is_tracer(length) else float(min(length, 1e38))
 
     def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
@@ -55,22 +66,30 @@ class EpisodeWrapper(_stack.Layer):
             "episode_done": zero,
             "episode_metrics": {"sum_reward": zero, "length": zero, **totals},
         }
+        if self.action_repeat > 1:
+            self._claim(["last_metrics"], state.info, "info")
+            counts["last_metrics"] = dict(state.metrics)
         if _stack.resets_itself(self.env, state) or "eval_metrics" in state.info:
             # Those wrappers must act on the last step, before this one has seen its result.
-            counts["time_limit_outside"] = zero + float(self.episode_length)
+            counts["time_limit_outside"] = zero + self._limit
         return replace(state, info={**state.info, **settle(counts, rng)})
 
     def step(self, state: State, action: Array) -> State:
         """Take the action up to `action_repeat` times."""
         self._require(state, "steps")
-        # Apart from the repeats, because outer code may have given `obs` another shape.
-        state = self._count_step(state, action)
         if self.action_repeat == 1:
-            return state
+            return self._count_step(state, action)
+        self._require(state, "last_metrics")
+        # Apart from the repeats, because outer code may have given `obs` another shape.
+        state = self._repeat_step(state, action)
 
         def repeat(before: State, _: None = None) -> tuple[State, None]:
-            after = self._count_step(before, action)
-            after = replace(after, reward=before.reward + after.reward)
+            after = self._repeat_step(before, action)
+            last = after.info["last_metrics"]
+            sums = add_up({name: before.metrics[name] for name in last}, last)
+            after = replace(
+                after, reward=before.reward + after.reward, metrics={**after.metrics, **sums}
+            )
             return select(before.done != 0, before, after), None
 
         if compiled_any(state.done != 0) is not None:
@@ -79,6 +98,13 @@ class EpisodeWrapper(_stack.Layer):
             if maybe_any(state.done == 0):
                 state, _ = repeat(state)
         return state
+
+    def _repeat_step(self, state: State, action: Array) -> State:
+        # An env may read its own metrics, so it gets them back as it left them.
+        last = state.info["last_metrics"]
+        new = self._count_step(replace(state, metrics={**state.metrics, **last}), action)
+        new.info["last_metrics"] = {name: new.metrics[name] for name in last}
+        return new
 
     def _count_step(self, state: State, action: Array) -> State:
         info = state.info
@@ -93,7 +119,7 @@ class EpisodeWrapper(_stack.Layer):
         new = _stack.stepper(self.env)(state, action)
 
         steps = steps + 1
-        at_limit = steps >= self.episode_length
+        at_limit = steps >= self._limit
         truncation, done = info["truncation"], new.done
         if maybe_any(at_limit) or maybe_any(truncation):
             truncation = as_float(at_limit & (done == 0))

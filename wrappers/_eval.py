@@ -50,7 +50,7 @@ class EvalWrapper(_stack.Layer):
         totals = add_up(old.episode_metrics, new.metrics)
         steps = old.episode_steps + 1
         if getattr(self.env, "action_repeat", 1) > 1 and "episode_metrics" in new.info:
-            # `metrics` tells of the last repeat only.
+            # Under brax's time limit, `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
             steps = new.info["steps"]

@@ -27,9 +27,14 @@ class VmapWrapper(_stack.Layer):
 
     def __init__(self, env: EnvLike, batch_size: int | None = None) -> None:
         super().__init__(env)
-        self.batch_size = None if batch_size is None else positive_int("batch_size", batch_size)
-        # Read by an auto-reset outside, through any wrapper that passes attributes on.
-        self._splits_key = batch_size is not None
+        self.batch_size = batch_size
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "batch_size":
+            value = None if value is None else positive_int(name, value)
+            # Read by an auto-reset outside, through any wrapper that passes attributes on.
+            self._splits_key = value is not None
+        super().__setattr__(name, value)
 
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""

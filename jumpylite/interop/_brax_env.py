@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from brax.envs import base
 
-from jumpylite import physics
+from jumpylite import _settings, physics
 from jumpylite._copies import reset_pipeline_to
 from jumpylite._core import float_dtype
 from jumpylite._guard import checked_action, guard
@@ -18,6 +18,10 @@ from jumpylite.interop._brax_state import MissingFieldError, PipelineState, for_
 
 class _OurPipeline(base.PipelineEnv):
     """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        _settings.change(self, name, value)
+        super().__setattr__(name, value)
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> base.State:
         return reset_pipeline_to(self, rng, q, qd)

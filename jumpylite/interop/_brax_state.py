@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import jax
 from brax import base
+from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
 from jumpylite._types import Array, PyTree
@@ -28,9 +29,14 @@ class PipelineState(physics.State):
         if name.startswith("_") or name in self._fields:
             value = super().__getattr__(name)
             return value.reshape(*value.shape[:-1], 3, 3) if name in _MATRICES else value
+        if name in DATA_FIELDS:
+            cure = f"Ask for it with adapt(env, fields=[{name!r}])."
+        elif name == "contact":
+            cure = "For the contact forces on each body, use adapt(env, fields=['cfrc_ext'])."
+        else:
+            cure = "adapt(env, fields=[...]) can add only arrays of MuJoCo's MjData."
         raise MissingFieldError(
-            f"This pipeline state has no {name!r}; it has {', '.join(self._fields)}. Ask for an "
-            f"MjData field with adapt(env, fields=[{name!r}]).",
+            f"This pipeline state has no {name!r}; it has {', '.join(self._fields)}. {cure}",
             name=name,
         )
 

@@ -58,7 +58,7 @@ class Batch:
         terminated, truncated, info = outcome(state)
         steps, reward = before.steps + 1, state.reward
         if self._limit is not None:
-            truncated |= steps >= self._limit
+            truncated |= steps >= min(self._limit, jnp.iinfo(steps.dtype).max)
         after = Episodes(state, before.keys, steps, terminated | truncated)
 
         final_obs, due = None, after.ended

@@ -30,8 +30,9 @@ class GymEnv(gymnasium.Env[Any, Any]):
     Args:
         env: a task's name, or a single env with brax's `reset`, `step` and `action_size`. Its
             auto-reset wrapper, if it has one, is left out.
-        render_mode: None or `'rgb_array'`.
-        **options: `width`, `height` and `camera_name` or `camera_id`, and the named task's options.
+        render_mode: None, `'rgb_array'`, `'depth_array'` or `'rgbd_tuple'`.
+        **options: `width`, `height`, `camera_name` or `camera_id`, `max_geom` and `visual_options`,
+            as in Gymnasium, and the named task's options.
 
     Attributes:
         state: the env's `State`, or None before the first reset. It may be replaced.
@@ -60,8 +61,10 @@ class GymEnv(gymnasium.Env[Any, Any]):
         The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
         """
         scale = _gym_reset.start_scale(self._view.env, options)
-        if seed is not None:
-            self._key: PyTree = _gym_view.key_for(seed)
+        if seed is None and self._key_source is None and self.np_random_seed >= 0:
+            self._key: PyTree = _gym_view.key_for(self.np_random_seed)
+        elif seed is not None:
+            self._key = _gym_view.key_for(seed)
             super().reset(seed=int(seed))
         elif self._key_source is self.np_random:
             self._key = next_episode_key(self._key)
@@ -99,7 +102,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
 
     def render(self) -> Any:
-        """The current frame, uint8 `(height, width, 3)`; None without a `render_mode`."""
+        """The current picture in the `render_mode`, or None without one."""
         return None if self.render_mode is None else self._view.frame(self._started())
 
     def _started(self) -> State:

@@ -28,7 +28,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         num_envs: the size of the batch.
         autoreset_mode: an `AutoresetMode` or its value.
         max_episode_steps: a time limit, or None or -1 for none. `make_vec` passes the task's.
-        render_mode: None or `'rgb_array'`.
+        render_mode: as for `GymEnv`.
         **options: as for `GymEnv`.
     """
 
@@ -76,6 +76,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 f"reset_mask must be a bool array of shape ({self.num_envs},), got {mask.dtype} "
                 f"of shape {mask.shape}."
             )
+        if seed is None and self._episodes is None and (self.np_random_seed or 0) > 0:
+            seed = self.np_random_seed  # Gymnasium chose it, and it must replay these episodes.
         seeded, keys = self._keys(seed)
         if self._episodes is None:
             self._episodes = self._batch.start(keys, scale)
@@ -119,8 +121,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._episodes, self._ended = after, ended
         return obs, reward.astype(np.float64), terminated, truncated, info
 
-    def render(self) -> tuple[np.ndarray, ...] | None:
-        """A frame for each env, uint8 `(height, width, 3)`; None without a `render_mode`."""
+    def render(self) -> tuple[PyTree, ...] | None:
+        """A picture of each env in the `render_mode`, or None without one."""
         if self.render_mode is None:
             return None
         states = _members(jax.device_get(self._started().state), np.ones(self.num_envs, bool))

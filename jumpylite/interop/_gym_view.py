@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack, envs
+from jumpylite._checks import positive_int, raw_key_shape
 from jumpylite._core import float_dtype
 from jumpylite._stack import role_of
 from jumpylite._states import endings
@@ -19,7 +21,7 @@ from jumpylite._types import Array, EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset
 from jumpylite.protocol import Env, State, Wrapper
 
-RENDER_MODES = ["rgb_array"]
+RENDER_MODES = ["rgb_array", "depth_array", "rgbd_tuple"]
 
 
 class View:
@@ -33,6 +35,8 @@ class View:
         height: int = 480,
         camera_name: str | None = None,
         camera_id: int | None = None,
+        max_geom: int = 1000,
+        visual_options: Mapping[int, bool] | None = None,
         **task_options: Any,
     ) -> None:
         if isinstance(env, str):
@@ -47,16 +51,25 @@ class View:
                 f"{next(iter(task_options))!r} is not an option for an env that is already made. "
                 "Pass task options with the task's name, or to envs.get_environment."
             )
-        if render_mode not in (None, *RENDER_MODES):
+        takes = inspect.signature(env.render).parameters if hasattr(env, "render") else ()
+        self._modes = RENDER_MODES if "depth" in takes else RENDER_MODES[:1]
+        if render_mode not in (None, *self._modes):
             raise ValueError(
-                f"render_mode must be None or 'rgb_array', got {render_mode!r}. For a window, use "
-                "gymnasium.wrappers.HumanRendering on top of 'rgb_array'."
+                f"render_mode must be None or {' or '.join(map(repr, self._modes))} for this env, "
+                f"got {render_mode!r}. For a window, use gymnasium.wrappers.HumanRendering on top "
+                "of 'rgb_array'."
             )
+        if camera_name is not None and camera_id is not None:
+            raise ValueError("camera_name and camera_id both choose the camera. Pass one of them.")
+        positive_int("max_geom", max_geom)  # Our scenes always have room for the whole model.
+        self._mode = render_mode
         # Gymnasium's caller does the resetting, and must see an episode's last observation.
         self.env: Any = _stack.rebuild(env, lambda x: x.env if role_of(x) == "auto_reset" else x)
         self.runs_numpy = isinstance(getattr(env, "unwrapped", env), Env)
         camera = camera_id if camera_name is None else camera_name
-        self._picture = {"height": height, "width": width, "camera": camera}
+        self._picture: Json = {"height": height, "width": width, "camera": camera}
+        if visual_options:
+            self._picture["visual_options"] = visual_options
 
     def __deepcopy__(self, memo: object) -> View:
         return self
@@ -82,17 +95,33 @@ class View:
                 "out, and use GymVectorEnv(env, num_envs) for a batch."
             )
         low, high = (np.array(x, np.float32) for x in Wrapper(self.env).action_range)
-        return _space(state.obs), gymnasium.spaces.Box(low, high)
+        return self._bounded(state.obs) or _space(state.obs), gymnasium.spaces.Box(low, high)
+
+    def _bounded(self, obs: PyTree) -> gymnasium.spaces.Box | None:
+        """The space of the one task whose observations have bounds, if nothing can change them."""
+        plain = all(map(_stack.is_ours, _stack.layers(self.env)))
+        if not plain or type(getattr(self.env, "unwrapped", None)) is not envs.Pendulum:
+            return None
+        high = np.array([1, 1, 8], obs.dtype)
+        return gymnasium.spaces.Box(-high, high, dtype=obs.dtype)
 
     def metadata(self) -> Json:
         """Gymnasium's `metadata`. An env without a `dt` gets 30 frames a second."""
         fps = round(1 / float(getattr(self.env, "dt", 1 / 30)))
-        return {"render_modes": list(RENDER_MODES), "render_fps": max(fps, 1)}
+        return {"render_modes": list(self._modes), "render_fps": max(fps, 1)}
 
-    def frame(self, state: State) -> np.ndarray:
-        """The picture of one env's state, uint8 `(height, width, 3)`."""
+    def frame(self, state: State) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """One env's picture: uint8 `(height, width, 3)`, its depths `(height, width)`, or both."""
+        if self._mode == "depth_array":
+            return self._drawn(state, depth=True)
+        colours = self._drawn(state)
+        return (colours, self._drawn(state, depth=True)) if self._mode == "rgbd_tuple" else colours
+
+    def _drawn(self, state: State, **style: bool) -> np.ndarray:
         # brax draws a list of pipeline states, and MuJoCo Playground a list of states.
-        frames = self.env.render([getattr(state, "pipeline_state", state)], **self._picture)
+        frames = self.env.render(
+            [getattr(state, "pipeline_state", state)], **self._picture, **style
+        )
         return np.array(frames[0])
 
 
@@ -132,9 +161,12 @@ def key_for(seed: object) -> np.ndarray:
     """`PRNGKey(seed)`, which here keeps 64 bits of the seed even in 32-bit mode."""
     if not isinstance(seed, (int, np.integer)) or seed < 0:
         raise ValueError(f"A seed is a whole number of at least 0, got {seed!r}.")
-    return np.array(divmod(int(seed) % 2**64, 2**32), np.uint32)
+    high, low = divmod(int(seed) % 2**64, 2**32)
+    key = np.array(jp.random.PRNGKey(low))
+    key[0] ^= high
+    return key
 
 
 def random_keys(generator: np.random.Generator, *batch: int) -> np.ndarray:
-    """Keys `(*batch, 2)` for envs that were given no seed."""
-    return generator.integers(2**32, size=(*batch, 2), dtype=np.uint32)
+    """Raw keys for envs that were given no seed."""
+    return generator.integers(2**32, size=(*batch, *raw_key_shape()), dtype=np.uint32)

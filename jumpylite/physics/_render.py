@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._checks import positive_int
+from jumpylite._checks import flag, positive_int
 from jumpylite._types import PyTree
 from jumpylite.physics import _gl
 from jumpylite.physics._system import System
@@ -20,7 +20,16 @@ _MAX_BYTES = 4 << 30
 _MAX_SIDE = 4096
 # What decides where things are, and how many axes each has in one simulation.
 _POSE = {"qpos": 1, "mocap_pos": 2, "mocap_quat": 2}
-_VIEW_SETTINGS = ("azimuth", "distance", "elevation", "lookat", "trackbodyid")
+_VIEW_SETTINGS = (
+    "azimuth",
+    "distance",
+    "elevation",
+    "fixedcamid",
+    "lookat",
+    "orthographic",
+    "trackbodyid",
+    "type",
+)
 
 Camera = str | int | Mapping[str, Any] | None
 
@@ -32,6 +41,9 @@ def render(
     width: int = 480,
     camera: Camera = None,
     member: int | None = None,
+    *,
+    depth: bool = False,
+    visual_options: Mapping[int, bool] | None = None,
 ) -> np.ndarray:
     """Draw `states` of the model `sys`. The arguments are those of `PipelineEnv.render`."""
     mj = copy.copy(sys.mj_model)
@@ -43,7 +55,8 @@ def render(
             f"These states have {poses['qpos'].shape[-1]} joint positions, and this env's have "
             f"{mj.nq}. Render them with the env that made them."
         )
-    size = math.prod(times) * height * width * 3
+    depth = flag("depth", depth)
+    size = math.prod(times) * height * width * (4 if depth else 3)
     if size > _MAX_BYTES or max(height, width) > _MAX_SIDE:
         raise ValueError(
             f"{math.prod(times)} frames of {width} x {height} take {size / 2**30:.1f} GiB. One "
@@ -53,9 +66,14 @@ def render(
     mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
     view, follows = _view(mj, camera)
     data, options = mujoco.MjData(mj), mujoco.MjvOption()
+    for option, value in (visual_options or {}).items():
+        if isinstance(option, str) or int(option) not in range(len(options.flags)):
+            raise ValueError(f"visual_options takes mujoco.mjtVisFlag values, got {option!r}.")
+        options.flags[int(option)] = flag("A visual option", value)
     scene = mujoco.MjvScene(mj, maxgeom=mj.ngeom + 10_000)
     viewport = mujoco.MjrRect(0, 0, width, height)
-    frames = np.empty((*times, height, width, 3), np.uint8)
+    shape = (*times, height, width)
+    frames = np.empty(shape, np.float32) if depth else np.empty((*shape, 3), np.uint8)
 
     with _gl.context(width, height):
         painter = mujoco.MjrContext(mj, mujoco.mjtFontScale.mjFONTSCALE_100)
@@ -65,13 +83,13 @@ def render(
                 for name, values in poses.items():
                     getattr(data, name)[:] = values[time]
                 mujoco.mj_fwdPosition(mj, data)
-                if follows:
-                    view.lookat[:2] = data.subtree_com[0, :2]
+                view.lookat[:follows] = data.subtree_com[max(view.trackbodyid, 0), :follows]
                 mujoco.mjv_updateScene(
                     mj, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
                 )
                 mujoco.mjr_render(viewport, scene, painter)
-                mujoco.mjr_readPixels(frames[time], None, viewport, painter)
+                buffers = (None, frames[time]) if depth else (frames[time], None)
+                mujoco.mjr_readPixels(*buffers, viewport, painter)
                 frames[time] = frames[time][::-1]  # OpenGL's first row is the bottom one.
         finally:
             painter.free()
@@ -107,22 +125,35 @@ def _poses(states: PyTree, member: int | None) -> dict[str, np.ndarray]:
     return poses
 
 
-def _view(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, bool]:
-    """The camera, and whether it is ours to keep on the body."""
+def _view(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, int]:
+    """The camera, and along how many axes it follows the body."""
     view = mujoco.MjvCamera()
     mujoco.mjv_defaultFreeCamera(mj, view)
     names = [mj.camera(index).name for index in range(mj.ncam)]
     if camera is None and "track" in names:
         camera = "track"
-    if camera is None or isinstance(camera, Mapping):
-        for name, value in (camera or {}).items():
+    if camera is None or camera == -1:
+        camera = {}
+    if isinstance(camera, Mapping):
+        for name, value in camera.items():
             if name not in _VIEW_SETTINGS:
                 raise ValueError(f"A camera has no {name!r}. It has {', '.join(_VIEW_SETTINGS)}.")
             setattr(view, name, value)
+        if view.type == mujoco.mjtCamera.mjCAMERA_FIXED:
+            return _view(mj, view.fixedcamid)
+        tracks = view.type == mujoco.mjtCamera.mjCAMERA_TRACKING
+        if not tracks and view.type != mujoco.mjtCamera.mjCAMERA_FREE:
+            raise ValueError(f"A camera's type is free, tracking or fixed, got {view.type}.")
+        if view.trackbodyid >= mj.nbody or (tracks and view.trackbodyid < 0):
+            raise ValueError(
+                f"trackbodyid must be from 0 to {mj.nbody - 1}, got {view.trackbodyid}."
+            )
+        if tracks:
+            return view, 3
         travels = np.isin(mj.jnt_type, (mujoco.mjtJoint.mjJNT_FREE, mujoco.mjtJoint.mjJNT_SLIDE))
-        return view, bool((travels & ~mj.jnt_limited.astype(bool)).any())
+        return view, 2 if (travels & ~mj.jnt_limited.astype(bool)).any() else 0
     if camera not in names and camera not in range(mj.ncam):
         raise ValueError(f"The model has no camera {camera!r}. Its cameras are {names}.")
     view.type = mujoco.mjtCamera.mjCAMERA_FIXED
     view.fixedcamid = names.index(camera) if isinstance(camera, str) else camera
-    return view, False
+    return view, 0

@@ -41,12 +41,23 @@ def test_pictures_are_the_right_way_up():
     assert rows.mean() < 26 and columns.mean() < 26  # Up and to the left, as in Gymnasium.
 
 
-@pytest.mark.parametrize("camera", [None, {"distance": 3.0}])
+@pytest.mark.parametrize(
+    "camera", [None, -1, {"distance": 3.0}, {"type": 1, "trackbodyid": 1, "distance": 3.0}]
+)
 def test_the_camera_follows_the_body(camera):
     env = envs.get_environment("hopper")
     frames = env.render([posed(env), posed(env, q0=7.3)], camera=camera, **SMALL).astype(int)
     here, there = (frames[..., 0] > frames[..., 2] + 30).sum(axis=(1, 2))
     assert here > 10 and abs(here - there) < here / 2
+
+
+def test_a_tracking_camera_rises_with_its_body():
+    env, camera = envs.get_environment("hopper"), {"type": 1, "trackbodyid": 4, "distance": 2.0}
+    low, high = env.render([posed(env, q1=z) for z in (50, 60)], camera=camera, depth=True, **SMALL)
+    assert low[24, 32] < 1
+    np.testing.assert_allclose(low[20:28, 28:36], high[20:28, 28:36], atol=1e-4)
+    with pytest.raises(ValueError, match="trackbodyid must be from 0 to 4"):
+        env.render(posed(env), camera={"type": 1})
 
 
 def test_one_member_of_a_jax_batch():

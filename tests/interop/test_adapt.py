@@ -250,3 +250,11 @@ def test_bad_input_names_the_cause():
         _ = state.pipeline_state.cinert
     with pytest.raises(ValueError, match=r"Arm takes an action of shape \(1,\), got \(4, 1\)"):
         env.step(state, jnp.zeros((4, 1)))
+
+
+def test_the_advice_for_missing_contacts_works():
+    env = brax.envs.get_environment("inverted_pendulum")
+    with pytest.raises(AttributeError, match=r"use adapt\(env, fields=\['cfrc_ext'\]\)"):
+        _ = adapt(env).pipeline_init(np.zeros(2), np.zeros(2)).contact
+    data = adapt(env, fields=["cfrc_ext"]).pipeline_init(np.zeros(2), np.zeros(2))
+    assert data.cfrc_ext.shape == (3, 6)

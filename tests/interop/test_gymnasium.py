@@ -8,6 +8,7 @@ import sys
 import brax.envs
 import gymnasium
 import jax
+import mujoco
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env, data_equivalence
@@ -31,7 +32,9 @@ def test_every_task_passes_check_env(name, tmp_path, monkeypatch):
     ours, theirs = gymnasium.make(f"jumpylite/{name}-v0"), gymnasium.make(TASKS[name])
     check_env(ours.unwrapped, skip_render_check=True)
     assert ours.action_space == theirs.action_space
-    assert ours.observation_space.shape == theirs.observation_space.shape
+    np.testing.assert_array_equal(ours.observation_space.low, theirs.observation_space.low)
+    np.testing.assert_array_equal(ours.observation_space.high, theirs.observation_space.high)
+    assert ours.spec.reward_threshold == theirs.spec.reward_threshold
     assert ours.unwrapped.dt == pytest.approx(theirs.unwrapped.dt)
     assert ours.spec.max_episode_steps == theirs.spec.max_episode_steps
 
@@ -190,6 +193,32 @@ def test_render_draws_the_current_state():
     check_env(gymnasium.make("jumpylite/pendulum-v0", render_mode="rgb_array").unwrapped)
 
 
+@pytest.mark.parametrize("make", [gymnasium.make, gymnasium.make_vec])
+def test_the_reported_seed_replays_an_unseeded_start(make):
+    env = make("jumpylite/pendulum-v0")
+    first, _ = env.reset()
+    np.testing.assert_array_equal(env.reset(seed=env.unwrapped.np_random_seed)[0], first)
+
+
+@ADVICE
+def test_colours_depths_and_visual_options_are_gymnasiums():
+    joints = {mujoco.mjtVisFlag.mjVIS_JOINT: True}
+    options = {"width": 64, "height": 48, "camera_name": "track", "max_geom": 500}
+    pictures = []
+    for name in ("jumpylite/hopper-v0", "Hopper-v5"):
+        env = gymnasium.make(name, render_mode="rgbd_tuple", visual_options=joints, **options)
+        env.reset(seed=0)
+        env.unwrapped.set_state(np.array([0.5, 1.25, 0.25, 0, 0, 0]), np.zeros(6))
+        pictures.append(env.render())
+        env.close()
+    (colours, depths), expected = pictures
+    np.testing.assert_allclose(colours, expected[0], atol=2)
+    np.testing.assert_allclose(depths, expected[1], atol=1e-6, strict=True)
+    env = GymEnv("hopper", render_mode="depth_array", visual_options=joints, **options)
+    env.reset(seed=0), env.set_state([0.5, 1.25, 0.25, 0, 0, 0], np.zeros(6))
+    np.testing.assert_array_equal(env.render(), depths)
+
+
 def test_render_works_for_a_batch_and_for_a_brax_env():
     small = {"render_mode": "rgb_array", "width": 48, "height": 32}
     batch = gymnasium.make_vec("jumpylite/pendulum-v0", 2, **small)
@@ -210,6 +239,8 @@ def test_render_works_for_a_batch_and_for_a_brax_env():
         (lambda: GymEnv(gymnasium.make("Pendulum-v1")), TypeError, "brax's reset, step"),
         (lambda: GymEnv(envs.create("hopper", batch_size=2)), ValueError, "a batch of 2"),
         (lambda: GymEnv("hopper", render_mode="ansi"), ValueError, "None or 'rgb_array'"),
+        (lambda: GymEnv("hopper", camera_id=0, camera_name="track"), ValueError, "one of them"),
+        (lambda: GymEnv(brax.envs.create("fast"), "depth_array"), ValueError, "'rgb_array' for"),
         (lambda: GymEnv("hopper").reset(seed=-1), ValueError, "at least 0, got -1"),
         (lambda: GymEnv("hopper").reset(seed=jax.random.key(0)), ValueError, "whole number"),
         (lambda: GymEnv("hopper").reset(options={"x_init": 1}), ValueError, "it takes none"),

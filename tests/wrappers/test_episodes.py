@@ -228,3 +228,24 @@ def test_a_key_for_the_whole_batch_passes_through(order, mode_name):
 def test_a_bare_state_is_refused(order):
     with pytest.raises(ValueError, match="not from this env's reset"):
         stack(Counter(), order).step(Counter().reset(NUMPY.key(0)), np.zeros(1))
+
+
+class Tally(Counter):
+    """Reads its own metrics, and flags its own time limit for brax's trainers."""
+
+    def step(self, state, action):
+        effort = state.metrics["effort"] + 1
+        state = super().step(state, action)
+        state.metrics["effort"] = effort
+        state.info["time_out"] = jp.where(state.done, 1.0, state.info["time_out"])
+        return state
+
+
+@pytest.mark.parametrize("order", ["EAV", "VAE", "VEA"])
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_metrics_add_up_over_repeats_and_time_out_outlives_the_reset(order, mode_name):
+    env = stack(Tally(falls_at=5, info={"time_out": 0.0}), order, limit=9, repeat=3)
+    run = play(env, Mode(mode_name), 3)
+    assert_array_equal(run.metrics["effort"].T, [[1 + 2 + 3, 4 + 5, 6 + 7 + 8]] * 2)
+    assert_array_equal(run.info["last_metrics"]["effort"].T, [[3, 5, 8]] * 2)
+    assert_array_equal(run.info["time_out"].T, [[0, 1, 0]] * 2)

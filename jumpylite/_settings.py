@@ -1,0 +1,113 @@
+"""Making a change to an env's settings act, on what was computed or compiled from them too.
+
+JAX tells envs apart by identity, so it would go on running the code that it compiled for the old
+settings. We note which envs it has traced, and empty its caches when one of those changes.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, Self, TypeVar
+
+import jax
+
+from jumpylite._core import is_tracer
+from jumpylite._types import PyTree
+
+T = TypeVar("T")
+
+# By identity, because an env need not be hashable.
+_TRACED: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+
+
+def note_trace(env: PyTree, result: PyTree) -> None:
+    """Remember `env` if JAX traced it to get the state `result`."""
+    if not (is_tracer(result.reward) or is_tracer(result.done)):
+        return
+    # A traced setting, as brax's randomization assigns on every call, is an input of the code.
+    while env is not None and hasattr(env, "__dict__") and not vars(env).get("_traced_settings"):
+        if type(env).__weakrefoffset__:
+            _TRACED[id(env)] = env
+        env = vars(env).get("_copied_from")
+
+
+class running:
+    """Encloses an env's `reset` or `step`. What they assign, such as a count, is no setting."""
+
+    def __init__(self, env: object) -> None:
+        self._env = env
+
+    def __enter__(self) -> None:
+        self._was_traced = _TRACED.pop(id(self._env), None) is not None
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_traced:
+            _TRACED[id(self._env)] = self._env
+
+
+def change(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
+    """Prepare for `name` to become `value`. Tracing any env `inside` counts as tracing `env`."""
+    own = vars(env)
+    if name.startswith("_") or (name in own and own[name] is value):
+        return
+    own.pop("_derived", None)
+    leaves = [] if isinstance(value, Mapping) else jax.tree.leaves(value)
+    if any(map(is_tracer, leaves)):
+        own["_traced_settings"] = own.get("_traced_settings", frozenset()) | {name}
+    elif name in own.get("_traced_settings", ()):
+        own["_traced_settings"] = own["_traced_settings"] - {name}
+    existed = name in own or hasattr(type(env), name)
+    if existed and any(id(x) in _TRACED for x in (env, *inside)):
+        jax.clear_caches()
+        _TRACED.clear()
+
+
+class derived(Generic[T]):
+    """A cached property that is computed again after a setting changes. It may be assigned."""
+
+    def __init__(self, compute: Callable[[PyTree], T]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, env: PyTree, owner: type | None = None) -> T:
+        if env is None:
+            return self  # type: ignore[return-value]
+        key = self._compute.__qualname__
+        if key not in vars(env).get("_derived", ()):
+            value = self._compute(env)
+            # A new dict, because shallow copies share the old one.
+            env.__dict__["_derived"] = {**vars(env).get("_derived", {}), key: value}
+        return vars(env)["_derived"][key]
+
+
+class passed_on(derived[T]):
+    """A wrapper's `derived`. An env that follows its own settings is asked every time."""
+
+    def __get__(self, env: PyTree, owner: type | None = None) -> T:
+        if env is not None and isinstance(getattr(type(env.env), self._name, None), derived):
+            return self._compute(env)
+        return super().__get__(env, owner)
+
+
+class Constructed:
+    """Objects that have `_constructed` in their dict once their constructor has finished."""
+
+    def __new__(cls, /, *args: object, **kwargs: object) -> Self:
+        # Not in __init_subclass__, which runs before a class's dataclass decorator.
+        _note_construction(cls)  # type: ignore[arg-type]
+        return super().__new__(cls)
+
+
+@functools.cache
+def _note_construction(cls: PyTree) -> None:
+    owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    if owner is not cls and issubclass(owner, Constructed):
+        return _note_construction(owner)
+    init = cls.__init__
+
+    @functools.wraps(init)
+    def __init__(self: object, /, *args: object, **kwargs: object) -> None:
+        init(self, *args, **kwargs)
+        if type(self).__init__ is __init__:
+            vars(self)["_constructed"] = True
+
+    cls.__init__ = __init__
