@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Protocol, TypeAlias
+from urllib.parse import quote
 
 import jax
 import numpy as np
@@ -13,8 +15,9 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import is_tracer
 from jumpylite._files import PathLike
-from jumpylite._types import Array, Key, PyTree, Shape
+from jumpylite._types import Array, Json, Key, PyTree, Shape
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
+from jumpylite.rollouts._policies.held import checksum, held_by
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._storage.archive import write
 from jumpylite.rollouts._storage.layout import to_arrays
@@ -119,9 +122,23 @@ class Policy:
     def save(self, path: PathLike) -> Path:
         """Write this policy to a file that `load` reads."""
         arrays, layout = to_arrays(stored_parts(self))
-        kind, *transforms = map(_stored_kind, (self._rule, *self.transforms))
+        kind, *transforms = map(stored_kind, (self._rule, *self.transforms))
         config = {} if kind == CUSTOM else vars(self._rule)
-        content = {"kind": kind, "config": config, "transforms": transforms, "layout": layout}
+        content: Json = {"kind": kind, "config": config, "transforms": transforms, "layout": layout}
+        content["classes"] = [type(transform).__name__ for transform in self.transforms]
+        if isinstance(self._rule, Function):
+            own, shared = held_by(self._rule.apply)
+            names = {name: f"held/{quote(name, safe='')}" for name in own}
+            arrays |= {names[name]: x for name, x in own.items()}
+            content["held"] = {"dict": list(names.items())}
+            content["checksums"] = {name: checksum(x) for name, x in shared.items()}
+            if self.params is None and (left := [name for name, x in shared.items() if x.ndim]):
+                warnings.warn(
+                    f"The policy {self._rule} reads the arrays {left} from a global variable, an "
+                    "object or a jitted function, and they are not saved. To save them, make them "
+                    "its params: Policy(apply, params), with apply(params, obs, key).",
+                    stacklevel=2,
+                )
         return write(path, "policy", {"content": content}, arrays)
 
     def __repr__(self) -> str:
@@ -148,7 +165,8 @@ def stored_parts(policy: Policy) -> dict[str, PyTree]:
     return parts | {"transforms": [vars(transform) for transform in policy.transforms]}
 
 
-def _stored_kind(part: object) -> str:
+def stored_kind(part: object) -> str:
+    """What a file calls this rule or transform."""
     # It is not inherited, because a user's subclass has code that a file can't hold.
     return vars(type(part)).get("_stored_as", CUSTOM)
 

@@ -1,12 +1,24 @@
 """A policy from the arrays and the header that `Policy.save` wrote."""
 
+import warnings
+from collections.abc import Sequence
+
 import jax
 import numpy as np
 
 import jumpylite as jp
 from jumpylite._types import Json
 from jumpylite.rollouts._policies import standard, transforms
-from jumpylite.rollouts._policies.policy import CUSTOM, Policy, from_rule, stored_parts
+from jumpylite.rollouts._policies.held import checksum, held_by, holding
+from jumpylite.rollouts._policies.policy import (
+    CUSTOM,
+    Function,
+    Policy,
+    Rule,
+    from_rule,
+    stored_kind,
+    stored_parts,
+)
 from jumpylite.rollouts._storage.layout import from_arrays, to_arrays
 
 _RULES = {cls._stored_as: cls for cls in (standard.Uniform, standard.Network, standard.Replay)}
@@ -14,9 +26,24 @@ _TRANSFORMS = {cls._stored_as: cls for cls in transforms.BUILT_IN}
 
 
 def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | None) -> Policy:
-    """Return the saved policy. `like` supplies the code and the container classes."""
-    arrays = jp.to_numpy(arrays)
-    if like is not None:
+    """Return the saved policy. `like` supplies the user's own code and container classes."""
+    kind, kinds = content["kind"], content["transforms"]
+    for name in sorted(({kind} - _RULES.keys() | set(kinds) - _TRANSFORMS.keys()) - {CUSTOM}):
+        raise ValueError(f"{name!r} is not a policy or transform of this version of jumpylite.")
+    own = from_arrays(arrays, content.get("held"))
+    arrays = jp.to_numpy({name: x for name, x in arrays.items() if not name.startswith("held/")})
+    rule: Rule
+    classes: list[type[transforms.Transform]]
+    if like is None:
+        if CUSTOM in (kind, *kinds):
+            raise ValueError(
+                "This policy has a function or transform of your own, and a file holds only its "
+                "arrays. Load it with like=, a Policy built the same way."
+            )
+        parts = from_arrays(arrays, content["layout"])
+        rule, classes = _RULES[kind](**content["config"]), [_TRANSFORMS[name] for name in kinds]
+    else:
+        _check_kinds([kind, *kinds], [stored_kind(x) for x in (like._rule, *like.transforms)])
         model = stored_parts(like)
         names = list(to_arrays(model)[0])
         if set(names) != set(arrays):
@@ -24,18 +51,58 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
                 f"The saved policy has the arrays {sorted(arrays)}, but `like` has {sorted(names)}."
             )
         parts = jax.tree.unflatten(jax.tree.structure(model), [arrays[name] for name in names])
-        rule, classes = like._rule, [type(transform) for transform in like.transforms]
-    else:
-        kind, kinds = content["kind"], content["transforms"]
-        if CUSTOM in (kind, *kinds):
-            raise ValueError(
-                "This policy has a function or transform of your own, and a file holds only its "
-                "arrays. Load it with like=, a Policy built the same way."
-            )
-        for name in sorted(({kind} - _RULES.keys()) | (set(kinds) - _TRANSFORMS.keys())):
-            raise ValueError(f"{name!r} is not a policy or transform of this version of jumpylite.")
-        parts = from_arrays(arrays, content["layout"])
-        rule, classes = _RULES[kind](**content["config"]), [_TRANSFORMS[name] for name in kinds]
+        rule = _rule(like, own, content) if kind == CUSTOM else _RULES[kind](**content["config"])
+        classes = _classes(like, content)
     pairs = zip(classes, parts["transforms"], strict=True)
     parts["transforms"] = tuple(transforms.with_fields(cls, fields) for cls, fields in pairs)
     return from_rule(rule, **parts)
+
+
+def _check_kinds(saved: Sequence[str], given: Sequence[str]) -> None:
+    if [kind == CUSTOM for kind in saved] != [kind == CUSTOM for kind in given]:
+        raise ValueError(
+            f"The saved policy is made of {saved}, but `like` of {given}, where {CUSTOM!r} is code "
+            "of your own. Build `like` as the saved policy was built, and change it after loading."
+        )
+
+
+def _classes(like: Policy, content: Json) -> list[type[transforms.Transform]]:
+    pairs = zip(content["transforms"], like.transforms, strict=True)
+    classes = [_TRANSFORMS.get(kind, type(transform)) for kind, transform in pairs]
+    names = [cls.__name__ for cls in classes]
+    # A class may only have been renamed, so this is no error.
+    if content.get("classes", names) != names:
+        _warn(f"The saved policy has the transforms {content['classes']}, and gets {names}.")
+    return classes
+
+
+def _rule(like: Policy, own: dict[str, np.ndarray] | None, content: Json) -> Rule:
+    """The rule of `like`, with the values that the saved function held."""
+    if not isinstance(like._rule, Function):
+        return like._rule
+    given, shared = held_by(like._rule.apply)
+    if own is None:  # The file is from a version that did not look into functions.
+        arrays = [name for name, x in (given | shared).items() if x.ndim]
+        if arrays and like.params is None:
+            _warn(f"The file holds no weights, so {arrays} keep the values that `like` has.")
+        return like._rule
+    sums = content["checksums"]
+    differing = [name for name, x in shared.items() if name in sums and sums[name] != checksum(x)]
+    if differing:
+        _warn(
+            f"The function of `like` reads {differing}, which had other values when the policy was "
+            "saved. The file does not hold them, so the loaded policy acts differently. Keep "
+            "weights in params: Policy(apply, params)."
+        )
+    if unmatched := sorted(
+        n for n, x in (own | given).items() if x.ndim and (n in own) != (n in given)
+    ):
+        _warn(
+            f"Only one of the saved function and that of `like` closes over {unmatched}, so these "
+            "were not loaded. Build `like` as the saved policy was built."
+        )
+    return Function(holding(like._rule.apply, own))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=7)

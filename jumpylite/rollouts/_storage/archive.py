@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,7 @@ from jumpylite._types import Json
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 
 VERSION = 1
-ZIP_START = b"PK\x03\x04"
+_ZIP_START = b"PK\x03\x04"
 _HEADER = "jumpylite"
 
 
@@ -36,6 +37,18 @@ def write(path: PathLike, kind: str, header: Json, arrays: dict[str, np.ndarray]
     with atomic(path) as file:
         np.savez(file, allow_pickle=False, **{_HEADER: np.array(text), **arrays})
     return path
+
+
+def began_as(path: Path, kind: str) -> bool:
+    """Whether a file that can't be loaded starts as `write` starts one of this `kind`."""
+    try:
+        with path.open("rb") as stream:
+            start = stream.read(1024)
+    except OSError:
+        return False
+    # The header is the first member, whose name a zip file has at byte 30. Its text is UTF-32.
+    named = re.search(rb'"kind": "(\w+)"', start.replace(b"\0", b""))
+    return start[30:].startswith(_HEADER.encode()) and (not named or named[1] == kind.encode())
 
 
 class File:
@@ -98,7 +111,7 @@ class File:
 def opened(path: Path, kinds: tuple[str, ...] = (), max_bytes: float = MAX_BYTES) -> Iterator[File]:
     """Open a file, of one of `kinds` if given. Any error in the block becomes a `StorageError`."""
     with path.open("rb") as stream:
-        if not ZIP_START.startswith(stream.read(len(ZIP_START))):
+        if not _ZIP_START.startswith(stream.read(len(_ZIP_START))):
             raise StorageError(f"{path} is not a jumpylite file: it is not an .npz archive.")
         try:
             with zipfile.ZipFile(stream) as archive:
@@ -109,7 +122,7 @@ def opened(path: Path, kinds: tuple[str, ...] = (), max_bytes: float = MAX_BYTES
                         f"{' or '.join(map(repr, kinds))} is needed."
                     )
                 yield file
-        except (StorageError, MemoryError):
+        except (StorageError, MemoryError, Warning):
             raise
         # Damage surfaces as a dozen types, from zipfile, NumPy and json.
         except Exception as error:

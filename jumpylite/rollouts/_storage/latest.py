@@ -1,0 +1,72 @@
+"""Finding the latest policy in a directory, which other programs may be writing to."""
+
+import decimal
+import re
+from pathlib import Path
+
+from jumpylite._files import PathLike
+from jumpylite.rollouts._storage.archive import ForeignArchive, StorageError, began_as, opened
+
+_NUMBER = re.compile(
+    r"""
+    (?: (?<![^\W_]) [-+] )?                          # After a letter or digit, a dash only joins.
+    (?: (?<!\d\.) \d+ \.\d+ (?!\.?\d) | \d+ )        # 1.25 is one number, and 1.2.5 is three.
+    (?: [eE] [-+]? \d{1,3} (?![^\W_]) )?
+    """,
+    re.VERBOSE,
+)
+
+
+def latest_policy(directory: Path) -> Path:
+    """The file that `load` takes from `directory`.
+
+    Raises `FileNotFoundError` if there is none, or if the one that it would be has just gone.
+    """
+    files = [file for file in directory.iterdir() if not file.name.startswith(".")]
+    found, unreadable, gone = [], [], []
+    for file in files:
+        try:
+            if file.is_file() and _holds_policy(file):
+                found.append(file)
+        except (StorageError, OSError):
+            unreadable.append(file)
+        if not (file.exists() or file.is_symlink()):
+            gone.append(file)
+    # These count, so that losing the latest checkpoint does not silently give an older one.
+    patterns = set(map(_pattern, found))
+    found += [file for file in unreadable + gone if _pattern(file) in patterns]
+    found += [file for file in unreadable if began_as(file, "policy")]
+    if not found:
+        raise FileNotFoundError(
+            f"There is no saved policy in the directory {directory}. Give the path of a file, or "
+            "save one there with policy.save(directory / 'step_1.npz')."
+        )
+    # Numbers come first because copying a directory changes its files' times.
+    if len(set(map(_pattern, found))) == 1:
+        highest = max(map(_numbers, found))
+        found = [file for file in found if _numbers(file) == highest]
+    return max(found, key=lambda file: (file.stat().st_mtime_ns, file.name))
+
+
+def is_policy_file(path: PathLike) -> bool:
+    """Whether the file is a saved policy. Raises `StorageError` if that can't be told."""
+    try:
+        return _holds_policy(Path(path).expanduser())
+    except FileNotFoundError:
+        return False
+
+
+def _holds_policy(path: Path) -> bool:
+    try:
+        with opened(path) as file:
+            return file.header["kind"] == "policy"
+    except ForeignArchive:
+        return False
+
+
+def _pattern(file: Path) -> str:
+    return _NUMBER.sub("0", file.name)
+
+
+def _numbers(file: Path) -> list[decimal.Decimal]:
+    return list(map(decimal.Decimal, _NUMBER.findall(file.name)))
