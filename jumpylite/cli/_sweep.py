@@ -37,8 +37,6 @@ def command(arguments: argparse.Namespace) -> int:
     # Each error was logged in full as it came.
     errors = table.pop("error")
     del table["seed"]
-    if not any(table["diverged"]):
-        del table["diverged"]
     # The options are shown unrounded, so that no two settings look alike.
     names = list(table)
     for name in names[: names.index("repeat")]:

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,12 +11,14 @@ import pytest
 import ray
 
 import jumpylite as jp
+from jumpylite import physics
 from jumpylite.cli import main
 from jumpylite.envs import _registry
 from jumpylite.physics import _threads
 from jumpylite.rollouts import Range, linear_policy, sweep
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 from tests.rollouts.data.dial import Dial, still
+from tests.rollouts.test_model_files import write_robot
 
 pytestmark = pytest.mark.slow
 KEY = jp.random.PRNGKey(0)
@@ -145,6 +148,51 @@ class TestOnAnExistingCluster:
         table = sweep(make, still, KEY, {"pay": range(2)}, num_workers=2).table()
         assert table["mean_return"] == [None, 3]
         assert "worker died in each of 2 attempts" in table["error"][0]
+
+    def test_workers_get_a_model_file_that_only_the_caller_had(self, tmp_path):
+        def make(model):
+            return Dial(float(physics.load(model).body_mass[1]), length=1)
+
+        options = {"model": write_robot(tmp_path / "home")}
+        runs = sweep(make, still, KEY, options, num_workers=1)
+        shutil.rmtree(tmp_path / "home")
+        assert runs.table()["mean_return"] == [pytest.approx(2)]
+
+    def test_workers_check_saved_runs(self, tmp_path):
+        def start():
+            def make(pay):
+                return Dial(pay * float((tmp_path / "rate").read_text()))
+
+            return sweep(make, still, KEY, {"pay": range(2)}, num_workers=2, out=tmp_path)
+
+        (tmp_path / "rate").write_text("1")
+        start().table()
+        assert "2 finished" in repr(start())
+        (tmp_path / "rate").write_text("2")
+        with pytest.raises(ValueError, match="reward of step 0"):
+            start()
+
+    @pytest.mark.parametrize(
+        ("name", "value"),
+        [
+            ("jax_random_seed_offset", 5),
+            ("jax_debug_key_reuse", True),
+        ],
+    )
+    def test_workers_take_the_callers_random_settings(self, name, value):
+        metrics = {"same": lambda episode: getattr(jax.config, name) == value}
+        before = getattr(jax.config, name)
+        jax.config.update(name, value)
+        try:
+            here, there = (
+                sweep(
+                    Dial, still, jax.random.key(0), {"noise": 1}, metrics=metrics, num_workers=n
+                ).table()
+                for n in (None, 1)
+            )
+        finally:
+            jax.config.update(name, before)
+        assert there == here and (there["same"], there["error"]) == ([1], [None])
 
     def test_what_cannot_be_sent_is_named(self):
         lock = threading.Lock()

@@ -131,7 +131,7 @@ def test_an_interrupted_sweep_resumes_and_tries_failed_runs_again(tmp_path, monk
     with pytest.raises(KeyboardInterrupt):
         dials(options, out=tmp_path, **settings).table()
     resumed = dials(options, out=tmp_path, **settings).table()
-    assert made == [0, 2, 1, 3, 4]
+    assert made == [0, 2, *[0, 2], 1, 3, 4]  # The saved runs are checked first.
     np.testing.assert_equal(resumed, dials(options, **settings).table())
 
 

@@ -1,7 +1,10 @@
-"""A name for a value that is the same in every process, unlike `hash`, `repr` or a pickle."""
+"""A name for a value that is the same in every process, unlike `hash`, `repr` or a pickle.
+
+The ids and seeds of saved runs come from it, so it must not change. Equal digests do not prove
+that two functions or objects act alike: `resume.py` runs them to find out.
+"""
 
 import dataclasses
-import dis
 import enum
 import functools
 import hashlib
@@ -12,26 +15,31 @@ import os
 import site
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import mujoco
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import physics
+from jumpylite.rollouts._policies.held import globals_read
 from jumpylite.rollouts._policies.policy import FIELDS, Policy
+from jumpylite.rollouts._sweeps.behaviour import model_digest
 
 # The globals and private attributes of a library hold caches, which fill as it is used.
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 _DATA = (numbers.Number, str, os.PathLike, np.ndarray, np.generic, jax.Array, Policy)
 
 
-def digest(value: object) -> str:
+def digest(value: object, models: bool = False) -> str:
     """Return 16 hex digits. `2` equals `2.0`, a list equals a tuple, and dicts have no order.
 
     A function counts by its code and the values it closes over, and an object by its public
     attributes and its pytree leaves. In the user's own code, the data in the globals that a
-    function reads count too, and so do an object's private data and its `__call__`.
+    function reads count too, and so do an object's private data and its `__call__`. All
+    physics models are alike, unless `models` is true.
     """
     # It also keeps each value alive, so that no other takes its id.
     seen: dict[int, tuple[object, str]] = {}
@@ -40,6 +48,8 @@ def digest(value: object) -> str:
         if id(node) not in seen:
             seen[id(node)] = node, "cycle"
             text = json.dumps(_describe(node, visit))
+            if models and isinstance(node, (physics.System, mujoco.MjModel)):
+                text += model_digest(node)
             seen[id(node)] = node, hashlib.sha256(text.encode()).hexdigest()[:16]
         return seen[id(node)][1]
 
@@ -81,7 +91,7 @@ def _parts(value: object) -> object:
             cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
         ]
         scope = value.__globals__ if _is_users(value.__globals__.get("__name__")) else {}
-        read = {name: _data(scope[name]) for name in _names(value.__code__) if name in scope}
+        read = {name: _data(scope[name]) for name in globals_read(value.__code__) if name in scope}
         return value.__code__, value.__defaults__, value.__kwdefaults__, closed, read
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
@@ -108,14 +118,6 @@ def _is_users(module: str | None) -> bool:
         return False
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return module == "__main__" or not file.startswith(_LIBRARIES)
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    """The globals that `code` reads, and those that the functions inside it read."""
-    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
 
 
 def _data(value: Any) -> object:

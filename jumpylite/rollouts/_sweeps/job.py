@@ -1,7 +1,9 @@
 """Carrying out the runs of a sweep."""
 
+import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,14 +11,16 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import _stack, envs
 from jumpylite._types import ArrayLike, EnvLike
 from jumpylite.rollouts._collection.collect import collect
-from jumpylite.rollouts._policies.policy import Policy
+from jumpylite.rollouts._policies.policy import Policy, stored_kind
 from jumpylite.rollouts._policies.standard import random_policy
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
+from jumpylite.rollouts._sweeps.behaviour import model_of, trace_of
 from jumpylite.rollouts._sweeps.digest import digest
-from jumpylite.rollouts._sweeps.run import Outcome, Run, failure
+from jumpylite.rollouts._sweeps.model_files import ModelFiles
+from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
 from jumpylite.wrappers import VmapWrapper
 
 Measure = Callable[[Episode], ArrayLike]
@@ -35,35 +39,56 @@ class Job:
     batch_size: int
     max_timestep: int | None
     metrics: dict[str, tuple[Measure, Reducer]]
+    stored: bool
+    files: ModelFiles | None = None
     # Repeats of one setting share an env, and with it the compiled code.
-    _latest: tuple[str, EnvLike] | None = None
+    _latest: tuple[str, EnvLike, dict[str, str]] | None = None
 
-    def __call__(self, run: Run) -> Outcome:
+    def __call__(self, work: Work) -> Outcome:
+        run, steps = work
         try:
-            setting = digest(run.options)
-            if self._latest is None or self._latest[0] != setting:
-                self._latest = setting, self._make(run.options)
-            env = self._latest[1]
-            episodes = collect(
-                env,
-                random_policy(env) if self.policy is None else self.policy,
-                (jp if self.numpy else jax).random.PRNGKey(run.seed),
-                n_trajectories=self.n_episodes,
-                max_timestep=self.max_timestep,
-            )
+            setting = digest(run.options, models=True)
+            provided = self.files.provided if self.files else contextlib.nullcontext
+            with provided(run.options) as options:
+                if self._latest is None or self._latest[0] != setting:
+                    env = self._make(options)
+                    self._latest = setting, env, model_of(env) if self.stored else {}
+                _, env, model = self._latest
+                episodes = self._collect(env, run.seed, steps)
+            metrics = {} if steps else self.metrics
             return Outcome(
                 returns=episodes.returns,
                 lengths=episodes.lengths,
                 diverged=episodes.diverged,
-                metrics={name: _reduce(name, *m, episodes) for name, m in self.metrics.items()},
+                metrics={name: _reduce(name, *m, episodes) for name, m in metrics.items()},
+                _trace=trace_of(episodes) if self.stored else None,
+                _model=model,
             )
         except Exception as error:
             return failure(error)
 
+    def _collect(self, env: EnvLike, seed: int, steps: int | None) -> Episodes:
+        policy = random_policy(env) if self.policy is None else self.policy
+        key = (jp if self.numpy else jax).random.PRNGKey(seed)
+        run = functools.partial(collect, env, policy, key)
+        if steps is None:
+            return run(n_trajectories=self.n_episodes, max_timestep=self.max_timestep)
+        limit = self.max_timestep
+        if limit is None and not _stack.find(env, "time_limit"):
+            limit = getattr(env, "default_episode_length", None)
+        return run(n_trajectories=1, max_timestep=min(steps, limit or steps), chunk_steps=steps)
+
     def settings(self) -> dict[str, object]:
-        """What decides a run's result besides its id."""
-        names = ("policy", "n_episodes", "batch_size", "max_timestep", "metrics")
-        return {"env": self.make_env, "mode": self.numpy} | {n: getattr(self, n) for n in names}
+        """The plain values that decide a run's result besides its id."""
+        names = ("n_episodes", "batch_size", "max_timestep")
+        policy = self.policy and [stored_kind(self.policy._rule), jax.tree.leaves(self.policy)]
+        return {"policy's arrays": policy, "mode": self.numpy} | {
+            name: getattr(self, name) for name in names
+        }
+
+    def code(self) -> dict[str, object]:
+        """The functions and objects that do."""
+        return {"env": self.make_env, "policy": self.policy, "metrics": self.metrics}
 
     def _make(self, options: dict[str, Any]) -> EnvLike:
         # Runs share the parts of the options that hold no range, and an env may change its own.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import numbers
@@ -22,9 +23,10 @@ from jumpylite.rollouts._policies.policy import PolicyLike, as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.job import Job, Measure, Reducer
+from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import count, expand
-from jumpylite.rollouts._sweeps.results import COLUMNS, Executor, Sweep
-from jumpylite.rollouts._sweeps.run import Run
+from jumpylite.rollouts._sweeps.results import COLUMNS, Sweep
+from jumpylite.rollouts._sweeps.run import Executor, Outcomes, Run, Work
 from jumpylite.rollouts._sweeps.store import Store
 from jumpylite.rollouts._sweeps.workers import jax_settings, run_on_ray
 
@@ -67,7 +69,8 @@ def sweep(
         num_workers: None runs in this process. A number runs on the Ray cluster that this process
             is connected to, or else on a private one.
         timeout: the seconds after which a run on Ray is stopped and reported as failed.
-        out: a directory that keeps finished runs. A sweep skips the runs that it finds there.
+        out: a directory that keeps finished runs. A sweep skips the runs that it finds there,
+            once it has checked that it would give the same. If not, it raises `ValueError`.
         progress: whether to show a bar, or a function `progress(finished, total)`.
         max_runs: a larger sweep is refused.
     """
@@ -88,11 +91,13 @@ def sweep(
         batch_size=positive_int("batch_size", batch_size),
         max_timestep=None if max_timestep is None else positive_int("max_timestep", max_timestep),
         metrics={label: _metric(label, metric) for label, metric in metrics.items()},
+        stored=out is not None,
     )
     label = name or getattr(make_env, "__name__", type(make_env).__name__)
     runs = _plan(label, key, options, num_repeats, max_runs)
-    execute = _executor(job, num_workers, timeout)
-    store = None if out is None else Store(Path(out).expanduser(), job.settings() | jax_settings())
+    execute = _executor(job, runs, num_workers, timeout)
+    settings = job.settings() | jax_settings()
+    store = None if out is None else Store(Path(out).expanduser(), settings, job.code())
     return Sweep(runs, list(job.metrics), execute, store, progress)
 
 
@@ -141,6 +146,9 @@ def _plan(env: str, key: Key, options: dict[str, Any], repeats: int, max_runs: i
     for setting, varied in expand(options):
         for repeat in range(repeats):
             name = digest([env, words, setting, repeat])
+            twin = runs.get(f"r{name[:12]}")
+            if twin and digest(twin.options, models=True) != digest(setting, models=True):
+                name = digest([env, words, setting, repeat], models=True)
             seed = int(name, 16) % 2**31
             # With a letter first, or a spreadsheet would read an id like 12e45 as a number.
             run = Run(id=f"r{name[:12]}", seed=seed, repeat=repeat, varied=varied, options=setting)
@@ -151,11 +159,17 @@ def _plan(env: str, key: Key, options: dict[str, Any], repeats: int, max_runs: i
     return list(runs.values())
 
 
-def _executor(job: Job, num_workers: int | None, timeout: float) -> Executor:
+def _executor(job: Job, runs: list[Run], num_workers: int | None, timeout: float) -> Executor:
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
         raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}.")
     if num_workers is None:
-        return lambda runs: ((run, job(run)) for run in runs)
+        return functools.partial(_run_here, job)
     workers = positive_int("num_workers", num_workers)
     ray = import_extra("ray", "ray")
+    job = dataclasses.replace(job, files=ModelFiles(job.make_env, (run.options for run in runs)))
     return functools.partial(run_on_ray, ray, job, workers, float(timeout))
+
+
+def _run_here(job: Job, work: list[Work]) -> Outcomes:
+    job = dataclasses.replace(job)  # A copy makes its envs anew, as a worker does.
+    return ((item, job(item)) for item in work)

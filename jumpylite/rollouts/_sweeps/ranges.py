@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,23 @@ def expand(node: object, path: str = "") -> Iterator[tuple[Any, dict[str, Any]]]
     for chosen in itertools.product(*choices):
         taken = {name: value for _, part in chosen for name, value in part.items()}
         yield (_rebuild(node, [setting for setting, _ in chosen]) if taken else node), taken
+
+
+def leaves(node: object) -> Iterator[object]:
+    """Yield whatever is not a dict, list or tuple in a setting."""
+    if not isinstance(node, (Mapping, list, tuple)):
+        yield node
+    for _, child in _children(node):
+        yield from leaves(child)
+
+
+def replaced(node: Any, change: Callable[[object], object]) -> Any:
+    """A setting with `change` applied to its leaves. Containers with no change stay as they are."""
+    if not isinstance(node, (Mapping, list, tuple)):
+        return change(node)
+    old = [child for _, child in _children(node)]
+    new = [replaced(child, change) for child in old]
+    return node if all(map(operator.is_, old, new)) else _rebuild(node, new)
 
 
 def _children(node: object) -> list[tuple[object, object]]:

@@ -2,24 +2,23 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jumpylite._files import PathLike, file_path
 from jumpylite._progress import Progress, reporter
-from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Run, RunResult
+from jumpylite.rollouts._sweeps.resume import resume
+from jumpylite.rollouts._sweeps.run import Executor, Outcome, Run, RunResult, Work
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv
 from jumpylite.rollouts._sweeps.store import Store
-
-Executor = Callable[[list[Run]], Outcomes]
 
 _STATISTICS = ("mean_return", "std_return", "mean_length")
 COLUMNS = ("id", "repeat", "seed", *_STATISTICS, "diverged", "error")
 
 
 class Sweep:
-    """What `sweep` returns. `len` counts its runs, and none starts until a result is asked for.
+    """What `sweep` returns. `len` counts its runs, and no new one starts until it is asked for.
 
     Iterating yields a `RunResult` for each run as it finishes. Results are kept, so a second loop
     runs only what the first one left.
@@ -36,20 +35,23 @@ class Sweep:
         self._runs, self._metrics, self._execute = runs, metrics, execute
         self._store, self._progress = store, progress
         self._finished: dict[str, RunResult] = {}
+        saved = resume(store, runs, execute) if store else {}
         for run in runs:
-            if store and (outcome := store.load(run)):
-                self._record(run, outcome)
+            if run.id in saved:
+                self._record(run, saved[run.id])
 
     def __len__(self) -> int:
         return len(self._runs)
 
     def __repr__(self) -> str:
         failed = sum(result.error is not None for result in self._finished.values())
-        return f"Sweep({len(self)} runs, {len(self._finished)} finished, {failed} failed)"
+        diverged = sum(result.diverged.sum() for result in self._finished.values())
+        note = f", {diverged} episodes diverged" if diverged else ""
+        return f"Sweep({len(self)} runs, {len(self._finished)} finished, {failed} failed{note})"
 
     def __iter__(self) -> Iterator[RunResult]:
         yield from list(self._finished.values())
-        waiting = [run for run in self._runs if run.id not in self._finished]
+        waiting = [Work(run) for run in self._runs if run.id not in self._finished]
         if not waiting:
             return
         with (
@@ -57,7 +59,7 @@ class Sweep:
             contextlib.closing(self._execute(waiting)) as outcomes,
         ):
             report(len(self._finished), len(self))
-            for run, outcome in outcomes:
+            for (run, _), outcome in outcomes:
                 result = self._record(run, outcome)
                 if outcome.error:
                     logging.getLogger("jumpylite").warning(
@@ -65,6 +67,11 @@ class Sweep:
                     )
                 elif self._store:
                     self._store.save(run, outcome)
+                if outcome.diverged.any():
+                    logging.getLogger("jumpylite").warning(
+                        "Run %s with %s: %d of %d episodes diverged and were cut short.",
+                        *(run.id, run.varied, outcome.diverged.sum(), len(outcome.diverged)),
+                    )
                 report(len(self._finished), len(self))
                 yield result
 

@@ -3,8 +3,8 @@
 import dataclasses
 import math
 import traceback
-from collections.abc import Generator
-from typing import Any
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ class Outcome:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     error: str | None = None
     traceback: str | None = dataclasses.field(default=None, repr=False)
+    # What a sweep that resumes compares. See `behaviour.py`.
+    _trace: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    _model: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,10 +35,18 @@ class Run:
     options: dict[str, Any] = dataclasses.field(repr=False)
 
 
-Outcomes = Generator[tuple[Run, Outcome], None, None]
+class Work(NamedTuple):
+    """A run to carry out: all of it, or only the first `steps` of its first episode."""
+
+    run: Run
+    steps: int | None = None
 
 
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+Outcomes = Generator[tuple[Work, Outcome], None, None]
+Executor = Callable[[list[Work]], Outcomes]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class RunResult(Outcome, Run):
     """One run of a sweep, with its `E` episodes; none if it failed.
 
@@ -67,6 +78,12 @@ class RunResult(Outcome, Run):
     def mean_length(self) -> float:
         """The mean of `lengths`; NaN if the run failed."""
         return math.nan if self.error else float(self.lengths.mean())
+
+    def __repr__(self) -> str:
+        shown = [f.name for f in dataclasses.fields(self) if f.repr]
+        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        episodes = f"{self.diverged.sum()} of {len(self.returns)} episodes diverged"
+        return f"RunResult({fields}, mean_return={self.mean_return:.4g}, {episodes})"
 
 
 def failure(error: BaseException) -> Outcome:

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import pickle
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from types import ModuleType
 
@@ -14,29 +15,42 @@ from jumpylite import physics
 from jumpylite._checks import usable_cores
 from jumpylite.rollouts._sweeps.job import Job
 from jumpylite.rollouts._sweeps.local_ray import local_ray
-from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Run, failure
+from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Work, failure
 
 _ATTEMPTS = 3
+_SETTINGS = (
+    "jax_enable_x64",
+    "jax_threefry_partitionable",
+    "jax_default_prng_impl",
+    "jax_random_seed_offset",
+    "jax_high_dynamic_range_gumbel",
+)
+# Workers take these too, but they change no result.
+_CHECKS = ("jax_debug_key_reuse", "jax_legacy_prng_key")
 # Sweeps that are read side by side share one private Ray, which the last to finish stops.
 _private_ray = contextlib.ExitStack()
 _num_sweeps = 0
 
 
-def jax_settings() -> dict[str, bool]:
+def jax_settings() -> dict[str, object]:
     """The settings of JAX that change results. Workers take the caller's."""
-    names = ("jax_enable_x64", "jax_threefry_partitionable")
+    return _read(_SETTINGS)
+
+
+def _read(names: tuple[str, ...]) -> dict[str, object]:
     return {name: getattr(jax.config, name) for name in names}
 
 
 def run_on_ray(
-    ray: ModuleType, job: Job, workers: int, timeout: float, runs: list[Run]
+    ray: ModuleType, job: Job, workers: int, timeout: float, runs: list[Work]
 ) -> Outcomes:
     """Yield each run and its outcome as they finish. A run that is lost yields a failure.
 
     It uses the Ray that this process is connected to, or else a private one while it runs.
     """
     try:
-        pickled = ray.cloudpickle.dumps(job)
+        # The id keeps a worker from using the env that it made for an earlier sweep.
+        pickled = ray.cloudpickle.dumps((uuid.uuid4(), job))
     except (TypeError, pickle.PicklingError) as error:
         raise TypeError(
             f"The env, policy or metrics cannot be sent to workers: {error}. Make such objects "
@@ -45,7 +59,9 @@ def run_on_ray(
 
     with _connected(ray, min(workers, len(runs))) as (workers, cpus, threads):
         task = ray.remote(num_cpus=cpus, max_retries=_ATTEMPTS - 1)(_work)
-        submit = functools.partial(task.remote, ray.put(pickled), jax_settings(), threads)
+        submit = functools.partial(
+            task.remote, ray.put(pickled), _read(_SETTINGS + _CHECKS), threads
+        )
         yield from _drain(ray, submit, runs, workers, timeout)
 
 
@@ -81,10 +97,14 @@ def _share(ray: ModuleType, workers: int) -> tuple[int, int]:
 
 
 def _drain(
-    ray: ModuleType, submit: Callable[[Run], object], runs: list[Run], workers: int, timeout: float
+    ray: ModuleType,
+    submit: Callable[[Work], object],
+    runs: list[Work],
+    workers: int,
+    timeout: float,
 ) -> Outcomes:
     waiting = collections.deque(runs)
-    running: dict[object, tuple[Run, float]] = {}
+    running: dict[object, tuple[Work, float]] = {}
     try:
         while waiting or running:
             # The next call would start a Ray with its defaults, which listens on every interface.
@@ -118,12 +138,12 @@ def _outcome(ray: ModuleType, ref: object) -> Outcome:
         return failure(getattr(error, "cause", error))
 
 
-def _work(job: bytes, settings: dict[str, bool], threads: int, run: Run) -> Outcome:
+def _work(job: bytes, settings: dict[str, object], threads: int, work: Work) -> Outcome:
     # Several processes cannot share an accelerator: each would claim most of its memory.
     for name, value in {**settings, "jax_platforms": "cpu"}.items():
         jax.config.update(name, value)
     physics.set_num_threads(threads)
-    return _unpickled(job)(run)
+    return _unpickled(job)[1](work)
 
 
 # The same object serves all of a worker's calls, so that what it has compiled is used again.
