@@ -84,8 +84,16 @@ def test_weights_that_cannot_be_saved_are_named(tmp_path, make):
     assert caught[0].filename == __file__
 
 
+def test_a_function_may_hold_what_is_no_weight(tmp_path):
+    others = [ENV, jax.random.key(0), np.array([print]), np.array(["text"]), np]
+    jax.jit(others.append)(1.0)  # A tracer, as a policy that logs its input keeps.
+    others.append(others)
+    policy = Policy(lambda obs, key: others and obs)
+    assert load(policy.save(tmp_path / "p"), like=policy)._rule == policy._rule
+
+
 def test_a_global_beside_params_is_mentioned_only_once_it_has_changed(tmp_path, monkeypatch):
-    policy = Policy(lambda bias, obs, key: GAIN * obs + bias, 1.0)
+    policy = Policy(lambda bias, obs, key: GAIN * obs + bias, np.ones(3))
     assert action(load(policy.save(tmp_path / "p"), like=policy)) == [2, 3, 4]
     monkeypatch.setitem(globals(), "GAIN", np.zeros(3))
     with pytest.warns(UserWarning, match="GAIN"):

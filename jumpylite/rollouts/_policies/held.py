@@ -19,6 +19,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite._core import is_tracer
 from jumpylite._types import PyTree
 
 Value: TypeAlias = np.ndarray | np.generic | jax.Array | float
@@ -67,10 +68,7 @@ class _Walk:
         return self._seen[key][1]
 
     def _value(self, value: Value, name: str, shared: bool) -> Value:
-        is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(
-            value.dtype, jax.dtypes.prng_key
-        )
-        if is_key or (isinstance(value, jax.Array) and value.is_deleted()):
+        if is_tracer(value) or (isinstance(value, jax.Array) and _has_no_numbers(value)):
             return value
         array = np.asarray(value)
         if array.dtype.kind not in "biufcV" or array.dtype.hasobject:
@@ -103,6 +101,8 @@ def _own_parts(node: Any) -> tuple[_Parts, Callable[[list[Any]], object]]:
         return parts, lambda x: type(node)(x[0], *x[1], **x[2])
     if type(node) is dict:  # JAX would sort the keys, and not all keys can be sorted.
         return [(str(k), x) for k, x in node.items()], lambda x: dict(zip(node, x, strict=True))
+    if type(node) is list:  # It may hold itself.
+        return [(str(index), x) for index, x in enumerate(node)], list
     if jax.tree_util.all_leaves([node]):
         return [], lambda _: node
     children, tree = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
@@ -148,6 +148,10 @@ def globals_read(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from globals_read(constant)
+
+
+def _has_no_numbers(array: jax.Array) -> bool:
+    return array.is_deleted() or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _is_plumbing(module: str | None) -> bool:

@@ -132,7 +132,9 @@ class Policy:
             arrays |= {names[name]: x for name, x in own.items()}
             content["held"] = {"dict": list(names.items())}
             content["checksums"] = {name: checksum(x) for name, x in shared.items()}
-            if self.params is None and (left := [name for name, x in shared.items() if x.ndim]):
+            left = [name for name, x in shared.items() if x.ndim]
+            # A few constants beside the saved weights are usual, and `load` tells if they change.
+            if sum(shared[name].size for name in left) > sum(x.size for x in arrays.values()):
                 warnings.warn(
                     f"The policy {self._rule} reads the arrays {left} from a global variable, an "
                     "object or a jitted function, and they are not saved. To save them, make them "
