@@ -132,11 +132,16 @@ def rubbing_dofs(m: Model) -> list[int]:
     return [dof for dof in range(m.nv) if every or m.mj.dof_frictionloss[dof]]
 
 
+def _depth(m: Model, joint: int, q: Vec) -> Number:
+    x, (low, high) = q[m.jnt_qposadr[joint]], m.jnt_range[joint]
+    return maximum(low - x, x - high) + m.jnt_margin[joint]
+
+
 def _limit(m: Model, joint: int, q: Vec, qd: Vec) -> JointRow:
     dof, x, (low, high) = m.jnt_dofadr[joint], q[m.jnt_qposadr[joint]], m.jnt_range[joint]
     soft = softness(m, m.mj.jnt_solref[joint], m.mj.jnt_solimp[joint], m.dof_invweight0[dof])
     sign = where(x < (low + high) / 2, 1.0, -1.0)
-    depth = maximum(low - x, x - high) + m.jnt_margin[joint]
+    depth = _depth(m, joint, q)
     stiffness, aref = soft.at(depth)
     law = OneSided(where(depth > 0.0, stiffness, 0.0))
     return JointRow(dof, sign, aref - soft.damper * sign * qd[dof], law)
@@ -188,9 +193,7 @@ class Constraints:
     """All the rows at one state."""
 
     def __init__(self, flow: Flow, m: Model, rows: Rows, pose: Pose, q: Vec, qd: Vec) -> None:
-        self.flow, self.m, self.rows, self.pose = flow, m, rows, pose
-        self.joints = [_friction(m, dof, qd) for dof in rubbing_dofs(m)]
-        self.joints += [_limit(m, joint, q, qd) for joint in limited_joints(m)]
+        self.flow, self.m, self.rows, self.pose, self._state = flow, m, rows, pose, (q, qd)
         origins = flow.table([pose.origins[body] for body in m.links])
         velocities = self._of_links(qd)
         moved_by = flow.table([Vec(float(d in chain) for d in range(m.nv)) for chain in m.chain])
@@ -205,6 +208,18 @@ class Constraints:
 
         self.ground = self._contacts(rows.ground, on_link, velocities.__getitem__)
         self.mutual = self._contacts(rows.mutual, at_joints, lambda link: qd)
+
+    def joints(self) -> list[JointRow]:
+        """The rows of joint friction and of limits. They are worked out where they are needed."""
+        m, (q, qd) = self.m, self._state
+        rubbing = [_friction(m, dof, qd) for dof in rubbing_dofs(m)]
+        return rubbing + [_limit(m, joint, q, qd) for joint in limited_joints(m)]
+
+    def past_a_limit(self) -> Mask:
+        past: Mask = False
+        for joint in limited_joints(self.m):
+            past |= _depth(self.m, joint, self._state[0]) > 0.0
+        return past
 
     def _of_links(self, rates: Vec) -> Table[Vec]:
         motions = body_motions(self.m, self.pose, rates)
@@ -232,7 +247,7 @@ class Constraints:
 
     def groups(self, *accelerations: Vec) -> Iterator[Group]:
         """All rows, with their residuals under each of the accelerations."""
-        rows, joints = self.rows, self.joints
+        rows, joints = self.rows, self.joints()
         residuals = [Vec(x.sign * a[x.dof] - x.aref for x in joints) for a in accelerations]
         yield Group(
             [x.law for x in joints], Vec(x.aref for x in joints), rows.at_joints, 0, residuals
@@ -254,7 +269,7 @@ class Constraints:
     def forces(self, acceleration: Vec) -> tuple[Vec, list[Vec]]:
         """The forces at the joints, and the contacts' spatial force on each body."""
         m, torques = self.m, list(zeros(self.m.nv))
-        for dof, sign, aref, law in self.joints:
+        for dof, sign, aref, law in self.joints():
             torques[dof] += sign * law.force(sign * acceleration[dof] - aref)
         forces, origins = self.flow.sums([zeros(6)] * m.nbody), self.flow.table(self.pose.origins)
 

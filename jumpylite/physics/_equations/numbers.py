@@ -130,8 +130,8 @@ def sin_cos(angle: Number) -> tuple[Number, Number]:
 
 # Pi in two parts, the first so short that its product with a whole number is exact.
 _PI_HEAD, _PI_TAIL = 3.141592651605606, 1.984187159361081e-09
-_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1)]
-_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1)]
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(11)]
 
 
 def sine(angle: Number) -> Number:
@@ -158,7 +158,11 @@ def _rounded(x: Number) -> Number:
 
 
 def _polynomial(coefficients: Sequence[float], x: Number) -> Number:
-    total: Number = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
+    """The even and the odd powers apart, which halves the chain of operations to wait for."""
+    square, parts = x * x, []
+    for half in (coefficients[::2], coefficients[1::2]):
+        part: Number = half[-1]
+        for coefficient in half[-2::-1]:
+            part = part * square + coefficient
+        parts.append(part)
+    return parts[1] * x + parts[0]

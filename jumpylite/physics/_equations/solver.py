@@ -59,20 +59,24 @@ def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:
         return p.unconstrained(), True
     if is_cut_short(p.m.mj):
         return _as_far_as_mujoco(p, warm_start), True
-    return _to_the_optimum(p)
+    if p.constraints.rows.most > min(2, len(limited_joints(p.m))):
+        return _to_the_optimum(p, simple=False)
+    # Two joint limits make four pieces, and whole steps visit none of them twice.
+    stopped = p.flow.sums([zeros(p.m.nv)])
+    for _ in p.flow.when(past := p.constraints.past_a_limit()):
+        stopped.add(0, _to_the_optimum(p, simple=True)[0])
+    return pick(past, stopped[0], p.unconstrained()), True
 
 
-def _to_the_optimum(p: Problem) -> tuple[Vec, Mask]:
+def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
     # The start does not change the result. A row is most likely to stay as it was last seen, and
-    # a new one to be ruled by its reference acceleration. Both are better than a warm start.
+    # a new one to be ruled by its reference acceleration. A warm start does no better.
     for laws, aref, memory, slot, _ in p.constraints.groups():
         seen = zip(laws, memory[slot], aref, strict=True)
         memory[slot] = Vec(
             where((law.stiffness > 0.0) & no(abs(x) > 0.0), -a, x) for law, x, a in seen
         )
 
-    # Two joint limits make four pieces, and whole steps visit none of them twice.
-    simple = p.constraints.rows.most == len(limited_joints(p.m)) <= 2
     for turn in p.flow.loop(4.0 if simple else float(_MOST_ROUNDS), (zeros(p.m.nv), True)):
         guess, going = turn.state
         whole = _newton_step(p)
@@ -90,7 +94,7 @@ def _to_the_optimum(p: Problem) -> tuple[Vec, Mask]:
         acceleration = result[0]
         going = _move_to(p, acceleration, going & no(stalled)) | shortened
         turn.hand_on((acceleration, going), going)
-    return acceleration, simple or no(going)
+    return acceleration, no(going)
 
 
 def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
@@ -133,7 +137,7 @@ def _newton_step(p: Problem) -> Vec:
     """The minimum of the quadratic piece that the rows were last seen on."""
     flow, m, constraints = p.flow, p.m, p.constraints
     diagonal, torques = list(m.dof_armature), list(p.torques)
-    for row, residual in zip(constraints.joints, constraints.rows.at_joints[0], strict=True):
+    for row, residual in zip(constraints.joints(), constraints.rows.at_joints[0], strict=True):
         slope = row.law.slope(residual)
         diagonal[row.dof] += slope
         torques[row.dof] += row.sign * (slope * row.aref + row.law.offset(residual))
