@@ -7,6 +7,7 @@ import jax
 import jumpylite as jp
 from jumpylite._spatial import Motion, Transform
 from jumpylite._types import Array, ArrayLike, Arrays
+from jumpylite.physics._clock import REMAINDER
 
 _ALIASES = {"q": "qpos", "qd": "qvel"}
 # The body of each link, and the root of that body's tree.
@@ -88,6 +89,8 @@ class State:
         changes = {_ALIASES.get(name, name): value for name, value in changes.items()}
         for name in changes:
             self.__getattr__(name)
+        if "time" in changes and REMAINDER in self._fields:  # It belonged to the old time.
+            changes = {REMAINDER: jp.asarray(self.remainder).at[..., 0].set(0), **changes}
         return State({**self._fields, **changes}, self._links)  # type: ignore[dict-item]
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple], tuple]:

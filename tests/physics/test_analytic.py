@@ -231,6 +231,29 @@ def test_a_solver_that_is_cut_short_is_refused():
     assert physics.engine_for(sys).name == "simd"
 
 
+@pytest.mark.parametrize("option", [{"iterations": 10}, {"ls_iterations": 5}, {"tolerance": 1e-5}])
+def test_two_limits_need_little_of_the_solver(option):
+    sys = physics.load(model_text(SINGLE)).tree_replace({f"opt.{k}": x for k, x in option.items()})
+    assert physics.engine_for(sys).name == "analytic"
+
+
+@pytest.mark.slow
+def test_the_slope_at_a_controls_bound_is_half_and_that_of_a_turn_from_rest_is_whole():
+    sys = physics.load(model_text(SINGLE))
+    start = physics.init(sys, [0, 0], [0, 0])
+    slope = jax.jit(jax.grad(lambda u: physics.step(sys, start, u).qd[0]))
+    np.testing.assert_allclose(slope(jnp.full(1, 3.0)), slope(jnp.full(1, 2.999)) / 2, rtol=1e-3)
+
+    body = '<body><freejoint/><geom size="1"/></body>'
+    ball = physics.load(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
+
+    def turned(qd):
+        start = physics.init(ball, ball.qpos0, qd, backend="analytic")
+        return physics.step(ball, start, jnp.zeros(0), 1, "analytic").q[4]
+
+    np.testing.assert_allclose(jax.grad(turned)(jnp.zeros(6)), [0, 0, 0, 0.001, 0, 0], atol=1e-9)
+
+
 class Debugger(bdb.Bdb):
     """Goes on from a breakpoint in the solver, and notes the torques that it saw there."""
 

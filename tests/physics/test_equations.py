@@ -70,7 +70,9 @@ def test_every_field_that_can_vary(seed):
         for name in VARIABLE:
             value = model.opt.gravity if name == "opt.gravity" else getattr(model, name)
             value *= rng.uniform(0.7, 1.3, value.shape)
-            value += 0.1 * (name in ("dof_frictionloss", "dof_damping", "dof_armature"))
+            value += 0.1 * (
+                name in ("dof_frictionloss", "dof_damping", "dof_armature", "jnt_stiffness")
+            )
             changes[name] = value.copy()
         mujoco.mj_setConst(model, mujoco.MjData(model))
         assert_agrees(sys.tree_replace(changes), model, random_inputs(model, rng))
@@ -161,22 +163,43 @@ RODS = """
 <mujoco>
   <option tolerance="1e-15"/>
   <worldbody>
-    <geom type="capsule" size=".1 .5" quat="1 0 1 0"/>
-    <body name="a" pos=".2 0 .19">
-      <freejoint/><geom type="capsule" size=".1 {}" quat="1 0 1 0"/>
-    </body>
-    <body name="b" pos=".2 0 .3"><freejoint/><geom size=".1"/></body>
+    <body name="a"><freejoint/><geom type="capsule" size=".1 .2"/></body>
+    <body name="b"><freejoint/><geom type="capsule" size=".1 {}"/></body>
+    <body name="c" pos="0 .1 0"><freejoint/><geom size=".1"/></body>
   </worldbody>
-  <contact><exclude body1="a" body2="b"/></contact>
+  <contact><exclude body1="a" body2="c"/><exclude body1="b" body2="c"/></contact>
 </mujoco>
 """
 
 
-@pytest.mark.parametrize("half_length", [0.2, 0.5, 1.0])
-def test_parallel_capsules_touch_twice_and_an_excluded_pair_never(half_length):
-    sys = physics.load(RODS.format(half_length))
-    inputs = {"qpos": sys.mj_model.qpos0, "qvel": np.linspace(0, 1, 12), "ctrl": np.zeros(0)}
-    assert assert_agrees(sys, sys.mj_model, inputs).ncon == 2
+@pytest.mark.parametrize("half_length", [0.15, 0.5])
+def test_parallel_capsules_and_excluded_pairs(half_length):
+    sys, counts = physics.load(RODS.format(half_length)), set()
+    for along in np.linspace(-0.9, 0.9, 31) + 1e-3:
+        for tilt, upside_down in ((0, 0), (2e-5, 0), (1e-3, 0), (0, 1)):
+            q = sys.mj_model.qpos0.copy()
+            q[7:14] = 0.13, 0.02, along, 1 - upside_down, upside_down, tilt, 0
+            inputs = {"qpos": q, "qvel": np.linspace(0, 1, 18), "ctrl": np.zeros(0)}
+            counts.add(assert_agrees(sys, sys.mj_model, inputs).ncon)
+    assert counts == {0, 1, 2}
+
+
+@pytest.mark.parametrize("slope", [0, 20, 90])
+def test_a_capsule_that_stands_on_a_slope(slope):
+    sys = physics.load(f"""<mujoco><option tolerance="1e-15"/><worldbody>
+        <frame euler="0 {slope} 0"><geom type="plane" size="1 1 1"/>
+        <body pos="0 0 .29"><freejoint/><geom type="capsule" size=".1 .2"/></body>
+        </frame></worldbody></mujoco>""")
+    inputs = {"qpos": sys.mj_model.qpos0, "qvel": np.linspace(-1, 0.3, 6), "ctrl": np.zeros(0)}
+    assert assert_agrees(sys, sys.mj_model, inputs).ncon == 1
+
+
+def test_the_spring_of_a_free_joint_at_any_angle_and_negative_damping():
+    sys = physics.load("""<mujoco><worldbody><body euler="10 50 0">
+        <joint type="free" stiffness="30" damping="-1"/><geom type="box" size=".1 .2 .3"/>
+        </body></worldbody></mujoco>""")
+    for q in (sys.mj_model.qpos0, *np.random.default_rng(0).normal(size=(30, 7))):
+        assert_agrees(sys, sys.mj_model, {"qpos": q, "qvel": np.ones(6), "ctrl": np.zeros(0)})
 
 
 def test_the_sine_and_cosine_are_right_to_rounding():

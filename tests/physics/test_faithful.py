@@ -138,6 +138,13 @@ def test_a_delay_acts_at_mujocos_very_step_in_32_bit(timing, mode):
     assert_array_equal(mode(lambda u: jp.scan(step, start, u)[1])(mode.values(controls)), expected)
 
 
+def test_a_new_time_takes_the_remainder_of_the_old_one_away():
+    sys = physics.load(WHEEL.format(MOTOR.format('delay=".009" nsample="5"')))
+    state = physics.step(sys, at_rest(sys), jp.ones(1), 7)
+    assert state.remainder[:, 0].any()
+    assert not state.replace(time=jp.zeros(())).remainder[:, 0].any()
+
+
 def test_a_full_arena_counts_as_divergence(caplog):
     crates = "".join(
         f'<body pos="{i} 0 .09"><freejoint/><geom type="box" size=".1 .1 .1"/></body>'

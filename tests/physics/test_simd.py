@@ -66,6 +66,8 @@ def test_every_task_but_pusher_runs_on_it(name):
         ({"option": 'integrator="implicit"'}, "mjINT_IMPLICIT"),
         ({"option": 'noslip_iterations="2"'}, "opt.noslip_iterations"),
         ({"option": 'solver="PGS" iterations="3"'}, "cut short"),
+        ({"option": 'solver="CG"'}, "CG solver"),
+        ({"option": 'impratio="0"'}, "too extreme"),
         ({"option": 'iterations="2"', "world": BALL}, "island"),
         ({"option": 'tolerance="1e-3"'}, "tolerance"),
         ({"option": 'integrator="implicitfast" density="1"'}, "fluid"),
@@ -94,6 +96,21 @@ def test_what_it_lacks_is_named_and_auto_moves_on(parts, reason):
     assert reason in physics.obstacles(sys)["simd"]
     with pytest.raises(ValueError, match=f"backend='simd' cannot .*{reason}"):
         physics.init(sys, sys.qpos0, np.zeros(sys.nv), backend="simd")
+
+
+def test_a_model_that_was_edited_by_hand_needs_its_constants_set():
+    model = arm().mj_model
+    model.geom_size[1:] *= 2
+    assert "mj_setConst" in physics.obstacles(physics.load(model))["simd"]
+    mujoco.mj_setConst(model, mujoco.MjData(model))
+    assert physics.engine_for(physics.load(model)).name == "simd"
+
+
+@pytest.mark.parametrize("values", [jp.to_numpy, jp.to_jax])
+def test_inputs_of_another_size_are_refused_before_native_code_reads_them(values):
+    sys = arm()
+    with pytest.raises(ValueError, match="model's shapes"):
+        physics.engine_for(sys).run(_stepping._plan(sys, (), 1), values({"qpos": jp.zeros(1)}))
 
 
 def test_a_field_that_it_lacks_is_named():

@@ -15,11 +15,10 @@ from jumpylite.physics._bounds import contain
 from jumpylite.physics._codegen.graph import Graph, Node
 from jumpylite.physics._codegen.traced import evaluate
 from jumpylite.physics._engine import Engine
-from jumpylite.physics._equations.constraints import limited_joints, rubbing_dofs
+from jumpylite.physics._equations.constraints import limited_joints
 from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.model import outline
-from jumpylite.physics._equations.pairs import candidates
-from jumpylite.physics._equations.solver import is_cut_short
+from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.vectors import Vec
 from jumpylite.physics._plan import MAX_VALUE, Plan
 from jumpylite.physics._simd import SimdEngine
@@ -42,10 +41,9 @@ class AnalyticEngine(Engine):
         if reason := _equations.obstacle(plan):
             return reason
         m = outline(plan)
-        limits, others = limited_joints(m), rubbing_dofs(m) or candidates(m)
-        if self._only_small and (others or len(limits) > 2):
+        if self._only_small and not is_simple(m):
             return _NOT_SMALL
-        if (limits or others) and is_cut_short(plan.mj):
+        if is_cut_short(m) and (limited_joints(m) or not is_simple(m)):
             return "it cannot differentiate a solver that is cut short"
         return self._compiled.obstacle(plan)
 

@@ -44,6 +44,9 @@ class Lanes(Graph):
     def shared(self, op: str, *operands: Any) -> Any:
         if op in ("sin", "cos"):
             return (numbers.sine if op == "sin" else numbers.cosine)(*operands)
+        if op in ("min", "max"):
+            x, y = operands
+            return numbers.where(y < x if op == "min" else x < y, y, x)
         return super().shared(op, *operands)
 
     def when(self, mask: Mask) -> Iterator[None]:

@@ -23,6 +23,8 @@ _OPERATIONS: dict[str, Callable[..., jax.Array]] = {
     "or": operator.or_,
     "xor": operator.xor,
     "where": jnp.where,
+    "min": jnp.minimum,
+    "max": jnp.maximum,
     "abs": jnp.abs,
     "sqrt": jnp.sqrt,
     "pow": jnp.power,

@@ -13,7 +13,6 @@ from jumpylite.physics._equations.flow import Bag, Flow, Table
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import Frame, Model
 from jumpylite.physics._equations.numbers import (
-    TINY,
     Index,
     Mask,
     Number,
@@ -137,17 +136,15 @@ def _capsule_capsule(flow: Flow, a: Shape, b: Shape, margin: Number) -> Touches:
     def on_b(x: Number) -> Number:
         return clip(v + cosine * x, -b.half, b.half)
 
-    skew, size = 1.0 - cosine * cosine, a.half * b.half
-    parallel = abs(skew) * size * size < TINY
+    skew = 1.0 - cosine * cosine
+    parallel = skew < 1e-8
     y = on_b(clip(divide(u + cosine * v, where(parallel, 1.0, skew)), -a.half, a.half))
     yield from _between(flow, a, on_a(y), b, y, margin, no(parallel))
-    for _ in flow.when(parallel):  # Then the first two of the four ends that touch count.
-        ends = [(x, on_b(x)) for x in (a.half, -a.half)] + [(on_a(y), y) for y in (b.half, -b.half)]
-        found: Number = 0.0
-        for which, (x, y) in enumerate(ends, 1):
-            yield from _between(flow, a, x, b, y, margin, parallel & (found < 2.0), which)
-            line = b.centre + b.axis * y - (a.centre + a.axis * x)
-            found += where(_within(line, a.radius + b.radius + margin), 1.0, 0.0)
+    for _ in flow.when(parallel):  # Then both ends of their overlap count.
+        for which, end in enumerate((-b.half, b.half), 1):
+            x = on_a(end)
+            y = where(abs(x) < a.half, end, on_b(x))
+            yield from _between(flow, a, x, b, y, margin, parallel, which)
 
 
 # For the types of two geoms: their test, and the most contacts that all lanes can find with it.
@@ -156,7 +153,7 @@ TESTS: dict[tuple[int, int], tuple[Callable[..., Touches], int]] = {
     (PLANE, CAPSULE): (_plane_capsule, 2),
     (SPHERE, SPHERE): (_sphere_sphere, 1),
     (SPHERE, CAPSULE): (_sphere_capsule, 1),
-    (CAPSULE, CAPSULE): (_capsule_capsule, 5),
+    (CAPSULE, CAPSULE): (_capsule_capsule, 3),
 }
 
 
@@ -181,7 +178,7 @@ class PairSet:
             materials.append(pairs.material(m, pair, body, other, self.edges))
             types = m.geom_type[pair[0]], m.geom_type[pair[1]]
             margin = m.geom_margin[pair[0]] + m.geom_margin[pair[1]]
-            reach = m.geom_rbound[pair[0]] + m.geom_rbound[pair[1]] + margin
+            reach = m.geom_rbound[pair[0]] + m.geom_rbound[pair[1]] + margin + 1e-9
             slots = tuple(range(self.capacity, self.capacity + TESTS[types][1]))
             groups[types, moves].append(Pair(number, *pair, margin, reach * reach, slots))
             self.capacity += len(slots)

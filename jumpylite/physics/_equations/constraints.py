@@ -20,6 +20,7 @@ from jumpylite.physics._equations.softness import softness
 from jumpylite.physics._equations.vectors import (
     Vec,
     X,
+    Y,
     cross,
     direction,
     force_at,
@@ -158,8 +159,10 @@ def _friction(m: Model, dof: int, qd: Vec) -> JointRow:
 def _pushes(touch: Touch, friction: Number, rough: bool) -> tuple[Vec, ...]:
     if not rough:
         return (touch.normal,)
-    tangent, _ = direction(touch.along - touch.normal * (touch.normal @ touch.along), X)
-    return touch.normal, tangent * friction, cross(touch.normal, tangent) * friction
+    normal = touch.normal
+    spare, _ = direction(X - normal * normal[0], Y)  # For a capsule that stands on its end.
+    tangent, _ = direction(touch.along - normal * (normal @ touch.along), spare)
+    return normal, tangent * friction, cross(normal, tangent) * friction
 
 
 class Rows:

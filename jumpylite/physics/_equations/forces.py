@@ -24,8 +24,12 @@ from jumpylite.physics._equations.vectors import (
     cross_force,
     cross_motion,
     force_at,
+    quaternion_product,
+    rotation_vector,
     spatial,
     total,
+    unit_quaternion,
+    vec,
     velocity_at,
     zeros,
 )
@@ -59,8 +63,14 @@ def springs(m: Model, q: Vec) -> Vec:
     """The forces of the joints' springs."""
     found = list(zeros(m.nv))
     for joint, (at, dof) in enumerate(zip(m.jnt_qposadr, m.jnt_dofadr, strict=True)):
-        if m.jnt_type[joint] != FREE:
-            found[dof] = m.jnt_stiffness[joint] * (m.qpos_spring[at] - q[at])
+        stretch = [
+            q[at + i] - m.qpos_spring[at + i] for i in range(3 if m.jnt_type[joint] == FREE else 1)
+        ]
+        if m.jnt_type[joint] == FREE:
+            w, *axis = unit_quaternion(m.qpos_spring[at + 3 : at + 7])
+            turned = quaternion_product(vec(w, *-Vec(axis)), unit_quaternion(q[at + 3 : at + 7]))
+            stretch += rotation_vector(turned)
+        found[dof : dof + len(stretch)] = Vec(stretch) * -m.jnt_stiffness[joint]
     return Vec(found)
 
 

@@ -10,15 +10,13 @@ from jumpylite.physics._equations.dynamics import Dynamics, Scene
 from jumpylite.physics._equations.inertia import applied, factor, times_inertia
 from jumpylite.physics._equations.kinematics import subtree_sums
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import Mask, Number, divide, sin_cos, where
+from jumpylite.physics._equations.numbers import Mask, Number, divide, sin_cos, sqrt, where
 from jumpylite.physics._equations.solver import is_cut_short
 from jumpylite.physics._equations.vectors import (
     Vec,
-    X,
     cross,
-    direction,
     pick,
-    quaternion_about,
+    quaternion_of,
     quaternion_product,
     spatial,
     unit_quaternion,
@@ -71,7 +69,7 @@ def moved(m: Model, q: Vec, offset: Vec) -> Vec:
         for i in range(3 if kind == FREE else 1):
             result[at + i] += offset[dof + i]
         if kind == FREE:
-            turn = quaternion_about(*direction(Vec(offset[dof + 3 : dof + 6]), X))
+            turn = quaternion_of(Vec(offset[dof + 3 : dof + 6]))
             result[at + 3 : at + 7] = quaternion_product(unit_quaternion(q[at + 3 : at + 7]), turn)
     return Vec(result)
 
@@ -82,11 +80,16 @@ def _implicit_acceleration(d: Dynamics) -> Vec:
     fast = m.opt.integrator == _Integrator.mjINT_IMPLICITFAST
     if not fast and m.disables("EULERDAMP"):
         return d.acceleration
-    damping = (m.dof_damping + d.actuation.damping if fast else m.dof_damping) * h
+    damped: Mask = fast
+    for x in m.dof_damping:
+        damped |= x > 0.0
+    damping = (m.dof_damping + d.actuation.damping if fast else m.dof_damping) * where(
+        damped, h, 0.0
+    )
     factors = factor(m, d.pose, d.inertias, m.dof_armature + damping)
-    if is_cut_short(m.mj):
+    if is_cut_short(m):
         force = d.smooth_force() + d.constraint_force()
-        result = list(pick(fast or damping @ damping > 0.0, factors.solve(force), d.acceleration))
+        result = list(pick(damped, factors.solve(force), d.acceleration))
     else:  # At the optimum the force is `M a`, which is quicker to have.
         force = times_inertia(m, d.pose, d.inertias, d.acceleration)
         result = list(d.acceleration - factors.solve(damping.times(d.acceleration)))
@@ -150,9 +153,8 @@ def _rate_of_offset(m: Model, offset: Vec, velocity: Vec) -> Vec:
 
 
 def _second_order(turn: Vec) -> Number:
-    _, angle = direction(turn, X)
-    small = angle < 1e-2
-    half = where(small, 1.0, 0.5 * angle)
+    small = (square := turn @ turn) < 1e-4
+    half = 0.5 * sqrt(where(small, 1.0, square))
     sin, cos = sin_cos(half)
     exact = divide(sin - half * cos, 4.0 * half * half * sin)
-    return where(small, 1 / 12 + angle * angle * (1 / 720), exact)
+    return where(small, 1 / 12 + square * (1 / 720), exact)

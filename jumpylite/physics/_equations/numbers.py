@@ -83,12 +83,20 @@ def where(mask: Mask, x: Number, y: Number) -> Number:
 
 def minimum(x: Number, y: Number) -> Number:
     """The lesser of two, or `x` if one is NaN."""
-    return where(y < x, y, x)
+    if symbols := _symbols(x, y):
+        return symbols[0].apply("min", x, y)
+    return y if y < x else x
 
 
 def maximum(x: Number, y: Number) -> Number:
     """The greater of two, or `x` if one is NaN."""
-    return where(x < y, y, x)
+    if symbols := _symbols(x, y):
+        return symbols[0].apply("max", x, y)
+    return y if x < y else x
+
+
+def _symbols(*operands: Number) -> list[Symbol]:
+    return [x for x in operands if isinstance(x, Symbol)]
 
 
 def clip(x: Number, low: Number, high: Number) -> Number:
@@ -98,9 +106,8 @@ def clip(x: Number, low: Number, high: Number) -> Number:
 
 def divide(x: Number, y: Number) -> Number:
     """`x / y`, which does not raise at zero."""
-    for operand in (x, y):
-        if isinstance(operand, Symbol):
-            return operand.apply("div", x, y)
+    if symbols := _symbols(x, y):
+        return symbols[0].apply("div", x, y)
     return x / y if y else x * math.inf  # type: ignore[operator]
 
 
@@ -115,9 +122,8 @@ def power(x: Number, exponent: Number) -> Number:
     """`x ** exponent`, for `x` from 0 to 1."""
     if exponent in (1.0, 2.0):
         return x if exponent == 1.0 else x * x
-    for operand in (x, exponent):
-        if isinstance(operand, Symbol):
-            return operand.apply("pow", x, exponent)
+    if symbols := _symbols(x, exponent):
+        return symbols[0].apply("pow", x, exponent)
     return math.pow(x, exponent)  # type: ignore[arg-type]
 
 

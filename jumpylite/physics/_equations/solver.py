@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import mujoco
-
 from jumpylite.physics._equations.constraints import (
     Constraints,
     Contact,
     Law,
     edges,
     limited_joints,
+    rubbing_dofs,
 )
 from jumpylite.physics._equations.flow import Bag, Flow
 from jumpylite.physics._equations.inertia import Factors, energy, factor, outer, trace
@@ -23,10 +22,11 @@ from jumpylite.physics._equations.kinematics import Pose, welded
 from jumpylite.physics._equations.line_search import Line, search
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt, where
+from jumpylite.physics._equations.pairs import candidates
 from jumpylite.physics._equations.vectors import Vec, pick, total, vec, zeros
 
 # With fewer iterations than these, where MuJoCo stops is part of a model's physics.
-_ENOUGH_ITERATIONS, _ENOUGH_SEARCHING = 20, 10
+_ENOUGH_ITERATIONS, _ENOUGH_SEARCHING, _ENOUGH_FOR_TWO_LIMITS = 20, 10, 10
 _MOST_ROUNDS = 100
 # Whole steps nearly always settle in so many rounds. They can cycle, so later ones are searched.
 _BOLD_ROUNDS = 4
@@ -48,18 +48,25 @@ class Problem(NamedTuple):
         return factors.solve(self.torques, self.forces)
 
 
-def is_cut_short(mj: mujoco.MjModel) -> bool:
+def is_simple(m: Model) -> bool:
+    """Whether the only constraints are at most two joint limits."""
+    return len(limited_joints(m)) <= 2 and not (rubbing_dofs(m) or candidates(m))
+
+
+def is_cut_short(m: Model) -> bool:
     """Whether the model gives its solver too few iterations to be sure to converge."""
-    return mj.opt.iterations < _ENOUGH_ITERATIONS or mj.opt.ls_iterations < _ENOUGH_SEARCHING
+    if is_simple(m):
+        return m.opt.iterations < _ENOUGH_FOR_TWO_LIMITS
+    return m.opt.iterations < _ENOUGH_ITERATIONS or m.opt.ls_iterations < _ENOUGH_SEARCHING
 
 
 def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:
     """The acceleration, and whether it was found."""
     if not p.constraints.rows.most:
         return p.unconstrained(), True
-    if is_cut_short(p.m.mj):
+    if is_cut_short(p.m):
         return _as_far_as_mujoco(p, warm_start), True
-    if p.constraints.rows.most > min(2, len(limited_joints(p.m))):
+    if not is_simple(p.m):
         return _to_the_optimum(p, simple=False)
     # Two joint limits make four pieces, and whole steps visit none of them twice.
     stopped = p.flow.sums([zeros(p.m.nv)])

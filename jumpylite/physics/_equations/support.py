@@ -7,6 +7,7 @@ sets it is refused.
 
 from __future__ import annotations
 
+import copy
 import functools
 import re
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from jumpylite.physics._equations import collision, pairs
 from jumpylite.physics._equations.constraints import limited_joints, rubbing_dofs
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._equations.model import FREE, Model, outline
-from jumpylite.physics._equations.solver import is_cut_short
+from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._plan import Plan
 
 MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 1000
@@ -82,6 +83,8 @@ _UNLINKED = """actuator_actadr actuator_historyadr actuator_plugin body_plugin g
     jnt_actuatorid jnt_plasticadr tendon_actuatorid tendon_capadr tendon_plasticadr
     tendon_slipadr"""
 _OFF = {"actuator_ctrlnum": 1, "actuator_outnum": 1, **dict.fromkeys(_UNLINKED.split(), -1)}
+_SET_CONST = """geom_rbound body_contype body_conaffinity body_margin body_subtreemass
+    body_invweight0 dof_invweight0"""
 _FEATURES = {
     "neq": "equality constraints",
     "npair": "explicit contact pairs",
@@ -97,8 +100,11 @@ def obstacle(plan: Plan) -> str | None:
         if name not in _VARIABLE.split():
             return f"it cannot vary {name!r}"
     m = outline(plan)
-    if reason := next(_in_the_model(m), None):
-        return reason
+    try:
+        if reason := next(_in_the_model(m), None):
+            return reason
+    except mujoco.FatalError as error:
+        return f"MuJoCo cannot work out the model's constants ({error})"
     for name in sorted(plan.shapes.keys() - _INPUTS - DERIVED):
         return f"it does not compute the field {name!r}"
     return None
@@ -117,6 +123,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
         yield "the model has no joints"
     yield from (f"it has no {what}" for size, what in _FEATURES.items() if getattr(mj, size))
     yield from _unlisted(mj)
+    yield from _stale(mj)
     yield from _in_the_joints(m)
     touching = pairs.candidates(m)
     yield from _in_the_contacts(m, touching)
@@ -160,10 +167,19 @@ def _unlisted(mj: mujoco.MjModel) -> Iterator[str]:
                 yield f"it does not have the flag {name}"
 
 
+def _stale(mj: mujoco.MjModel) -> Iterator[str]:
+    """An `MjModel` that was edited by hand may contradict itself, and then so would the engines."""
+    fresh = copy.copy(mj)
+    mujoco.mj_setConst(fresh, mujoco.MjData(fresh))
+    for name in _SET_CONST.split():
+        if not np.allclose(getattr(mj, name), getattr(fresh, name), rtol=1e-9, atol=1e-14):
+            yield f"the model's {name} is out of date, so call mujoco.mj_setConst before loading it"
+
+
 def _in_the_joints(m: Model) -> Iterator[str]:
     for joint in np.flatnonzero(m.mj.jnt_type == FREE).tolist():
-        if m.jnt_stiffness[joint] or joint in m.mj.actuator_trnid[:, 0]:
-            yield "it has no springs or actuators on a free joint"
+        if joint in m.mj.actuator_trnid[:, 0]:
+            yield "it has no actuators on a free joint"
     for joint in limited_joints(m):
         if m.jnt_range[joint][1] - m.jnt_range[joint][0] <= 2 * m.jnt_margin[joint]:
             yield f"both limits of joint {m.mj.joint(joint).name or joint!r} can act at once"
@@ -188,11 +204,15 @@ def _in_the_contacts(m: Model, touching: list[tuple[int, int]]) -> Iterator[str]
 
 def _in_the_solver(m: Model) -> Iterator[str]:
     opt = m.opt
-    if opt.tolerance > 1e-6:
+    if opt.solver == mujoco.mjtSolver.mjSOL_CG:
+        yield "it cannot stop where the CG solver would"
+    if opt.solver == mujoco.mjtSolver.mjSOL_PGS and opt.iterations < 50:
+        yield "the PGS solver is cut short, at fewer than 50 iterations"
+    if opt.tolerance > 1e-6 and not is_simple(m):
         yield f"it cannot stop where a solver tolerance of {opt.tolerance:g} would"
-    if not is_cut_short(m.mj):
+    if not is_cut_short(m):
         return
-    if opt.solver != mujoco.mjtSolver.mjSOL_NEWTON or min(opt.iterations, opt.ls_iterations) < 1:
-        yield "the solver is cut short, and it can follow only Newton's method through an iteration"
+    if min(opt.iterations, opt.ls_iterations) < 1:
+        yield "the solver has no iterations"
     if m.ntree > 1 and not m.disables("ISLAND"):
         yield "the solver is cut short, and MuJoCo would solve each island of constraints apart"

@@ -130,6 +130,28 @@ def quaternion_about(axis: Vec, angle: Number) -> Vec:
     return vec(cos, *(axis * sin))
 
 
+def quaternion_of(turn: Vec) -> Vec:
+    """The quaternion of a rotation vector. It is smooth at zero, where there is no axis."""
+    small = (square := turn @ turn) < 1e-6
+    angle = sqrt(where(small, 1.0, square))
+    sin, cos = sin_cos(angle * 0.5)
+    scale = where(small, 0.5 - square * (1 / 48 - square * (1 / 3840)), divide(sin, angle))
+    return vec(where(small, 1.0 - square * (1 / 8 - square * (1 / 384)), cos), *(turn * scale))
+
+
+def rotation_vector(quaternion: Vec) -> Vec:
+    """The shortest turn that a unit quaternion stands for."""
+    w, *rest = quaternion
+    # The tangent of a quarter of the angle, then of a sixteenth, whose series is short.
+    tangent = Vec(rest) * divide(where(w < 0.0, -1.0, 1.0), 1.0 + abs(w))
+    for _ in range(2):
+        tangent *= divide(1.0, 1.0 + sqrt(1.0 + tangent @ tangent))
+    series: Number = 0.0
+    for k in reversed(range(11)):
+        series = 1 / (2 * k + 1) - series * (tangent @ tangent)
+    return tangent * (16.0 * series)
+
+
 def quaternion_product(a: Vec, b: Vec) -> Vec:
     u, v = Vec(a[1:]), Vec(b[1:])
     return vec(a[0] * b[0] - u @ v, *(v * a[0] + u * b[0] + cross(u, v)))

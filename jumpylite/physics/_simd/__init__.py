@@ -67,7 +67,13 @@ def _kernel(model: Model, plan: Plan, engine: SimdEngine) -> Kernel:
 def _obstacle(model: Model, plan: Plan, engine: SimdEngine) -> str | None:
     if reason := _equations.obstacle(plan):
         return reason
-    if (fault := check.disagreement(engine.kernel(plan), plan)) and engine._warns:
+    try:
+        fault = check.disagreement(engine.kernel(plan), plan)
+    except ArithmeticError:
+        return "one of the model's parameters is too extreme to compute with"
+    except mujoco.FatalError as error:
+        return f"MuJoCo could not step the model, to check it ({error})"
+    if fault and engine._warns:
         warnings.warn(
             f"The fast physics engine failed its check on this model: {fault}. MuJoCo's slower C "
             "engine runs it instead. Pass backend='mujoco' to do so without this warning.",

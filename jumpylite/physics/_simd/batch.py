@@ -24,18 +24,24 @@ from jumpylite.physics._codegen.machine import Code
 
 
 class Entry(ctypes.Structure):
-    """A kernel as native code sees it. `users` counts the calls that XLA has under way."""
+    """A kernel as native code sees it. `users` counts the calls that XLA has under way.
+
+    XLA starts no call of one that is `closed`.
+    """
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("next", "code", "work", "defaults")),
-        *((name, ctypes.c_int64) for name in ("key", "users", "lanes", "slots", "inputs", "flag")),
+        *(
+            (name, ctypes.c_int64)
+            for name in ("key", "users", "closed", "lanes", "slots", "inputs", "flag")
+        ),
     )
 
 
 # Threads claim `share` simulations at a time from `claimed`, and count them off in `done`. One that
 # comes too late to claim any reads nothing but the job.
 TYPES = """
-%Entry = type {ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64}
+%Entry = type {ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64, i64}
 %Job = type {i64, i64, i64, i64, i64, i64, ptr, ptr, ptr}
 declare ptr @malloc(i64)
 declare void @free(ptr)

@@ -6,11 +6,13 @@ import mujoco
 import numpy as np
 
 from jumpylite.physics import _equations
+from jumpylite.physics._equations.model import FREE, outline
 from jumpylite.physics._equations.solver import is_cut_short
 from jumpylite.physics._plan import INPUTS, Plan
 from jumpylite.physics._simd.kernel import Kernel
 
 _STATES = 12
+_OFTEN_ZERO = {"dof_armature", "dof_damping", "dof_frictionloss", "jnt_stiffness"}
 
 
 def disagreement(kernel: Kernel, plan: Plan) -> str | None:
@@ -20,12 +22,17 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     """
     rng, defaults = np.random.default_rng(0), _equations.defaults(plan)
     varied = {k: defaults[k] * rng.uniform(0.9, 1.1, defaults[k].shape) for k in plan.varied}
+    for name in _OFTEN_ZERO & varied.keys():
+        varied[name] += 0.01
     shaped = {k: x.reshape(np.shape(getattr(*plan._model.owner(k)))) for k, x in varied.items()}
     mj = plan._model.edited(shaped).mj
-    if not (cut := is_cut_short(mj)):
+    if not (cut := is_cut_short(outline(plan))):
         mj.opt.solver, mj.opt.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-14
+        mj.opt.ls_iterations = 50
     spread = np.geomspace(0.01, 1.0, _STATES)[:, None]
     inputs = {k: x + spread * rng.normal(size=(_STATES, x.size)) for k, x in defaults.items()}
+    for at in mj.jnt_qposadr[mj.jnt_type == FREE]:  # Bodies that start far apart must meet too.
+        inputs["qpos"][::3, at : at + 3] *= 0.02
     inputs.update({name: np.tile(x, (_STATES, 1)) for name, x in varied.items()})
     got = {name: np.empty((_STATES, *x)) for name, x in {**plan.shapes, "diverged": ()}.items()}
     kernel.run_batch(plan, inputs, got)

@@ -100,6 +100,8 @@ class Kernel:
 
     def _call(self, plan: Plan, rows: np.ndarray, results: np.ndarray, sims: int) -> None:
         """Run on inputs that are packed in one row for each simulation."""
+        if rows.size != sims * (self._given - 1) or rows.dtype.char not in "fd":
+            raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
         kind = plan.n_frames, plan.starts, rows.dtype
         if kind not in self._packed:
             inputs, end = range(1, self._given), self._given + self._returned

@@ -146,9 +146,9 @@ compare:
   br i1 %same, label %found, label %seek
 found:
   {address("users", "Entry", "entry", "users")} %using = atomicrmw add ptr %users, i64 1 seq_cst
-  {address("code.at", "Entry", "entry", "code")}
-  %code = load atomic ptr, ptr %code.at seq_cst, align 8
-  %freed = icmp eq ptr %code, null
+  {address("closed.at", "Entry", "entry", "closed")}
+  %closed = load atomic i64, ptr %closed.at seq_cst, align 8
+  %freed = icmp ne i64 %closed, 0
   br i1 %freed, label %too.late, label %prepare
 too.late:
   %not.using = atomicrmw sub ptr %users, i64 1 seq_cst
@@ -234,7 +234,7 @@ class _Registry:
             self._first.value = ctypes.addressof(entry)
         if kernel.key not in self._memory:
             entry.defaults, entry.code = kernel.entry.defaults, kernel.entry.code
-            self._memory[kernel.key] = kernel.memory
+            self._memory[kernel.key], entry.closed = kernel.memory, 0
         self._owners.setdefault(kernel.key, weakref.WeakSet()).add(kernel)
         self._free_the_unowned()
 
@@ -244,9 +244,9 @@ class _Registry:
             return
         for key in unowned:
             entry = self._entries[key]
-            code, entry.code = entry.code, None
+            entry.closed = 1
             if entry.users:  # A program whose results nobody holds.
-                entry.code = code
+                entry.closed = 0
             else:
                 del self._memory[key], self._owners[key]
 
@@ -277,7 +277,9 @@ def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -
     read = [name for name in kernel.inputs if name in inputs]
     slots = [kernel.inputs[name] for name in read], list(kernel.outputs.values())
     layout = kernel.layout(plan, dtype, *slots, contains=before is not None)
-    operands = [inputs[name] for name in read]
+    operands = [inputs[name].astype(dtype) for name in read]
+    if [x.size for x in operands] != [len(x) for x in slots[0]] or dtype.char not in "fd":
+        raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
     if before is not None:
         operands += [_like(before[name], shape, dtype, name) for name, shape in shapes.items()]
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
