@@ -88,8 +88,10 @@ def find_first(
     pace = Pace(run.size)
     suspect = run.advance(1)
     found = run.first_moment(at_start=True) or (run.first_moment() if suspect else None)
+    # The call that meets a fault is made twice, so none may be a large part of the whole.
+    most = 1 + num_steps // 8 if run.is_compiled else 1
     while not found and run.steps < num_steps:
-        with pace.call(num_steps - run.steps) as count:
+        with pace.call(min(num_steps - run.steps, most)) as count:
             suspect = run.advance(count)
         found = run.first_moment() if suspect else None
     return found
@@ -116,9 +118,12 @@ def replay(
 
 
 class _Step(NamedTuple):
-    """One step of the whole batch. `before` and `after` each hold a state and a memory."""
+    """One step of the whole batch. `before` and `after` each hold a state and a memory.
 
-    before: tuple[State, PyTree]
+    `before` is the start of the call, so it is the step's own only if the call took one step.
+    """
+
+    before: PyTree
     after: tuple[State, PyTree]
     action: PyTree
     extras: PyTree
@@ -141,7 +146,8 @@ class _Run:
                 "find_first and replay return NumPy values, so they can't be traced by jit, vmap "
                 "or grad. They compile on their own: call them outside the transformation."
             )
-        prepare: Any = Compiled if is_jax(self._key) else functools.partial
+        self.is_compiled = is_jax(self._key)
+        prepare: Any = Compiled if self.is_compiled else functools.partial
         start = prepare(begin, env, self._policy)(self._key, None, None)
         # Beside the policy, the condition chooses the compiled code and is freed with it.
         functions = self._policy, when and jax.tree_util.Partial(when)
@@ -158,12 +164,15 @@ class _Run:
 
     def advance(self, count: int) -> bool:
         """Take `count` steps, or stop after one that may have a fault. Returns whether one did."""
-        # The step before the last is no longer wanted, and need not stay in memory.
-        self._last = _Step(self._last.after, self._last.after, None, None)
+        start = self._last.after
+        self._last = _Step(start, start, None, None)  # Lets go of the step before.
         numbers = np.uint32(self.steps % 2**32), np.uint32(count)
-        taken, suspect, self._last = self._search(
-            self._key, self._last.after, self._bounds, *numbers
-        )
+        taken, suspect, last = self._search(self._key, start, self._bounds, *numbers)
+        if suspect and int(taken) > 1:
+            # Keeping the state before each step would cost more than coming back for this one.
+            del last
+            return self.advance(int(taken) - 1) or self.advance(1)
+        self._last = last._replace(before=start)
         self.steps += int(taken)
         if suspect and self._resets_itself:
             values = {k: x for k, x in self._last.values().items() if faults.is_from_reset(k)}
@@ -228,13 +237,13 @@ def _search(
 
     def step(before: tuple[State, PyTree], noise: PyTree) -> _Step:
         state, memory, record = loop.step(*before, noise)
-        return _Step(before, (state, memory), record["action"], record["extras"])
+        return _Step(None, (state, memory), record["action"], record["extras"])
 
-    first = _Step(start, start, None, None)
+    first = _Step(None, start, None, None)
     if is_jax(key):
         step = jax.jit(step)  # So that its shapes and the loop share one trace.
         shapes = jax.eval_shape(step, start, loop.randomness(first_step)[1])
-        first = _Step(start, start, *blank((shapes.action, shapes.extras)))
+        first = _Step(None, start, *blank((shapes.action, shapes.extras)))
 
     def body(carry: tuple[Array, _Step], index: Array, _: Key, noise: PyTree) -> PyTree:
         last = step(carry[1].after, noise)
