@@ -176,6 +176,7 @@ class TestOnAnExistingCluster:
         ("name", "value"),
         [
             ("jax_random_seed_offset", 5),
+            ("jax_default_prng_impl", "rbg"),
             ("jax_debug_key_reuse", True),
         ],
     )
