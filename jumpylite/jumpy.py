@@ -7,9 +7,12 @@ The values choose the backend, and both backends give the same dtypes and random
 
 from __future__ import annotations
 
+import builtins
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as _np
 
 import jumpylite as _jp
 from jumpylite import (
@@ -27,10 +30,11 @@ from jumpylite import (
     segment_sum,
     while_loop,
 )
+from jumpylite._core.backend import is_jax
 from jumpylite._core.tree import tree_map
 
 if TYPE_CHECKING:
-    from jumpylite._types import Array, ArrayLike, Key, PyTree, ShapeLike
+    from jumpylite._types import Array, ArrayLike, DTypeLike, Key, PyTree, ShapeLike
 
     _Values = ArrayLike | list[Any] | tuple[Any, ...]
 
@@ -125,8 +129,20 @@ var = _old(_jp.var, "a")
 where = _old(_jp.where, "condition x y")
 zeros_like = _old(_jp.zeros_like, "a")
 
-arange, array, ones, zeros = _jp.arange, _jp.array, _jp.ones, _jp.zeros
+arange, ones, zeros = _jp.arange, _jp.ones, _jp.zeros
 atleast_1d, atleast_2d, atleast_3d = _jp.atleast_1d, _jp.atleast_2d, _jp.atleast_3d
+
+
+def _is_numeric(x: object) -> bool:
+    if isinstance(x, (list, tuple)):
+        return builtins.all(map(_is_numeric, x))
+    return is_jax(x) or _np.asarray(x).dtype.kind not in "OSU"
+
+
+def array(object: PyTree, dtype: DTypeLike | None = None, **options: PyTree) -> PyTree:
+    """`jp.array`, of the same shape. Text and other objects give a plain NumPy array."""
+    numeric = _is_numeric(object) if dtype is None else _np.dtype(dtype).kind not in "OSU"
+    return (_jp.array if numeric else _np.array)(object, dtype, **options)
 
 
 def vmap(fun: Callable[..., Any], include: Sequence[bool] | None = None) -> Callable[..., Any]:
@@ -137,7 +153,13 @@ def vmap(fun: Callable[..., Any], include: Sequence[bool] | None = None) -> Call
 def take(tree: PyTree, i: _Values, axis: int = 0) -> PyTree:
     """Takes the indices `i`, clipped into range, along `axis` of every leaf of a pytree."""
     i = _jp.array(i, int) if isinstance(i, (list, tuple)) else i
-    return tree_map(lambda x: _jp.take(x, i, axis, mode="clip"), tree)
+
+    def take_from(x: PyTree) -> PyTree:
+        if _is_numeric(x):
+            return _jp.take(x, i, axis, mode="clip")
+        return _np.take(x, _np.asarray(i), axis, mode="clip")
+
+    return tree_map(take_from, tree)
 
 
 def index_update(x: _Values, idx: object, y: _Values) -> Array:

@@ -72,12 +72,14 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 1e-2) -> Array:
 @_nn
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere, elementwise."""
+    x, alpha = wrap(promote(x, alpha, rule=Rule.FLOAT))
     return _jp.maximum(x, 0.0) + _jp.expm1(_jp.minimum(x, 0.0)) * alpha
 
 
 @_nn
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere, elementwise."""
+    x, alpha = wrap(promote(x, alpha, rule=Rule.FLOAT))
     return _jp.maximum(x, 0.0) + _jp.expm1(_jp.minimum(x, 0.0) / alpha) * alpha
 
 
@@ -149,7 +151,9 @@ def hard_tanh(x: ArrayLike) -> Array:
 @_nn
 def soft_sign(x: ArrayLike) -> Array:
     """`x / (1 + abs(x))`, elementwise."""
-    return _jp.divide(x, 1 + _jp.abs(x))
+    x = _inexact(x)
+    x = _jp.where(_jp.isinf(x), _jp.sign(x) * _jp.finfo(x.dtype).max, x)
+    return x / (1 + abs(x))
 
 
 @_nn
@@ -161,14 +165,16 @@ def softplus(x: ArrayLike) -> Array:
 @_nn
 def sparse_plus(x: ArrayLike) -> Array:
     """0 below -1 and `x` above 1, joined by a parabola, elementwise."""
-    x = _inexact(x)
-    return _jp.where(x > 1, x, _jp.square(sparse_sigmoid(x)))
+    return _jp.where(_jp.greater(x, 1), x, _jp.square(sparse_sigmoid(x)))
 
 
 @_nn
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """`(x + sqrt(x**2 + b)) / 2`, elementwise."""
-    return (_jp.sqrt(_jp.square(x) + b) + x) / 2
+    x, b = wrap(promote(x, b, rule=Rule.INEXACT))
+    # The values at x and -x have the product b / 4. That spares a subtraction of near equals.
+    larger = (_jp.hypot(x, _jp.sqrt(b)) + abs(x)) / 2
+    return _jp.where(x < 0, b / 4 / _jp.where(x < 0, larger, 1.0), larger)
 
 
 @_nn

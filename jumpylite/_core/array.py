@@ -107,7 +107,7 @@ def wrap(x: Any, precision: np.dtype | None = None) -> Any:
         x = np.asarray(x)
     dtype = x.dtype
     if dtype is not precision:
-        if precision is not None and dtype.kind in "fc" and precision.kind in "fc":
+        if precision is not None and dtype.kind in "fcV" and precision.kind in "fcV":
             x = x.astype(with_precision(dtype, precision), copy=False)
         elif dtype in NARROWER and not x64():
             x = x.astype(NARROWER[dtype])

@@ -1,6 +1,6 @@
 """What the Python versions of control flow share: leaves, the carry's checks, and stacking."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,21 @@ def attempt(in_python: Callable[[], Any], in_jax: Callable[[], Any]) -> Any:
 def jax_construct(path: str) -> Callable[..., Any]:
     """A caller of `jax.<path>`, whose operands may be the numbers of an enclosing Python loop."""
     function = jax_function(path)
-    return lambda *args, **options: function(*map(_with_numbers, args), **options)
+    return lambda *args, **options: function(
+        *_with_unused_keys(map(_with_numbers, args)), **options
+    )
+
+
+def _with_unused_keys(trees: Iterable[Any]) -> Iterable[Any]:
+    """A Python loop that met a tracer has used its keys, which JAX's check would call a reuse."""
+    if not jax_attribute("debug_key_reuse").value:
+        return trees
+
+    def unused(x: Any) -> Any:
+        typed = is_jax(x) and not is_tracer(x) and not isinstance(x.dtype, np.dtype)
+        return jax_attribute("random.clone")(x) if typed else x
+
+    return [tree_map(unused, tree) for tree in trees]
 
 
 def _with_numbers(tree: Any) -> Any:

@@ -29,6 +29,16 @@ def _natural_dtype(x: Any) -> np.dtype:
     return common_dtype(kinds, Rule.COMMON, x64())
 
 
+def cast(x: Any, dtype: np.dtype, copy: Any = None) -> np.ndarray:
+    """A plain array of `dtype`. Floats beyond an integer's range go to its ends, and NaN to 0."""
+    out = np.asarray(x, dtype, copy=copy)
+    if dtype.kind in "iu" and isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind in "fV":
+        x, limits = np.asarray(x, float), np.iinfo(dtype)
+        if x.size and not limits.min < x.min() <= x.max() < limits.max:
+            out[x <= limits.min], out[x >= limits.max], out[x != x] = limits.min, limits.max, 0
+    return out
+
+
 def asarray(
     a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None, **placement: Any
 ) -> Any:
@@ -39,7 +49,7 @@ def asarray(
     dtype = _natural_dtype(a) if dtype is None else canonical(dtype)
     if type(a) is Array and a.dtype is dtype and not copy:
         return a
-    return np.asarray(a, dtype, copy=copy).view(Array)
+    return cast(a, dtype, copy).view(Array)
 
 
 def array(
@@ -66,14 +76,14 @@ def array(
     if holds_jax((object,)) or (placement and _placed(placement)):
         return _jax_array(object, dtype, copy=copy, order=order, ndmin=ndmin, **placement)
     dtype = _natural_dtype(object) if dtype is None else canonical(dtype)
-    return np.array(object, dtype, copy=copy or None, ndmin=ndmin).view(Array)
+    return np.array(cast(object, dtype, copy or None), copy=None, ndmin=ndmin).view(Array)
 
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = False, **placement: Any) -> Any:
     if (type(x) not in HOST_TYPES and holds_jax((x,))) or (placement and _placed(placement)):
         return _jax_astype(x, dtype, copy=copy, **placement)
     dtype = float_dtype() if dtype is None else canonical(dtype)
-    return np.asarray(x, dtype, copy=copy or None).view(Array)
+    return cast(x, dtype, copy or None).view(Array)
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, **placement: Any) -> Any:

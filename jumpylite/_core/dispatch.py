@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import asarray, ndarray
 
+from jumpylite._core.accumulation import FEW_TERMS, Widening, count_terms, total_dtype
 from jumpylite._core.array import ARRAY_TYPES, Array, as_number, host, promote, result_dtype, wrap
 from jumpylite._core.backend import holds_jax, jax_function, x64
-from jumpylite._core.dtypes import F64, I32, KEPT, Rule, canonical
+from jumpylite._core.dtypes import F64, I32, KEPT, Rule, canonical, rank
 from jumpylite._core.signature import PLACEMENTS, Signature
 
 Function = Callable[..., Any]
@@ -62,7 +63,21 @@ def _option(x: Any) -> Any:
     return type(x)(map(_option, x)) if type(x) is tuple or type(x) is list else x
 
 
-def _general(path: str, signature: Signature, rule: Rule, compute: Function) -> Function:
+def _widen(given: dict[str, Any], places: list[tuple[Any, Any]], widening: Widening) -> None:
+    """Converts the operands, and any `dtype` among the arguments, to the dtype of the totals."""
+    first = places[0][0][places[0][1]]
+    dtype = given.get("dtype", first.dtype)
+    terms = count_terms(first.shape, given.get("axis")) if widening is Widening.LONG_OR_HALF else 0
+    if (wide := total_dtype(dtype, terms)) != dtype and rank(first.dtype) <= rank(wide):
+        for holder, key in places:
+            holder[key] = holder[key].astype(wide)
+        if "dtype" in given:
+            given["dtype"] = wide
+
+
+def _general(
+    path: str, signature: Signature, rule: Rule, compute: Function, widening: Widening
+) -> Function:
     on_jax = jax_function(path)
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -91,13 +106,16 @@ def _general(path: str, signature: Signature, rule: Rule, compute: Function) -> 
             else:
                 given[name] = _option(tuple(x) if name == "axis" and type(x) is list else x)
 
-        dtype = given.pop("preferred_element_type", None)
+        dtype = given.pop("preferred_element_type", None) if places else None
         if places and dtype is None:
             dtype = result_dtype([holder[key] for holder, key in places], rule)
         for holder, key in places:
             holder[key] = asarray(holder[key], dtype)
+        precision = given.get("dtype", dtype)
+        if widening and places:
+            _widen(given, places, widening)
         values = [given.pop(name) for name in signature.required]
-        return wrap(compute(*values, *given.pop("*", ()), **given), given.get("dtype", dtype))
+        return wrap(compute(*values, *given.pop("*", ()), **given), precision)
 
     return call
 
@@ -117,10 +135,13 @@ def _factory(general: Function, compute: Function, counts: range) -> Function:
     return function
 
 
-def build(path: str, parameters: str, rule: Rule, compute: Function) -> Function:
+def build(
+    path: str, parameters: str, rule: Rule, compute: Function, widening: Widening
+) -> Function:
     """The two-backend version of `jax.<path>`; `compute` serves plain NumPy values."""
     signature = Signature("jp." + path.removeprefix("numpy."), parameters)
-    general = _general(path, signature, rule, compute)
+    general = _general(path, signature, rule, compute, widening)
+    accumulates = widening is Widening.LONG_OR_HALF
     marks, names, kept = signature.marks, signature.positional, KEPT[rule]
     options = {name for name, mark in marks.items() if not mark} - {"out", *_DTYPES, *PLACEMENTS}
     keywords = options & signature.keywords
@@ -151,6 +172,8 @@ def build(path: str, parameters: str, rule: Rule, compute: Function) -> Function
         else:
             return general(*args, **kwargs)
         if dtype not in kept and (dtype is not F64 or not x64()):
+            return general(*args, **kwargs)
+        if accumulates and x.size > FEW_TERMS:
             return general(*args, **kwargs)
 
         if count == 1 and not kwargs:

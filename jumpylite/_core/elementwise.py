@@ -29,6 +29,8 @@ _BINARY = {
 }
 BINARY_RULES = {name: rule for rule, names in _BINARY.items() for name in names.split()}
 
+# Of each pair, only the second has a loop for bfloat16.
+_SAME_AS = {"degrees": "rad2deg", "radians": "deg2rad"}
 _WEAK = frozenset((Weak, int, float, complex))
 
 # `subok=False` spares NumPy its slow search for the class of the result, and `out=...` makes it
@@ -37,7 +39,8 @@ _WEAK = frozenset((Weak, int, float, complex))
 
 def unary(name: str, rule: Rule) -> Function:
     """The function of one operand that jax.numpy calls `name`."""
-    ufunc, on_jax, kept = getattr(np, name), jax_function(f"numpy.{name}"), KEPT[rule]
+    ufunc = getattr(np, _SAME_AS.get(name, name))
+    on_jax, kept = jax_function(f"numpy.{name}"), KEPT[rule]
 
     def function(x: Any, /) -> Any:
         if type(x) in ARRAY_TYPES and (x.dtype in kept or (x.dtype is F64 and x64())):

@@ -45,9 +45,14 @@ def _along_axis(arr: ndarray, indices: ndarray, axis: int | None) -> Selection:
 
 @host_version("take_along_axis")
 def _take_along_axis(
-    arr: ndarray, indices: ndarray, axis: Any = -1, mode: Any = "fill", **options: Any
+    arr: ndarray,
+    indices: ndarray,
+    axis: Any = -1,
+    mode: Any = "fill",
+    fill_value: Any = None,
+    **options: Any,
 ) -> ndarray:
-    return _along_axis(arr, indices, axis).get(mode=mode, **options)
+    return _along_axis(arr, indices, axis).get(mode=mode, fill_value=fill_value, **options)
 
 
 def refuse_inplace(inplace: bool) -> None:
@@ -68,6 +73,8 @@ def _put(a: ndarray, ind: ndarray, v: ndarray, mode: Any = None, inplace: bool =
     refuse_inplace(inplace)
     if mode not in (None, "clip", "wrap"):
         raise ValueError(f"The modes of put are None, 'clip' and 'wrap', got {mode!r}.")
+    if not (a.size and v.size):
+        return a
     ind = ind % a.size if mode == "wrap" else ind.clip(0, a.size - 1) if mode else ind
     return (
         Selection(a.ravel(), ind.ravel()).set(np.resize(v, ind.size), mode="clip").reshape(a.shape)

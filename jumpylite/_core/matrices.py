@@ -51,8 +51,11 @@ def _lstsq(a: ndarray, b: ndarray, rcond: Any = None, numpy_resid: bool = False)
 
 
 @_linalg("matrix_rank")
-def _matrix_rank(M: ndarray, rtol: Any = None, **options: Any) -> Any:
-    return np.asarray(linalg.matrix_rank(M, rtol=rtol, **options), int)
+def _matrix_rank(M: ndarray, rtol: Any = None, hermitian: bool = False, tol: Any = None) -> Any:
+    if rtol is not None and tol is not None:
+        raise ValueError("matrix_rank takes tol or rtol, which mean the same. Pass only one.")
+    # Despite its name, JAX does not scale `rtol` by the largest singular value.
+    return np.asarray(linalg.matrix_rank(M, rtol if tol is None else tol, hermitian), int)
 
 
 @_linalg("pinv")

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from jumpylite._core.accumulation import count_terms, total_dtype
 from jumpylite._core.array import promote, result_dtype, wrap
-from jumpylite._core.creation import array
+from jumpylite._core.creation import array, cast
 from jumpylite._core.dispatch import Function, host_version
 from jumpylite._core.dtypes import Rule
 
@@ -47,10 +49,54 @@ for _name in ("cumulative_prod", "nancumsum", "nancumprod"):
 
 @host_version("mean")
 def _mean(a: ndarray, axis: Any = None, **options: Any) -> Any:
-    if options or a.itemsize < 4:
+    if options:
         return a.mean(axis, **options)
     total = np.add.reduce(a, axis)
     return total / (a.size // (total.size or 1))
+
+
+def _spread(compute: Function) -> Function:
+    def spread(a: ndarray, *args: Any, **options: Any) -> Any:
+        out = compute(a, *args, **options)
+        if ddof := options.get("ddof") or options.get("correction"):
+            # With no degree of freedom left, NumPy gives infinity.
+            counted = np.broadcast_to(options.get("where", True), a.shape)
+            axis = args[0] if args else options.get("axis")
+            return np.where(counted.sum(axis).reshape(out.shape) > ddof, out, np.nan)
+        return out
+
+    return spread
+
+
+host_version("var")(_spread(np.var))
+host_version("std")(_spread(np.std))
+
+
+@host_version("average")
+def _average(
+    a: ndarray,
+    axis: Any = None,
+    weights: Any = None,
+    returned: bool = False,
+    keepdims: bool = False,
+) -> Any:
+    # NumPy raises where the weights add up to zero.
+    if weights is None:
+        out = a.mean(axis, keepdims=keepdims)
+        total = np.asarray(count_terms(a.shape, axis), a.dtype)
+    else:
+        if weights.shape != a.shape:
+            axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
+            if axis is None or weights.shape != tuple(a.shape[x] for x in axes):
+                raise ValueError(
+                    f"Weights of shape {weights.shape} must have the shape {a.shape} of the "
+                    f"array, or that of its axis={axis}."
+                )
+            padded = weights.reshape(weights.shape + (1,) * (a.ndim - len(axes)))
+            weights = np.moveaxis(padded, range(len(axes)), axes)
+        total = weights.sum(axis, keepdims=keepdims)
+        out = (a * weights).sum(axis, keepdims=keepdims) / total
+    return (out, np.broadcast_to(total, out.shape).copy()) if returned else out
 
 
 @host_version("clip")
@@ -60,14 +106,23 @@ def _clip(arr: ndarray, min: Any = None, max: Any = None) -> ndarray:
 
 @host_version("stack")
 def _stack(arrays: Any, axis: int = 0, dtype: Any = None) -> ndarray:
-    if axis == 0 and len({x.shape for x in arrays}) == 1:
-        return np.array(arrays, dtype)
-    return np.stack(arrays, axis, dtype=dtype, casting="unsafe")
+    alike = axis == 0 and len({x.shape for x in arrays}) == 1
+    out = np.array(arrays) if alike else np.stack(arrays, axis)
+    return out if dtype is None else cast(out, dtype)
 
 
 @host_version("concatenate")
 def _concatenate(arrays: Any, axis: Any = 0, dtype: Any = None) -> ndarray:
-    return np.concatenate(arrays, axis, dtype=dtype, casting="unsafe")
+    out = np.concatenate(arrays, axis)
+    return out if dtype is None else cast(out, dtype)
+
+
+def _stacking(stack: Function) -> Function:
+    return lambda tup, dtype=None: stack(tup) if dtype is None else cast(stack(tup), dtype)
+
+
+for _name in ("hstack", "vstack", "dstack"):
+    host_version(_name)(_stacking(getattr(np, _name)))
 
 
 @host_version("cross")
@@ -80,17 +135,23 @@ def _cross(a: ndarray, b: ndarray, *axes: Any, **options: Any) -> ndarray:
 
 @host_version("gradient")
 def _gradient(f: ndarray, *spacing: Any, **options: Any) -> Any:
-    out = np.gradient(*promote(f, *spacing, rule=Rule.INEXACT), **options)
-    return list(out) if isinstance(out, tuple) else out
+    arrays = promote(f, *spacing, rule=Rule.INEXACT)
+    dtype = arrays[0].dtype
+    out = np.gradient(*[x.astype(total_dtype(dtype, 2), copy=False) for x in arrays], **options)
+    return [x.astype(dtype) for x in out] if isinstance(out, tuple) else out.astype(dtype)
 
 
 @host_version("einsum")
-def _einsum(*args: Any) -> ndarray:
+def _einsum(*args: Any, preferred_element_type: Any = None) -> ndarray:
     # The operands follow the subscripts, or alternate with their lists of axes.
     places = range(1, len(args)) if isinstance(args[0], str) else range(0, len(args) - 1, 2)
-    operands = dict(zip(places, promote(*[args[place] for place in places]), strict=True))
-    values = [operands.get(place, x) for place, x in enumerate(args)]
-    return np.einsum(*values, optimize=len(operands) > 2)
+    operands = promote(*[args[place] for place in places])
+    dtype = preferred_element_type or operands[0].dtype
+    wide = total_dtype(dtype, max(x.size for x in operands))
+    values = list(args)
+    for place, x in zip(places, operands, strict=True):
+        values[place] = x.astype(wide, copy=False)
+    return np.asarray(np.einsum(*values, optimize=len(operands) > 2 or wide != dtype), dtype)
 
 
 @host_version("block")
@@ -135,8 +196,13 @@ def _arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -
 
 
 @host_version("histogram")
-def _histogram(a: ndarray, *args: Any, **options: Any) -> tuple[ndarray, ndarray]:
-    counts, edges = np.histogram(a, *args, **options)
+def _histogram(
+    a: ndarray, bins: Any = 10, range: Any = None, weights: Any = None, density: Any = None
+) -> tuple[ndarray, ndarray]:
+    # np.histogram takes differences of a running total, which one infinite weight spoils.
+    edges = np.histogram_bin_edges(a, bins, range, weights)
+    flat = None if weights is None else weights.ravel()
+    counts = np.histogramdd(a.ravel(), [edges], weights=flat, density=density)[0]
     return counts.astype(a.dtype), edges.astype(a.dtype)
 
 
@@ -164,6 +230,13 @@ def _round(a: ndarray, decimals: int = 0) -> ndarray:
 @host_version("polymul")
 def _polymul(a1: ndarray, a2: ndarray, trim_leading_zeros: bool = False) -> ndarray:
     return np.polymul(a1, a2) if trim_leading_zeros else np.convolve(a1, a2)
+
+
+@host_version("polyfit")
+def _polyfit(x: ndarray, y: ndarray, deg: int, *args: Any, **options: Any) -> Any:
+    out = np.polyfit(x, y, deg, *args, **options)
+    full = isinstance(out, tuple) and len(out) == 5
+    return (*out[:2], int(out[2]), *out[3:]) if full else out
 
 
 @host_version("polydiv")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy import asarray, ndarray
 
+from jumpylite._core.accumulation import FEW_TERMS
 from jumpylite._core.array import ARRAY_TYPES, SCALAR_TYPES, Array, kind_of, single
 from jumpylite._core.backend import x64
 from jumpylite._core.dispatch import Function
@@ -65,10 +66,14 @@ def _truth(general: Function, test: Callable[[bytes], bool]) -> Function:
     return truth
 
 
-def _whole(general: Function, compute: Function) -> Function:
+def _whole(general: Function, compute: Function, pairwise: bool = False) -> Function:
+    """`pairwise` says that NumPy adds in a tree, as XLA does, if the terms are adjacent."""
+
     def reduction(*args: Any, **options: Any) -> Any:
         if len(args) == 1 and not options and type(x := args[0]) in ARRAY_TYPES and x.dtype is F32:
-            return compute(x.view(ndarray)).view(Array)
+            short = x.size <= FEW_TERMS or (pairwise and x.flags.forc)
+            if short:
+                return compute(x.view(ndarray)).view(Array)
         return general(*args, **options)
 
     return reduction
@@ -114,8 +119,8 @@ SHORTCUTS: dict[str, Function] = {
     "numpy.concatenate": _concatenate,
     "numpy.any": lambda general: _truth(general, any),
     "numpy.all": lambda general: _truth(general, all),
-    "numpy.sum": lambda general: _whole(general, lambda x: np.add.reduce(x, None, out=...)),
-    "numpy.mean": lambda general: _whole(general, _mean),
+    "numpy.sum": lambda general: _whole(general, lambda x: np.add.reduce(x, None, out=...), True),
+    "numpy.mean": lambda general: _whole(general, _mean, True),
     "numpy.cumsum": lambda general: _whole(general, lambda x: np.add.accumulate(x.ravel())),
     "numpy.linalg.norm": lambda general: _whole(general, _norm),
     "numpy.dot": lambda general: _product(general, ndarray.dot),

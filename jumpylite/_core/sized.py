@@ -61,7 +61,7 @@ def _repeat(a: ndarray, repeats: Any, axis: Any = None, total_repeat_length: Any
     out = a.repeat(repeats, axis)
     if total_repeat_length is None:
         return out
-    return _fit(out, total_repeat_length, a.take(-1, axis), axis or 0)
+    return _fit(out, total_repeat_length, a.take(-1, axis) if a.size else 0, axis or 0)
 
 
 @host_version("bincount")
@@ -125,12 +125,6 @@ for _name in ("intersect1d", "setxor1d", "union1d"):
 
 @host_version("setdiff1d")
 def _setdiff1d(
-    ar1: ndarray,
-    ar2: ndarray,
-    assume_unique: bool = False,
-    size: Any = None,
-    fill_value: Any = None,
+    ar1: ndarray, ar2: ndarray, assume_unique: bool = False, size: Any = None, fill_value: Any = 0
 ) -> ndarray:
-    if fill_value is None and ar1.size:
-        fill_value = ar1.flat[0] if assume_unique else ar1.min()
     return _fit(np.setdiff1d(ar1, ar2, assume_unique), size, fill_value)

@@ -11,6 +11,13 @@
 
 from jumpylite._core.dtypes import Rule
 
+# The functions that add or multiply many terms, and so may need a wider total. See accumulation.py.
+ACCUMULATING = """average cumprod cumsum cumulative_prod cumulative_sum matrix_norm mean nancumprod
+    nancumsum nanmean nanprod nanstd nansum nanvar norm prod std sum trace trapezoid unwrap var
+    vector_norm"""
+# These do so through BLAS, which keeps several totals but has no 16-bit floats.
+PRODUCTS = "dot inner matmul matvec multi_dot polymul polyval tensordot vdot vecdot vecmat"
+
 NUMPY = {
     Rule.COMMON: """
         all(@a, axis=None, out=None, keepdims=False, *, ~where=None)
@@ -192,6 +199,7 @@ NUMPY = {
     Rule.FLOAT: """
         angle(@z, deg=False)
         rint(@x, /)
+        unwrap(@p, discont=None, axis=-1, @period=6.283185307179586)
     """,
     Rule.INEXACT: """
         allclose(@a, @b, rtol=1e-05, atol=1e-08, equal_nan=False)
@@ -199,7 +207,7 @@ NUMPY = {
         convolve(@a, @v, mode='full', *, precision=None, preferred_element_type=None)
         corrcoef(@x, @y=None, rowvar=True, dtype=None)
         correlate(@a, @v, mode='valid', *, precision=None, preferred_element_type=None)
-        cov(@m, @y=None, rowvar=True, bias=False, ddof=None, fweights=None, aweights=None, dtype=None)
+        cov(@m, @y=None, rowvar=True, bias=False, ddof=None, fweights=None, @aweights=None, dtype=None)
         frexp(@x, /)
         geomspace(@start, @stop, num=50, endpoint=True, dtype=None, axis=0)
         histogram(@a, bins=10, range=None, @weights=None, density=None)
@@ -217,24 +225,23 @@ NUMPY = {
         modf(@x, /, out=None)
         nanmean(@a, axis=None, dtype=None, out=None, keepdims=False, ~where=None)
         nanmedian(@a, axis=None, out=None, !overwrite_input=False, keepdims=False)
-        nanpercentile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, weights=None)
-        nanquantile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, weights=None)
+        nanpercentile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, @weights=None)
+        nanquantile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, @weights=None)
         nanstd(@a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, ~where=None, mean=None)
         nanvar(@a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, ~where=None, mean=None)
-        percentile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, weights=None, out_sharding=None)
+        percentile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, @weights=None, out_sharding=None)
         poly(@seq_of_zeros)
         polyder(@p, m=1)
         polydiv(@u, @v, *, trim_leading_zeros=False)
         polyfit(@x, @y, deg, rcond=None, full=False, w=None, cov=False)
         polyint(@p, m=1, k=None)
         polymul(@a1, @a2, *, trim_leading_zeros=False)
-        quantile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, weights=None)
+        quantile(@a, q, axis=None, out=None, !overwrite_input=False, method='linear', keepdims=False, *, @weights=None)
         roots(@p, *, strip_zeros=True)
         sinc(@x, /)
         sort_complex(@a)
         std(@a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, ~where=None, mean=None, correction=None)
         trapezoid(@y, @x=None, dx=1.0, axis=-1)
-        unwrap(@p, discont=None, axis=-1, @period=6.283185307179586)
         var(@a, axis=None, dtype=None, out=None, ddof=0, keepdims=False, *, ~where=None, mean=None, correction=None)
     """,
 }

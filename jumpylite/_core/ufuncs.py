@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from jumpylite._core import elementwise
+from jumpylite._core.accumulation import total_dtype
 from jumpylite._core.array import plain, promote, wrap
 from jumpylite._core.backend import check_jax_allowed, jax_attribute, jax_function
 from jumpylite._core.composed import either, vectorize
 from jumpylite._core.dispatch import Function, describe
-from jumpylite._core.dtypes import Rule, canonical
+from jumpylite._core.dtypes import Rule, canonical, join, rank
 from jumpylite._core.gathering import refuse_inplace
 
 _UFUNCS = """add bitwise_and bitwise_or bitwise_xor logaddexp logaddexp2 logical_and logical_or
@@ -23,6 +24,11 @@ def _equip(function: Any, ufunc: np.ufunc, on_jax: Function, rule: Rule) -> None
     def fold(name: str) -> Function:
         def compute(a: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
             (a,) = promote(a, rule=rule)
+            if len(args) > (place := 2 if name == "reduceat" else 1):
+                options |= zip(
+                    ("out", "keepdims", "initial", "where"), args[place + 1 :], strict=False
+                )
+                dtype, args = args[place], args[:place]
             widens = ufunc in (np.add, np.multiply) and (name == "reduce" or a.dtype == bool)
             if dtype is None and not widens:
                 dtype = bool if ufunc.__name__.startswith("logical") else a.dtype
@@ -30,6 +36,11 @@ def _equip(function: Any, ufunc: np.ufunc, on_jax: Function, rule: Rule) -> None
             options = {
                 key: plain(x) for key, x in options.items() if x is not None or key == "axis"
             }
+            if rank(a.dtype) > 1 and ufunc in (np.add, np.multiply):
+                dtype = dtype or a.dtype
+                a = a.astype(total_dtype(join(a.dtype, dtype), a.size), copy=False)
+            elif dtype is not None and ufunc in (np.add, np.multiply):
+                options["dtype"] = dtype
             return wrap(np.asarray(getattr(ufunc, name)(a, *plain(args), **options), dtype))
 
         return compute

@@ -36,9 +36,15 @@ class State:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in self._fields:
+            ask = f"Ask for an MjData field with fields=[{name!r}]"
+            if name in ("contact", "ncon"):
+                ask = (
+                    "There is no list of contacts. Ask for their forces with fields=['cfrc_ext'], "
+                    "or add a contact sensor to the model and ask for fields=['sensordata']"
+                )
             raise AttributeError(
-                f"This physics state has no {name!r}; it has {', '.join(self._fields)}. Ask for an "
-                f"MjData field with fields=[{name!r}], in PipelineEnv or physics.init."
+                f"This physics state has no {name!r}; it has {', '.join(self._fields)}. {ask}, "
+                "in PipelineEnv or physics.init."
             )
         return self._fields[name]
 

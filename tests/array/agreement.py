@@ -20,7 +20,9 @@ def assert_agrees(found, expected, tolerance=None):
         assert isinstance(ours, Array)
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         ours, theirs = np.asarray(ours), np.asarray(theirs)
-        if ours.dtype.kind in "fc" and tolerance != 0:
+        if ours.dtype == jax.numpy.bfloat16 and tolerance != 0:
+            np.testing.assert_allclose(ours.astype("f"), theirs.astype("f"), rtol=0.04, atol=0.04)
+        elif ours.dtype.kind in "fc" and tolerance != 0:
             bound = tolerance or min(256 * np.finfo(ours.dtype).eps, 0.01)
             np.testing.assert_allclose(ours, theirs, rtol=bound, atol=bound)
         else:

@@ -201,6 +201,104 @@ array_repr array_str: np.ones(2)
 get_printoptions: = f()['precision']
 """
 
+# The keywords that those calls leave out.
+NUMPY += """
+frompyfunc: = f(xp.add, 2, 1, identity=0).reduce(x)
+add multiply: = f.reduce(m, 1, float, keepdims=True, initial=2, where=c) | = f.accumulate(m, 1)
+all any: m, 1, where=c
+amax amin nanmax nanmin: m, 1, keepdims=True, initial=1, where=c
+nansum nanprod: m, 1, 'float32', keepdims=True, initial=2, where=c
+nanmean: m, 1, 'float32', keepdims=True, where=c
+std var nanstd nanvar: m, 1, 'float32', ddof=1, keepdims=True | m, 1, where=c, mean=m[:, :1]
+    | m, 0, ddof=4
+median nanmedian: m, 1, overwrite_input=False, keepdims=True
+nanargmax nanargmin: m, 1, keepdims=True
+nancumsum nancumprod: m, 1, float
+quantile nanquantile: x, 0.4, overwrite_input=False, method='inverted_cdf', weights=w
+    | m, 0.5, method='nearest' | m, 0.3, method='midpoint' | m, 0.3, (0, 1), method='higher'
+percentile nanpercentile: x, 40.0, overwrite_input=False,
+    method='inverted_cdf', keepdims=True, weights=w
+cumulative_sum cumulative_prod: x, dtype=float
+trace: m, dtype=float
+allclose isclose: z, z * 1.01, rtol=0.1, equal_nan=True
+array_equal: z, z, True
+diff: m, axis=0, append=n
+ediff1d: x, to_begin=s
+gradient: m, axis=1, edge_order=None | x, w
+trapezoid: m, dx=0.5, axis=0
+unwrap: m * 3, 4.0, 0
+cov: m, None, False, True, dtype=float | m, ddof=2, fweights=i, aweights=w[:4]
+corrcoef: m, rowvar=False, dtype=float
+convolve correlate inner vdot: u, v, preferred_element_type='float32'
+vecdot: m, n, axis=0, preferred_element_type='float32'
+tensordot: q, r, preferred_element_type='float32'
+einsum: 'i,i', x, y, preferred_element_type='float32' | 'ii', q, preferred_element_type='float32'
+einsum_path: = f('ij,jk', q, r, optimize=False)[0]
+histogram_bin_edges: x, 2, (0, 1), w
+histogram2d: x, y, 2, [(-2, 3), (-2, 3)], w, True
+histogramdd: m.T, 2, [(-2, 3)] * 3, w[:4], True
+digitize: x, w, method='compare_all'
+searchsorted: w[::-1], x, sorter=xp.argsort(w[::-1])
+nan_to_num: z, copy=True, neginf=-3.0
+piecewise: x, [b], [lambda e, a, by: e * a + by], 2, by=1
+apply_along_axis: lambda e, a, by: e * a + by, 0, m, 2, by=1
+cross: m, n.T, 0, 1, 0
+polymul: xp.append(0 * u[:1], u), w, trim_leading_zeros=True
+polydiv: w, w[:2], trim_leading_zeros=True
+polyval: u, y, unroll=1
+polyder: x, 2
+polyfit: = f(w, d, 1, 1e-6, True)[:4] | w, d, 1, w=w, cov=True | w, d, 1, cov='unscaled'
+sort: x, kind=None, order=None
+argsort: x, kind=None, order=None, dtype='int16'
+lexsort: (m, c), 0
+unique: z, equal_nan=False, size=12, sorted=True
+unique_all unique_counts unique_inverse unique_values: d, size=5, fill_value=7
+intersect1d setdiff1d setxor1d: w, d[:3], True, size=6
+isin: w, d[:3], True, method='sort'
+extract: c, m, size=12, fill_value=1
+trim_zeros: d, 'f' | xp.pad(w[None], 1), axis=0
+take: x, i[:2], unique_indices=True, indices_are_sorted=True
+take_along_axis: x, k, 0, 'fill', 1, wrap_negative_indices=False
+put: x, k, v, 'clip', inplace=False
+put_along_axis: x, k[:2], s, 0, False, mode='clip'
+fill_diagonal: m.T, s, False, inplace=False
+delete: x, i[:2], assume_unique_indices=True
+ravel_multi_index: (i, i), (4, 4), 'wrap', dtype='int16'
+hstack vstack dstack: [m, n], dtype='float32' | [w, d], dtype='int32'
+meshgrid: u, v, copy=True
+reshape: m, -1, copy=True
+copy: m, 'K'
+ravel: m, 'F'
+squeeze: m[None, :1], 1
+rot90: t, 3, (2, 0)
+diagonal: t, -1, 2, 1
+rollaxis: t, 0, 2
+packbits: c, 1, 'little'
+unpackbits: j.astype('uint8'), 1, -3, 'little'
+pad: m, 2, 'edge' | m, 2, 'wrap' | m, 2, 'symmetric', reflect_type='odd' | m, 1, 'maximum'
+    | x, 2, 'mean', stat_length=3 | x, 2, 'median' | x, 3, 'linear_ramp', end_values=2
+    | m, ((0, 1), (2, 0)), constant_values=((1, 2), (3, 4))
+array asarray: x, copy=True, order='K'
+astype: x, 'float32', copy=True | w * 200, 'uint8' | -w * 200, 'int8' | -w, 'uint32' | z, 'int32'
+average: m, 1, xp.zeros_like(n) | t, (2, 0), t[:, 0].T, True, True | m, 1, returned=True
+quantile nanquantile: t, w[:2], (0, 2), keepdims=True | z, 0.5, 1, method='lower' | s, 0.5
+empty: = f(2, int) * 0
+empty_like: = f(m, int, (2,)) * 0
+full_like: m, 2, shape=(2,)
+linspace: u, v, 3, axis=1 | -3, 2, 4, dtype=int | s, 1, 1, retstep=True
+logspace: w, d, 3, False, 2.0, float, 1
+geomspace: w, d + 1, 3, False, float, 1
+identity: 2, int
+diag_indices: 2, 3
+tril_indices triu_indices: 3, 1, 4
+tril_indices_from triu_indices_from: m, 1
+mask_indices: 3, xp.triu, 1, size=3
+fromfunction: lambda a: a * 2, (2,), dtype=int
+frombuffer: bytes(range(8)), 'int16', 2, 2
+fromstring: '1 2 3', int, 2, sep=' '
+from_dlpack: np.arange(3, dtype='float32'), copy=True
+"""
+
 LINALG = """
 cholesky det inv slogdet eigvalsh cond svdvals matrix_rank pinv: q
 cholesky: q, upper=True
@@ -219,18 +317,38 @@ cross outer vecdot: u, v
 matmul tensordot: q, r
 multi_dot: [q, r, n]
 diagonal trace matrix_transpose: t
+cholesky: xp.tril(q), symmetrize_input=False
+eigh: = f(xp.triu(q), 'U', False).eigenvalues
+eigvalsh: xp.triu(q), 'U', symmetrize_input=False
+slogdet: q, method='qr'
+cond: q, 1 | q, 'fro'
+matrix_rank: q, 0.5, hermitian=True | q, tol=2.0
+pinv: q, 0.5, True | q, rcond=0.5
+svd: = f(q, hermitian=True, subset_by_index=(0, 3)).S
+tensorsolve: q, v, (0,)
+lstsq: m.T, y[:4], 1e-4, numpy_resid=True | q, v, 0.5
+vector_norm: t / 2, axis=(0, 2), ord=3 | x, ord=0 | x, ord=xp.inf
+cross: m, n, axis=0
+vecdot: m, n, axis=0, preferred_element_type='float32'
+matmul: q, r, preferred_element_type='float32'
+tensordot: q, n, axes=1, preferred_element_type='float32'
+diagonal: m, offset=1
+trace: m, offset=1, dtype=float
 """
 
 FFT = """
 fft ifft rfft irfft hfft ihfft: x | m, 4, 0, 'ortho'
 fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn fftshift ifftshift: m
+fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn: t, (3, 4), (0, 1), 'forward'
+fftshift ifftshift: m, 0
 fftfreq rfftfreq: 5 | 4, 0.5, dtype='float32'
 """
 
 NN = """
 celu elu gelu glu hard_sigmoid hard_silu hard_swish hard_tanh identity leaky_relu log_sigmoid
-    log_softmax logmeanexp logsumexp mish relu relu6 selu sigmoid silu soft_sign softmax softplus
-    sparse_plus sparse_sigmoid squareplus standardize swish tanh: m | z
+    log_softmax logmeanexp logsumexp mish relu relu6 selu sigmoid silu softmax softplus
+    sparse_plus sparse_sigmoid standardize swish tanh: m | z
+soft_sign squareplus: m
 celu elu gelu hard_sigmoid log_sigmoid log_softmax logsumexp mish relu6 sigmoid softmax softplus:
     x * 40
 celu elu leaky_relu squareplus: x, 0.5 | x, w
@@ -238,7 +356,7 @@ relu sigmoid softplus elu: s | 0.5
 gelu: x, False | z, False
 glu: t, 0
 log1mexp: w | x
-softmax log_softmax logmeanexp: m, 0, c | t, (0, 2) | m, None | m, 1, c & False
+softmax log_softmax logmeanexp: m / 1, 0, c | t, (0, 2) | m, None | m / 1, 1, c & False
 logmeanexp: m, 1, keepdims=True
 logsumexp: m, 1, abs(n), True | m, 0, n, return_sign=True | m, 1, where=c | z, 0 | x, b=d
 standardize: m, 0, s, w[:4], 0.1 | t, (0, 2), algorithm='stable' | m, None, where=c
@@ -258,10 +376,16 @@ dynamic_slice_in_dim: m, p, 3, 1 | x, -2, 2
 dynamic_index_in_dim: m, p, 1 | m, 7, keepdims=False
 dynamic_update_slice_in_dim: x, u, p, 0 | m, q, 9, -1
 dynamic_update_index_in_dim: m, u, p, 1 | x, s, -1, 0
+dynamic_update_slice: x, u, (k[0],), allow_negative_indices=False
+dynamic_slice_in_dim: x, k[0], 2, allow_negative_indices=False
+dynamic_index_in_dim: x, k[0], allow_negative_indices=False
+dynamic_update_slice_in_dim: x, u, k[0], 0, allow_negative_indices=False
+dynamic_update_index_in_dim: x, s, k[0], 0, allow_negative_indices=False
 """
 
 OPS = """
 segment_sum: m.T, i, 5 | x[:4], k, 3 | x[:4], k, 3, mode='clip' | x[:4], i
+    | u, xp.sort(i[1:]), 4, True, True, 2
 """
 
 # Operators, methods and indexing, on the arrays of either mode.
@@ -291,6 +415,70 @@ updates: = x.at[0].set(True) | = w.at[:2].set([1, 2.5]) | = w.at[1].add(0.5) | =
     | = x.at[k].add(s, mode='drop', wrap_negative_indices=False) | = s.at[...].add(s)
 """
 
+# Long axes: g (6000, 2) lies around 1, and l (300000, 2) is float32 near 0.1.
+LONG = """
+sum mean var std nansum nanmean nanvar nanstd average cumsum nancumsum cumulative_sum trapezoid:
+    g, axis=0 | l, axis=0 | g[:, 0] | l[:, 0]
+sum mean: l | g, 0, g.dtype | g.astype(bool), 0, 'float16'
+prod nanprod cumprod: g[:12], 0
+trace: g[:, None] * xp.ones((2, 1), g.dtype), 0, 1, 2
+add: = f.reduce(g) | = f.reduce(l) | = f.accumulate(l)
+dot inner vdot vecdot convolve correlate: g[:, 0], g[:, 1]
+matmul dot: g.T, g
+einsum: 'ij->j', g | 'ij->j', l | 'ij,ij->j', g, g
+cov corrcoef: g.T
+median max argmax sort argsort count_nonzero: g, axis=0
+quantile: g, 0.3, 0
+linalg.norm: g | l | l, axis=0
+linalg.vector_norm: g, axis=0, ord=1
+nn.softmax: = f(g, 0) * 6000
+nn.logsumexp: g, 0
+nn.standardize: g, 0, algorithm='stable'
+"""
+
+# Empty inputs: e (0,) and h (0, 3).
+EMPTY = """
+all any sum prod mean std var count_nonzero nansum nanprod nanmean nanvar average cumsum cumprod
+    nancumsum sort argsort flip: e | h, axis=0 | h, axis=1
+max min nanmax nanmin argmax argmin ptp median nanmedian: h, axis=1
+max min nanmax: e, initial=1
+quantile: h, 0.5, 1
+abs sin diff ediff1d unwrap unique nonzero argwhere trim_zeros nan_to_num round diag
+    vander sort_complex polyder poly roots atleast_2d: e
+nonzero flatnonzero argwhere: e, size=2
+add dot inner vdot outer kron append allclose array_equal isin searchsorted digitize polyval polyadd
+    intersect1d setdiff1d setxor1d union1d: e, e
+isin searchsorted digitize polyval append kron: e, w | w, e
+intersect1d setdiff1d setxor1d union1d: e, w, size=2 | w, e, size=2
+interp: e, w, w
+matmul: h.T, h | h, u
+einsum: 'ij->j', h
+trace tril transpose diagonal: h
+roll tile repeat pad resize array_split: e, 2
+repeat: x, 0, total_repeat_length=2 | e, 2, total_repeat_length=0
+take: x, i[:0] | e, i[:0]
+take_along_axis: x, i[:0], 0
+put: x, i, e, inplace=False | x, i[:0], u, inplace=False | e, i, u, 'wrap', inplace=False
+place: e, b[:0], u, inplace=False
+insert: e, 0, s | x, i[:0], e
+delete: x, i[:0]
+bincount: i[:0], length=2
+histogram: e, 2, (0, 1)
+unravel_index: i[:0], (2, 3)
+concatenate: [e, x]
+where: b[:0], e, 1
+piecewise: e, [b[:0]], [xp.negative]
+apply_along_axis: xp.sum, 0, h | xp.sum, 1, h
+vectorize: = f(xp.sum, signature='(n)->()')(h)
+linspace: 0, 1, 0
+add: = f.reduce(h) | = f.accumulate(e) | = e.at[i].add(s) | = x.at[i[:0]].set(e)
+linalg.norm: e | h, axis=0 | e, xp.inf
+linalg.det: h[:, :0]
+nn.softmax: e
+nn.logsumexp: h, 0
+nn.one_hot: i[:0], 2
+"""
+
 
 def parse(text):
     """The (name, expression) pairs of a table."""
@@ -303,9 +491,9 @@ def parse(text):
     return pairs
 
 
-def values(first, second):
+def values(first, second, seed=0):
     """The plain NumPy arrays that the calls name."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
 
     def draw(dtype, *shape):
         x = rng.uniform(-1.5, 2.5, (2, *shape))
@@ -320,6 +508,8 @@ def values(first, second):
     nan, inf = np.nan, np.inf
     return arrays | {
         "q": np.array(np.eye(3) if first == "bool" else [[5, 1, 0], [1, 3, 1], [0, 1, 2]], first),
+        "e": np.zeros(0, first),
+        "h": np.zeros((0, 3), first),
         "i": np.array([1, 3, 1, 0], "int32"),
         "j": np.array([[2, 0], [1, 1], [2, 0]], "int32"),
         "k": np.array([-2, 7, 1, -9], "int32"),
@@ -330,3 +520,22 @@ def values(first, second):
         "w": np.array([0.25, 0.5, 1, 1.25, 2, 2.125], "float32"),
         "z": np.array([[1, nan, 3, 2], [nan, nan, 0, 5], [inf, nan, -inf, 1]], "float32"),
     }
+
+
+def long_values(dtype):
+    rng = np.random.default_rng(0)
+    return {
+        "g": rng.uniform(0.5, 1.5, (6000, 2)).astype(dtype),
+        "l": rng.uniform(0.1, 0.1001, (300_000, 2)).astype("float32"),
+    }
+
+
+def non_finite_values(seed):
+    """Float32 values, of which a third are NaN, infinite or a zero of either sign."""
+    rng, arrays = np.random.default_rng(seed), values("float32", "float32", seed)
+    specials = [np.inf, -np.inf, 0.0, -0.0] + [np.nan] * (seed % 2)
+    for name in "sxumtyvnr":
+        x = arrays[name]
+        arrays[name] = np.where(rng.random(x.shape) < 1 / 3, rng.choice(specials, x.shape), x)
+        arrays[name] = arrays[name].astype("float32")
+    return arrays

@@ -75,6 +75,8 @@ def test_numpy_mode_never_imports_jax(setting, dtype, monkeypatch, pytestconfig)
         lambda t: jp.zeros(3).at[0].set(t),
         lambda t: jp.eye(3)[1:, t.astype(int)],
         lambda t: jp.pad(np.ones(2), 1, constant_values=((t, 0.0),)),
+        lambda t: jp.pad(np.ones(2), 1, lambda row, *_: row * t),
+        lambda t: jp.mask_indices(2, lambda m, k: jp.triu(m, k) * t, size=3),
         lambda t: jp.apply_along_axis(lambda row: row * t, 0, np.eye(2)),
         lambda t: jp.vectorize(lambda x: x * t)(np.ones(2)),
         lambda t: jp.piecewise(np.ones(2), [np.array([True, False])], [lambda x: x * t]),

@@ -109,3 +109,13 @@ def test_lists_stand_for_arrays():
 def test_a_keyword_never_takes_the_place_of_a_missing_argument():
     with pytest.raises(TypeError, match="a_min"):
         jumpy.clip(jumpy.ones(2), a_max=0.5)
+
+
+def test_array_and_take_hold_plain_objects():
+    first, second = object(), object()
+    things = jumpy.array([first, second])
+    assert things[0] is first
+    assert jumpy.take(things, 7) is second
+    assert jumpy.array([1, None], object).tolist() == [1, None]
+    rows = jumpy.take({"name": jumpy.array(["hip", "knee"]), "gear": jumpy.array([3, 4])}, [1])
+    assert (rows["name"].tolist(), rows["gear"].tolist()) == (["knee"], [4])

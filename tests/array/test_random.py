@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -128,3 +131,54 @@ def test_other_streams_and_dtypes_still_give_jaxs_draw():
 def test_bad_arguments_are_named(call, error, message):
     with pytest.raises(error, match=message):
         call(jp.random, jp.random.PRNGKey(0))
+
+
+@pytest.fixture(
+    params=[
+        ("jax_default_prng_impl", "rbg"),
+        ("jax_debug_key_reuse", True),
+        ("jax_random_seed_offset", 5),
+    ],
+    ids=lambda pair: pair[0],
+)
+def setting(request):
+    name, value = request.param
+    before = getattr(jax.config, name)
+    jax.config.update(name, value)
+    yield
+    jax.config.update(name, before)
+
+
+def walk(r, scan, key, scale=1.0):
+    def step(key, _):
+        key, draw = r.split(key)
+        return key, scale * r.normal(r.fold_in(draw, 1))
+
+    return scan(step, key, length=3)[1]
+
+
+def test_jaxs_random_settings_hold_in_both_modes(setting):
+    expected = walk(jax.random, jax.lax.scan, jax.random.key(3))
+    with jp.numpy_only():
+        key = jp.random.PRNGKey(3)
+        found = walk(jp.random, jp.scan, key)
+    assert_agrees((key, found), (jax.random.PRNGKey(3), expected))
+    # The Python loop uses the key before it meets the tracer and starts over.
+    slopes = jax.jacfwd(lambda scale: walk(jp.random, jp.scan, jax.random.key(3), scale))(1.0)
+    assert_agrees(found, slopes)
+
+
+def test_a_real_reuse_of_a_key_is_still_caught():
+    with jax.debug_key_reuse(True), pytest.raises(jax.errors.KeyReuseError):
+        key = jax.random.key(0)
+        jp.scan(lambda key, _: (key, jp.random.normal(key)), key, length=2)
+
+
+@pytest.mark.parametrize("variable", ["JAX_RANDOM_SEED_OFFSET=5", "JAX_DEFAULT_PRNG_IMPL=rbg"])
+def test_a_setting_in_the_environment_holds_before_jax_is_imported(variable, monkeypatch):
+    monkeypatch.setenv(*variable.split("="))
+    code = """import jumpylite as jp
+ours = jp.random.uniform(jp.random.PRNGKey(0))
+import jax
+assert ours == jax.random.uniform(jax.random.key(0))"""
+    subprocess.run([sys.executable, "-c", code], check=True)

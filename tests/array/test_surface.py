@@ -97,34 +97,92 @@ def check_all(check, items):
         pytest.fail("\n".join(found), pytrace=False)
 
 
-def compute_in_jax(batch, values, strict):
-    """JAX's result for each case that it accepts. One program serves all that can be traced."""
-    results, traced = {}, {}
+def compile_in_jax(batch, values, strict):
+    """A function from values like these to JAX's result for each case that it accepts.
+
+    One program serves all the cases that can be traced.
+    """
+    eager, traced = [], {}
     for case in batch:
         with contextlib.suppress(*() if strict else REFUSALS):
             try:
                 traced[case] = case.trace(case.theirs, values)[1]
             except NEEDS_VALUES:
+                eager.append(case)
+
+    def lower(some):
+        program = jax.jit(lambda arrays: [arrays_of(case.theirs(arrays)) for case in some])
+        return program.lower(values)
+
+    try:
+        lowered = lower(traced)
+    except REFUSALS:  # JAX refuses some dtypes only now.
+        if strict:
+            raise
+        for case in list(traced):
+            try:
+                lower([case])
+            except REFUSALS:
+                del traced[case]
+        lowered = lower(traced)
+    compiled = lowered.compile({"xla_backend_optimization_level": 0})
+
+    def compute(values):
+        results = {}
+        for case in eager:
+            with contextlib.suppress(*() if strict else REFUSALS):
                 results[case] = case.theirs(values)
-    program = jax.jit(lambda arrays: [arrays_of(case.theirs(arrays)) for case in traced])
-    compiled = program.lower(values).compile({"xla_backend_optimization_level": 0})
-    for (case, layout), arrays in zip(traced.items(), compiled(values), strict=True):
-        fill = lambda x, a=arrays: a.pop(0) if isinstance(x, jax.ShapeDtypeStruct) else x  # noqa: E731
-        results[case] = jax.tree.map(fill, layout)
-    return results
+        for (case, layout), arrays in zip(traced.items(), compiled(values), strict=True):
+            fill = lambda x, a=arrays: a.pop(0) if isinstance(x, jax.ShapeDtypeStruct) else x  # noqa: E731
+            results[case] = jax.tree.map(fill, layout)
+        return results
+
+    return compute
 
 
 def check_values(batch, first, second, strict):
     plain = cases.values(first, second)
-    ours = jp.to_numpy(plain)
+    ours, in_jax = jp.to_numpy(plain), jp.to_jax(plain)
 
     def check(case, expected):
         assert_agrees(case.ours(ours), expected)
         if case.group != "array" and not re.search(r"\b[a-z]\[|\.at", case.expression):
             assert_agrees(case.ours(plain), expected)
 
-    check_all(check, compute_in_jax(batch, jp.to_jax(plain), strict).items())
+    check_all(check, compile_in_jax(batch, in_jax, strict)(in_jax).items())
     np.testing.assert_equal(plain, cases.values(first, second))  # No call has changed an argument.
+
+
+def check_seeded(batch, value_sets, strict=True, tolerance=None):
+    compute = compile_in_jax(batch, jp.to_jax(value_sets[0]), strict)
+    for values in value_sets:
+
+        def check(case, expected, values=values):
+            assert_agrees(case.ours(jp.to_numpy(values)), expected, tolerance)
+
+        check_all(check, compute(jp.to_jax(values)).items())
+
+
+def test_every_keyword_has_a_case():
+    values, unused = jp.to_numpy(cases.values("float32", "float32")), {}
+    for case in CASES:
+        function = getattr(GROUPS[case.group][1], case.name, None)
+        if not inspect.isfunction(function):
+            continue
+        signature = inspect.signature(function)
+        names = unused.setdefault((case.group, case.name), set(signature.parameters))
+
+        @functools.wraps(function)
+        def spy(*args, _function=function, _names=names, **kwargs):
+            _names.difference_update(inspect.signature(_function).bind(*args, **kwargs).arguments)
+            return _function(*args, **kwargs)
+
+        eval(case.expression, {**values, "f": spy, "xp": jp, "np": np})
+    # `out` is refused, two hand the call to JAX, and the rest change nothing on a CPU.
+    others = {"out", "device", "out_sharding", "precision"}
+    # JAX maps over the keywords of `fromfunction`, and so takes no plain option there.
+    unused["numpy", "fromfunction"].remove("kwargs")
+    assert not {key: names - others for key, names in unused.items() if names - others}
 
 
 def test_every_exported_name_has_a_case():
@@ -144,6 +202,73 @@ def test_every_name_that_numpy_and_jax_share_is_exported(path):
 @pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
 def test_numpy_values_give_jaxs_result(batch):
     check_values(batch, "float32", "float32", strict=True)
+
+
+# The differences that the manual lists. From an infinity, these give NaN in one mode where the
+# other may give an infinity, or they refuse it.
+SPREAD_INFINITIES = """convolve correlate polymul trapezoid linspace histogram2d histogramdd
+    histogram_bin_edges lstsq svd polyfit"""
+# JAX 0.10 gives NaN for an infinity, and 0.12 the limit, as we do.
+LIMITS = {"modf": [0, 0], "soft_sign": [-1, 1], "squareplus": [0, np.inf]}
+
+
+def takes_non_finite_values(case):
+    listed = case.name in SPREAD_INFINITIES.split() or case.name in LIMITS or case.group == "fft"
+    automatic_range = (case.name, case.expression) == ("histogram", "f(x, 3)")
+    return case.names & set("sxumtyvnr") and not listed and not automatic_range
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
+def test_non_finite_values_give_jaxs_result(batch):
+    value_sets = [cases.non_finite_values(seed) for seed in range(4)]
+    check_seeded(list(filter(takes_non_finite_values, batch)), value_sets)
+
+
+def test_infinities_give_the_limit():
+    x = jp.array([-np.inf, np.inf])
+    found = {"modf": jp.modf(x)[0], "soft_sign": jp.nn.soft_sign(x)}
+    found["squareplus"] = jp.nn.squareplus(x)
+    assert {name: y.tolist() for name, y in found.items()} == LIMITS
+
+
+def table(text):
+    """The cases of a table in which a name may have its module in front, as in `nn.relu`."""
+    pairs = [(name.rpartition("."), call) for name, call in cases.parse(text)]
+    return [Case(group or "numpy", name, call) for (group, _, name), call in pairs]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_long_axes_give_jaxs_result(dtype):
+    check_seeded(table(cases.LONG), [cases.long_values(dtype)])
+
+
+@pytest.mark.slow
+def test_empty_inputs_give_jaxs_result():
+    check_seeded(table(cases.EMPTY), [cases.values("float32", "float32")])
+
+
+def test_totals_are_as_wide_as_in_jax():
+    assert jp.ones((5000, 2), "float16").sum(0).tolist() == [5000, 5000]
+    assert jp.ones(1000, jnp.bfloat16).mean() == 1
+    x = np.full(3, 100, np.int8)
+    for product in (jp.dot, jp.vdot, functools.partial(jp.einsum, "i,i")):
+        assert product(x, x, preferred_element_type=jp.int32) == 30000
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(
+    ("first", "second"), [("float16", "float16"), ("bfloat16", "bfloat16"), ("uint8", "int8")]
+)
+@pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
+def test_narrow_dtypes_give_jaxs_values(batch, first, second):
+    if first == "uint8":  # Here JAX negates unsigned integers.
+        batch = [x for x in batch if x.group != "nn"]
+    # A float32 result from 16-bit operands may have passed through 16 bits in either mode.
+    tolerance = {"float16": 0.01, "bfloat16": 0.04}.get(first)
+    value_sets = [cases.values(first, second, seed) for seed in (1, 2)]
+    check_seeded(batch, value_sets, strict=False, tolerance=tolerance)
 
 
 OTHER_DTYPES = [
