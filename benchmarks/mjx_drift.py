@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import timing
 
-from jumpylite import envs
+from jumpylite import envs, physics
 
 TASKS = [name for name in envs.names() if name != "pendulum"]
 
@@ -23,7 +23,8 @@ def at_the_object(env, state, rng):
     place = data.xpos[:, body("tips_arm").id, :2] + rng.uniform(-0.15, 0.15, (len(data.q), 2))
     q = data.q.copy()
     q[:, [8, 7]] = place - body("object").pos[:2]
-    return state.replace(pipeline_state=data.replace(q=q))
+    forward = jax.vmap(lambda data: physics.forward(env.sys, data, "mujoco"))
+    return state.replace(pipeline_state=forward(data.replace(q=q)))
 
 
 def drift(task, starts=1024, steps=80, touching=False):
