@@ -227,6 +227,21 @@ def _round(a: ndarray, decimals: int = 0) -> ndarray:
     return a.round(decimals)
 
 
+@host_version("sinc")
+def _sinc(x: ndarray) -> ndarray:
+    infinite = np.isinf(x)
+    return np.where(infinite, 0, np.sinc(np.where(infinite, 0, x)))
+
+
+@host_version("polyval")
+def _polyval(p: ndarray, x: ndarray) -> ndarray:
+    # NumPy starts from 0 * x, which is NaN at an infinity.
+    total = np.zeros(np.broadcast_shapes(p.shape[1:], x.shape), x.dtype)
+    for index, coefficient in enumerate(p):
+        total = (total * x if index else total) + coefficient
+    return total
+
+
 @host_version("polymul")
 def _polymul(a1: ndarray, a2: ndarray, trim_leading_zeros: bool = False) -> ndarray:
     return np.polymul(a1, a2) if trim_leading_zeros else np.convolve(a1, a2)

@@ -348,7 +348,8 @@ NN = """
 celu elu gelu glu hard_sigmoid hard_silu hard_swish hard_tanh identity leaky_relu log_sigmoid
     log_softmax logmeanexp logsumexp mish relu relu6 selu sigmoid silu softmax softplus
     sparse_plus sparse_sigmoid standardize swish tanh: m | z
-soft_sign squareplus: m
+soft_sign: m
+squareplus: m / 1
 celu elu gelu hard_sigmoid log_sigmoid log_softmax logsumexp mish relu6 sigmoid softmax softplus:
     x * 40
 celu elu leaky_relu squareplus: x, 0.5 | x, w

@@ -210,6 +210,7 @@ SPREAD_INFINITIES = """convolve correlate polymul trapezoid linspace histogram2d
     histogram_bin_edges lstsq svd polyfit"""
 # JAX 0.10 gives NaN for an infinity, and 0.12 the limit, as we do.
 LIMITS = {"modf": [0, 0], "soft_sign": [-1, 1], "squareplus": [0, np.inf]}
+LIMITS |= {"sinc": [0, 0], "polyval": [-np.inf, np.inf]}
 
 
 def takes_non_finite_values(case):
@@ -228,7 +229,8 @@ def test_non_finite_values_give_jaxs_result(batch):
 def test_infinities_give_the_limit():
     x = jp.array([-np.inf, np.inf])
     found = {"modf": jp.modf(x)[0], "soft_sign": jp.nn.soft_sign(x)}
-    found["squareplus"] = jp.nn.squareplus(x)
+    found |= {"squareplus": jp.nn.squareplus(x), "sinc": jp.sinc(x)}
+    found["polyval"] = jp.polyval(jp.ones(2), x)
     assert {name: y.tolist() for name, y in found.items()} == LIMITS
 
 
