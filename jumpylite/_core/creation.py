@@ -1,5 +1,6 @@
 """Conversion to arrays and the commonest factories, written out for speed."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -29,13 +30,21 @@ def _natural_dtype(x: Any) -> np.dtype:
     return common_dtype(kinds, Rule.COMMON, x64())
 
 
+@functools.cache
+def _limits(dtype: np.dtype) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
 def cast(x: Any, dtype: np.dtype, copy: Any = None) -> np.ndarray:
     """A plain array of `dtype`. Floats beyond an integer's range go to its ends, and NaN to 0."""
     out = np.asarray(x, dtype, copy=copy)
     if dtype.kind in "iu" and isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind in "fV":
-        x, limits = np.asarray(x, float), np.iinfo(dtype)
-        if x.size and not limits.min < x.min() <= x.max() < limits.max:
-            out[x <= limits.min], out[x >= limits.max], out[x != x] = limits.min, limits.max, 0
+        x, (low, high) = np.asarray(x, float), _limits(dtype)
+        # Python reads a few values in less time than NumPy takes to start a reduction.
+        for value in x.ravel().tolist() if x.size <= 64 else (x.min(), x.max()):
+            if not low < value < high:
+                out[x <= low], out[x >= high], out[x != x] = low, high, 0
+                break
     return out
 
 
