@@ -188,6 +188,17 @@ def test_when_sees_one_env_across_resets(backend):
     assert not found
 
 
+def test_when_finds_an_episodes_last_observation_in_final_obs():
+    env, key = wrappers.VmapWrapper(limited(Walk(9.0), 3), 2), key_for("jax")
+
+    def stride(obs, key):
+        return jp.ones((2, 1))
+
+    assert find_first(env, stride, key, 9, lambda state: state.obs["imu"][0] >= 3) is None
+    moment = find_first(env, stride, key, 9, lambda state: state.info["final_obs"]["imu"][0] >= 3)
+    assert moment.step == 2 and moment.next_state.done
+
+
 def heavier(sys, key):
     return sys.tree_replace({"body_mass": sys.body_mass * jp.random.uniform(key, (), minval=0.5)})
 

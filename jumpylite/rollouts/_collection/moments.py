@@ -79,7 +79,9 @@ def find_first(
         key: as for `rollout`. A JAX key compiles the search.
         num_steps: the most steps to take.
         when: also stop at the step that leads to a state of which `when(state)` is true. It gets
-            the state of one env, and is compiled with the step.
+            the state of one env. When an episode ends, that state has the next episode's `obs` and
+            physics, so look for a fall in `state.info['final_obs']`. It is compiled with the
+            step: as under `jax.jit`, later changes to what it closes over have no effect.
     """
     num_steps = positive_int("num_steps", num_steps)
     if when is not None and not callable(when):
