@@ -29,6 +29,7 @@ def chosen(directory):
         "model.10 model.9",
         "step_1e+06 step_900000",
         "lr_0.001 lr_5e-05",
+        "lr_.5 lr_.25",
         "t1798261669507940486 t1798261669507940485",
     ],
 )

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import enum
 import functools
+import types
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,28 @@ def in_a_tree(weight):
     return lambda obs, key: layers["a"][1][0] * obs
 
 
+def in_a(container):
+    def make(weight):
+        layers = container({0: weight, "a": None})
+        return lambda obs, key: layers[0] * obs
+
+    return make
+
+
+def in_a_class(weight):
+    return type("Agent", (), {"weight": weight, "__call__": lambda s, obs, key: s.weight * obs})()
+
+
+class Slotted:
+    __slots__ = ("unset", "weight")
+
+    def __init__(self, weight):
+        self.weight = weight
+
+    def __call__(self, obs, key):
+        return self.weight * obs
+
+
 class Agent:
     def __init__(self, weight):
         self._weight = weight
@@ -58,6 +81,7 @@ class Agent:
         closure,
         nested,
         in_a_tree,
+        in_a(functools.partial(collections.defaultdict, float)),
         lambda w: closure(jnp.asarray(w)),
         lambda w: closure(float(w[0])),
         lambda w: lambda obs, key, w=w: w * obs,
@@ -82,6 +106,38 @@ def test_weights_that_cannot_be_saved_are_named(tmp_path, make):
     with pytest.warns(UserWarning, match="weight.*other values") as caught:
         load(path, like=Policy(make(np.zeros(3))))
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        Slotted,
+        in_a_class,
+        in_a(type("Layers", (dict,), {})),
+        in_a(types.MappingProxyType),
+        in_a(lambda layers: collections.deque(layers.values())),
+    ],
+)
+def test_weights_in_slots_classes_and_other_containers_are_noticed(tmp_path, make):
+    with pytest.warns(UserWarning, match="not saved"):
+        path = Policy(make(np.ones(3))).save(tmp_path / "p")
+    with pytest.warns(UserWarning, match="other values"):
+        load(path, like=Policy(make(np.zeros(3))))
+
+
+def test_a_typed_key_that_a_function_holds_is_saved(tmp_path):
+    def noisy(own):
+        return Policy(lambda obs, key: jax.random.normal(own, (3,)))
+
+    saved = noisy(jax.random.key(1))
+    loaded = load(saved.save(tmp_path / "p"), like=noisy(jax.random.key(0)))
+    assert action(loaded) == action(saved)
+
+
+def test_a_float_that_has_no_place_in_like_is_named(tmp_path):
+    path = Policy(closure(1.5)).save(tmp_path / "p")
+    with pytest.warns(UserWarning, match="closes over.*weight"):
+        load(path, like=Policy(closure(0)))
 
 
 def test_a_function_may_hold_what_is_no_weight(tmp_path):

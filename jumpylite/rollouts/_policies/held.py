@@ -6,6 +6,8 @@ objects are shared with other code, so a file has only their checksums.
 """
 
 import argparse
+import collections
+import contextlib
 import dis
 import functools
 import inspect
@@ -68,8 +70,12 @@ class _Walk:
         return self._seen[key][1]
 
     def _value(self, value: Value, name: str, shared: bool) -> Value:
-        if is_tracer(value) or (isinstance(value, jax.Array) and _has_no_numbers(value)):
+        if is_tracer(value) or (isinstance(value, jax.Array) and value.is_deleted()):
             return value
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            if (data := self._value(old := jax.random.key_data(value), name, shared)) is old:
+                return value
+            return jax.random.wrap_key_data(jp.to_jax(data), impl=jax.random.key_impl(value))
         array = np.asarray(value)
         if array.dtype.kind not in "biufcV" or array.dtype.hasobject:
             return value
@@ -101,6 +107,9 @@ def _own_parts(node: Any) -> tuple[_Parts, Callable[[list[Any]], object]]:
         return parts, lambda x: type(node)(x[0], *x[1], **x[2])
     if type(node) is dict:  # JAX would sort the keys, and not all keys can be sorted.
         return [(str(k), x) for k, x in node.items()], lambda x: dict(zip(node, x, strict=True))
+    if type(node) is collections.defaultdict:
+        parts, factory = _own_parts(dict(node))[0], node.default_factory
+        return parts, lambda x: collections.defaultdict(factory, zip(node, x, strict=True))
     if type(node) is list:  # It may hold itself.
         return [(str(index), x) for index, x in enumerate(node)], list
     if jax.tree_util.all_leaves([node]):
@@ -132,14 +141,40 @@ def _shared_parts(node: object) -> _Parts:
         scope = {} if _is_plumbing(node.__globals__.get("__name__")) else node.__globals__
         names = dict.fromkeys(globals_read(node.__code__))
         return [(name, scope[name]) for name in names if name in scope]
-    if isinstance(node, (type, types.ModuleType)) or not jax.tree_util.all_leaves([node]):
+    # `all_leaves` sorts a dict's keys, and not all keys can be sorted.
+    if isinstance(node, (type, types.ModuleType)) or type(node) in (dict, collections.defaultdict):
+        return []
+    if not jax.tree_util.all_leaves([node]):
         return []
     fields = dict(getattr(node, "__dict__", {}))
     if isinstance(node, (argparse.Namespace, types.SimpleNamespace)):
         return list(fields.items())
     if _is_plumbing(type(node).__module__):
-        return [("", fields.get("__wrapped__"))]  # As a jitted function has.
-    return [*fields.items(), ("", inspect.getattr_static(node, "__call__", None))]
+        return [("", fields.get("__wrapped__")), *_items(node)]  # As a jitted function has.
+    call = inspect.getattr_static(node, "__call__", None)
+    return [*(_declared(node) | fields).items(), *_items(node), ("", call)]
+
+
+def _items(node: object) -> _Parts:
+    """What is in a container that JAX does not know, such as a subclass of `dict`."""
+    if isinstance(node, (dict, types.MappingProxyType, collections.UserDict)):
+        return [(str(key), x) for key, x in node.items()]
+    if isinstance(node, (list, tuple, collections.deque)):
+        return [(str(index), x) for index, x in enumerate(node)]
+    return []
+
+
+def _declared(node: object) -> dict[str, object]:
+    """The values in an object's slots, and the arrays among the attributes of its class."""
+    found: dict[str, object] = {}
+    for cls in reversed(type(node).__mro__):
+        for name, x in () if _is_plumbing(cls.__module__) else vars(cls).items():
+            if isinstance(x, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):  # The slot is empty.
+                    found[name] = x.__get__(node)
+            elif isinstance(x, (np.ndarray, jax.Array)):
+                found[name] = x
+    return found
 
 
 def globals_read(code: types.CodeType) -> Iterator[str]:
@@ -148,10 +183,6 @@ def globals_read(code: types.CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from globals_read(constant)
-
-
-def _has_no_numbers(array: jax.Array) -> bool:
-    return array.is_deleted() or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _is_plumbing(module: str | None) -> bool:

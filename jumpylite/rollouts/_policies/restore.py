@@ -94,12 +94,11 @@ def _rule(like: Policy, own: dict[str, np.ndarray] | None, content: Json) -> Rul
             "saved. The file does not hold them, so the loaded policy acts differently. Keep "
             "weights in params: Policy(apply, params)."
         )
-    if unmatched := sorted(
-        n for n, x in (own | given).items() if x.ndim and (n in own) != (n in given)
-    ):
+    if unmatched := sorted(own.keys() ^ given.keys()):
         _warn(
-            f"Only one of the saved function and that of `like` closes over {unmatched}, so these "
-            "were not loaded. Build `like` as the saved policy was built."
+            f"Only one of the saved function and that of `like` closes over {unmatched[:10]}, so "
+            "these were not loaded. Build `like` as the saved policy was built, with a float "
+            "wherever it had one."
         )
     return Function(holding(like._rule.apply, own))
 

@@ -10,7 +10,8 @@ from jumpylite.rollouts._storage.archive import ForeignArchive, StorageError, be
 _NUMBER = re.compile(
     r"""
     (?: (?<![^\W_]) [-+] )?                          # After a letter or digit, a dash only joins.
-    (?: (?<!\d\.) \d+ \.\d+ (?!\.?\d) | \d+ )        # 1.25 is one number, and 1.2.5 is three.
+    (?: (?<!\d\.) \d+ \.\d+ (?!\.?\d) | \d+          # 1.25 is one number, and 1.2.5 is three.
+      | (?<=[-+_=]) \.\d+ (?!\.?\d) )                # lr_.25 has a fraction, and step.25 has none.
     (?: [eE] [-+]? \d{1,3} (?![^\W_]) )?
     """,
     re.VERBOSE,
