@@ -152,8 +152,8 @@ class System:
             elif value is None or type(value) is int:  # An entry of vmap's in_axes.
                 varied[field] = value
                 continue
-            else:
-                varied[field] = value
+            else:  # The caller may go on to write to a plain NumPy array.
+                varied[field] = value.copy() if type(value) is np.ndarray else value
             if np.shape(value)[np.ndim(value) - len(shape) :] != shape:
                 raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
             if field == "body_ipos" and not is_tracer(value):

@@ -194,3 +194,10 @@ def test_ctrl_c_in_a_jitted_step_comes_out_as_itself(backend):
             threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
             for _ in range(100_000):
                 step(state).q.block_until_ready()
+
+
+def test_a_replaced_field_does_not_follow_the_array_that_it_came_from():
+    gravity = np.array([0.0, 0.0, -1.0])
+    changed = physics.load("<mujoco/>").tree_replace({"opt.gravity": gravity})
+    gravity[2] = 1
+    assert changed.opt.gravity.tolist() == [0, 0, -1]
