@@ -41,6 +41,9 @@ class State:
     metrics: dict[str, PyTree] = dataclasses.field(default_factory=dict)
     info: dict[str, PyTree] = dataclasses.field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        _warn_if_stale(self.pipeline_state)
+
     def replace(self, **changes: PyTree) -> Self:
         """Return a copy with the given fields changed."""
         # dataclasses.replace takes four times as long, and a wrapped step calls this often.
@@ -49,13 +52,8 @@ class State:
         if len(copy.__dict__) != len(self.__dict__):
             unknown = sorted(changes.keys() - self.__dict__.keys())
             raise TypeError(f"State has no field {unknown[0]!r}. It has {', '.join(vars(self))}.")
-        if "pipeline_state" in changes and _is_stale(copy.pipeline_state, self.pipeline_state):
-            warnings.warn(
-                "This pipeline_state has a new q, but xpos and its other derived fields still "
-                "describe the old pose, so the next reward may be wrong. Call env.reset_to(key, q, "
-                "qd), or pass the pipeline state through physics.forward(env.sys, pipeline_state).",
-                stacklevel=2,
-            )
+        if "pipeline_state" in changes:
+            _warn_if_stale(copy.pipeline_state)
         return copy
 
     def tree_replace(self, changes: Mapping[str, PyTree]) -> Self:
@@ -63,10 +61,14 @@ class State:
         return functools.reduce(lambda s, item: _replace_path(s, *item), changes.items(), self)
 
 
-def _is_stale(new: PyTree, old: PyTree) -> bool:
-    if not (isinstance(new, physics.State) and isinstance(old, physics.State)):
-        return False
-    return new.q is not old.q and hasattr(old, "xpos") and getattr(new, "xpos", None) is old.xpos
+def _warn_if_stale(data: PyTree) -> None:
+    if isinstance(data, physics.State) and data.is_stale:
+        warnings.warn(
+            "This pipeline_state has a new q, but xpos and its other derived fields still "
+            "describe the old pose, so the next reward may be wrong. Call env.reset_to(key, q, "
+            "qd), or pass the pipeline state through physics.forward(env.sys, pipeline_state).",
+            stacklevel=3,
+        )
 
 
 def _replace_path(node: PyTree, path: str, value: PyTree) -> PyTree:
@@ -158,7 +160,7 @@ class Wrapper(Env, _settings.Constructed):
         A batch takes one pose for all its envs, or `q` `(N, nq)` and `qd` `(N, nv)`.
         """
         rng, q, qd = pose_arguments(rng, q, qd)
-        return copy_with(self, env=StartingAt(self.env, q, qd)).reset(rng)
+        return _reset_wrapper_to(self, rng, q, qd)
 
     def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
@@ -207,15 +209,28 @@ class StartingAt(Wrapper):
     def __init__(self, env: EnvLike, q: Array, qd: Array) -> None:
         super().__init__(env)
         self._start = q, qd
+        self.resets: list[None] = []  # A list, so that a copy of this wrapper counts too.
 
     def reset(self, rng: Key) -> State:
         env = self.env
+        self.resets.append(None)
         # Ask the class, because another library's wrapper would pass the question on.
         if hasattr(type(env), "reset_to"):
             return env.reset_to(rng, *self._start)
         if not is_wrapper(env):
             raise _cannot_start_at_a_pose(env)
-        return copy_with(env, env=StartingAt(env.env, *self._start)).reset(rng)
+        return _reset_wrapper_to(env, rng, *self._start)
+
+
+def _reset_wrapper_to(wrapper: PyTree, rng: Key, q: Array, qd: Array) -> State:
+    beneath = StartingAt(wrapper.env, q, qd)
+    state = copy_with(wrapper, env=beneath).reset(rng)
+    if not beneath.resets:
+        raise NotImplementedError(
+            f"reset_to hands the pose to self.env.reset, but {type(wrapper).__name__}.reset does "
+            "not call that. Call it there, or define reset_to(self, rng, q, qd) in that class."
+        )
+    return state
 
 
 def _cannot_start_at_a_pose(env: object) -> NotImplementedError:

@@ -21,14 +21,17 @@ class State:
     Attributes have `MjData`'s names and shapes: `qpos`, `qvel`, `time`, `qacc_warmstart`, the body
     frames `xpos`, `xquat`, `cvel` and `subtree_com`, any other state that the model has (`act`,
     `mocap_pos`, ...), and the `fields` given to `init`. As after `mj_step`, the derived ones
-    describe the last substep's start.
+    describe the last substep's start. `is_stale` tells that `replace` has changed `q` since
+    they were computed; it does not pass through JAX's transformations.
     """
 
-    __slots__ = ("_fields", "_links")
+    __slots__ = ("_fields", "_links", "is_stale")
     _fields: Arrays
     _links: Links
+    is_stale: bool
 
-    def __init__(self, fields: Arrays, links: Links = ((), ())) -> None:
+    def __init__(self, fields: Arrays, links: Links = ((), ()), is_stale: bool = False) -> None:
+        object.__setattr__(self, "is_stale", is_stale)
         object.__setattr__(self, "_fields", fields)
         object.__setattr__(self, "_links", links)
 
@@ -97,7 +100,9 @@ class State:
             self.__getattr__(name)
         if "time" in changes and REMAINDER in self._fields:  # It belonged to the old time.
             changes = {REMAINDER: jp.asarray(self.remainder).at[..., 0].set(0), **changes}
-        return State({**self._fields, **changes}, self._links)  # type: ignore[dict-item]
+        moved = self.is_stale or changes.get("qpos", self.q) is not self.q
+        stale = moved and "xpos" in self._fields and "xpos" not in changes
+        return State({**self._fields, **changes}, self._links, stale)  # type: ignore[dict-item]
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple], tuple]:
         """For JAX."""

@@ -1,5 +1,7 @@
 """Starting from a chosen pose, and moving to one."""
 
+import dataclasses
+
 import brax.envs
 import gymnasium
 import jax
@@ -57,6 +59,19 @@ def test_through_randomization_and_wrappers_that_know_nothing_of_it():
     assert "steps" in state.info
 
 
+def test_a_wrapper_that_would_drop_the_pose_says_so():
+    class Holding(envs.Wrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.held = env.reset
+
+        def reset(self, rng):
+            return self.held(rng)
+
+    with pytest.raises(NotImplementedError, match=r"Holding\.reset does not call"):
+        Holding(envs.get_environment("hopper")).reset_to(KEY, jp.ones(6), jp.ones(6))
+
+
 def test_an_env_with_a_reset_of_its_own():
     data = Nested().reset_to(KEY, [0, 2, 0, 0, 0, 0], jp.ones(6)).pipeline_state["physics"]
     assert (data.xpos[1, 2], data.qd[0]) == (2, 1)
@@ -76,6 +91,11 @@ def test_moving_the_ant_earns_nothing_or_says_what_to_call():
         state.replace(pipeline_state=data.replace(q=q))
     with pytest.warns(UserWarning, match="reset_to"):
         jax.eval_shape(lambda state: state.tree_replace({"pipeline_state.q": q}), state)
+    moved = data.replace(q=q).replace(qd=data.qd + 1)
+    with pytest.warns(UserWarning, match="reset_to"):
+        dataclasses.replace(state, pipeline_state=moved)
+    with pytest.warns(UserWarning, match="reset_to"):
+        env.reset(KEY).replace(pipeline_state=moved)
     state.tree_replace({"pipeline_state.qd": data.qd + 1})  # A push leaves the pose as it is.
 
 
