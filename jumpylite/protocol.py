@@ -190,12 +190,13 @@ class Wrapper(Env, _settings.Constructed):
     def __setattr__(self, name: str, value: object) -> None:
         # A wrapper may state its own action size, and have its own attributes and methods.
         own = name in vars(self) or hasattr(type(self), name) or name == "action_size"
-        if own or name.startswith("_") or "_constructed" not in vars(self) or callable(value):
+        if own or name.startswith("_") or "_constructed" not in vars(self):
             return super().__setattr__(name, value)
         holder = self.env
         while is_wrapper(holder) and not (name in vars(holder) or hasattr(type(holder), name)):
             holder = holder.env
-        if not hasattr(holder, name):
+        # A function replaces one that the env holds, but a method is this wrapper's to override.
+        if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
             return super().__setattr__(name, value)
         vars(self).pop("_derived", None)
         # Another library's env or wrapper does not do this for itself.

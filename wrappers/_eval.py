@@ -20,13 +20,15 @@ class EvalMetrics:
     episode_metrics: dict[str, PyTree]
     active_episodes: Array
     episode_steps: Array
+    diverged: Array | None = None
 
 
 class EvalWrapper(_stack.Layer):
     """Add up the reward and metrics of each env's first episode, and ignore later ones.
 
     `info['eval_metrics']` has `episode_metrics` (the totals, with `'reward'`), `episode_steps`,
-    and `active_episodes`, which is 1 until that episode ends. Each has the shape of `done`.
+    `active_episodes`, which is 1 until that episode ends, and `diverged`, which is 1 if a diverged
+    simulation ended it. Each has the shape of `done`.
     """
 
     def reset(self, rng: Key) -> State:
@@ -38,6 +40,7 @@ class EvalWrapper(_stack.Layer):
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
             active_episodes=jp.ones_like(state.reward),
             episode_steps=jp.zeros_like(state.reward),
+            diverged=jp.zeros_like(state.reward),
         )
         info = {**state.info, "eval_metrics": settle(totals, rng)}
         return replace(state, metrics=metrics, info=info)
@@ -54,6 +57,8 @@ class EvalWrapper(_stack.Layer):
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
             steps = new.info["steps"]
-        counted = EvalMetrics(totals, as_float(ends(state, new) == 0), steps)
+        ended = ends(state, new) != 0
+        diverged = ended & (new.info.get("diverged", 0) != 0)
+        counted = EvalMetrics(totals, as_float(~ended), steps, as_float(diverged))
         new.info["eval_metrics"] = select(old.active_episodes != 0, counted, old)
         return new

@@ -36,6 +36,13 @@ VARIABLE = (
 )
 
 
+# What MuJoCo derives from those. It follows replaced values, unless they are traced or batched.
+_DERIVED = frozenset(
+    {"actuator_acc0", "actuator_length0", "body_invweight0", "body_subtreemass", "dof_M0"}
+    | {"dof_invweight0", "tendon_invweight0", "tendon_length0"}
+)
+
+
 class _Actuators(NamedTuple):
     ctrl_range: Array
     gear: Array
@@ -60,7 +67,7 @@ class System:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in KINDS:
-            return functools.partial(Element, self._model.mj, self._varied, name)
+            return functools.partial(Element, self._plain._model.mj, self._varied, name)
         if name in (
             "vis",
             "stat",
@@ -74,7 +81,12 @@ class System:
     def _field(self, field: str) -> Any:
         if field in self._varied:
             return self._varied[field]
-        return _read(self._model, field, float_dtype())
+        model = self._plain._model if self._varied and field in _DERIVED else self._model
+        return _read(model, field, float_dtype())
+
+    @functools.cached_property
+    def _plain(self) -> System:
+        return self._folded() if self._varied else System(self._model)
 
     @functools.cached_property
     def mj_model(self) -> mujoco.MjModel:
@@ -82,7 +94,7 @@ class System:
 
         Pictures are drawn from it. Writing to it does not change the physics: use `tree_replace`.
         """
-        return copy.copy(self._folded()._model.mj)
+        return copy.copy(self._plain._model.mj)
 
     @property
     def opt(self) -> _Options:

@@ -230,3 +230,17 @@ def test_no_key_is_used_twice(order, options, impl):
         state = env.reset(jax.random.key(1, impl=impl))
         for _ in range(2):
             state = jax.jit(env.step)(state, np.zeros((2, 1)))
+
+
+def test_a_function_that_the_env_holds_is_a_setting_too():
+    class Scored(envs.Hopper):
+        def __init__(self):
+            super().__init__()
+            self.score = jp.ones_like
+
+        def rewards(self, data, action, report):
+            return {"reward_score": self.score(data.q[0])}
+
+    env = wrappers.EpisodeWrapper(Scored(), 5)
+    env.score = jp.zeros_like
+    assert env.step(env.reset(jp.random.PRNGKey(0)), jp.zeros(3)).reward == 0

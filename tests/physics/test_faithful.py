@@ -46,6 +46,7 @@ def test_named_access_shows_replaced_values_even_traced_or_batched():
     assert_allclose(sys.geom("tyre").size, [0.4, 0, 0])
     assert (sys.geom(0).name, sys.body("ball").id) == ("tyre", 2)
     assert_array_equal(sys.mj_model.body_mass, sys.body_mass)
+    assert_allclose([sys.body_subtreemass[2], *sys.body("ball").subtreemass], sys.body_mass[2])
 
     inertias = jnp.arange(18.0).reshape(2, 3, 3)
     traced = jax.vmap(lambda x: SYS.replace(body_inertia=x).body("ball").inertia)(inertias)
