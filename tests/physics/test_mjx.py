@@ -216,7 +216,7 @@ def test_numpy_values_run_the_c_engine():
 
 
 def test_auto_picks_mjx_on_an_accelerator(monkeypatch):
-    for platform, engine in (("cpu", "mujoco"), ("gpu", "mjx"), ("tpu", "mjx")):
+    for platform, engine in (("cpu", "simd"), ("gpu", "mjx"), ("tpu", "mjx")):
         monkeypatch.setattr(jax, "default_backend", lambda platform=platform: platform)
         assert envs.get_environment("hopper").backend == engine
         assert envs.get_environment("inverted_pendulum").backend == "analytic"
