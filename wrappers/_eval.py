@@ -20,15 +20,13 @@ class EvalMetrics:
     episode_metrics: dict[str, PyTree]
     active_episodes: Array
     episode_steps: Array
-    diverged: Array | None = None
 
 
 class EvalWrapper(_stack.Layer):
     """Add up the reward and metrics of each env's first episode, and ignore later ones.
 
     `info['eval_metrics']` has `episode_metrics` (the totals, with `'reward'`), `episode_steps`,
-    `active_episodes`, which is 1 until that episode ends, and `diverged`, which is 1 if a diverged
-    simulation ended it. Each has the shape of `done`.
+    and `active_episodes`, which is 1 until that episode ends. Each has the shape of `done`.
     """
 
     def reset(self, rng: Key) -> State:
@@ -40,7 +38,6 @@ class EvalWrapper(_stack.Layer):
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
             active_episodes=jp.ones_like(state.reward),
             episode_steps=jp.zeros_like(state.reward),
-            diverged=jp.zeros_like(state.reward),
         )
         info = {**state.info, "eval_metrics": settle(totals, rng)}
         return replace(state, metrics=metrics, info=info)
@@ -57,8 +54,6 @@ class EvalWrapper(_stack.Layer):
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
             steps = new.info["steps"]
-        ended = ends(state, new) != 0
-        diverged = ended & (new.info.get("diverged", 0) != 0)
-        counted = EvalMetrics(totals, as_float(~ended), steps, as_float(diverged))
+        counted = EvalMetrics(totals, as_float(ends(state, new) == 0), steps)
         new.info["eval_metrics"] = select(old.active_episodes != 0, counted, old)
         return new

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jumpylite as jp
-from jumpylite import envs, wrappers
+from jumpylite import envs
 from tests.modes import Mode
 
 
@@ -51,10 +51,3 @@ def test_without_auto_reset_a_diverged_env_stays_done():
     state = env.step(env.step(start, np.full(6, np.nan)), np.zeros(6))
     assert state.done == 1 and state.info["diverged"] == 1
     assert_array_equal(state.obs, start.obs)
-
-
-def test_eval_metrics_say_which_episodes_diverged():
-    env = wrappers.EvalWrapper(envs.create("reacher", batch_size=2))
-    state = env.step(env.reset(jp.random.PRNGKey(0)), jp.array([[np.nan, 0], [0, 0]]))
-    state = env.step(state, jp.zeros((2, 2)))
-    assert state.info["eval_metrics"].diverged.tolist() == [1, 0]
