@@ -111,6 +111,11 @@ def with_base(env: AnyEnv, change: Callable[[Any], EnvLike]) -> AnyEnv:
     return rebuild(env, lambda x: x if is_wrapper(x) else change(x))
 
 
+def with_sys(env: EnvLike, sys: PyTree) -> EnvLike:
+    """A shallow copy of `env` that simulates `sys`. Other users of `env` see no change."""
+    return with_base(env, lambda base: copy_with(base, sys=sys))
+
+
 def reset(env: EnvLike, rng: Key) -> State:
     """Reset any env. The result has arrays of the key's backend, and float `reward` and `done`."""
     key_batch_shape(rng)

@@ -1,5 +1,6 @@
 """The ways to run an env, behind one interface."""
 
+import contextlib
 import functools
 
 import jax
@@ -29,6 +30,17 @@ class Mode:
         if self.name == "vmap":
             return functools.partial(_second_of_two, fn)
         return fn
+
+
+@contextlib.contextmanager
+def configured(name, value):
+    """Change one of JAX's settings for a block."""
+    before = getattr(jax.config, name)
+    jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
 
 
 def _second_of_two(fn, *args):

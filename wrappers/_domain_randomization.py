@@ -9,7 +9,7 @@ from jumpylite._core import is_jax
 from jumpylite._states import after_step
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.wrappers._randomize import sys_of, with_sys
+from jumpylite.wrappers._randomize import sys_of
 from jumpylite.wrappers._vmap import Pose, key_per_env, per_env, pose_per_env, reset_one
 
 RandomizationFn = Callable[[PyTree], tuple[PyTree, PyTree]]
@@ -58,10 +58,10 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         return after_step(step(self._models_like(state.done), *per_env(state, action)), state)
 
     def _reset_one(self, sys: PyTree, key: Key, pose: Pose) -> State:
-        return reset_one(with_sys(self.env, sys), key, pose)
+        return reset_one(_stack.with_sys(self.env, sys), key, pose)
 
     def _step_one(self, sys: PyTree, state: State, action: Array) -> State:
-        return _stack.stepper(with_sys(self.env, sys))(state, action)
+        return _stack.stepper(_stack.with_sys(self.env, sys))(state, action)
 
     def _models_like(self, value: Array) -> PyTree:
         # randomization_fn usually draws with jax.random, which must not end NumPy mode.

@@ -61,17 +61,13 @@ class _Randomized(_stack.Layer):
         return _stack.stepper(self._env_with(state.info["sys"]))(state, action)
 
     def _env_with(self, drawn: PyTree) -> EnvLike:
-        return with_sys(self.env, self._merge(lambda old, new: old if new is None else new, drawn))
+        sys = self._merge(lambda old, new: old if new is None else new, drawn)
+        return _stack.with_sys(self.env, sys)
 
     def _merge(self, choose: Callable[[PyTree, PyTree], PyTree], sys: PyTree) -> PyTree:
         old = jax.tree.leaves(self.env.sys, is_leaf=lambda x: x is None)
         new, structure = jax.tree.flatten(sys, is_leaf=lambda x: x is None)
         return jax.tree.unflatten(structure, map(choose, old, new))
-
-
-def with_sys(env: EnvLike, sys: PyTree) -> EnvLike:
-    """A shallow copy of `env` that simulates `sys`. Other users of `env` see no change."""
-    return _stack.with_base(env, lambda base: _stack.copy_with(base, sys=sys))
 
 
 def sys_of(env: EnvLike) -> PyTree:

@@ -28,7 +28,7 @@ def screened(plan: Plan, inputs: Arrays) -> tuple[Arrays, Array]:
     if not maybe_any(bad):
         return inputs, bad
     harmless = {name: jp.zeros(value.shape) for name, value in inputs.items()}
-    harmless.update({name: jp.array(getattr(*plan._model.owner(name))) for name in plan.varied})
+    harmless.update({name: jp.array(value) for name, value in plan._own_values.items()})
     harmless["qpos"] = jp.array(plan.mj.qpos0)
     return select(bad, harmless, inputs), bad
 

@@ -43,7 +43,7 @@ class HostEngine(Engine):
                     outputs[name][stuck] = before[name][stuck]
                 outputs["diverged"][:] = stuck
 
-        return on_host(contained, {**plan.shapes, "diverged": ()}, inputs, before or {})
+        return on_host(contained, plan._outputs, inputs, before or {})
 
 
 def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arrays) -> Arrays:

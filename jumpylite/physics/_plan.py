@@ -69,6 +69,21 @@ class Plan:
         """The name and shape of each field that a step both reads and writes."""
         return [(k, shape) for k, shape in self.shapes.items() if k in INPUTS or k == REMAINDER]
 
+    @property
+    def _outputs(self) -> dict[str, Shape]:
+        """The shapes of all that an engine returns. The flag of divergence comes last."""
+        return {**self.shapes, "diverged": ()}
+
+    @property
+    def _own_values(self) -> dict[str, np.ndarray]:
+        """What the model itself has in the fields that vary."""
+        return {name: getattr(*self._model.owner(name)) for name in self.varied}
+
+    @functools.cached_property
+    def _one_step(self) -> Plan:
+        """The same request for one timestep. It keys what `init`, `forward` and `step` share."""
+        return plan_for(self._model, frozenset(self.shapes), self.varied, 1, False)
+
 
 @kept_with_model
 def plan_for(

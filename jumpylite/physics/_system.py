@@ -68,10 +68,8 @@ class System:
             raise AttributeError(name)
         if name in KINDS:
             return functools.partial(Element, self._plain._model.mj, self._varied, name)
-        if name in (
-            "vis",
-            "stat",
-        ):  # They can be written to, so they must not be the shared model's.
+        if name in ("vis", "stat"):
+            # They can be written to, so they must not be the shared model's.
             return getattr(self.mj_model, name)
         return self._field(name)
 

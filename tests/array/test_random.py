@@ -7,6 +7,7 @@ import pytest
 
 import jumpylite as jp
 from tests.array.agreement import assert_agrees
+from tests.modes import configured
 
 TABLE = np.arange(24, dtype=np.float32).reshape(2, 4, 3)
 LOGITS = np.sin(TABLE)
@@ -142,11 +143,8 @@ def test_bad_arguments_are_named(call, error, message):
     ids=lambda pair: pair[0],
 )
 def setting(request):
-    name, value = request.param
-    before = getattr(jax.config, name)
-    jax.config.update(name, value)
-    yield
-    jax.config.update(name, before)
+    with configured(*request.param):
+        yield
 
 
 def walk(r, scan, key, scale=1.0):

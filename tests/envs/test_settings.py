@@ -1,6 +1,5 @@
 """A setting acts, or raises: on a wrapped env, on a compiled one, and JAX's random ones."""
 
-import contextlib
 from pathlib import Path
 
 import gymnasium
@@ -13,6 +12,7 @@ import jumpylite as jp
 from jumpylite import envs, physics, rollouts, wrappers
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 from tests.envs.test_subclasses import Nested, both_backends
+from tests.modes import configured
 from tests.wrappers.counter import Counter, play, stack
 
 KEY = jp.random.PRNGKey(0)
@@ -173,16 +173,6 @@ def test_the_action_range_of_a_custom_env_is_its_control_range():
     env.sys = steered.sys = physics.load(xml)
     assert_array_equal(wrappers.wrap(env).action_range, [[2, -1], [5, 1]])
     assert_array_equal(steered.action_range, [[-1], [1]])
-
-
-@contextlib.contextmanager
-def configured(name, value):
-    before = getattr(jax.config, name)
-    jax.config.update(name, value)
-    try:
-        yield
-    finally:
-        jax.config.update(name, before)
 
 
 @pytest.mark.parametrize("order", ["EAV", "VEA"])

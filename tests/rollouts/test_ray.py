@@ -17,6 +17,7 @@ from jumpylite.envs import _registry
 from jumpylite.physics import _threads
 from jumpylite.rollouts import Range, linear_policy, sweep
 from jumpylite.rollouts._sweeps.local_ray import local_ray
+from tests.modes import configured
 from tests.rollouts.data.dial import Dial, still
 from tests.rollouts.test_model_files import write_robot
 
@@ -182,17 +183,13 @@ class TestOnAnExistingCluster:
     )
     def test_workers_take_the_callers_random_settings(self, name, value):
         metrics = {"same": lambda episode: getattr(jax.config, name) == value}
-        before = getattr(jax.config, name)
-        jax.config.update(name, value)
-        try:
+        with configured(name, value):
             here, there = (
                 sweep(
                     Dial, still, jax.random.key(0), {"noise": 1}, metrics=metrics, num_workers=n
                 ).table()
                 for n in (None, 1)
             )
-        finally:
-            jax.config.update(name, before)
         assert there == here and (there["same"], there["error"]) == ([1], [None])
 
     def test_what_cannot_be_sent_is_named(self):

@@ -80,7 +80,7 @@ def _on_floats(plan: Plan, inputs: Arrays) -> Arrays:
     floats = {name: Vec(value.tolist()) for name, value in given.items()}
     results = _equations.simulate(Flow(), plan, floats, float(plan.n_frames), plan.starts)
     outputs: dict = {}
-    for name, shape in {**plan.shapes, "diverged": ()}.items():
+    for name, shape in plan._outputs.items():
         value = np.array(results[name], float).reshape(shape)
         if results["diverged"][0]:
             value = np.where(np.abs(value) <= MAX_VALUE, value, 0.0)
@@ -99,7 +99,7 @@ def _on_tracers(plan: Plan, inputs: Arrays) -> Arrays:
             given[name] = Vec(nodes)
     results = _equations.simulate(graph, plan, given, float(plan.n_frames), plan.starts)
     values = iter(evaluate(graph, scalars, [x for field in results.values() for x in field]))
-    shapes, dtype = {**plan.shapes, "diverged": ()}, inputs["qpos"].dtype
+    shapes, dtype = plan._outputs, inputs["qpos"].dtype
     return {
         name: jax.numpy.array([next(values) for _ in field], dtype).reshape(shapes[name])
         for name, field in results.items()

@@ -10,7 +10,7 @@ from jumpylite.physics._equations.constraints import Constraints, Rows
 from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.inertia import body_inertias
 from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
-from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.model import Model, in_rows
 from jumpylite.physics._equations.solver import Problem, solve
 from jumpylite.physics._equations.vectors import Vec, zeros
 from jumpylite.physics._equations.weights import set_inverse_weights
@@ -21,8 +21,7 @@ class Scene:
 
     def __init__(self, flow: Flow, m: Model, inputs: Mapping[str, Vec]) -> None:
         def rows(name: str, count: int, size: int) -> list[Vec]:
-            flat = inputs.get(name, zeros(count * size))
-            return [Vec(flat[row * size : (row + 1) * size]) for row in range(count)]
+            return in_rows(inputs.get(name, zeros(count * size)), count, size)
 
         set_inverse_weights(m)
         self.flow, self.m, self.rows = flow, m, Rows(flow, m)

@@ -109,15 +109,17 @@ class Model:
 
 def outline(plan: Plan) -> Model:
     """The plan's model with its own values in the fields that vary, to ask about its structure."""
-    own = {name: np.ravel(getattr(*plan._model.owner(name))).tolist() for name in plan.varied}
-    return Model(plan.mj, own)
+    return Model(plan.mj, {name: x.ravel().tolist() for name, x in plan._own_values.items()})
 
 
 def shaped(flat: Numbers, shape: tuple[int, ...]) -> Vec | list[Vec]:
     """The vector, or the rows of the matrix, that has these elements."""
-    if len(shape) < 2:
-        return Vec(flat)
-    return [Vec(flat[row * shape[1] : (row + 1) * shape[1]]) for row in range(shape[0])]
+    return Vec(flat) if len(shape) < 2 else in_rows(flat, shape[0], shape[1])
+
+
+def in_rows(flat: Numbers, count: int, size: int) -> list[Vec]:
+    """These elements as `count` vectors of this size."""
+    return [Vec(flat[row * size : (row + 1) * size]) for row in range(count)]
 
 
 def _exact(values: np.ndarray) -> np.ndarray:

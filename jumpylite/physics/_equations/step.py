@@ -23,8 +23,7 @@ def defaults(plan: Plan) -> dict[str, np.ndarray]:
     """Every input that `simulate` reads, flat, with the value that it has when left out."""
     data = mujoco.MjData(plan.mj)
     names = sorted({"ctrl", *(name for name, _ in plan._carried)})
-    values = {name: getattr(data, name) for name in names}
-    values.update({name: getattr(*plan._model.owner(name)) for name in plan.varied})
+    values = {name: getattr(data, name) for name in names} | plan._own_values
     return {name: np.array(value, float).ravel() for name, value in values.items()}
 
 

@@ -20,6 +20,8 @@ from jumpylite.physics._equations.constraints import limited_joints, rubbing_dof
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._equations.model import FREE, Model, outline
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
+from jumpylite.physics._model import Model as Loaded
+from jumpylite.physics._model import kept_with_model
 from jumpylite.physics._plan import Plan
 
 MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 1000
@@ -96,6 +98,11 @@ _FEATURES = {
 
 def obstacle(plan: Plan) -> str | None:
     """Why the equations cannot carry out `plan` as MuJoCo would, or None if they can."""
+    return _obstacle(plan._model, plan._one_step)
+
+
+@kept_with_model
+def _obstacle(model: Loaded, plan: Plan) -> str | None:
     for name in plan.varied:
         if name not in _VARIABLE.split():
             return f"it cannot vary {name!r}"

@@ -40,9 +40,8 @@ def run(plan: Plan, inputs: Batch, outputs: Batch) -> None:
         for name, value in scratch.outputs.items():
             outputs[name][rows] = _finite(value[:count], diverged) if failed else value[:count]
         if REMAINDER in outputs:
-            outputs[REMAINDER][rows] = remainder_of(scratch.inputs, outputs[REMAINDER].dtype)[
-                :count
-            ]
+            remainder = remainder_of(scratch.inputs, outputs[REMAINDER].dtype)
+            outputs[REMAINDER][rows] = remainder[:count]
     pool.give_back(scratch)
 
 
@@ -79,8 +78,8 @@ def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: 
     varied = [scratch.inputs[name][:count] for name in plan.varied]
     if any([_mark_out_of_bounds(diverged, rows) for rows in (state, *varied)]):
         state[diverged] = scratch.default_state
-        for name, rows in zip(plan.varied, varied, strict=True):
-            rows[diverged] = getattr(*plan._model.owner(name))
+        for rows, own in zip(varied, plan._own_values.values(), strict=True):
+            rows[diverged] = own
 
     ids = None if count == scratch.capacity else np.arange(count, dtype=np.int32)
     if plan.varied:
@@ -88,7 +87,7 @@ def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: 
     if plan.n_frames:
         _attempt(diverged, batch.step, ids, plan.n_frames)
     else:
-        kinematic = set(scratch.computed) <= _KINEMATIC | INPUTS
+        kinematic = scratch.computed <= _KINEMATIC | INPUTS
         stage = mujoco.mjtStage.mjSTAGE_VEL if kinematic else mujoco.mjtStage.mjSTAGE_ACC
         _attempt(diverged, batch.forward, ids, int(stage))
 

@@ -13,9 +13,9 @@ from jumpylite.physics import _equations
 from jumpylite.physics._codegen.machine import native_lanes
 from jumpylite.physics._host import Batch, HostEngine
 from jumpylite.physics._model import Model, kept_with_model
-from jumpylite.physics._plan import Plan, plan_for
+from jumpylite.physics._plan import Plan
 from jumpylite.physics._simd import check, xla
-from jumpylite.physics._simd.kernel import Kernel, kernel_for
+from jumpylite.physics._simd.kernel import Kernel
 
 
 class SimdEngine(HostEngine):
@@ -38,8 +38,7 @@ class SimdEngine(HostEngine):
         hooks = mujoco.get_mjcb_control, mujoco.get_mjcb_passive, mujoco.get_mjcb_contactfilter
         if any(hook() for hook in hooks):
             return "a callback is installed in MuJoCo, and only the C engine calls it"
-        step = plan_for(plan._model, frozenset(plan.shapes), plan.varied, 1, False)
-        return _obstacle(plan._model, step, self)
+        return _obstacle(plan._model, plan._one_step, self)
 
     def run(self, plan: Plan, inputs: Arrays) -> Arrays:
         if holds_jax(inputs.values()):
@@ -55,12 +54,13 @@ class SimdEngine(HostEngine):
         self.kernel(plan).run_batch(plan, inputs, outputs)
 
     def kernel(self, plan: Plan) -> Kernel:
-        return _kernel(plan._model, plan, self)
+        """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
+        return _kernel(plan._model, plan._one_step, self._fused, self._lanes or native_lanes())
 
 
 @kept_with_model
-def _kernel(model: Model, plan: Plan, engine: SimdEngine) -> Kernel:
-    return kernel_for(plan, engine._fused, engine._lanes or native_lanes())
+def _kernel(model: Model, plan: Plan, fused: bool, lanes: int) -> Kernel:
+    return Kernel(plan, fused, lanes)
 
 
 @kept_with_model

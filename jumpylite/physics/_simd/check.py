@@ -24,7 +24,7 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     varied = {k: defaults[k] * rng.uniform(0.9, 1.1, defaults[k].shape) for k in plan.varied}
     for name in _OFTEN_ZERO & varied.keys():
         varied[name] += 0.01
-    shaped = {k: x.reshape(np.shape(getattr(*plan._model.owner(k)))) for k, x in varied.items()}
+    shaped = {name: varied[name].reshape(x.shape) for name, x in plan._own_values.items()}
     mj = plan._model.edited(shaped).mj
     if not (cut := is_cut_short(outline(plan))):
         mj.opt.solver, mj.opt.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 1e-14
@@ -34,7 +34,7 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     for at in mj.jnt_qposadr[mj.jnt_type == FREE]:  # Bodies that start far apart must meet too.
         inputs["qpos"][::3, at : at + 3] *= 0.02
     inputs.update({name: np.tile(x, (_STATES, 1)) for name, x in varied.items()})
-    got = {name: np.empty((_STATES, *x)) for name, x in {**plan.shapes, "diverged": ()}.items()}
+    got = {name: np.empty((_STATES, *x)) for name, x in plan._outputs.items()}
     kernel.run_batch(plan, inputs, got)
 
     data, errors = mujoco.MjData(mj), []

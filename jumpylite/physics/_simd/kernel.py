@@ -19,25 +19,12 @@ from jumpylite.physics._codegen.llvm import Function
 from jumpylite.physics._codegen.machine import Code
 from jumpylite.physics._equations.vectors import Vec
 from jumpylite.physics._host import Batch
-from jumpylite.physics._model import Model, kept_with_model
-from jumpylite.physics._plan import Plan, plan_for
+from jumpylite.physics._plan import Plan
 from jumpylite.physics._simd import batch
 from jumpylite.physics._threads import num_threads
 
 # About as many instructions as run in the time that it takes to wake a thread.
 _WORTH_A_THREAD = 100_000
-
-
-def kernel_for(plan: Plan, fused: bool, lanes: int) -> Kernel:
-    """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
-    return _kernel(plan._model, frozenset(plan.shapes), plan.varied, fused, lanes)
-
-
-@kept_with_model
-def _kernel(
-    model: Model, fields: frozenset[str], varied: tuple[str, ...], fused: bool, lanes: int
-) -> Kernel:
-    return Kernel(plan_for(model, fields, varied, 1, False), fused, lanes)
 
 
 class Kernel:
@@ -50,7 +37,7 @@ class Kernel:
 
     def __init__(self, plan: Plan, fused: bool, lanes: int) -> None:
         self._defaults = _equations.defaults(plan)
-        self._shapes = {**plan.shapes, "diverged": ()}
+        self._shapes = plan._outputs
         self.inputs = _slots({name: x.size for name, x in self._defaults.items()}, 1)
         given = self._given = 1 + sum(map(len, self.inputs.values()))
         self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)

@@ -273,7 +273,7 @@ def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -
     """`Engine.advance` on JAX values on a CPU. All enclosing `vmap`s become one batch."""
     with _lock:
         _registry().add(kernel)
-    dtype, shapes = inputs["qpos"].dtype, {**plan.shapes, "diverged": ()}
+    dtype, shapes = inputs["qpos"].dtype, plan._outputs
     read = [name for name in kernel.inputs if name in inputs]
     slots = [kernel.inputs[name] for name in read], list(kernel.outputs.values())
     layout = kernel.layout(plan, dtype, *slots, contains=before is not None)

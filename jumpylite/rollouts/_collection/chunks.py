@@ -25,6 +25,11 @@ _CHUNK_STEPS = (16, 256)
 _ENDLESS = 100_000
 
 
+def default_max_timestep(env: EnvLike) -> int | None:
+    """Where episodes are cut unless the caller says: at the task's length, if no wrapper does."""
+    return None if _stack.find(env, "time_limit") else getattr(env, "default_episode_length", None)
+
+
 class Chunks:
     """`next()` gives the next steps of every env, as a pytree of NumPy arrays `(T, N, ...)`.
 
@@ -76,8 +81,8 @@ class Chunks:
         limits = _stack.find(self._env, "time_limit")
         calls = (math.ceil(x.episode_length / getattr(x, "action_repeat", 1)) for x in limits)
         own = min(calls, default=None)
-        if max_timestep is None and own is None:
-            max_timestep = getattr(self._env, "default_episode_length", None)
+        if max_timestep is None:
+            max_timestep = default_max_timestep(self._env)
         self.limit, self._cut = own, None
         if max_timestep is not None:
             max_timestep = positive_int("max_timestep", max_timestep)

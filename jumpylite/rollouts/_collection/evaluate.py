@@ -136,7 +136,7 @@ def evaluate(
 def _report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
     metrics = dict(state.metrics)
     if any(isinstance(x, EpisodeWrapper) and x.action_repeat > 1 for x in _stack.layers(env)):
-        # `metrics` shows only the last repeat of the action, and the wrapper's totals all of them.
+        # The wrapper's totals are floats. In `metrics`, a flag's sum over the repeats is a flag.
         new, old = state.info["episode_metrics"], before.state.info["episode_metrics"]
         gains = select(before.age == 0, new, jax.tree.map(jp.subtract, new, old))
         metrics = {name: gains.get(name, value) for name, value in metrics.items()}

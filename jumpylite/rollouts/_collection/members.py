@@ -56,7 +56,7 @@ def _inside(layer: Wrapper, member: int) -> EnvLike | None:
             jp.to_numpy(layer._models),
             is_leaf=lambda axis: axis is None,
         )
-        return _stack.with_base(layer.env, lambda base: _stack.copy_with(base, sys=sys))
+        return _stack.with_sys(layer.env, sys)
     # Another library's batch can give its members nothing of their own if it holds nothing else.
     plain = not isinstance(layer, Wrapper) and vars(layer).keys() <= {"env", "batch_size"}
     return layer.env if plain or type(layer) is wrappers.VmapWrapper else None

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack, envs
+from jumpylite import envs
 from jumpylite._types import ArrayLike, EnvLike
+from jumpylite.rollouts._collection.chunks import default_max_timestep
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._policies.policy import Policy, stored_kind
 from jumpylite.rollouts._policies.standard import random_policy
@@ -73,10 +74,8 @@ class Job:
         run = functools.partial(collect, env, policy, key)
         if steps is None:
             return run(n_trajectories=self.n_episodes, max_timestep=self.max_timestep)
-        limit = self.max_timestep
-        if limit is None and not _stack.find(env, "time_limit"):
-            limit = getattr(env, "default_episode_length", None)
-        return run(n_trajectories=1, max_timestep=min(steps, limit or steps), chunk_steps=steps)
+        limit = self.max_timestep or default_max_timestep(env) or steps
+        return run(n_trajectories=1, max_timestep=min(steps, limit), chunk_steps=steps)
 
     def settings(self) -> dict[str, object]:
         """The plain values that decide a run's result besides its id."""
