@@ -10,6 +10,7 @@ from jumpylite._checks import positive_int
 from jumpylite._copies import reset_pipeline_to
 from jumpylite._guard import GuardedEnv
 from jumpylite._types import Array, ArrayLike, Json, Key, PyTree
+from jumpylite.envs._keyframe import at_keyframe
 from jumpylite.protocol import State
 
 
@@ -49,13 +50,24 @@ class PipelineEnv(GuardedEnv):
 
     def pipeline_init(
         self,
-        q: ArrayLike,
-        qd: ArrayLike,
+        q: ArrayLike | None = None,
+        qd: ArrayLike | None = None,
         act: ArrayLike | None = None,
         ctrl: ArrayLike | None = None,
+        *,
+        keyframe: str | int | None = None,
     ) -> physics.State:
-        """Return the physics state with positions `q` `(nq,)` and velocities `qd` `(nv,)`."""
-        return physics.init(self.sys, q, qd, act, ctrl, fields=self._fields, backend=self._backend)
+        """Return the physics state with positions `q` `(nq,)` and velocities `qd` `(nv,)`.
+
+        `keyframe` is the name or index of one of the model's. It supplies the time, the mocap
+        poses, and whichever of the other arguments are left out.
+        """
+        sys, fields, backend = self.sys, self._fields, self._backend
+        if keyframe is not None:
+            return at_keyframe(sys, keyframe, (q, qd, act, ctrl), fields, backend)
+        if q is None or qd is None:
+            raise TypeError("pipeline_init takes q and qd, or keyframe= with a keyframe's name.")
+        return physics.init(sys, q, qd, act, ctrl, fields=fields, backend=backend)
 
     def pipeline_step(self, pipeline_state: physics.State, action: ArrayLike) -> physics.State:
         """Advance the physics by `dt` under the controls `action` `(nu,)`."""

@@ -55,7 +55,9 @@ def reset_pipeline_to(env: PyTree, rng: Key, q: ArrayLike, qd: ArrayLike) -> PyT
     """`reset_to` for an env whose `reset` calls `pipeline_init`."""
     rng, *pose = pose_arguments(rng, q, qd)
 
-    def pipeline_init(q: Array, qd: Array, *args: object, **kwargs: object) -> PyTree:
+    def pipeline_init(
+        q: Array | None = None, qd: Array | None = None, *args: object, **kwargs: object
+    ) -> PyTree:
         return env.pipeline_init(*pose, *args, **kwargs)
 
     return reset_replacing(env, rng, "pipeline_init", pipeline_init)

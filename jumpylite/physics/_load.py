@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import mujoco
@@ -12,10 +13,10 @@ from jumpylite.physics._model import Model, disable_log_file
 from jumpylite.physics._system import System
 
 
-def load(source: str | os.PathLike[str] | mujoco.MjModel) -> System:
-    """Load a model from the path of an MJCF or URDF file, from XML text, or from an `MjModel`.
+def load(source: str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec) -> System:
+    """Load a model from the path of an MJCF or URDF file, XML text, an `MjModel` or an `MjSpec`.
 
-    An `MjModel` is copied, so later changes to it have no effect.
+    An `MjModel` or `MjSpec` is copied, so it stays as it is, and later changes have no effect.
 
     Raises:
         FileNotFoundError: there is no such file.
@@ -25,22 +26,27 @@ def load(source: str | os.PathLike[str] | mujoco.MjModel) -> System:
     disable_log_file()
     if isinstance(source, mujoco.MjModel):
         return System(Model(copy.copy(source)).checked())
+    if isinstance(source, mujoco.MjSpec):
+        return _compiled("the MjSpec", source.copy().compile)
     if not isinstance(source, (str, os.PathLike)):
         raise TypeError(
-            f"physics.load takes a path, XML text or an MjModel, got a {type(source).__name__}."
+            "physics.load takes a path, XML text, an MjModel or an MjSpec, got a "
+            f"{type(source).__name__}."
         )
     is_text = isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("<")
     if is_text and not os.path.isfile(source):
-        where, compile_model, argument = "the XML text", mujoco.MjModel.from_xml_string, str(source)
-    else:
-        path = Path(source).expanduser().absolute()
-        if not path.is_file():
-            raise FileNotFoundError(
-                f"There is no model file at {path}. Pass the path of an MJCF file, or its XML text."
-            )
-        where, compile_model, argument = str(path), mujoco.MjModel.from_xml_path, str(path)
+        return _compiled("the XML text", lambda: mujoco.MjModel.from_xml_string(str(source)))
+    path = Path(source).expanduser().absolute()
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"There is no model file at {path}. Pass the path of an MJCF file, or its XML text."
+        )
+    return _compiled(str(path), lambda: mujoco.MjModel.from_xml_path(str(path)))
+
+
+def _compiled(where: str, compile_model: Callable[[], mujoco.MjModel]) -> System:
     try:
-        mj = compile_model(argument)
+        mj = compile_model()
     except ValueError as error:
         raise ValueError(f"MuJoCo cannot load {where}. {str(error).strip()}") from None
     return System(Model(mj).checked())

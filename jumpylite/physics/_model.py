@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 
 from jumpylite._types import ArrayLike
+from jumpylite.physics._state import Layout
 
 
 def disable_log_file() -> None:
@@ -56,7 +57,14 @@ class Model:
         self.mj = mj
         # As in brax, a link is a body with a joint; other bodies are part of their parents.
         bodies = np.flatnonzero(mj.body_jntnum)
-        self.links = tuple(bodies.tolist()), tuple(mj.body_rootid[bodies].tolist())
+        ends = mj.sensor_adr + mj.sensor_dim
+        names = [mj.sensor(index).name for index in range(mj.nsensor)]
+        sensors = zip(names, mj.sensor_adr.tolist(), ends.tolist(), strict=True)
+        self.links = Layout(
+            tuple(bodies.tolist()),
+            tuple(mj.body_rootid[bodies].tolist()),
+            tuple(sensor for sensor in sensors if sensor[0]),
+        )
 
     @functools.cached_property
     def binary(self) -> np.ndarray:

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import jax
 
 import jumpylite as jp
+from jumpylite._checks import suggestion
 from jumpylite._spatial import Motion, Transform
 from jumpylite._types import Array, ArrayLike, Arrays
 from jumpylite.physics._clock import REMAINDER
 
 _ALIASES = {"q": "qpos", "qd": "qvel"}
-# The body of each link, and the root of that body's tree.
-Links = tuple[tuple[int, ...], tuple[int, ...]]
+
+
+class Layout(NamedTuple):
+    """Where a model's links and sensors are in the fields of a state."""
+
+    bodies: tuple[int, ...]  # Of each link.
+    roots: tuple[int, ...]  # Of that body's tree.
+    sensors: tuple[tuple[str, int, int], ...] = ()  # The name, start and end of each named one.
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -27,10 +36,10 @@ class State:
 
     __slots__ = ("_fields", "_links", "is_stale")
     _fields: Arrays
-    _links: Links
+    _links: tuple  # The entries of a `Layout`.
     is_stale: bool
 
-    def __init__(self, fields: Arrays, links: Links = ((), ()), is_stale: bool = False) -> None:
+    def __init__(self, fields: Arrays, links: tuple = ((), ()), is_stale: bool = False) -> None:
         object.__setattr__(self, "is_stale", is_stale)
         object.__setattr__(self, "_fields", fields)
         object.__setattr__(self, "_links", links)
@@ -55,7 +64,7 @@ class State:
         raise AttributeError(f"A physics state is immutable. Use state.replace({name}=value).")
 
     def __reduce__(self) -> tuple:
-        return State, (self._fields, self._links)
+        return type(self), (self._fields, self._links)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._fields]
@@ -87,11 +96,21 @@ class State:
     @property
     def xd(self) -> Motion:
         """`xd.ang` and `xd.vel`, each `(links, 3)`, at the links' origins in the world frame."""
-        bodies, roots = (jp.asarray(ids, int) for ids in self._links)
+        bodies, roots = (jp.asarray(ids, int) for ids in self._links[:2])
         # cvel is taken at the centre of mass of the body's tree.
         arm = self.xpos[..., bodies, :] - self.subtree_com[..., roots, :]
         cvel = self.cvel[..., bodies, :]
         return Motion(cvel[..., :3], cvel[..., 3:] + jp.cross(cvel[..., :3], arm))
+
+    def sensor(self, name: str) -> Array:
+        """The reading `(dim,)` of the model's sensor `name`. It needs `fields=['sensordata']`."""
+        spans = {known: slice(*span) for known, *span in Layout(*self._links).sensors}
+        if name not in spans:
+            raise ValueError(
+                f"The model has no sensor named {name!r}.{suggestion(str(name), spans)} Its named "
+                f"sensors are {list(spans)}."
+            )
+        return self.sensordata[..., spans[name]]
 
     def replace(self, **changes: ArrayLike) -> State:
         """Return a copy with fields changed. `physics.forward` updates the derived ones."""
