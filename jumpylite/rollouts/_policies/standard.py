@@ -54,11 +54,26 @@ class Network:
     _stored_as = "mlp"
     activation: str
     sampling: str | None
+    obs_key: str | None = None
 
     def __post_init__(self) -> None:
+        if self.obs_key is None:  # Files and sweeps know a network by `vars`, and older ones too.
+            del vars(self)["obs_key"]
         for name, valid in (("activation", tuple(_ACTIVATIONS)), ("sampling", _SAMPLINGS)):
             if getattr(self, name) not in valid:
                 raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
+
+    def inputs(self, obs: PyTree) -> PyTree:
+        """The part of an observation, or of its sizes, that the network reads."""
+        if self.obs_key is None:
+            return obs
+        if not isinstance(obs, Mapping) or self.obs_key not in list(obs):
+            has = f"has the keys {list(obs)}" if isinstance(obs, Mapping) else "is not a dict"
+            raise ValueError(
+                f"This policy reads obs[{self.obs_key!r}], but the observation {has}. Make the "
+                "policy with another obs_key, or with none to read the whole observation."
+            )
+        return obs[self.obs_key]
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         if self.sampling is None:
@@ -70,7 +85,8 @@ class Network:
         self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
     ) -> Decision:
         layers = policy.params["layers"]
-        x = jp.concatenate([jp.reshape(x, (*batch, -1)) for x in jax.tree.leaves(obs)], axis=-1)
+        parts = jax.tree.leaves(self.inputs(obs))
+        x = jp.concatenate([jp.reshape(x, (*batch, -1)) for x in parts], axis=-1)
         if x.shape[-1] != len(layers[0]["weight"]):
             raise ValueError(
                 f"This policy takes observations of size {len(layers[0]['weight'])}, got "
@@ -98,8 +114,9 @@ def mlp_policy(
     sampling: str | None = None,
     temperature: float = 1.0,
     num_outputs: int | None = None,
+    obs_key: str | None = None,
 ) -> Policy:
-    """A multilayer perceptron. A dict observation is flattened in the order of its sorted keys.
+    """A multilayer perceptron.
 
     `params['layers']` is a list of `{'weight': (inputs, outputs), 'bias': (outputs,)}`.
 
@@ -113,9 +130,11 @@ def mlp_policy(
             Both report `extras['log_prob']`.
         temperature: of the sampling; 0 is greedy.
         num_outputs: the width of the last layer; `env.action_size` by default.
+        obs_key: the one entry of a dict observation to read, such as `'state'`. Without it, all
+            are joined in the order of their sorted keys, even those meant for a critic alone.
     """
-    rule = Network(activation, sampling)
-    size = env.observation_size
+    rule = Network(activation, sampling, obs_key)
+    size = rule.inputs(env.observation_size)
     shapes = jax.tree.leaves(size, is_leaf=lambda x: not isinstance(x, Mapping))
     widths = [
         sum(int(np.prod(shape)) for shape in shapes),
