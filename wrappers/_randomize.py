@@ -74,5 +74,8 @@ def sys_of(env: EnvLike) -> PyTree:
     """The model that `env` simulates."""
     if not hasattr(env, "sys"):
         name = type(getattr(env, "unwrapped", env)).__name__
-        raise TypeError(f"Only an env with a `sys` can be randomized, and {name} has none.")
+        raise TypeError(
+            f"Only an env with a `sys` can be randomized, and {name} has none. An env of MuJoCo "
+            "Playground gets one from jumpylite.interop.playground.adapt(env)."
+        )
     return env.sys

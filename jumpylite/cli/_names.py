@@ -1,4 +1,4 @@
-"""NAME: a registered env, `module:Class` or `file.py:Class`."""
+"""NAME: a registered env, `playground:NAME`, `module:Class` or `file.py:Class`."""
 
 import importlib
 import importlib.util
@@ -9,16 +9,19 @@ from types import ModuleType
 
 from jumpylite import envs
 from jumpylite._checks import suggestion
+from jumpylite.cli import _playground
 
 
 def register(name: str) -> None:
-    """If `name` says where a class of the user's is, import it and register it as `name`."""
+    """If `name` says where an env is, import it and register it as `name`."""
     if ":" not in name or name in envs.names():
         return
     source, _, attribute = name.rpartition(":")
     is_file = source.endswith(".py")
     if not attribute or not (is_file or all(map(str.isidentifier, source.split(".")))):
         raise ValueError(f"Name an env of your own as module:Class or file.py:Class, got {name!r}.")
+    if source == "playground" and not _is_users_own(source, attribute):
+        return envs.register_environment(name, _playground.maker(attribute))
     module = _import_file(Path(source).expanduser()) if is_file else _import_module(source)
     if not hasattr(module, attribute):
         raise ValueError(f"{source} has no {attribute!r}.{suggestion(attribute, vars(module))}")
@@ -28,6 +31,11 @@ def register(name: str) -> None:
             "that makes the env."
         )
     envs.register_environment(name, make)
+
+
+def _is_users_own(module: str, attribute: str) -> bool:
+    _search_first(os.getcwd())
+    return bool(importlib.util.find_spec(module)) and hasattr(_import_module(module), attribute)
 
 
 def _import_module(name: str) -> ModuleType:

@@ -66,8 +66,9 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     if not isinstance(env, base.PipelineEnv) or not hasattr(env, "sys"):
         raise TypeError(
             f"adapt takes a brax PipelineEnv with a sys, such as brax.envs.get_environment("
-            f"'hopper'), got a {type(env).__name__}. Other envs need no adapting: jumpylite's "
-            "wrappers and rollouts take them as they are."
+            f"'hopper'), got a {type(env).__name__}. For an env of MuJoCo Playground, use "
+            "jumpylite.interop.playground.adapt. jumpylite's wrappers and rollouts take any other "
+            "env as it is, on its own physics."
         )
     copy = _blank(type(env).__bases__[0] if isinstance(env, _OurPipeline) else type(env))
     vars(copy).update(vars(env))

@@ -1,0 +1,75 @@
+"""Between an env's `mjx_model`, which its code and its randomizer use, and our `System`."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from collections.abc import Iterator
+
+import jax
+import mujoco
+import numpy as np
+from mujoco import mjx
+
+from jumpylite import physics
+from jumpylite._core import is_tracer
+from jumpylite._types import ArrayLike
+
+
+class Models:
+    """An MJX `model`, and the `sys` that stands for it."""
+
+    def __init__(self, model: mjx.Model, sys: physics.System) -> None:
+        self._model, self._sys = self._last = model, sys
+
+    @classmethod
+    def of(cls, mj: mujoco.MjModel, model: mjx.Model) -> Models:
+        """For a `model` that was made from `mj`. Either may have changed since; `model` counts."""
+        return cls(model, _updated(physics.load(mj), mj, model)._folded())
+
+    def sys_for(self, model: mjx.Model) -> physics.System:
+        """The `System` of this model, or of a changed copy."""
+        if model is self._model:
+            return self._sys
+        known, sys = self._last
+        if model is not known:
+            sys = _updated(self._sys, self._model, model)
+            if not any(map(is_tracer, jax.tree.leaves(sys))):
+                self._last = model, sys  # An eager loop must not load a model on every step.
+        return sys
+
+
+def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -> mjx.Model:
+    """`model`, which stands for `old`, with the values that `new` has in the fields that vary."""
+    names = old._varied.keys() | new._varied.keys()
+    return model.tree_replace({name: operator.attrgetter(name)(new) for name in names})
+
+
+def _updated(
+    sys: physics.System, old: mujoco.MjModel | mjx.Model, new: mjx.Model
+) -> physics.System:
+    """`sys`, which stands for `old`, changed to stand for `new`."""
+    changes = {}
+    for path in _paths(new):
+        before, value = map(operator.attrgetter(path), (old, new))
+        if _differs(before, value):
+            value = value if is_tracer(value) else np.asarray(value)
+            changes[path] = value.reshape(sys._shape_of(path))
+    return sys.tree_replace(changes)
+
+
+def _paths(model: mjx.Model) -> Iterator[str]:
+    for prefix, node in (("", model), ("opt.", model.opt)):
+        for field in dataclasses.fields(node):
+            if not field.name.startswith("_") and field.name not in ("opt", "stat"):
+                yield prefix + field.name
+
+
+def _differs(old: ArrayLike, new: ArrayLike) -> bool:
+    if new is old:
+        return False
+    if is_tracer(old) or is_tracer(new):
+        return True
+    # MJX has rounded the numbers, and given some arrays another axis.
+    new = np.asarray(new).ravel()
+    return not np.array_equal(np.asarray(old, new.dtype).ravel(), new)

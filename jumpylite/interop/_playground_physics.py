@@ -1,0 +1,67 @@
+"""Our engines in MJX's place."""
+
+import copy
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco import mjx
+
+from jumpylite import physics
+from jumpylite._core import is_tracer
+from jumpylite._types import Array
+from jumpylite.interop._playground_calls import Physics
+from jumpylite.interop._playground_data import Data
+from jumpylite.interop._playground_model import Models
+
+APPLIED_FORCES = ("qfrc_applied", "xfrc_applied")
+
+
+def blank_data(mj: mujoco.MjModel, sys: physics.System, fields: Iterable[str]) -> Data:
+    """What `mjx.make_data` gives, in NumPy, with the standard fields and `fields`."""
+    # The C engine, because it has nothing to compile.
+    state = physics.init(sys, sys.qpos0, np.zeros(sys.nv), fields=fields, backend="mujoco")
+    fresh = mujoco.MjData(mj)
+    values = {name: np.array(getattr(fresh, name, x)) for name, x in state._fields.items()}
+    return Data(values, state._links)  # type: ignore[arg-type]
+
+
+class Simulation(Physics):
+    """Carries out an env's calls on `backend`, with data that holds `fields`."""
+
+    def __init__(
+        self, mj: mujoco.MjModel, models: Models, fields: Iterable[str], backend: physics.Backend
+    ) -> None:
+        super().__init__(mj)
+        self.models, self.fields, self.backend = models, frozenset(fields), backend
+        self._blank = blank_data(mj, models._sys, self.fields)
+
+    def on(self, models: Models) -> "Simulation":
+        """The same for other models."""
+        changed = copy.copy(self)
+        changed.models = models
+        return changed
+
+    def make_data(self) -> Data:
+        values = {name: jnp.asarray(x, float) for name, x in self._blank._fields.items()}
+        return Data(values, self._blank._links)
+
+    def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
+        state = physics.forward(self.models.sys_for(model), self._ours(data), self.backend)
+        return Data(state._fields, state._links)
+
+    def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
+        sys = self.models.sys_for(model)
+        state = physics.step(sys, self._ours(data), action, count, self.backend)
+        return Data(state._fields, state._links)
+
+    def _ours(self, data: Data | mjx.Data) -> physics.State:
+        """`data`, which may be MJX's: from the env before it was adapted, or made in advance."""
+        if isinstance(data, physics.State):
+            return data
+        for name in set(APPLIED_FORCES) - self.fields:
+            if not is_tracer(force := getattr(data, name)) and force.any():
+                raise self._blank._missing(name)
+        names = self._blank._fields.keys() & vars(data).keys()
+        return self.make_data().replace(**{x: jnp.asarray(getattr(data, x), float) for x in names})
