@@ -3,7 +3,7 @@
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._checks import suggestion
-from jumpylite._types import ArrayLike
+from jumpylite._types import ArrayLike, PyTree
 
 
 def at_keyframe(
@@ -22,12 +22,12 @@ def at_keyframe(
         )
     key = sys.keyframe(keyframe)
     own = key.qpos, key.qvel, key.act if sys.na else None, key.ctrl
-    q, qd, act, ctrl = (x if y is None else y for x, y in zip(own, given, strict=True))
+    start: list[PyTree] = [x if y is None else y for x, y in zip(own, given, strict=True)]
     if not (key.time[0] or sys.nmocap):
-        return physics.init(sys, q, qd, act, ctrl, fields=fields, backend=backend)
+        return physics.init(sys, *start, fields=fields, backend=backend)
 
     # `init` takes no time or mocap poses, and `forward` sees the controls only if they are held.
-    state = physics.init(sys, q, qd, act, ctrl, fields=(*fields, "ctrl"), backend=backend)
+    state = physics.init(sys, *start, fields=(*fields, "ctrl"), backend=backend)
     changes = {"time": jp.array(key.time[0], float)}
     if sys.nmocap:
         changes["mocap_pos"] = jp.array(key.mpos).reshape(-1, 3)
