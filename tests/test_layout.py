@@ -16,7 +16,7 @@ LAYERS = [
     {"_checks", "_files", "_kernels", "_noise", "_progress", "_states"},
     {"physics"},
     {"base", "protocol"},
-    {"_guard", "_restart", "_stack"},
+    {"_guard", "_lasting", "_restart", "_stack"},
     {"wrappers"},
     {"envs"},
     {"rollouts"},

@@ -15,10 +15,12 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import is_tracer
 from jumpylite._files import PathLike
-from jumpylite._types import Array, Json, Key, PyTree, Shape
+from jumpylite._types import Array, EnvLike, Json, Key, PyTree, Shape
+from jumpylite.protocol import State
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.held import checksum, held_by
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
+from jumpylite.rollouts._policies.wrapped import transforms_of
 from jumpylite.rollouts._storage.archive import write
 from jumpylite.rollouts._storage.layout import to_arrays
 
@@ -100,6 +102,17 @@ class Policy:
     def with_transforms(self, *transforms: Transform) -> Policy:
         """Return a copy with more transforms. Observations and actions pass them in this order."""
         return self.replace(transforms=self.transforms + transforms)
+
+    def with_wrappers(self, env: EnvLike, state: State | None = None) -> Policy:
+        """Return a copy that does for itself what the wrappers of `env` did for it in training.
+
+        Each wrapper that normalizes, rescales or clips becomes a transform, with its statistics
+        frozen as they are in `state`. The result acts in the env without those wrappers, and is
+        saved with the statistics. Those of observations are the first transform, and those of
+        returns are the last. Wrappers of your own are left out.
+        """
+        before, after = transforms_of(env, state)
+        return self.replace(transforms=(*before, *self.transforms, *after))
 
     def updated(self, obs: PyTree) -> Policy:
         """Return a copy whose transforms have learned from `obs`, `(..., observation_size)`."""

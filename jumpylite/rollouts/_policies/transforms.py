@@ -1,6 +1,5 @@
 """Changes to the observations that a policy sees, and to the actions that it gives."""
 
-import copy
 import math
 from collections.abc import Mapping
 from typing import Self, TypeVar
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._core import is_jax
+from jumpylite._statistics import including
 from jumpylite._types import Array, ArrayLike, PyTree
 
 _T = TypeVar("_T")
@@ -84,28 +83,9 @@ class NormalizeObs(Transform):
         rows = jax.tree.map(
             lambda x, mean: _checked(x, mean).reshape(-1, *mean.shape), obs, self.mean
         )
-        added = len(jax.tree.leaves(rows)[0])
-        if not added:
+        if not len(jax.tree.leaves(rows)[0]):
             return self
-        new = copy.copy(self)
-        new.count = self.count + added
-        share = added / new.count
-        means, variances = jax.tree.map(_mean, rows), jax.tree.map(_variance, rows)
-        new.mean = jax.tree.map(lambda old, x: old + share * (x - old), self.mean, means)
-        new.variance = jax.tree.map(
-            lambda old, x, a, b: (1 - share) * (old + share * (a - b) ** 2) + share * x,
-            *(self.variance, variances, self.mean, means),
-        )
-        return new
-
-
-# NumPy adds the rows one by one, which in 32 bits loses the later ones among millions.
-def _mean(rows: Array) -> Array:
-    return rows.mean(0) if is_jax(rows) else jp.asarray(np.asarray(rows).mean(0, float))
-
-
-def _variance(rows: Array) -> Array:
-    return rows.var(0) if is_jax(rows) else jp.asarray(np.asarray(rows).var(0, float))
+        return with_fields(type(self), vars(self) | vars(including(self, rows)))
 
 
 def _checked(x: Array, mean: Array) -> Array:
@@ -163,4 +143,10 @@ class RescaleAction(_Bounded):
         return self.low + (action + 1) * (0.5 * (self.high - self.low))
 
 
-BUILT_IN = (NormalizeObs, ClipObs, ClipAction, RescaleAction)
+class ReturnStatistics(Transform):
+    """The `count`, `mean` and `variance` of a `NormalizeRewardWrapper`, kept to train on from."""
+
+    _stored_as = "return_statistics"
+
+
+BUILT_IN = (NormalizeObs, ClipObs, ClipAction, RescaleAction, ReturnStatistics)

@@ -1,0 +1,71 @@
+"""What a wrapper carries from one episode into the next, such as running statistics.
+
+To copy it into the new state would be too late, because `reset` has used it by then, and the
+wrappers further out have seen the result. So the reset runs on a copy of the stack that holds it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import _stack
+from jumpylite._checks import key_batch_shape
+from jumpylite._types import EnvLike, Key, PyTree
+from jumpylite.protocol import State
+
+
+class Lasting:
+    """A wrapper whose `reset` goes on from `_carried`, the last episode's `info[_lasting_keys]`."""
+
+    _lasting_keys: tuple[str, ...]
+    _carried: Mapping[str, PyTree] | None = None
+
+
+def lasting_keys(env: EnvLike) -> list[str]:
+    """The keys of `info` that the wrappers of `env` carry into the next episode."""
+    return [key for x in _stack.layers(env) if isinstance(x, Lasting) for key in x._lasting_keys]
+
+
+def reset_after(env: EnvLike, state: State, rng: Key) -> State:
+    """Reset `env`, but go on from the running statistics in `state`, an earlier state of it.
+
+    The auto-reset does this for itself. Without a wrapper that normalizes, it is `env.reset(rng)`.
+    """
+    return _stack.reset(continuing(env, state), rng)
+
+
+def continuing(env: Any, state: State) -> EnvLike:
+    """A view of `env` whose `reset` goes on from what lasts in `state`."""
+    if not (keys := lasting_keys(env)):
+        return env
+    for key in sorted(set(keys) - state.info.keys()):
+        raise ValueError(f"This state is not from this env's reset: it lacks info[{key!r}].")
+    carried = {key: state.info[key] for key in keys}
+    if _stack.role_of(env) == "batch":
+        return _ContinuingBatch(env, State(None, None, state.done, state.done, info=carried))
+    own = {"_carried": carried} if isinstance(env, Lasting) else {}
+    return _stack.copy_with(env, env=continuing(env.env, state), **own)
+
+
+class _ContinuingBatch(_stack.Layer):
+    """A batch whose envs each go on from their own row of `state`.
+
+    The `reset` of a batch hands each env nothing but a key. Its `step` hands each a row of the
+    state and of the action, whoever wrote it, so the keys travel as actions.
+    """
+
+    def __init__(self, env: EnvLike, state: State) -> None:
+        super().__init__(env)
+        self._state = state
+
+    def reset(self, rng: Key) -> State:
+        keys = rng if key_batch_shape(rng) else jp.random.split(rng, np.shape(self._state.done)[0])
+        batch = _stack.copy_with(self.env, env=_ResetOnStep(self.env.env))
+        return batch.step(self._state, keys)
+
+
+class _ResetOnStep(_stack.Layer):
+    def step(self, state: State, action: Key) -> State:
+        return reset_after(self.env, state, action)

@@ -1,0 +1,90 @@
+"""Observations with a running mean of 0 and a running variance of 1."""
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import _stack
+from jumpylite._checks import flag
+from jumpylite._lasting import Lasting
+from jumpylite._states import replace, settle
+from jumpylite._statistics import Statistics, StatisticsLike, pooled
+from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite.protocol import State
+from jumpylite.wrappers import _running
+
+
+class NormalizeObservationWrapper(Lasting, _stack.Layer):
+    """Subtract the running mean from observations, and divide by their standard deviation.
+
+    The statistics are `info['obs_statistics']`, and last from one episode to the next. Around a
+    batch they cover all its envs, and inside a batch each env has its own. `info['final_obs']` is
+    normalized as `obs` is, and `info['raw_obs']` is the observation as `env` gave it.
+
+    Args:
+        env: a single or batched env. Its observation may be a dict of arrays.
+        epsilon: added to the variance, so that a constant entry gives 0 and not NaN.
+        statistics: those to start from: what `obs_statistics` returned, or a policy's
+            `rollouts.NormalizeObs`.
+        frozen: whether the statistics stay as they are, as for evaluation.
+    """
+
+    _lasting_keys = ("obs_statistics",)
+
+    def __init__(
+        self,
+        env: EnvLike,
+        epsilon: float = 1e-8,
+        *,
+        statistics: StatisticsLike | None = None,
+        frozen: bool = False,
+    ) -> None:
+        super().__init__(env)
+        self._epsilon = _running.checked_epsilon(epsilon)
+        self._frozen = flag("frozen", frozen)
+        self._given = _running.checked_statistics(statistics, self._frozen)
+
+    def obs_statistics(self, state: State) -> Statistics:
+        """The `count`, `mean` and `variance` of the observations so far, of all envs together."""
+        self._require(state, "obs_statistics")
+        return pooled(state.info["obs_statistics"])
+
+    def reset(self, rng: Key) -> State:
+        """Start an episode, and the statistics."""
+        state = _stack.reset(self.env, rng)
+        self._claim(("obs_statistics", "raw_obs", "raw_final_obs"), state.info, "info")
+        if self._carried is not None:
+            statistics = self._carried["obs_statistics"]
+        else:
+            statistics = _running.first(self._given, state.obs, np.shape(state.done), rng)
+            statistics = self._updated(statistics, state.obs)
+        added = {"obs_statistics": statistics, "raw_obs": state.obs}
+        obs = self._normalized(state.obs, statistics)
+        if "final_obs" in state.info:
+            added["raw_final_obs"] = state.info["final_obs"]
+            added["final_obs"] = self._normalized(state.info["final_obs"], statistics)
+        return replace(state, obs=obs, info={**state.info, **settle(added, rng)})
+
+    def step(self, state: State, action: Array) -> State:
+        """Step, and add the observation that the step led to."""
+        self._require(state, "obs_statistics")
+        info = state.info
+        # The env may read its last observation, so it gets that back as it left it.
+        new = _stack.stepper(self.env)(replace(state, obs=info["raw_obs"]), action)
+        new.info["raw_obs"] = led_to = new.obs
+        if "raw_final_obs" in info:
+            new.info["raw_final_obs"] = led_to = new.info["final_obs"]
+        new.info["obs_statistics"] = statistics = self._updated(info["obs_statistics"], led_to)
+        # The rollouts make another library's auto-reset leave a `final_obs` after its reset too.
+        if "raw_final_obs" in info or ("final_obs" in info and _stack.find(self.env, "auto_reset")):
+            new.info["final_obs"] = self._normalized(new.info["final_obs"], statistics)
+        return replace(new, obs=self._normalized(new.obs, statistics))
+
+    def _updated(self, statistics: Statistics, obs: PyTree) -> Statistics:
+        return statistics if self._frozen else _running.updated(statistics, obs)
+
+    def _normalized(self, obs: PyTree, statistics: Statistics) -> PyTree:
+        def normalize(x: Array, mean: Array, variance: Array) -> Array:
+            return (jp.asarray(x, float) - mean) / jp.sqrt(variance + self._epsilon)
+
+        return jax.tree.map(normalize, obs, statistics.mean, statistics.variance)

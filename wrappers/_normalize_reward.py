@@ -1,0 +1,85 @@
+"""Rewards scaled so that the discounted return has a running variance of 1."""
+
+import numpy as np
+
+import jumpylite as jp
+from jumpylite import _stack
+from jumpylite._checks import flag
+from jumpylite._lasting import Lasting
+from jumpylite._states import endings, replace, settle
+from jumpylite._statistics import Statistics, StatisticsLike, pooled
+from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite.protocol import State
+from jumpylite.wrappers import _running
+from jumpylite.wrappers._episode import ends
+
+
+class NormalizeRewardWrapper(Lasting, _stack.Layer):
+    """Divide rewards by the running standard deviation of the discounted return.
+
+    No mean is subtracted, because that would change whether it pays to end an episode. The
+    statistics are `info['return_statistics']`, and last from one episode to the next. Around a
+    batch they cover all its envs, and inside a batch each env has its own. `info['raw_reward']` is
+    the reward as `env` gave it.
+
+    Args:
+        env: a single or batched env.
+        gamma: the discount, which should be the trainer's.
+        epsilon: added to the variance.
+        statistics: those to start from, as `return_statistics` returned them.
+        frozen: whether the statistics stay as they are.
+    """
+
+    _lasting_keys = ("return_statistics", "raw_reward")
+
+    def __init__(
+        self,
+        env: EnvLike,
+        gamma: float = 0.99,
+        epsilon: float = 1e-8,
+        *,
+        statistics: StatisticsLike | None = None,
+        frozen: bool = False,
+    ) -> None:
+        super().__init__(env)
+        if np.ndim(gamma) or not 0 <= gamma <= 1:
+            raise ValueError(f"gamma must be a number from 0 to 1, got {gamma!r}.")
+        self._gamma, self._epsilon = float(gamma), _running.checked_epsilon(epsilon)
+        self._frozen = flag("frozen", frozen)
+        self._given = _running.checked_statistics(statistics, self._frozen)
+
+    def return_statistics(self, state: State) -> Statistics:
+        """The `count`, `mean` and `variance` of the discounted returns, of all envs together."""
+        self._require(state, "return_statistics")
+        return pooled(state.info["return_statistics"])
+
+    def reset(self, rng: Key) -> State:
+        """Start an episode, and the statistics."""
+        state = _stack.reset(self.env, rng)
+        self._claim((*self._lasting_keys, "discounted_return"), state.info, "info")
+        added: dict[str, PyTree] = {"discounted_return": jp.zeros_like(state.reward)}
+        if self._carried is not None:
+            added |= {name: self._carried[name] for name in self._lasting_keys}
+        else:
+            statistics = _running.first(self._given, state.reward, np.shape(state.done), rng)
+            added |= {"return_statistics": statistics, "raw_reward": state.reward}
+        return replace(state, info={**state.info, **settle(added, rng)})
+
+    def step(self, state: State, action: Array) -> State:
+        """Step, and add the discounted return to the statistics."""
+        self._require(state, "return_statistics")
+        info = state.info
+        new = _stack.stepper(self.env)(replace(state, reward=info["raw_reward"]), action)
+        # As in Gymnasium, the return of a step that terminates is that step's reward alone.
+        terminated, _ = endings(new)
+        total = jp.where(terminated, 0.0, self._gamma * info["discounted_return"]) + new.reward
+        statistics = info["return_statistics"]
+        if not self._frozen:
+            statistics = _running.updated(statistics, total)
+        ended = new.done if _stack.find(self.env, "time_limit") else ends(state, new)
+        new.info.update(
+            return_statistics=statistics,
+            raw_reward=new.reward,
+            discounted_return=jp.where(ended != 0, 0.0, total),
+        )
+        return replace(new, reward=new.reward / jp.sqrt(statistics.variance + self._epsilon))

@@ -1,0 +1,68 @@
+"""What the two wrappers that normalize share: statistics that live in the state."""
+
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._states import on_host, settle
+from jumpylite._statistics import Statistics, StatisticsLike, including
+from jumpylite._types import Array, Key, PyTree, Shape
+
+# As in Gymnasium, a mean of 0 and a variance of 1 count as this many values at the start.
+_PRIOR_COUNT = 1e-4
+
+
+def checked_epsilon(epsilon: float) -> float:
+    """Return what is added to a variance, or raise if it would not keep a division safe."""
+    if np.ndim(epsilon) or not 0 < epsilon < np.inf:
+        raise ValueError(f"epsilon must be a small number above 0, got {epsilon!r}.")
+    return float(epsilon)
+
+
+def checked_statistics(given: StatisticsLike | None, frozen: bool) -> Statistics | None:
+    """The `statistics` argument of a wrapper, in NumPy arrays unless it is traced."""
+    if given is None:
+        if frozen:
+            raise ValueError(
+                "frozen=True needs statistics to keep. Pass statistics=env.obs_statistics(state) "
+                "or env.return_statistics(state), with the env and the last state of training."
+            )
+        return None
+    try:
+        fields = Statistics(given.count, given.mean, given.variance)
+    except AttributeError:
+        raise TypeError(
+            "statistics must have count, mean and variance, as env.obs_statistics(state) and "
+            f"env.return_statistics(state) do, got a {type(given).__name__}."
+        ) from None
+    return jax.tree.map(lambda x: on_host(x).astype(jp.zeros(()).dtype), fields)
+
+
+def first(given: Statistics | None, values: PyTree, batch: Shape, rng: Key) -> Statistics:
+    """The statistics that a reset starts from, for `values` with the leading axes `batch`.
+
+    They get an axis of length 1 for each of the batch's. So they broadcast against the values, and
+    nothing mistakes a mean with as many entries as there are envs for a value of each env.
+    """
+    zeros = jax.tree.map(lambda x: jp.zeros(np.shape(x)[len(batch) :]), values)
+    if given is None:
+        given = Statistics(jp.asarray(_PRIOR_COUNT), zeros, jax.tree.map(jp.ones_like, zeros))
+    wanted, got = jax.tree.map(np.shape, zeros), jax.tree.map(np.shape, given.mean)
+    if wanted != got or np.ndim(given.count):
+        raise ValueError(
+            f"This wrapper normalizes values of shape {wanted}, but its statistics have a mean of "
+            f"shape {got} and a count of shape {np.shape(given.count)}. Pass what "
+            "obs_statistics(state) or return_statistics(state) returned for the same task."
+        )
+    shared = jax.tree.map(lambda x: x.reshape((1,) * len(batch) + x.shape), given)
+    return settle(shared, rng)
+
+
+def updated(statistics: Statistics, values: PyTree) -> Statistics:
+    """`statistics` with one more value from each env. No gradient flows into them."""
+
+    def rows(x: Array) -> Array:
+        x = jp.asarray(x, float)
+        return jp.lax.stop_gradient(x.reshape(-1, *x.shape[statistics.count.ndim :]))
+
+    return including(statistics, jax.tree.map(rows, values))
