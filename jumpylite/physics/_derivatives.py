@@ -1,4 +1,4 @@
-"""Giving JAX central differences as the derivatives of an engine."""
+"""Giving JAX the derivatives of an engine that it cannot see into."""
 
 from __future__ import annotations
 
@@ -11,61 +11,51 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jumpylite._types import Arrays
-from jumpylite.physics import _differences
-from jumpylite.physics._engine import Engine
-from jumpylite.physics._host import HostEngine, on_host
-from jumpylite.physics._mujoco import C_ENGINE
 from jumpylite.physics._plan import Plan
 
+# The fields after a plan, from its inputs and the fields before it.
+Advance = Callable[[Plan, Arrays, Arrays | None], Arrays]
+# The tangents of those fields, from the inputs and the tangents of some of them.
+Changes = Callable[[Plan, Arrays, Arrays], Arrays]
 _Arguments = tuple[Arrays, Arrays | None]
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def advance(engine: Engine, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-    """`engine.advance`, with the differences of the engine itself, or else of the C engine."""
-    return engine.advance(plan, inputs, before)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def differentiable(
+    advance: Advance, changes: Changes, plan: Plan, inputs: Arrays, before: Arrays | None
+) -> Arrays:
+    """`advance`, with `changes` for its derivative."""
+    return advance(plan, inputs, before)
 
 
-def _once_only(jacobians: Callable[[Arrays], Arrays]) -> Callable[[Arrays], Arrays]:
-    def refuse(primals: object, tangents: object) -> NoReturn:
-        raise NotImplementedError(
-            "This engine's derivatives are central differences, which have no derivatives of their "
-            "own. For second derivatives, use backend='analytic' if physics.obstacles(sys) says "
-            "that it can run the model, or else take differences of the gradient in 64-bit."
-        )
-
-    guarded = jax.custom_jvp(lambda inputs: jacobians(inputs))
-    guarded.defjvp(refuse)
-    return guarded
+def refuse_second_order(*_: object) -> NoReturn:
+    raise NotImplementedError(
+        "This engine has only first derivatives. For second derivatives, use backend='analytic' if "
+        "physics.obstacles(sys) says that it can run the model, or else take differences of the "
+        "gradient in 64-bit."
+    )
 
 
-def _advance_jvp(
-    engine: Engine, plan: Plan, primals: _Arguments, tangents: _Arguments
+def _jvp(
+    advance: Advance, changes: Changes, plan: Plan, primals: _Arguments, tangents: _Arguments
 ) -> tuple[Arrays, Arrays]:
     (inputs, before), (directions, kept) = primals, tangents
-    outputs = advance(engine, plan, inputs, before)
-    wrt = tuple(
-        name
+    outputs = differentiable(advance, changes, plan, inputs, before)
+    moved = {
+        name: direction
         for name, direction in directions.items()
-        if not isinstance(direction, SymbolicZero)
-        and direction.size
-        and _differences.matters(plan, name)
-    )
-    if wrt:
-        direction = jnp.concatenate([directions[name].ravel() for name in wrt])
-        shapes = {name: (*shape, direction.size) for name, shape in plan.shapes.items()}
-        source = engine if isinstance(engine, HostEngine) else C_ENGINE
-        differences = functools.partial(_differences.jacobians, source, plan, wrt)
-        jacobians = _once_only(functools.partial(on_host, differences, shapes))(inputs)
-        changes = {name: x @ direction for name, x in jacobians.items()}
+        if not isinstance(direction, SymbolicZero) and direction.size
+    }
+    if moved:
+        found = changes(plan, inputs, moved)
     else:
-        changes = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
+        found = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
     if kept is not None:  # A simulation that diverges keeps its fields, and so their derivatives.
-        for name, change in changes.items():
+        for name, change in found.items():
             own = 0 if isinstance(kept[name], SymbolicZero) else kept[name]
-            changes[name] = jnp.where(outputs["diverged"] != 0, own, change)
-    changes["diverged"] = zero_from_primal(outputs["diverged"], symbolic_zeros=True)
-    return outputs, changes
+            found[name] = jnp.where(outputs["diverged"] != 0, own, change)
+    found["diverged"] = zero_from_primal(outputs["diverged"], symbolic_zeros=True)
+    return outputs, found
 
 
-advance.defjvp(_advance_jvp, symbolic_zeros=True)
+differentiable.defjvp(_jvp, symbolic_zeros=True)

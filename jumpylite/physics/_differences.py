@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
+import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jumpylite._types import Arrays
 from jumpylite.physics._clock import REMAINDER
-from jumpylite.physics._host import Batch, HostEngine
+from jumpylite.physics._derivatives import refuse_second_order
+from jumpylite.physics._host import Batch, HostEngine, on_host
 from jumpylite.physics._plan import Plan
 
 # A step jumps where a contact begins, or where the solver takes one more iteration. The smaller
@@ -18,7 +24,20 @@ _MAX_BEND = 1e-3
 _MAX_ROWS = 2048  # Perturbed simulations held in memory at once.
 
 
-def matters(plan: Plan, name: str) -> bool:
+def changes(engine: HostEngine, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:
+    """The tangents of the fields of `plan`, given those of some of its inputs."""
+    wrt = tuple(name for name in directions if _matters(plan, name))
+    if not wrt:
+        return {name: jnp.zeros(shape, inputs["qpos"].dtype) for name, shape in plan.shapes.items()}
+    direction = jnp.concatenate([directions[name].ravel() for name in wrt])
+    shapes = {name: (*shape, direction.size) for name, shape in plan.shapes.items()}
+    fill = functools.partial(_jacobians, engine, plan, wrt)
+    jacobians = jax.custom_jvp(lambda inputs: on_host(fill, shapes, inputs))
+    jacobians.defjvp(refuse_second_order)
+    return {name: x @ direction for name, x in jacobians(inputs).items()}
+
+
+def _matters(plan: Plan, name: str) -> bool:
     """Whether the result of a step depends smoothly on the input `name`."""
     if name == "qacc_warmstart":
         # A solver that converges forgets its starting point. PGS, or a few iterations, may not.
@@ -27,7 +46,7 @@ def matters(plan: Plan, name: str) -> bool:
     return name not in ("eq_active", REMAINDER)
 
 
-def jacobians(
+def _jacobians(
     engine: HostEngine, plan: Plan, wrt: tuple[str, ...], inputs: Batch, outputs: Batch
 ) -> None:
     """Fill `outputs[name]`, `(sims, *shape, n)`, where `n` counts the numbers in the inputs `wrt`.

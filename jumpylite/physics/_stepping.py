@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import cast
 
@@ -13,11 +14,14 @@ import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import float_dtype, holds_jax
 from jumpylite._types import Array, ArrayLike, Arrays, Shape
-from jumpylite.physics import _derivatives
+from jumpylite.physics import _differences
 from jumpylite.physics._choice import ENGINES, Backend, choose
 from jumpylite.physics._clock import REMAINDER, on_the_tick
+from jumpylite.physics._derivatives import differentiable
 from jumpylite.physics._engine import Engine
+from jumpylite.physics._host import HostEngine
 from jumpylite.physics._model import Model, PlannedModel, kept_with_model
+from jumpylite.physics._mujoco import C_ENGINE
 from jumpylite.physics._plan import Plan, plan_for
 from jumpylite.physics._state import State
 from jumpylite.physics._system import System
@@ -161,8 +165,12 @@ def _advancer(
     def physics_step(inputs: Arrays, before: Arrays | None) -> Arrays:
         inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
         if engine.derivatives(plan) == "exact":
-            return timed(inputs, engine.advance(plan, inputs, before))
-        after = timed(inputs, _derivatives.advance(engine, plan, inputs, before))
+            after = engine.advance(plan, inputs, before)
+        else:
+            source = engine if isinstance(engine, HostEngine) else C_ENGINE
+            changes = functools.partial(_differences.changes, source)
+            after = differentiable(engine.advance, changes, plan, inputs, before)
+        after = timed(inputs, after)
         # A flag has no derivative, and must not bring one into code that reads it.
         return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
 

@@ -63,6 +63,9 @@ class Graph(Flow):
         (self.body if self.block is None else self.block.body).append(node)
         return node
 
+    def append(self, node: Node) -> None:
+        (self.body if self.block is None else self.block.body).append(node)
+
     def shared(self, op: str, *operands: object) -> Node:
         """Append an operation, unless an equal one can be seen from here."""
         node = self._known.get(key := (op, *operands))
@@ -79,6 +82,12 @@ class Graph(Flow):
         self.block = block.inside
         while not always_runs and len(self._known) > seen:
             self._known.popitem()
+
+    def start_over(self) -> list[Node]:
+        """Take out all that was written, to `append` it again with more in between."""
+        body, self.body = self.body, []
+        self._known.clear()
+        return body
 
     def when(self, mask: Mask) -> Iterator[None]:
         if mask is not False:
@@ -119,6 +128,11 @@ class Graph(Flow):
                 found.add(node)
                 waiting += (*node.operands, node.inside, *more(node))
         return found
+
+
+def around(block: Node | None) -> list[Node]:
+    """A branch or a loop, and those that it is in, from the inside out."""
+    return [] if block is None else [block, *around(block.inside)]
 
 
 def kind_of(value: object) -> Kind:

@@ -9,7 +9,7 @@ from typing import Any, Generic
 from jumpylite.physics._codegen.graph import Graph, Node, kind_of, leaves, rebuilt
 from jumpylite.physics._equations import numbers
 from jumpylite.physics._equations.flow import Bag, Memory, Record, Sums, Table
-from jumpylite.physics._equations.numbers import Index, Mask
+from jumpylite.physics._equations.numbers import Index, Mask, Number
 from jumpylite.physics._equations.vectors import Vec, zeros
 
 
@@ -19,6 +19,7 @@ class Region:
     Attributes:
         constants: if the region is read-only, its columns.
         stores: for each column, the nodes that write to it.
+        increments: for each store that only adds to a number, the load of that number.
     """
 
     def __init__(
@@ -26,6 +27,7 @@ class Region:
     ) -> None:
         self.graph, self.rows, self.constants = graph, rows, constants
         self.stores: dict[int, list[Node]] = collections.defaultdict(list)
+        self.increments: dict[Node, Node] = {}
 
     def row(self, index: Index) -> Node:
         return self.graph.shared("row", self, index)
@@ -36,6 +38,25 @@ class Region:
     def store(self, index: Index, column: int, value: object) -> None:
         node = self.graph.node("store", self.row(index), value, detail=(self, column))
         self.stores[column].append(node)
+
+    def add(self, index: Index, column: int, term: Number) -> None:
+        before = self.load(index, column)
+        self.store(index, column, before + term)
+        self.increments[self.stores[column][-1]] = before
+
+
+class Zeroed(Region):
+    """A region that holds zeros when the code starts. The code must leave it so."""
+
+
+class Frames(Region):
+    """A region on the tape, which grows by a row with each `push`. No row has the index 0."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, 0)
+
+    def push(self) -> Node:
+        return self.graph.node("push", kind="index", detail=self)
 
 
 class Lanes(Graph):
@@ -160,7 +181,7 @@ class _Sums(Sums):
         for column, term in enumerate(terms):
             if type(term) is Node or term:
                 self.changed.add(column)
-                self.region.store(index, column, self.region.load(index, column) + term)
+                self.region.add(index, column, term)
 
     def __getitem__(self, index: int) -> Vec:
         return Vec(

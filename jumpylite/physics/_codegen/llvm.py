@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable, Sequence
 
 from jumpylite.physics._codegen.graph import Kind, Node, kind_of
-from jumpylite.physics._codegen.lanes import Lanes, Region
+from jumpylite.physics._codegen.lanes import Frames, Lanes, Region, Zeroed
 
 _INSTRUCTIONS = {
     "add": "fadd {V} {0}, {1}",
@@ -23,16 +23,19 @@ _INSTRUCTIONS = {
     "abs": "call {V} @llvm.fabs.{S}({V} {0})",
     "sqrt": "call {V} @llvm.sqrt.{S}({V} {0})",
     "pow": "call {V} @llvm.pow.{S}({V} {0}, {V} {1})",
+    "log": "call {V} @llvm.log.{S}({V} {0})",
+    "copy": "bitcast {V} {0} to {V}",
     "next": "add i64 {0}, 1",
 }
-_INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2}
+_INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
 
 
 class Function:
-    """The text of `void @kernel(ptr workspace)`.
+    """The text of `i64 @kernel(ptr workspace, ptr tape, i64 room)`.
 
     The workspace is a run of slots with a double for each lane. It begins with the columns of
-    `inputs`, and then those of `outputs`.
+    `inputs`, and then those of `outputs`. The tape has `room` such slots, and none in the first
+    call on a workspace. The result is 0, or else the room with which to call it again.
 
     Attributes:
         slots: how many of them it needs.
@@ -67,17 +70,23 @@ class Function:
                 self._starts[region] = len(tables)
                 tables.append(_table(len(tables), [region.constants[i] for i in columns]))
 
+        frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
+        if frames:
+            self._open_tape(max(frames))
+            tables.append(f"@wanted = private global i64 {2 * sum(frames)}")
+        self._taped = bool(frames)
         self._write(graph.body)
         declarations = [
             f"declare {names['V']} @llvm.{name}.{names['S']}({', '.join([names['V']] * count)})"
             for name, count in _INTRINSICS.items()
         ]
-        head = "define void @kernel(ptr noalias %workspace) #0 {"
+        declarations.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        head = "define i64 @kernel(ptr noalias %workspace, ptr noalias %tape, i64 %room) #0 {"
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
         wide = f'alignstack={8 * lanes} "min-legal-vector-width"="{64 * lanes}"'
         attributes = f"attributes #0 = {{ nounwind {wide} }}"
         self.text = "\n".join(
-            [*tables, *declarations, head, *self._lines, "ret void }", attributes]
+            [*tables, *declarations, head, *self._lines, "ret i64 0 }", attributes]
         )
 
     def _name(self, value: object) -> str:
@@ -92,7 +101,7 @@ class Function:
 
     def _write(self, body: list[Node]) -> None:
         for node in body:
-            if node not in self._live:
+            if node not in self._live and not (node.op == "turn_back" and self._taped):
                 continue
             if text := self._instructions.get(node.op):
                 self._lines.append(f"%v{node.id} = {text.format(*map(self._name, node.operands))}")
@@ -157,9 +166,81 @@ class Function:
         )
         self._begin(f"{name}.end")
 
+    def _open_tape(self, largest: int) -> None:
+        """On a new workspace, clear what must be zero, and ask for what the last call needed."""
+        size = 8 * self._lanes
+        self._lines += (
+            "%top = alloca i64",
+            "store i64 1, ptr %top",
+            f"%limit = sub i64 %room, {largest}",
+            "%is.new = icmp eq i64 %room, 0",
+            "br i1 %is.new, label %new, label %ready",
+            "new:",
+        )
+        for region, columns in self._columns.items():
+            if type(region) is Zeroed:
+                start, length = self._starts[region] * size, region.rows * len(columns) * size
+                self._lines += (
+                    f"%zero{start} = getelementptr i8, ptr %workspace, i64 {start}",
+                    f"call void @llvm.memset.p0.i64(ptr %zero{start}, i8 0, i64 {length}, i1 0)",
+                )
+        self._lines += (
+            "%asked = load atomic i64, ptr @wanted monotonic, align 8",
+            "ret i64 %asked",
+        )
+        self._begin("ready")
+        self._largest = largest
+
+    def _push(self, node: Node, name: str) -> None:
+        """Rows that do not fit overwrite each other, and are counted all the same."""
+        self._lines += (
+            f"{name}.top = load i64, ptr %top",
+            f"{name}.next = add i64 {name}.top, {len(self._columns[node.detail])}",
+            f"store i64 {name}.next, ptr %top",
+            f"{name}.fits = icmp slt i64 {name}.top, %limit",
+            f"{name} = select i1 {name}.fits, i64 {name}.top, i64 %limit",
+        )
+
+    def _turn_back(self, node: Node, name: str) -> None:
+        """The tape is written. It can be read only if all of it fitted."""
+        self._lines += (
+            "%used = load i64, ptr %top",
+            f"%needed = add i64 %used, {self._largest}",
+            "%ample = shl i64 %needed, 1",
+            "store atomic i64 %ample, ptr @wanted monotonic, align 8",
+            "%fitted = icmp sle i64 %needed, %room",
+            "br i1 %fitted, label %back, label %short",
+            "short:",
+            "ret i64 %ample",
+        )
+        self._begin("back")
+
+    def _rewind(self, node: Node, name: str) -> None:
+        """Run the body for a row of the tape, unless that is 0, and for the next if it has one."""
+        before, row = self._label, f"%v{node.body[0].id}"
+        last, *earlier = map(self._name, node.operands)
+        self._lines += (
+            f"{name}.none = icmp eq i64 {last}, 0",
+            f"br i1 {name}.none, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.body")
+        again = "".join(f", [{x}, {name}.again]" for x in earlier)
+        self._lines.append(f"{row} = phi i64 [{last}, %{before}]{again}")
+        self._write(node.body[1:])
+        if earlier:
+            self._lines.append(f"br label {name}.again")
+            self._begin(f"{name}.again")
+            self._lines.append(f"{name} = icmp eq i64 {earlier[0]}, 0")
+        go = f"i1 {name}, label {name}.end, label {name}.body" if earlier else f"label {name}.end"
+        self._lines.append(f"br {go}")
+        self._begin(f"{name}.end")
+
     def _row(self, node: Node, name: str) -> None:
         region, index = node.operands
-        if type(index) is Node or region.constants is not None:
+        if type(region) is Frames:
+            slot = self._types["number"]
+            self._lines.append(f"{name} = getelementptr {slot}, ptr %tape, i64 {self._name(index)}")
+        elif type(index) is Node or region.constants is not None:
             row = f"[{len(self._columns[region])} x {self._slot(region)}]"
             base = "%workspace" if region.constants is None else f"@table{self._starts[region]}"
             self._lines.append(f"{name} = getelementptr {row}, ptr {base}, i64 {self._name(index)}")
@@ -170,7 +251,7 @@ class Function:
     def _address(self, node: Node, name: str) -> str:
         (region, column), row = node.detail, node.operands[0]
         base, offset = f"%v{row.id}", self._columns[region][column]
-        if region.constants is None:
+        if region.constants is None and type(region) is not Frames:
             offset += self._starts[region]
             if type(index := row.operands[1]) is not Node:
                 base, offset = "%workspace", offset + index * len(self._columns[region])

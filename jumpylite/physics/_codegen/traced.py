@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jumpylite._states import settle
-from jumpylite.physics._codegen.graph import Graph, Node
+from jumpylite.physics._codegen.graph import Graph, Node, around
 
 _OPERATIONS: dict[str, Callable[..., jax.Array]] = {
     "add": operator.add,
@@ -53,7 +53,7 @@ class _Interpreter:
         for node in sorted(self.live, key=lambda node: node.id):
             uses += [(node if node.op == "loop" else node.inside, x) for x in node.operands]
         for place, used in (use for use in uses if type(use[1]) is Node):
-            for loop in set(_around(used.inside)) - set(_around(place)):
+            for loop in set(around(used.inside)) - set(around(place)):
                 self.leaving[loop][used] = None
 
     def typed(self, values: Values, x: Node | float) -> jax.Array:
@@ -104,7 +104,3 @@ class _Interpreter:
         state, _ = jax.lax.while_loop(lambda carry: carry[1], iterate, carry)
         _, values = one_round(state, outer)
         outer.update({node: values[node] for node in leaving})
-
-
-def _around(block: Node | None) -> list[Node]:
-    return [] if block is None else [block, *_around(block.inside)]

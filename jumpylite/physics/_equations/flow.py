@@ -8,7 +8,7 @@ for must leave its results as they were, to the bit.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
 from jumpylite.physics._equations.numbers import Index, Mask, Number
@@ -113,3 +113,11 @@ class Flow:
     def memory(self, count: int, size: int) -> Memory:
         """Room for `count` vectors of this size."""
         return Memory(count, size)
+
+    def held(self, values: Iterable[Number]) -> Vec:
+        """The same numbers, as constants to a compiler that writes derivatives."""
+        return Vec(values)
+
+    def with_slopes_of(self, values: Vec, stand_in: Callable[[], Vec]) -> Vec:
+        """The same numbers. A compiler that writes derivatives takes them from `stand_in()`."""
+        return values

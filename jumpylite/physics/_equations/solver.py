@@ -1,11 +1,14 @@
 """Newton's method on the constraint problem.
 
 The cost is made of quadratic pieces. A Newton step goes to the minimum of the piece that it starts
-on, so a step that ends on the same piece has found the optimum, exactly.
+on, so a step that ends on the same piece has found the optimum, exactly. Its derivatives are
+those of that piece's minimum, and owe nothing to the steps that led there.
 """
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jumpylite.physics._equations.constraints import (
@@ -17,8 +20,15 @@ from jumpylite.physics._equations.constraints import (
     rubbing_dofs,
 )
 from jumpylite.physics._equations.flow import Bag, Flow
-from jumpylite.physics._equations.inertia import Factors, energy, factor, outer, trace
-from jumpylite.physics._equations.kinematics import Pose, welded
+from jumpylite.physics._equations.inertia import (
+    Factors,
+    energy,
+    factor,
+    outer,
+    times_inertia,
+    trace,
+)
+from jumpylite.physics._equations.kinematics import Pose, joint_forces, welded
 from jumpylite.physics._equations.line_search import Line, search
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt, where
@@ -46,6 +56,13 @@ class Problem(NamedTuple):
     def unconstrained(self) -> Vec:
         factors = factor(self.m, self.pose, self.inertias, self.m.dof_armature)
         return factors.solve(self.torques, self.forces)
+
+
+class Hessian(NamedTuple):
+    """That of one piece. Its inverse lacks `weight * outer(response, response)` for each update."""
+
+    factors: Factors
+    updates: Iterable[tuple[Vec, Number]]
 
 
 def is_simple(m: Model) -> bool:
@@ -86,7 +103,7 @@ def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
 
     for turn in p.flow.loop(4.0 if simple else float(_MOST_ROUNDS), (zeros(p.m.nv), True)):
         guess, going = turn.state
-        whole = _newton_step(p)
+        whole, hessian = _newton_step(p)
         result, flags = p.flow.sums([whole]), p.flow.sums([zeros(2)])
         for _ in p.flow.when(wary := not simple and going & (turn.number > _BOLD_ROUNDS - 0.5)):
             step, line = whole - guess, _line(p, guess, whole)
@@ -101,7 +118,32 @@ def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
         acceleration = result[0]
         going = _move_to(p, acceleration, going & no(stalled)) | shortened
         turn.hand_on((acceleration, going), going)
-    return acceleration, no(going)
+    correction = functools.partial(_correction, p, hessian, acceleration)
+    return p.flow.with_slopes_of(acceleration, correction), no(going)
+
+
+def _correction(p: Problem, hessian: Hessian, optimum: Vec) -> Vec:
+    """A Newton step from the optimum. It is zero, and changes with the problem as the optimum does.
+
+    The Hessian can be held, because its own change would multiply forces that are in balance.
+    """
+    m, held = p.m, p.flow.held
+    torques, contacts = p.constraints.forces(optimum := held(optimum))
+    loads = [smooth + contact for smooth, contact in zip(p.forces, contacts, strict=True)]
+    excess = p.torques + torques + joint_forces(m, p.pose, loads)
+    excess -= times_inertia(m, p.pose, p.inertias, optimum)
+
+    give, reaction = hessian.factors.give, hessian.factors.reaction
+    factors = hessian.factors._replace(
+        pose=p.pose._replace(motions=list(map(held, p.pose.motions))),
+        give=dict(zip(give, held(give.values()), strict=True)),
+        reaction={dof: held(force) for dof, force in reaction.items()},
+    )
+    step = p.flow.sums([factors.solve(excess)])
+    for response, weight in hessian.updates:
+        response, (weight,) = held(response), held([weight])
+        step.add(0, response * -(weight * (response @ excess)))
+    return step[0]
 
 
 def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
@@ -115,12 +157,15 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
     for turn in p.flow.loop(float(opt.iterations), (start, True)):
         guess, going = turn.state
         _move_to(p, guess, going)
-        whole = _newton_step(p)
+        whole, _ = _newton_step(p)
         step, line = whole - guess, _line(p, guess, whole)
         going &= (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
         flat = tolerance * opt.ls_tolerance * sqrt(step @ step)
         length, gain = search(p.flow, line, flat, opt.ls_iterations, going)
         result = pick(going, guess + step * length, guess)
+        # A start that is the optimum already is kept, where any start beside it would be moved.
+        idle = going & (step @ step < 1e-20 * (1.0 + guess @ guess))
+        result = p.flow.with_slopes_of(result, functools.partial(pick, idle, whole, result))
         going &= gain > tolerance
         turn.hand_on((result, going), going)
     return result
@@ -140,8 +185,8 @@ def _move_to(p: Problem, acceleration: Vec, wanted: Mask) -> Mask:
     return changes[0][0] > 0.0
 
 
-def _newton_step(p: Problem) -> Vec:
-    """The minimum of the quadratic piece that the rows were last seen on."""
+def _newton_step(p: Problem) -> tuple[Vec, Hessian]:
+    """The minimum of the quadratic piece that the rows were last seen on, and its Hessian."""
     flow, m, constraints = p.flow, p.m, p.constraints
     diagonal, torques = list(m.dof_armature), list(p.torques)
     for row, residual in zip(constraints.joints(), constraints.rows.at_joints[0], strict=True):
@@ -176,11 +221,11 @@ def _as_inertia(contact: Contact, residuals: Vec) -> tuple[Vec, Vec]:
     return inertia, force
 
 
-def _with_mutual_contacts(p: Problem, factors: Factors, without: Vec) -> Vec:
+def _with_mutual_contacts(p: Problem, factors: Factors, without: Vec) -> tuple[Vec, Hessian]:
     """Take in the contacts between bodies one row at a time, by the Sherman-Morrison formula."""
     flow, rows = p.flow, p.constraints.rows
     if not rows.mutual.capacity:
-        return without
+        return without, Hessian(factors, ())
     result = flow.memory(1, p.m.nv)
     result[0] = without
     taken: Bag[tuple[Vec, Number]]
@@ -197,7 +242,7 @@ def _with_mutual_contacts(p: Problem, factors: Factors, without: Vec) -> Vec:
                 weight = divide(slope, 1.0 + slope * (jacobian @ response))
                 result[0] = so_far + response * (weight * (aref - jacobian @ so_far))
                 taken.append((response, weight))
-    return result[0]
+    return result[0], Hessian(factors, taken)
 
 
 def _line(p: Problem, guess: Vec, whole: Vec) -> Line:

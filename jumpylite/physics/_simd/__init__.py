@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 
 import jax
@@ -11,11 +12,13 @@ from jumpylite._core import holds_jax
 from jumpylite._types import Arrays
 from jumpylite.physics import _equations
 from jumpylite.physics._codegen.machine import native_lanes
+from jumpylite.physics._derivatives import differentiable
+from jumpylite.physics._engine import Derivatives
 from jumpylite.physics._host import Batch, HostEngine
 from jumpylite.physics._model import Model, kept_with_model
 from jumpylite.physics._plan import Plan
-from jumpylite.physics._simd import check, xla
-from jumpylite.physics._simd.kernel import Kernel
+from jumpylite.physics._simd import check, linear, xla
+from jumpylite.physics._simd.kernel import Kernel, Mode
 
 
 class SimdEngine(HostEngine):
@@ -40,6 +43,9 @@ class SimdEngine(HostEngine):
             return "a callback is installed in MuJoCo, and only the C engine calls it"
         return _obstacle(plan._model, plan._one_step, self)
 
+    def derivatives(self, plan: Plan) -> Derivatives:
+        return "exact" if jax.default_backend() == "cpu" else "differences"
+
     def run(self, plan: Plan, inputs: Arrays) -> Arrays:
         if holds_jax(inputs.values()):
             return self.advance(plan, inputs, None)
@@ -47,20 +53,25 @@ class SimdEngine(HostEngine):
 
     def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
         if holds_jax(inputs.values()) and jax.default_backend() == "cpu":
-            return xla.advance(self.kernel(plan), plan, inputs, before)
+            changes = functools.partial(linear.changes, self.kernel)
+            return differentiable(self._in_xla, changes, plan, inputs, before)
         return super().advance(plan, inputs, before)
+
+    def _in_xla(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        return xla.advance(self.kernel(plan), plan, inputs, before)
 
     def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
         self.kernel(plan).run_batch(plan, inputs, outputs)
 
-    def kernel(self, plan: Plan) -> Kernel:
+    def kernel(self, plan: Plan, mode: Mode = "values") -> Kernel:
         """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
-        return _kernel(plan._model, plan._one_step, self._fused, self._lanes or native_lanes())
+        lanes = self._lanes or native_lanes()
+        return _kernel(plan._model, plan._one_step, self._fused, lanes, mode)
 
 
 @kept_with_model
-def _kernel(model: Model, plan: Plan, fused: bool, lanes: int) -> Kernel:
-    return Kernel(plan, fused, lanes)
+def _kernel(model: Model, plan: Plan, fused: bool, lanes: int, mode: Mode) -> Kernel:
+    return Kernel(plan, fused, lanes, mode)
 
 
 @kept_with_model

@@ -126,6 +126,23 @@ def _splat(name: str, value: str) -> str:
 """
 
 
+def _allocate(name: str, slots: str, lanes: int) -> str:
+    """Memory for so many slots and for aligning them, and `%name.none` if there is none."""
+    return f"""%{name}.slots = add i64 {slots}, 1
+  %{name}.bytes = mul i64 %{name}.slots, {8 * lanes}
+  %{name} = call ptr @malloc(i64 %{name}.bytes)
+  %{name}.none = icmp eq ptr %{name}, null
+"""
+
+
+def _aligned(name: str, memory: str, lanes: int) -> str:
+    return f"""%{name}.number = ptrtoint ptr {memory} to i64
+  %{name}.negated = sub i64 0, %{name}.number
+  %{name}.padding = and i64 %{name}.negated, {8 * lanes - 1}
+  %{name} = getelementptr i8, ptr {memory}, i64 %{name}.padding
+"""
+
+
 def _transfers(lanes: int, real: str, smallest: str) -> str:
     """Functions that move one chunk of simulations in and out. Spare lanes repeat the last one."""
     each, narrow = range(lanes), real == "float"
@@ -215,8 +232,26 @@ leave:
 
 def _source(lanes: int) -> str:
     arguments = "ptr %workspace, ptr %layout, ptr %buffers, i64 %first, i64 %last, ptr %flag.place"
-    chunk = f"call void %gather({arguments})\ncall void %code(ptr %workspace)\n"
-    chunk += f"call void %scatter({arguments})"
+    chunk = f"""call void %gather({arguments})
+  br label %attempt
+attempt:
+  %tape = load ptr, ptr %tape.at
+  %room = load i64, ptr %room.at
+  {_aligned("tape.aligned", "%tape", lanes)}
+  %wanted = call i64 %code(ptr %workspace, ptr %tape.aligned, i64 %room)
+  %ran = icmp eq i64 %wanted, 0
+  br i1 %ran, label %deliver, label %grow
+grow:
+  call void @free(ptr %tape)
+  {_allocate("longer", "%wanted", lanes)} store ptr %longer, ptr %tape.at
+  %granted = select i1 %longer.none, i64 0, i64 %wanted
+  store i64 %granted, ptr %room.at
+  br i1 %longer.none, label %give.up, label %attempt
+give.up:
+  store atomic i64 1, ptr %failed monotonic, align 8
+  br label %first.end
+deliver:
+  call void %scatter({arguments})"""
     default = item("default", "double", "defaults", "%i") + _splat("defaulted", "%default")
     default += "%place = getelementptr $V, ptr %workspace, i64 %i\nstore $V %defaulted, ptr %place"
     text = f"""{TYPES}
@@ -225,6 +260,10 @@ declare $V @llvm.fabs.v${{W}}f64($V)
 {_transfers(lanes, "double", "0x0010000000000000")}
 
 define void @work(ptr %job) #0 {{
+  %tape.at = alloca ptr
+  %room.at = alloca i64
+  store ptr null, ptr %tape.at
+  store i64 0, ptr %room.at
   {members("Job", "job", sims="i64", share="i64", entry="ptr", layout="ptr", buffers="ptr")}
   {address("claimed", "Job", "job", "claimed")} {address("done", "Job", "job", "done")}
   %opening = atomicrmw add ptr %claimed, i64 %share monotonic
@@ -237,29 +276,23 @@ prepare:
   %gather = select i1 %is.wide, ptr @gather.double, ptr @gather.float
   %scatter = select i1 %is.wide, ptr @scatter.double, ptr @scatter.float
   %last = sub i64 %sims, 1
-  %spare = add i64 %slots, 1
-  %bytes = mul i64 %spare, {8 * lanes}
-  %memory = call ptr @malloc(i64 %bytes)
-  %none = icmp eq ptr %memory, null
-  br i1 %none, label %fail, label %align
+  {address("failed", "Job", "job", "failed")} {_allocate("memory", "%slots", lanes)}
+  br i1 %memory.none, label %fail, label %align
 fail:
-  {address("failed", "Job", "job", "failed")} store atomic i64 1, ptr %failed monotonic, align 8
+  store atomic i64 1, ptr %failed monotonic, align 8
   br label %take
 align:
-  %number = ptrtoint ptr %memory to i64
-  %negated = sub i64 0, %number
-  %padding = and i64 %negated, {8 * lanes - 1}
-  %aligned = getelementptr i8, ptr %memory, i64 %padding
+  {_aligned("aligned", "%memory", lanes)}
   br label %take
 take:
   %workspace = phi ptr [null, %fail], [%aligned, %align]
   %flag.place = getelementptr $V, ptr %workspace, i64 %flag
-  %filled = select i1 %none, i64 0, i64 %inputs
+  %filled = select i1 %memory.none, i64 0, i64 %inputs
   {loop("i", 1, "%filled", default)} br label %claim
 claim:
   %from = phi i64 [%opening, %i.end], [%following, %first.end]
   %beyond = add i64 %from, %share
-  {least("to", "%beyond", "%sims")} %stop = select i1 %none, i64 0, i64 %to
+  {least("to", "%beyond", "%sims")} %stop = select i1 %memory.none, i64 0, i64 %to
   {
         loop(
             "first",
@@ -277,6 +310,8 @@ claim:
   br i1 %more, label %claim, label %finish
 finish:
   call void @free(ptr %memory)
+  %last.tape = load ptr, ptr %tape.at
+  call void @free(ptr %last.tape)
   br label %leave
 leave:
   ret void

@@ -8,15 +8,21 @@ import functools
 import hashlib
 import itertools
 import math
+from collections.abc import Iterable
+from typing import Literal
 
 import numpy as np
 
 from jumpylite._core import Array, float_dtype
 from jumpylite._types import Arrays
 from jumpylite.physics import _equations
+from jumpylite.physics._codegen.adjoint import cotangents
 from jumpylite.physics._codegen.lanes import Lanes, Region
 from jumpylite.physics._codegen.llvm import Function
 from jumpylite.physics._codegen.machine import Code
+from jumpylite.physics._codegen.slopes import Differentiable
+from jumpylite.physics._codegen.tangent import tangents
+from jumpylite.physics._equations.numbers import where
 from jumpylite.physics._equations.vectors import Vec
 from jumpylite.physics._host import Batch
 from jumpylite.physics._plan import Plan
@@ -26,28 +32,48 @@ from jumpylite.physics._threads import num_threads
 # About as many instructions as run in the time that it takes to wake a thread.
 _WORTH_A_THREAD = 100_000
 
+Mode = Literal["values", "forward", "reverse"]
+
+
+def change_of(name: str) -> str:
+    """What a kernel calls the tangent or the cotangent of a field."""
+    return f"change of {name}"
+
 
 class Kernel:
     """Steps `lanes` simulations at once.
+
+    In forward mode it also reads a tangent of each input, and gives those of the fields in their
+    place. In reverse mode it reads a cotangent of each field, and gives those of the inputs.
 
     Attributes:
         inputs, outputs: each field's slots in the workspace. Slot 0 holds the frames.
         key: a digest of the code, which is the same in every process.
     """
 
-    def __init__(self, plan: Plan, fused: bool, lanes: int) -> None:
+    def __init__(self, plan: Plan, fused: bool, lanes: int, mode: Mode = "values") -> None:
         self._defaults = _equations.defaults(plan)
         self._shapes = plan._outputs
+        if mode != "values":
+            ends = {name: x.shape for name, x in self._defaults.items()}, plan.shapes
+            read, written = ends if mode == "forward" else ends[::-1]
+            self._defaults |= {change_of(k): np.zeros(math.prod(x)) for k, x in read.items()}
+            self._shapes = {change_of(k): x for k, x in written.items()} | {"diverged": ()}
         self.inputs = _slots({name: x.size for name, x in self._defaults.items()}, 1)
         given = self._given = 1 + sum(map(len, self.inputs.values()))
         self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
         self._returned = sum(map(len, self.outputs.values()))
 
-        graph = Lanes(fused)
+        graph = Lanes(fused) if mode == "values" else Differentiable(fused)
         source, sink = Region(graph, 1), Region(graph, 1)
-        frames = source.load(0, 0)
-        values = {k: Vec(source.load(0, slot) for slot in x) for k, x in self.inputs.items()}
+
+        def loaded(names: Iterable[str]) -> dict[str, Vec]:
+            return {k: Vec(source.load(0, slot) for slot in self.inputs[k]) for k in names}
+
+        frames, values = source.load(0, 0), loaded(_equations.defaults(plan))
         results = _equations.simulate(graph, plan, values, frames, frames < -0.5)
+        if mode != "values":
+            results = _changes(graph, mode, values, results, loaded(map(change_of, read)))
         for name, slots in self.outputs.items():
             for slot, value in zip(slots, results[name], strict=True):
                 sink.store(0, slot - given, value)
@@ -137,6 +163,20 @@ class Kernel:
                 list(pool.map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
         for name, part, shape in self._parts:
             outputs[name][...] = results[:, part].reshape(sims, *shape)
+
+
+def _changes(
+    graph: Lanes, mode: Mode, inputs: dict[str, Vec], results: dict[str, Vec], given: dict[str, Vec]
+) -> dict[str, Vec]:
+    """The tangents of the results, or the cotangents of the inputs. They are zero if it diverged."""
+    fields = {name: x for name, x in results.items() if name != "diverged"}
+    flat = ([x for part in parts.values() for x in part] for parts in (inputs, fields, given))
+    found = iter((tangents if mode == "forward" else cotangents)(graph, *flat))
+    diverged = results["diverged"][0] > 0.0
+    return {"diverged": results["diverged"]} | {
+        change_of(name): Vec(where(diverged, 0.0, next(found)) for _ in part)
+        for name, part in (fields if mode == "forward" else inputs).items()
+    }
 
 
 def _slots(sizes: dict[str, int], first: int) -> dict[str, range]:

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.extend
@@ -20,7 +21,7 @@ import numpy as np
 from jax.interpreters import mlir
 
 from jumpylite._states import settle
-from jumpylite._types import Arrays
+from jumpylite._types import Arrays, Shape
 from jumpylite.physics import _threads
 from jumpylite.physics._codegen.machine import Code
 from jumpylite.physics._plan import Plan
@@ -271,21 +272,33 @@ mlir.register_lowering(_hold, _lower_hold)
 
 def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
     """`Engine.advance` on JAX values on a CPU. All enclosing `vmap`s become one batch."""
+    dtype, shapes = inputs["qpos"].dtype, plan._outputs
+    given = {name: inputs[name].astype(dtype) for name in kernel.inputs if name in inputs}
+    kept = [_like(before[k], shape, dtype, k) for k, shape in shapes.items()] if before else []
+    outputs = dict(zip(shapes, call(kernel, plan, given, shapes, kept), strict=True))
+    return settle(outputs, [*given.values(), *kept])
+
+
+def call(
+    kernel: Kernel,
+    plan: Plan,
+    inputs: Arrays,
+    shapes: Mapping[str, Shape],
+    kept: Sequence[jax.Array] = (),
+) -> Sequence[jax.Array]:
+    """The outputs in `shapes`. The last is the flag of divergence, whose shape is the batch's."""
     with _lock:
         _registry().add(kernel)
-    dtype, shapes = inputs["qpos"].dtype, plan._outputs
-    read = [name for name in kernel.inputs if name in inputs]
-    slots = [kernel.inputs[name] for name in read], list(kernel.outputs.values())
-    layout = kernel.layout(plan, dtype, *slots, contains=before is not None)
-    operands = [inputs[name].astype(dtype) for name in read]
-    if [x.size for x in operands] != [len(x) for x in slots[0]] or dtype.char not in "fd":
+    dtype, sims = inputs["qpos"].dtype, math.prod(shapes["diverged"])
+    slots = [kernel.inputs[name] for name in inputs], [kernel.outputs[name] for name in shapes]
+    sizes = [(x.size, x.dtype) for x in inputs.values()]
+    if sizes != [(sims * len(x), dtype) for x in slots[0]] or dtype.char not in "fd":
         raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
-    if before is not None:
-        operands += [_like(before[name], shape, dtype, name) for name, shape in shapes.items()]
+    layout = kernel.layout(plan, dtype, *slots, contains=bool(kept))
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
-    call = jax.ffi.ffi_call(_TARGET, results, vmap_method="broadcast_all")
-    outputs = call(*settle([*operands, _hold.bind(kernel=lambda: kernel)], operands), layout=layout)
-    return settle(dict(zip(shapes, outputs, strict=True)), operands)
+    operands = [*inputs.values(), *kept]
+    operands = settle([*operands, _hold.bind(kernel=lambda: kernel)], operands)
+    return jax.ffi.ffi_call(_TARGET, results, vmap_method="broadcast_all")(*operands, layout=layout)
 
 
 def _like(value: jax.Array, shape: tuple[int, ...], dtype: np.dtype, name: str) -> jax.Array:
