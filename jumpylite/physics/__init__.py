@@ -2,6 +2,7 @@
 
 from jumpylite.physics._choice import Backend, engines
 from jumpylite.physics._engine import Engine
+from jumpylite.physics._linearize import linearize
 from jumpylite.physics._load import load
 from jumpylite.physics._plan import Plan
 from jumpylite.physics._render import Camera, render
@@ -21,6 +22,7 @@ __all__ = [
     "engines",
     "forward",
     "init",
+    "linearize",
     "load",
     "obstacles",
     "render",

@@ -90,37 +90,39 @@ def test_finite_at_rest_on_the_origin(name):
 
 
 def test_no_differences_are_taken_unless_asked_for(monkeypatch):
-    monkeypatch.delattr(_differences, "jacobians")
-    env = envs.get_environment("hopper", frame_skip=7)
+    monkeypatch.delattr(_differences, "_jacobians")
+    env = envs.get_environment("hopper", frame_skip=7, backend="mujoco")
     state = env.reset(jp.random.PRNGKey(0))
     reward = lambda action: env.step(state, action).reward  # noqa: E731
     assert_allclose(jax.jit(reward)(np.zeros(3)), reward(np.zeros(3)))
-    with pytest.raises(AttributeError, match="jacobians"):
+    with pytest.raises(NameError, match="_jacobians"):
         jax.grad(reward)(np.zeros(3))
 
 
-def test_a_contact_that_is_about_to_begin_puts_no_spike_in_the_gradient():
+@pytest.mark.parametrize("backend", ["simd", "mujoco"])
+def test_a_contact_that_is_about_to_begin_puts_no_spike_in_the_gradient(backend):
     sys = physics.load(
         """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
         <body pos="0 0 .5"><joint type="slide"/><geom size=".5"/></body></worldbody></mujoco>"""
     )
 
     def speed(height):
-        return physics.step(sys, physics.init(sys, height[None], -np.ones(1)), np.zeros(0)).qd[0]
+        start = physics.init(sys, height[None], -np.ones(1))
+        return physics.step(sys, start, np.zeros(0), 1, backend).qd[0]
 
     assert speed(jp.array(-1e-9)) - speed(jp.array(1e-9)) > 0.1
     assert jax.grad(speed)(1e-9) == 0  # Still in free fall.
 
 
 @pytest.mark.parametrize("field", ["geom_friction", "body_ipos", "body_mass"])
-def test_by_a_field_of_the_model(field):
+def test_differences_by_a_field_of_the_model(field):
     env = envs.get_environment("ant")
     data, value = settled(env, 20).pipeline_state, getattr(env.sys, field)
     direction = value if field == "geom_friction" else jp.zeros_like(value).at[1].set(1.0)
 
     def speed(amount):
         sys = env.sys.tree_replace({field: value + amount * direction})
-        return physics.step(sys, data, np.full(8, 0.5), 5).qd[0]
+        return physics.step(sys, data, np.full(8, 0.5), 5, "mujoco").qd[0]
 
     expected = slope(speed, 0.0, 1.0, 1e-4)
     assert abs(expected) > 1e-4
