@@ -126,7 +126,7 @@ def scattered(sys, count):
     return [random_inputs(sys.mj_model, rng) for _ in range(count)]
 
 
-@pytest.mark.parametrize("seed", cases([0, 4], [1, 2, 3, *range(5, 12)]))
+@pytest.mark.parametrize("seed", cases([0], range(1, 12)))
 def test_every_field_of_a_random_model_by_every_input(seed):
     sys = physics.load(random_xml(seed, option='tolerance="1e-15"'))
     assert_agrees(sys, FIELDS, [2, 1, 0][seed % 5 % 3], scattered(sys, 12))

@@ -51,7 +51,8 @@ def slopes(node: Node, value: Callable[[Any], Any]) -> list[tuple[Number, Slope]
 
     `value` fetches the value of a node, and is called only for the slopes that are used.
     """
-    match node.op, *node.operands:
+    operation: tuple = node.op, *node.operands
+    match operation:
         case "copy", _:
             return [(node.detail, _same)]
         case "add", x, y:

@@ -17,6 +17,7 @@ from jumpylite._core import Array, float_dtype
 from jumpylite._types import Arrays
 from jumpylite.physics import _equations
 from jumpylite.physics._codegen.adjoint import cotangents
+from jumpylite.physics._codegen.graph import leaves
 from jumpylite.physics._codegen.lanes import Lanes, Region
 from jumpylite.physics._codegen.llvm import Function
 from jumpylite.physics._codegen.machine import Code
@@ -168,9 +169,9 @@ class Kernel:
 def _changes(
     graph: Lanes, mode: Mode, inputs: dict[str, Vec], results: dict[str, Vec], given: dict[str, Vec]
 ) -> dict[str, Vec]:
-    """The tangents of the results, or the cotangents of the inputs. They are zero if it diverged."""
+    """The tangents of the results or the cotangents of the inputs, or zeros if it diverged."""
     fields = {name: x for name, x in results.items() if name != "diverged"}
-    flat = ([x for part in parts.values() for x in part] for parts in (inputs, fields, given))
+    flat = (leaves(tuple(parts.values())) for parts in (inputs, fields, given))
     found = iter((tangents if mode == "forward" else cotangents)(graph, *flat))
     diverged = results["diverged"][0] > 0.0
     return {"diverged": results["diverged"]} | {

@@ -39,7 +39,7 @@ class _Map:
     read: tuple[str, ...]
     written: dict[str, int]
 
-    def __call__(self, *operands: jax.Array) -> list[jax.Array]:
+    def __call__(self, *operands: jax.Array) -> Sequence[jax.Array]:
         names, batch = (*self.inputs, *map(change_of, self.read)), operands[0].shape[:-1]
         shapes = {change_of(name): (*batch, size) for name, size in self.written.items()}
         given = dict(zip(names, operands, strict=True))
@@ -95,7 +95,7 @@ def _transposed(cotangents: Sequence[jax.Array], *operands: jax.Array, linear: _
     return [None] * count + list(map(dict(zip(wanted, found, strict=False)).get, linear.read))
 
 
-def _applied(*operands: jax.Array, linear: _Map) -> list[jax.Array]:
+def _applied(*operands: jax.Array, linear: _Map) -> Sequence[jax.Array]:
     return linear(*operands)
 
 
