@@ -12,14 +12,16 @@ import importlib
 import types
 from collections.abc import Callable, Iterator, Mapping
 
+import jax
 import mujoco
 from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
 from jumpylite._types import Array
 from jumpylite.interop._playground_data import Data
+from jumpylite.interop._playground_random import quick_functions
 
-_StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data]]
+_StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data | Array]]
 _stand_ins: contextvars.ContextVar[_StandIns] = contextvars.ContextVar("stand_ins")
 
 
@@ -75,7 +77,8 @@ def redirected(physics: Physics) -> Iterator[None]:
         function = ours[module, name] if physics.simulates(model) else vars(module)[name]
         return function(model, *rest, **named)
 
-    token = _stand_ins.set({key: functools.partial(call, *key) for key in ours})
+    random = {(jax.random, name): function for name, function in quick_functions().items()}
+    token = _stand_ins.set({**random, **{key: functools.partial(call, *key) for key in ours}})
     try:
         yield
     finally:
@@ -91,4 +94,4 @@ class _Module(types.ModuleType):
         return importlib.import_module, (self.__name__,)
 
 
-mjx.__class__ = mjx_env.__class__ = _Module
+mjx.__class__ = mjx_env.__class__ = jax.random.__class__ = _Module

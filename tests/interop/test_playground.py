@@ -24,6 +24,7 @@ from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 from jumpylite.interop.playground import adapt
 from jumpylite.rollouts import find_first, mlp_policy, random_policy, replay_policy, rollout
 from tests.interop.slider import XML, Slider, with_masses
+from tests.modes import configured
 
 KEY = jax.random.PRNGKey(0)
 KEYS = jax.random.split(KEY, 2)
@@ -92,7 +93,7 @@ def test_a_step_agrees_with_the_original_which_stays_on_mjx():
 
 def test_other_threads_and_other_models_get_mjx_during_a_step():
     def functions():
-        return mjx.make_data, mjx.forward, mjx.step, mjx_env.step
+        return mjx.make_data, mjx.forward, mjx.step, mjx_env.step, jax.random.split
 
     other = mujoco.MjModel.from_xml_string(XML.replace("foot", "toe"))
     usual, seen = functions(), []
@@ -112,6 +113,33 @@ def test_other_threads_and_other_models_get_mjx_during_a_step():
         jax.eval_shape(lambda: env.step(env.reset(KEY), ACTION))
     assert seen == [usual, usual] and functions() == usual
     assert cloudpickle.loads(cloudpickle.dumps(mjx)) is mjx
+
+
+@pytest.mark.parametrize(
+    ("setting", "value"),
+    [("jax_enable_x64", x) for x in (False, True)] + [("jax_threefry_partitionable", False)],
+)
+def test_the_envs_random_numbers_are_jaxs(setting, value):
+    def draws(key):
+        keys = jax.random.split(key, num=5)
+        return [
+            jax.random.uniform(jax.random.key(3)),
+            keys,
+            jax.random.uniform(key=keys[0], shape=(2, 3)),
+            jax.random.normal(keys[1], (3,)),
+            jax.random.exponential(keys[2]),
+            jax.random.bernoulli(keys[3], 0.5, (9,)),
+            jax.random.randint(keys[4], (4,), 0, 1000),
+        ]
+
+    class Drawing(Slider):
+        def reset(self, rng):
+            return super().reset(rng).replace(obs=draws(rng))
+
+    with configured(setting, value):
+        env = adapt(Drawing(), "mujoco")
+        ours = jax.jit(jax.vmap(lambda key: env.reset(key).obs))(KEYS)
+        jax.tree.map(np.testing.assert_array_equal, ours, jax.jit(jax.vmap(draws))(KEYS))
 
 
 def test_pdb_stops_in_an_eager_step_with_concrete_values(env):
