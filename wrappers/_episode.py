@@ -11,7 +11,9 @@ from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, s
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 
-KEYS = ("steps", "truncation", "episode_done", "episode_metrics")
+_COUNTS = ("steps", "truncation", "episode_done", "episode_metrics")
+# What an auto-reset leaves as it is on the step that ends a counted episode.
+KEYS = (*_COUNTS, "eval_diverged")
 
 
 def ends(before: State, after: State) -> Array:
@@ -33,7 +35,8 @@ class EpisodeWrapper(_stack.Layer):
     - `episode_metrics`: the episode's `sum_reward`, `length` and the total of each metric.
 
     An action is taken `action_repeat` times, or until the episode ends, and the rewards and the
-    metrics add up. If it is above 1, `info['last_metrics']` has the metrics of the last repeat.
+    metrics add up. If it is above 1, `info['last_metrics']` has the metrics of the last repeat,
+    and a metric that is a flag, or has fewer than 32 bits, adds up as a float.
     """
 
     wrapper_role = "time_limit"
@@ -56,7 +59,7 @@ class EpisodeWrapper(_stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
         state = _stack.reset(self.env, rng)
-        self._claim(KEYS, state.info, "info")
+        self._claim(_COUNTS, state.info, "info")
         self._claim(("sum_reward", "length"), state.metrics, "metrics")
         zero = jp.zeros_like(state.done)
         totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))
@@ -69,6 +72,7 @@ class EpisodeWrapper(_stack.Layer):
         if self.action_repeat > 1:
             self._claim(["last_metrics"], state.info, "info")
             counts["last_metrics"] = dict(state.metrics)
+            state = replace(state, metrics=_summable(state.metrics))
         if _stack.resets_itself(self.env, state) or "eval_metrics" in state.info:
             # Those wrappers must act on the last step, before this one has seen its result.
             counts["time_limit_outside"] = zero + self._limit
@@ -86,7 +90,7 @@ class EpisodeWrapper(_stack.Layer):
         def repeat(before: State, _: None = None) -> tuple[State, None]:
             after = self._repeat_step(before, action)
             last = after.info["last_metrics"]
-            sums = add_up({name: before.metrics[name] for name in last}, last)
+            sums = add_up({name: before.metrics[name] for name in last}, after.metrics)
             after = replace(
                 after, reward=before.reward + after.reward, metrics={**after.metrics, **sums}
             )
@@ -103,7 +107,8 @@ class EpisodeWrapper(_stack.Layer):
         # An env may read its own metrics, so it gets them back as it left them.
         last = state.info["last_metrics"]
         new = self._count_step(replace(state, metrics={**state.metrics, **last}), action)
-        new.info["last_metrics"] = {name: new.metrics[name] for name in last}
+        last = new.info["last_metrics"] = {name: new.metrics[name] for name in last}
+        new.metrics.update(_summable(last))
         return new
 
     def _count_step(self, state: State, action: Array) -> State:
@@ -137,6 +142,15 @@ class EpisodeWrapper(_stack.Layer):
         reward, metrics, counts = computed_together((new.reward, new.metrics, counts), like=done)
         new.info.update(counts)
         return replace(new, reward=reward, done=counts["episode_done"], metrics=metrics)
+
+
+def _summable(metrics: dict[str, PyTree]) -> dict[str, PyTree]:
+    """`metrics` in types that can hold their sums. Two true flags would add up to true."""
+
+    def widened(x: Array) -> Array:
+        return as_float(x) if isinstance(x, bool) or getattr(x, "itemsize", 4) < 4 else x
+
+    return jax.tree.map(widened, metrics)
 
 
 def add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:

@@ -26,21 +26,25 @@ class EvalWrapper(_stack.Layer):
     """Add up the reward and metrics of each env's first episode, and ignore later ones.
 
     `info['eval_metrics']` has `episode_metrics` (the totals, with `'reward'`), `episode_steps`,
-    and `active_episodes`, which is 1 until that episode ends. Each has the shape of `done`.
+    and `active_episodes`, which is 1 until that episode ends. Beside it, `info['eval_diverged']`
+    is 1 if a diverged simulation cut that episode short, so that its return misleads. Each has the
+    shape of `done`.
     """
+
+    keeps_observations = True
 
     def reset(self, rng: Key) -> State:
         """Start the episodes that will be counted."""
         state = _stack.reset(self.env, rng)
-        self._claim(["eval_metrics"], state.info, "info")
+        self._claim(["eval_metrics", "eval_diverged"], state.info, "info")
         metrics = {**state.metrics, "reward": settle(state.reward, rng)}
         totals = EvalMetrics(
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
             active_episodes=jp.ones_like(state.reward),
             episode_steps=jp.zeros_like(state.reward),
         )
-        info = {**state.info, "eval_metrics": settle(totals, rng)}
-        return replace(state, metrics=metrics, info=info)
+        added = {"eval_metrics": totals, "eval_diverged": jp.zeros_like(state.reward)}
+        return replace(state, metrics=metrics, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
         """Step, and add to the totals of the envs still in their first episode."""
@@ -54,6 +58,11 @@ class EvalWrapper(_stack.Layer):
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}
             steps = new.info["steps"]
-        counted = EvalMetrics(totals, as_float(ends(state, new) == 0), steps)
-        new.info["eval_metrics"] = select(old.active_episodes != 0, counted, old)
+        ended = ends(state, new) != 0
+        counted = {
+            "eval_metrics": EvalMetrics(totals, as_float(~ended), steps),
+            "eval_diverged": as_float(ended & (new.info.get("diverged", 0) != 0)),
+        }
+        kept = {name: state.info[name] for name in counted}
+        new.info.update(select(old.active_episodes != 0, counted, kept))
         return new

@@ -4,8 +4,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, wrappers
 from tests.modes import Mode
+from tests.wrappers.counter import play, stack
 
 
 def nan_action(state, actions):
@@ -51,3 +52,13 @@ def test_without_auto_reset_a_diverged_env_stays_done():
     state = env.step(env.step(start, np.full(6, np.nan)), np.zeros(6))
     assert state.done == 1 and state.info["diverged"] == 1
     assert_array_equal(state.obs, start.obs)
+
+
+@pytest.mark.parametrize(("inside", "outside"), [("EAV", ""), ("", "EAV"), ("VE", "A")])
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_eval_wrapper_says_which_first_episodes_diverged(inside, outside, mode_name):
+    env = stack(wrappers.EvalWrapper(stack(envs.Pendulum(), inside, 3)), outside, 3)
+    actions = np.zeros((5, 2, 1))
+    actions[1, 0] = actions[3, 1] = np.nan  # The second env's first episode is over by then.
+    run = play(env, Mode(mode_name), 5, actions=actions)
+    assert_array_equal(run.info["eval_diverged"].T, [[0, 1, 1, 1, 1], [0] * 5])

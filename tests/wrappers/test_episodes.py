@@ -249,3 +249,28 @@ def test_metrics_add_up_over_repeats_and_time_out_outlives_the_reset(order, mode
     assert_array_equal(run.metrics["effort"].T, [[1 + 2 + 3, 4 + 5, 6 + 7 + 8]] * 2)
     assert_array_equal(run.info["last_metrics"]["effort"].T, [[3, 5, 8]] * 2)
     assert_array_equal(run.info["time_out"].T, [[0, 1, 0]] * 2)
+
+
+class Flagging(Counter):
+    """Its metrics are of types that cannot hold their sums."""
+
+    def reset(self, rng):
+        return super().reset(rng).replace(metrics=self._flags(jp.zeros(())))
+
+    def step(self, state, action):
+        assert state.metrics["touch"].dtype == bool
+        new = super().step(state.replace(metrics={}), action)
+        return new.replace(metrics=self._flags(new.pipeline_state["count"]))
+
+    def _flags(self, count):
+        on = (count != 0) & (count != 2)
+        return {"touch": on, "feet": {"small": (100 * on).astype(np.int8)}, "n": on.astype(int)}
+
+
+@pytest.mark.parametrize("order", ["EAV", "VAE"])
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_flags_and_small_integers_add_up_over_repeats(order, mode_name):
+    run = play(stack(Flagging(), order, limit=7, repeat=3), Mode(mode_name), 3)
+    assert_array_equal(run.metrics["touch"].T, [[2, 3, 1]] * 2)
+    assert_array_equal(run.metrics["feet"]["small"].T, [[200, 300, 100]] * 2)
+    assert_array_equal(run.metrics["n"][:, 0], np.int32([2, 3, 1]), strict=True)

@@ -7,11 +7,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-import jumpylite as jp
-from jumpylite import _stack
 from jumpylite._checks import positive_int
 from jumpylite._progress import Progress
-from jumpylite._states import select
 from jumpylite._types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import put, rows_where
@@ -21,7 +18,6 @@ from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._collection.tally import Tally
 from jumpylite.rollouts._policies.policy import PolicyLike
-from jumpylite.wrappers import EpisodeWrapper
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -134,10 +130,4 @@ def evaluate(
 
 
 def _report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
-    metrics = dict(state.metrics)
-    if any(isinstance(x, EpisodeWrapper) and x.action_repeat > 1 for x in _stack.layers(env)):
-        # The wrapper's totals are floats. In `metrics`, a flag's sum over the repeats is a flag.
-        new, old = state.info["episode_metrics"], before.state.info["episode_metrics"]
-        gains = select(before.age == 0, new, jax.tree.map(jp.subtract, new, old))
-        metrics = {name: gains.get(name, value) for name, value in metrics.items()}
-    return {"gains": {"returns": state.reward, "episode_metrics": metrics}}
+    return {"gains": {"returns": state.reward, "episode_metrics": dict(state.metrics)}}
