@@ -65,3 +65,15 @@ def test_an_unwritable_csv_is_found_before_any_run(cli):
     Path("results.csv").mkdir()
     assert "is a directory" in cli("sweep dial --numpy --out .").err
     assert not Path("runs").exists()
+
+
+def test_a_sweep_whose_runs_all_fail_keeps_earlier_results(cli):
+    for pay in (-1, -2):  # A table of errors is replaced.
+        cli(f"sweep dial --numpy --set pay={pay} --out .")
+        assert [row["pay"] for row in read("results.csv")] == [str(pay)]
+    cli("sweep dial --numpy --set pay=1,2 --out .")
+    good = read("results.csv")
+    done = cli("sweep dial --numpy --set pay=-1,-2 --out .")
+    assert done.status == 1 and "results.failed.csv" in done.err
+    assert read("results.csv") == good and not any(row["error"] for row in good)
+    assert [bool(row["error"]) for row in read("results.failed.csv")] == [True, True]

@@ -10,7 +10,7 @@ from jumpylite._files import PathLike, file_path
 from jumpylite._progress import Progress, reporter
 from jumpylite.rollouts._sweeps.resume import resume
 from jumpylite.rollouts._sweeps.run import Executor, Outcome, Run, RunResult, Work
-from jumpylite.rollouts._sweeps.spreadsheet import write_csv
+from jumpylite.rollouts._sweeps.spreadsheet import holds_results, write_csv
 from jumpylite.rollouts._sweeps.store import Store
 
 _STATISTICS = ("mean_return", "std_return", "mean_length")
@@ -103,9 +103,15 @@ class Sweep:
         return table | {"error": [result.error for result in results]}
 
     def to_csv(self, path: PathLike) -> Path:
-        """Write `table()` and return the path. Text like a formula gets a leading `'`."""
-        path = file_path(path)
-        write_csv(self.table(), path)
+        """Write `table()` and return the path. Text like a formula gets a leading `'`.
+
+        If every run failed, `results.csv` is not replaced: the table goes to `results.failed.csv`.
+        """
+        path, table = file_path(path), self.table()
+        if all(table["error"]) and holds_results(path):
+            logging.getLogger("jumpylite").warning("Every run failed, so %s is kept.", path)
+            path = path.with_suffix(f".failed{path.suffix}")
+        write_csv(table, path)
         return path
 
 

@@ -21,6 +21,17 @@ def write_csv(columns: Mapping[str, Sequence[object]], path: Path) -> None:
         file.write(text.getvalue().encode(errors="backslashreplace"))
 
 
+def holds_results(path: Path) -> bool:
+    """Whether `path` is a file with rows that are not those of failed runs."""
+    if not path.is_file():
+        return False
+    with open(path, newline="", encoding="utf-8", errors="replace") as file:
+        try:
+            return not all(row.get("error") for row in csv.DictReader(file))
+        except csv.Error:  # Then it is not ours to judge.
+            return True
+
+
 def _cell(value: object) -> object:
     if value is None or isinstance(value, (int, float, np.number)):
         return value
