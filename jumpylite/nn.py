@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from jumpylite import _initializers
 from jumpylite._core.array import promote, wrap
 from jumpylite._core.backend import dispatched, jax_attribute
 from jumpylite._core.crossing import call_jax, missing_from
@@ -32,6 +33,8 @@ __all__ = [
     "standardize", "swish", "tanh",
 ]
 # fmt: on
+
+initializers = _initializers
 
 _jp = SimpleNamespace(**NUMPY)
 _nn = dispatched("nn")
@@ -311,3 +314,13 @@ def one_hot(
 def dot_product_attention(*args: PyTree, **kwargs: PyTree) -> Array:
     """`jax.nn.dot_product_attention`, with its shapes. JAX computes it, through `jp.call_jax`."""
     return call_jax(jax_attribute("nn.dot_product_attention"), *args, **kwargs)
+
+
+def scaled_dot_general(*args: PyTree, **kwargs: PyTree) -> Array:
+    """`jax.nn.scaled_dot_general`, with its shapes. JAX computes it, through `jp.call_jax`."""
+    return call_jax(jax_attribute("nn.scaled_dot_general"), *args, **kwargs)
+
+
+def get_scaled_dot_general_config(*args: PyTree, **kwargs: PyTree) -> PyTree:
+    """JAX's own settings for the `configs` of `scaled_dot_general`."""
+    return jax_attribute("nn.get_scaled_dot_general_config")(*args, **kwargs)

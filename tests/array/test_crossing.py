@@ -65,7 +65,7 @@ def test_call_jax_refuses_a_result_in_place_of_a_function():
         jp.call_jax(jnp.sin(X))
 
 
-@pytest.mark.parametrize("path", ["scipy", "lax.erf", "random.gamma", "nn.initializers"])
+@pytest.mark.parametrize("path", ["scipy", "lax.erf", "random.gamma", "nn.scaled_matmul"])
 def test_a_missing_name_points_to_a_function_that_exists(path):
     with pytest.raises(AttributeError, match=r"jp\.call_jax") as caught:
         eval(f"jp.{path}")
@@ -136,3 +136,38 @@ def test_custom_jvp_stays_in_numpy_and_gives_jaxs_derivatives():
 def test_custom_jvp_without_a_rule_is_refused_in_numpy_too():
     with pytest.raises(AttributeError, match=r"sin has no derivative rule.*defjvp"):
         jp.custom_jvp(jp.sin)(X)
+
+
+def test_nn_has_every_name_of_jaxs_that_runs_on_a_cpu():
+    def missing(ours, theirs):
+        return {x for x in dir(theirs) if x[0] != "_" and not hasattr(ours, x)}
+
+    assert missing(jp.nn, jax.nn) == {"scaled_matmul"}
+    assert not missing(jp.nn.initializers, jax.nn.initializers)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda m: m.ones,
+        lambda m: m.constant(np.arange(2.0)),
+        lambda m: m.kaiming_uniform(in_axis=1),
+        lambda m: m.variance_scaling(0.5, "fan_avg", "normal"),
+    ],
+)
+def test_an_initializer_gives_jaxs_weights_in_the_mode_of_its_key(make):
+    ours, key = make(jp.nn.initializers), jax.random.PRNGKey(3)
+    expected = make(jax.nn.initializers)(key, (3, 2), jnp.float16)
+    with jp.numpy_only():
+        plain = ours(jp.random.PRNGKey(3), (3, 2), dtype=jp.float16)
+    compiled = jax.jit(lambda key: ours(key, (3, 2), jp.float16))(key)
+    assert jp.backend_of(plain) == "numpy"
+    np.testing.assert_array_equal(plain, expected, strict=True)
+    np.testing.assert_allclose(compiled, expected, rtol=2e-3)
+
+
+def test_scaled_dot_general_stays_in_numpy():
+    a = jp.arange(6.0).reshape(2, 3)
+    product = jp.nn.scaled_dot_general(a, a, (((1,), (1,)), ((), ())))
+    assert jp.backend_of(product) == "numpy" and product.tolist() == [[5, 14], [14, 50]]
+    assert jp.nn.get_scaled_dot_general_config("mxfp8").block_size == 32
