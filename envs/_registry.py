@@ -1,14 +1,17 @@
 """Envs by name."""
 
+import functools
 import inspect
 import re
+import warnings
 from collections.abc import Callable, Iterable
 from types import EllipsisType
 from typing import Any, cast
 
-from jumpylite import physics
+from jumpylite import _stack, physics
 from jumpylite._checks import flag, positive_int, suggestion
 from jumpylite._types import EnvLike
+from jumpylite.envs._rules import Rules
 from jumpylite.envs.ant import Ant
 from jumpylite.envs.halfcheetah import HalfCheetah
 from jumpylite.envs.hopper import Hopper
@@ -21,7 +24,7 @@ from jumpylite.envs.pusher import Pusher
 from jumpylite.envs.reacher import Reacher
 from jumpylite.envs.swimmer import Swimmer
 from jumpylite.envs.walker2d import Walker2d
-from jumpylite.protocol import Env
+from jumpylite.protocol import Env, Wrapper
 from jumpylite.wrappers import AutoResetWrapper, EpisodeWrapper, VmapWrapper
 
 _ENVS: dict[str, Callable[..., EnvLike]] = {
@@ -115,7 +118,29 @@ def create(
         raise ValueError("action_repeat needs an episode_length; give a large one for no limit.")
     if flag("auto_reset", auto_reset):
         env = AutoResetWrapper(env)
-    return cast(NamedEnv, env if batch_size is None else VmapWrapper(env, batch_size))
+    if batch_size is not None:
+        env = VmapWrapper(env, batch_size)
+    if isinstance(env, Env):
+        parameters = inspect.signature(lookup(name)[1]).parameters.values()
+        options = {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+        taken = {"episode_length", "action_repeat", "auto_reset", "batch_size", *task_options}
+        vars(env)["_check_new_attribute"] = functools.partial(_refuse_setting, taken | options)
+    return cast(NamedEnv, env)
+
+
+def _refuse_setting(taken: set[str], env: Env, name: str) -> None:
+    """Object to giving `env` the new attribute `name`, if `create` has `taken` such an argument."""
+    if name not in taken or hasattr(type(env), name):
+        return
+    message = (
+        f"{name} was fixed when the env was made, so assigning to it does not change the env. "
+        f"Make a new one with envs.create(..., {name}=...)."
+    )
+    if type(env) is Wrapper or _stack.is_ours(env) or isinstance(env, Rules):
+        raise AttributeError(message)
+    # The user's class may have a use of its own for the name.
+    cure = f"If it is {type(env).__name__}'s own attribute, set it first in that class's __init__."
+    warnings.warn(f"{message} {cure}", stacklevel=3)
 
 
 def _canonical_name(name: str) -> str:

@@ -14,9 +14,9 @@ import mujoco
 import jumpylite as jp
 from jumpylite import _settings, physics
 from jumpylite._checks import positive_int
-from jumpylite._guard import checked_action
+from jumpylite._guard import checked_action, pure_step
 from jumpylite._states import copy_containers
-from jumpylite._types import Array, Key, PyTree
+from jumpylite._types import Array, Arrays, Key, PyTree
 from jumpylite.envs._options import check_option, check_options
 from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
@@ -40,6 +40,13 @@ class Task(Rules, PipelineEnv):
     """
 
     default_episode_length: ClassVar[int] = 1000
+    # The entries of `report` that need no step. Gymnasium's `reset` gives them as its `info`.
+    pose_metrics: ClassVar[tuple[str, ...]] = (
+        "x_position",
+        "y_position",
+        "z_distance_from_origin",
+        "distance_from_origin",
+    )
     # The MjData fields that the task needs beyond the standard ones.
     _reads: ClassVar[tuple[str, ...]] = ()
     # For a model whose own view is a poor one: the camera's distance, elevation and target.
@@ -70,6 +77,8 @@ class Task(Rules, PipelineEnv):
     def __setattr__(self, name: str, value: PyTree) -> None:
         if "_fields" in vars(self):  # The constructor has read the options already.
             check_option(self, name, value)
+            if name in self.__dataclass_fields__:  # An option may add a term to the reward.
+                vars(self).pop("_metric_names", None)
             if name == "xml_file":
                 self.sys = _load(value)
             elif name == "frame_skip":
@@ -101,6 +110,7 @@ class Task(Rules, PipelineEnv):
         zero = jp.zeros(())
         return State(data, self.observe(data), zero, zero, dict.fromkeys(self._metric_names, zero))
 
+    @pure_step
     def step(self, state: State, action: Array) -> State:
         """Return the state that follows an action of shape `(action_size,)`."""
         action = checked_action(self, action, self.sys.act_size())
@@ -112,6 +122,22 @@ class Task(Rules, PipelineEnv):
         metrics = state.metrics | rewards | as_metrics(report)
         info = copy_containers(state.info)
         return State(after, self.observe(after), total(rewards), done, metrics, info)
+
+    def _start_report(self, data: physics.State) -> Arrays:
+        report = self.report(data, data)
+        return as_metrics({name: report[name] for name in self.pose_metrics if name in report})
+
+    def _reads_derived_fields(self) -> bool:
+        if type(self).step is not Task.step:
+            return True
+        rest = self.pipeline_init(self.sys.qpos0, jp.zeros(self.sys.nv))
+        inputs = ("qpos", "qvel", "act", "time")
+        bare = physics.State({x: getattr(rest, x) for x in inputs if hasattr(rest, x)})
+        try:
+            self.report(bare, rest)
+        except AttributeError:
+            return True
+        return False
 
     def _default_camera(self) -> physics.Camera:
         if self.default_camera_config or not self._view:

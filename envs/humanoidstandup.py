@@ -26,14 +26,14 @@ class HumanoidStandup(BodySenses, Task):
     reset_noise_scale: float = 1e-2
     exclude_current_positions_from_observation: bool = True
 
-    def __post_init__(self, backend: physics.Backend | None = None) -> None:  # noqa: RUF033
-        if self.uph_cost_weight != 1:
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "uph_cost_weight" and value != 1:
             warnings.warn(
                 "uph_cost_weight has no effect, as in Gymnasium's HumanoidStandup-v5. "
                 "Scale ctrl_cost_weight and impact_cost_weight instead.",
                 stacklevel=4,
             )
-        super().__post_init__(backend)
+        super().__setattr__(name, value)
 
     def start(self, rng: Key) -> tuple[Array, Array]:
         return noisy_rest(self.sys, rng, self.reset_noise_scale)

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import physics
-from jumpylite._guard import GuardedEnv, checked_action
+from jumpylite import _settings, physics
+from jumpylite._guard import GuardedEnv, checked_action, pure_step
 from jumpylite._states import as_float, copy_containers, select
 from jumpylite._types import Array, Arrays, Json, Key, PyTree
 from jumpylite.envs._options import check_option
@@ -44,6 +44,7 @@ class Pendulum(Rules, GuardedEnv):
     default_episode_length = 200
     action_size = 1
     dt = 0.05
+    render_fps = 30  # As in Gymnasium, though that is faster than life.
 
     g: float = 10.0
     backend: str = "analytic"
@@ -61,6 +62,14 @@ class Pendulum(Rules, GuardedEnv):
                 )
             value = "analytic"
         super().__setattr__(name, value)
+
+    @_settings.derived
+    def observation_range(self) -> tuple[Array, Array] | None:
+        """The bounds `(low, high)` of an observation, unless a subclass makes its own."""
+        if type(self).observe is not Pendulum.observe or type(self).step is not Pendulum.step:
+            return None
+        high = jp.array([1.0, 1.0, _MAX_SPEED])
+        return -high, high
 
     def start(self, rng: Key) -> tuple[Array, Array]:
         """Start at any angle, turning at up to 1 rad/s."""
@@ -86,6 +95,7 @@ class Pendulum(Rules, GuardedEnv):
         metrics = dict.fromkeys(self.report(data, data), zero)
         return State(data, self.observe(data), zero, zero, metrics)
 
+    @pure_step
     def step(self, state: State, action: Array) -> State:
         """Apply a torque of shape `(1,)`, clipped to 2 N m, for 0.05 s."""
         action = checked_action(self, action, 1)

@@ -3,17 +3,20 @@
 import functools
 import inspect
 import types
+import warnings
+import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 import jumpylite as jp
 from jumpylite import _settings, physics
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import Array as HostArray
-from jumpylite._core import is_jax
+from jumpylite._core import is_jax, is_tracer
 from jumpylite._states import (
     after_reset,
     after_step,
@@ -28,6 +31,7 @@ from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import Env, State
 
 EnvClass = TypeVar("EnvClass", bound=type)
+Method = TypeVar("Method", bound=Callable[..., State])
 
 
 def guard(cls: EnvClass) -> EnvClass:
@@ -39,12 +43,24 @@ def guard(cls: EnvClass) -> EnvClass:
     return cls
 
 
+def pure_step(method: Method) -> Method:
+    """Declare that this `step` leaves its input alone, and returns what `after_step` would.
+
+    NumPy mode then spares the copies around it. A subclass's own `step` is not taken on trust.
+    """
+    return cast(Method, _PureStep(method))
+
+
 class GuardedEnv(Env):
     """An env whose subclasses are all guarded."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         guard(cls)
+
+    def _reads_derived_fields(self) -> bool:
+        """Whether `step` may read fields such as `xpos` from the state that it is given."""
+        return True
 
 
 class Guard:
@@ -97,14 +113,14 @@ class _Reset(Guard):
 
 class _Step(Guard):
     name = "step"
+    pure = False
 
     def __call__(
         self, env: EnvLike, /, state: State, action: Array, *args: object, **kwargs: object
     ) -> State:
         if self._overridden(env):
             return self.__wrapped__(env, state, action, *args, **kwargs)
-        if self.__module__.startswith("jumpylite.envs.") and not is_jax(state.done):
-            # The tasks' own `step` is pure, and its result is in order.
+        if self.pure and not is_jax(state.done):
             new = self.__wrapped__(env, state, action, *args, **kwargs)
         else:
             with _settings.running(env):
@@ -113,7 +129,40 @@ class _Step(Guard):
         new = _ended_if_diverged(new)
         if type(new.reward) is not HostArray:
             _settings.note_trace(env, new)
+            _watch_for_partial_gradient(env, state)
         return new
+
+
+class _PureStep(_Step):
+    pure = True
+
+
+def _watch_for_partial_gradient(env: EnvLike, state: State) -> None:
+    """Arrange for a warning if JAX differentiates this step by the whole physics state.
+
+    The physics gives `diverged` no derivative, so it has one only if the caller gave it one.
+    """
+    data: PyTree = getattr(state, "pipeline_state", getattr(state, "data", None))
+    if not _is_physics(data) or not hasattr(data, "xpos") or not is_tracer(data.diverged):
+        return
+    held = weakref.ref(env)  # JAX keeps the rule for as long as it keeps the trace.
+
+    def rule(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        env = held()
+        varies = not isinstance(tangents[0], SymbolicZero)
+        if varies and (not isinstance(env, GuardedEnv) or env._reads_derived_fields()):
+            warnings.warn(
+                "This is a gradient by a whole pipeline_state, which treats q and the fields "
+                "derived from it, such as xpos, as independent. Its part for q lacks whatever the "
+                "step reads through them. Differentiate by q and qd through env.reset_to(key, q, "
+                "qd) or physics.forward(env.sys, pipeline_state.replace(q=q, qd=qd)).",
+                stacklevel=1,
+            )
+        return primals[0], tangents[0]
+
+    unchanged = jax.custom_jvp(lambda flag: flag)
+    unchanged.defjvp(rule, symbolic_zeros=True)
+    unchanged(data.diverged)
 
 
 def _ended_if_diverged(state: State) -> State:

@@ -86,6 +86,8 @@ class Env(abc.ABC):
     """
 
     action_size: int
+    # The bounds `(low, high)` of an observation, each shaped as it is, or None if there are none.
+    observation_range: tuple[PyTree, PyTree] | None = None
 
     _static = True
 
@@ -96,6 +98,9 @@ class Env(abc.ABC):
             jax.tree_util.register_static(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
+        # `envs.create` leaves this check, for a new attribute named like one of its arguments.
+        if (check := vars(self).get("_check_new_attribute")) and name not in vars(self):
+            check(self, name)
         _settings.change(self, name, value, self._traced_with())
         super().__setattr__(name, value)
 
@@ -143,9 +148,12 @@ class Wrapper(Env, _settings.Constructed):
     Attributes:
         wrapper_role: what a class does for a stack, if other wrappers and the rollouts must know
             it: `'time_limit'`, `'auto_reset'`, `'batch'` or `'randomization'`.
+        keeps_observations: true in a class that has its own `reset` or `step` and no role, but
+            leaves observations as they are, so that the env's `observation_range` still holds.
     """
 
     wrapper_role: ClassVar[Role | None] = None
+    keeps_observations: ClassVar[bool] = False
 
     def __init__(self, env: EnvLike) -> None:
         self.env: Any = env  # It may have any attribute, and a wrapper passes them all on.
@@ -176,6 +184,17 @@ class Wrapper(Env, _settings.Constructed):
         """The wrapped env's bounds `(low, high)`, or -1 and 1 if it states none."""
         return getattr(self.env, "action_range", None) or super().action_range
 
+    @_settings.passed_on
+    def observation_range(self) -> tuple[PyTree, PyTree] | None:
+        """The wrapped env's bounds `(low, high)`, or None if this wrapper may change them."""
+        cls, env = type(self), self.env
+        # Not inherited, because a subclass may do anything.
+        declared = vars(cls).get("wrapper_role") or vars(cls).get("keeps_observations")
+        keeps = declared or (cls.reset is Wrapper.reset and cls.step is Wrapper.step)
+        # Another library's wrapper would pass the question on, whatever it does to observations.
+        answers = not is_wrapper(env) or _holds(env, "observation_range")
+        return getattr(env, "observation_range", None) if keeps and answers else None
+
     @property
     def unwrapped(self) -> Any:
         """The env beneath all wrappers."""
@@ -189,12 +208,14 @@ class Wrapper(Env, _settings.Constructed):
 
     def __setattr__(self, name: str, value: object) -> None:
         # A wrapper may state its own action size, and have its own attributes and methods.
-        own = name in vars(self) or hasattr(type(self), name) or name == "action_size"
+        own = _holds(self, name) or name == "action_size"
         if own or name.startswith("_") or "_constructed" not in vars(self):
             return super().__setattr__(name, value)
         holder = self.env
-        while is_wrapper(holder) and not (name in vars(holder) or hasattr(type(holder), name)):
+        while is_wrapper(holder) and not _holds(holder, name):
             holder = holder.env
+        if not hasattr(holder, name) and (check := getattr(self.env, "_check_new_attribute", None)):
+            check(self, name)
         # A function replaces one that the env holds, but a method is this wrapper's to override.
         if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
             return super().__setattr__(name, value)
@@ -202,6 +223,11 @@ class Wrapper(Env, _settings.Constructed):
         # Another library's env or wrapper does not do this for itself.
         _settings.change(holder, name, value, (self, self.unwrapped))
         setattr(holder, name, value)
+
+
+def _holds(layer: object, name: str) -> bool:
+    """Whether this wrapper has the attribute itself, and does not get it from its env."""
+    return name in vars(layer) or hasattr(type(layer), name)
 
 
 class StartingAt(Wrapper):

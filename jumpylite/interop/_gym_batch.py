@@ -24,6 +24,7 @@ class Episodes(NamedTuple):
     keys: Key  # Those that started them.
     steps: Array
     ended: Array
+    start_info: PyTree
 
 
 class Batch:
@@ -43,7 +44,8 @@ class Batch:
 
     def _start(self, keys: Key, scale: Array | None) -> Episodes:
         state = jax.vmap(lambda key: _gym_reset.reset(self._view.env, key, scale))(keys)
-        return Episodes(state, keys, jnp.zeros(len(keys), jnp.int32), jnp.zeros(len(keys), bool))
+        steps, info = jnp.zeros(len(keys), jnp.int32), jax.vmap(self._view.start_info)(state)
+        return Episodes(state, keys, steps, steps != 0, info)
 
     def _restart(
         self, episodes: Episodes, mask: Array, seeded: Array, keys: Key, scale: Array | None
@@ -59,7 +61,7 @@ class Batch:
         steps, reward = before.steps + 1, state.reward
         if self._limit is not None:
             truncated |= steps >= min(self._limit, jnp.iinfo(steps.dtype).max)
-        after = Episodes(state, before.keys, steps, terminated | truncated)
+        after = before._replace(state=state, steps=steps, ended=terminated | truncated)
 
         final_obs, due = None, after.ended
         if self._mode is AutoresetMode.NEXT_STEP:

@@ -24,8 +24,9 @@ class GymEnv(gymnasium.Env[Any, Any]):
     """A `gymnasium.Env`. Our envs run in NumPy mode, and all others under `jit`.
 
     Observations are `(observation_size,)` or a dict of arrays, and actions are `(action_size,)`.
-    A step's `info` holds the env's metrics and `diverged`. There is no time limit but the env's own
-    `EpisodeWrapper`, or Gymnasium's `TimeLimit`, which `gymnasium.make` adds.
+    A step's `info` holds the env's metrics and `diverged`, and a reset's a task's `pose_metrics`.
+    There is no time limit but the env's own `EpisodeWrapper`, or Gymnasium's `TimeLimit`, which
+    `gymnasium.make` adds.
 
     Args:
         env: a task's name, or a single env with brax's `reset`, `step` and `action_size`. Its
@@ -75,7 +76,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
             self.state = _gym_reset.reset(self._view.env, jp.asarray(self._key), scale)
         else:
             self.state = self._view.jit_reset(self._key, scale)
-        return fresh(self.state.obs), {}
+        return fresh(self.state.obs), _numbers(self._view.start_info(self.state))
 
     def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, PyTree]]:
         """Take an action of shape `(action_size,)`."""
@@ -87,7 +88,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         else:
             state = self.state = _stack.stepper(self._view.env)(state, jp.asarray(action))
         terminated, truncated, info = _gym_view.outcome(state)
-        info = jax.tree.map(lambda x: np.array(x)[()], info)
+        info = _numbers(info)
         return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
 
     def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
@@ -109,3 +110,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         if self.state is None:
             raise gymnasium.error.ResetNeeded("There is no episode yet. Call env.reset() first.")
         return self.state
+
+
+def _numbers(info: dict[str, PyTree]) -> dict[str, PyTree]:
+    return jax.tree.map(lambda x: np.array(x)[()], info)

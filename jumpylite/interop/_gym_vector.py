@@ -84,7 +84,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         else:
             self._episodes = self._batch.restart(self._episodes, mask, seeded, keys, scale)
         self._ended = self._ended & ~mask
-        return fresh(self._started().state.obs), {}
+        return fresh(self._episodes.state.obs), _masked(self._episodes.start_info, mask)
 
     def _keys(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which envs have a seed, and their keys; the others' keys are random."""
@@ -115,6 +115,9 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         ended = terminated | truncated
         restarted = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
         info = _masked(values, ~restarted)
+        for name, start in _masked(after.start_info, restarted).items():
+            # Each env has a value, and a true mask, from its step or else from its reset.
+            info[name] = np.where(restarted, start, info[name]) if name in info else start
         if self._mode is AutoresetMode.SAME_STEP and ended.any():
             info.update(final_obs=_members(final_obs, ended), _final_obs=ended.copy())
             info.update(final_info=_masked(values, ended), _final_info=ended.copy())

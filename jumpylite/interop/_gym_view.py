@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack, envs
+from jumpylite import _stack, envs, physics
 from jumpylite._checks import positive_int, raw_key_shape
 from jumpylite._core import float_dtype
 from jumpylite._stack import role_of
@@ -95,19 +95,21 @@ class View:
                 "out, and use GymVectorEnv(env, num_envs) for a batch."
             )
         low, high = (np.array(x, np.float32) for x in Wrapper(self.env).action_range)
-        return self._bounded(state.obs) or _space(state.obs), gymnasium.spaces.Box(low, high)
+        bounds = Wrapper(self.env).observation_range or ()
+        return _space(state.obs, *bounds), gymnasium.spaces.Box(low, high)
 
-    def _bounded(self, obs: PyTree) -> gymnasium.spaces.Box | None:
-        """The space of the one task whose observations have bounds, if nothing can change them."""
-        plain = all(map(_stack.is_ours, _stack.layers(self.env)))
-        if not plain or type(getattr(self.env, "unwrapped", None)) is not envs.Pendulum:
-            return None
-        high = np.array([1, 1, 8], obs.dtype)
-        return gymnasium.spaces.Box(-high, high, dtype=obs.dtype)
+    def start_info(self, state: State) -> dict[str, PyTree]:
+        """The `info` of the reset that gave one env's `state`: a task's position, if it has one."""
+        task, data = getattr(self.env, "unwrapped", None), getattr(state, "pipeline_state", None)
+        if not isinstance(task, envs.Task) or not isinstance(data, physics.State):
+            return {}
+        if (rest := getattr(state.info.get("sys"), "qpos0", None)) is not None:  # Randomized.
+            task = _stack.copy_with(task, sys=task.sys.replace(qpos0=rest))
+        return task._start_report(data)
 
     def metadata(self) -> Json:
-        """Gymnasium's `metadata`. An env without a `dt` gets 30 frames a second."""
-        fps = round(1 / float(getattr(self.env, "dt", 1 / 30)))
+        """Gymnasium's `metadata`. Without a `render_fps` or a `dt`, it has 30 frames a second."""
+        fps = getattr(self.env, "render_fps", round(1 / float(getattr(self.env, "dt", 1 / 30))))
         return {"render_modes": list(self._modes), "render_fps": max(fps, 1)}
 
     def frame(self, state: State) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
@@ -125,11 +127,14 @@ class View:
         return np.array(frames[0])
 
 
-def _space(obs: PyTree) -> gymnasium.Space[Any]:
+def _space(obs: PyTree, *bounds: PyTree) -> gymnasium.Space[Any]:
     if isinstance(obs, Mapping):
-        return gymnasium.spaces.Dict({name: _space(value) for name, value in obs.items()})
+        return gymnasium.spaces.Dict({k: _space(obs[k], *(x[k] for x in bounds)) for k in obs})
     if isinstance(obs, (tuple, list)):
-        return gymnasium.spaces.Tuple([_space(value) for value in obs])
+        return gymnasium.spaces.Tuple([_space(*x) for x in zip(obs, *bounds, strict=True)])
+    if bounds:
+        low, high = (np.full(obs.shape, x, obs.dtype) for x in bounds)
+        return gymnasium.spaces.Box(low, high, dtype=obs.dtype)
     if obs.dtype == bool:
         return gymnasium.spaces.Box(0, 1, obs.shape, obs.dtype)
     if obs.dtype.kind == "f":

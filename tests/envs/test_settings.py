@@ -1,5 +1,6 @@
 """A setting acts, or raises: on a wrapped env, on a compiled one, and JAX's random ones."""
 
+from copy import deepcopy
 from pathlib import Path
 
 import gymnasium
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs, physics, rollouts, wrappers
+from jumpylite.envs import _registry
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 from tests.envs.test_subclasses import Nested, both_backends
 from tests.modes import configured
@@ -73,6 +75,56 @@ def test_a_setting_that_cannot_act_raises(name, value, error):
     with pytest.raises(error, match=name):
         setattr(env, name, value)
     assert getattr(env, name) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [
+        ({}, "auto_reset"),
+        ({}, "batch_size"),
+        ({"batch_size": 2, "auto_reset": False}, "auto_reset"),
+        ({"episode_length": None}, "episode_length"),
+        ({"episode_length": None}, "action_repeat"),
+        ({"episode_length": None, "auto_reset": False}, "episode_length"),
+    ],
+)
+def test_what_create_fixed_cannot_be_assigned(options, name):
+    made = envs.create("pendulum", **options)
+    for env in (made, envs.Wrapper(made), wrappers.EvalWrapper(Skipping(made)), deepcopy(made)):
+        with pytest.raises(AttributeError, match=rf"envs.create\(..., {name}="):
+            setattr(env, name, 2)
+        assert not hasattr(env, name)
+    with pytest.warns(UserWarning, match="If it is Skipping's own attribute"):
+        setattr(Skipping(made), name, 2)
+
+
+def test_an_option_that_only_the_constructor_read_cannot_be_assigned(monkeypatch):
+    def make(length=3, **more):
+        return Counter(falls_at=length)
+
+    monkeypatch.setitem(_registry._ENVS, "mine", make)
+    env = envs.create("mine", colour="red")
+    for name in ("length", "colour"):
+        with pytest.raises(AttributeError, match=f"{name} was fixed"):
+            setattr(env, name, 2)
+    env.falls_at = env.more = 1
+    assert env.step(env.reset(KEY), jp.zeros(1)).done
+    assert wrappers.VmapWrapper(env, 2).reset(KEY).done.shape == (2,)
+
+
+def test_an_option_that_has_no_effect_warns_when_it_is_assigned():
+    with pytest.warns(UserWarning, match="uph_cost_weight has no effect"):
+        envs.create("humanoidstandup").uph_cost_weight = 2.0
+
+
+def test_an_option_may_add_a_term_to_the_reward():
+    class Paid(envs.InvertedPendulum):
+        def rewards(self, data, action, report):
+            return {"reward_noise": 1.0} if self.reset_noise_scale else {}
+
+    env = Paid(reset_noise_scale=0.0)
+    env.reset_noise_scale = 0.1
+    assert env.reset(KEY).metrics.keys() == {"reward_noise"}
 
 
 def test_models_that_were_drawn_once_refuse_a_new_sys():

@@ -1,6 +1,7 @@
 """Envs and wrappers as users extend them."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -105,3 +106,15 @@ def test_an_eager_reset_can_be_donated():
     state = env.reset(jax.random.split(jax.random.PRNGKey(0)))
     state = jax.jit(env.step, donate_argnums=0)(state, np.zeros((2, 1)))
     assert_array_equal(state.info["steps"], [1, 1])
+
+
+def test_a_step_that_takes_the_name_of_a_tasks_is_not_taken_for_pure():
+    class Marking(envs.Pendulum):
+        @functools.wraps(envs.Pendulum.step)
+        def step(self, state, action):
+            state.info["marked"] = jp.ones(())
+            return super().step(state, action)
+
+    env = Marking()
+    state = env.reset(jp.random.PRNGKey(0))
+    assert env.step(state, jp.zeros(1)).info["marked"] and "marked" not in state.info

@@ -18,6 +18,7 @@ from jumpylite import envs, wrappers
 from jumpylite.interop.brax import adapt
 from jumpylite.interop.gymnasium import GymEnv
 from tests.envs.tasks import TASKS
+from tests.wrappers.counter import Counter
 
 # check_env gives this advice about Gymnasium's own v5 envs too.
 ADVICE = pytest.mark.filterwarnings(
@@ -37,6 +38,46 @@ def test_every_task_passes_check_env(name, tmp_path, monkeypatch):
     assert ours.spec.reward_threshold == theirs.spec.reward_threshold
     assert ours.unwrapped.dt == pytest.approx(theirs.unwrapped.dt)
     assert ours.spec.max_episode_steps == theirs.spec.max_episode_steps
+    assert ours.metadata["render_fps"] == theirs.metadata["render_fps"]
+    _, info = ours.reset(seed=0)
+    if name != "pendulum":  # Gymnasium's reset is made to start where ours did.
+        data, task = ours.unwrapped.state.pipeline_state, theirs.unwrapped
+        task.reset_model = lambda: task.set_state(np.float64(data.q), np.float64(data.qd))
+    expected = {k: x for k, x in theirs.unwrapped.reset()[1].items() if "tendon" not in k}
+    assert info == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_info_of_a_reset_follows_a_randomized_model():
+    def raised(sys, key):
+        return sys.replace(qpos0=sys.qpos0.at[1].add(jp.random.uniform(key, minval=0.5)))
+
+    for sample in (raised, lambda sys, key: sys.replace(body_mass=2 * sys.body_mass)):
+        env = GymEnv(wrappers.RandomizeWrapper(envs.Hopper(reset_noise_scale=0), sample))
+        assert env.reset(seed=0)[1]["z_distance_from_origin"] == 0
+
+
+def test_an_env_declares_the_bounds_of_its_observations():
+    class Doubled(envs.Wrapper):
+        def step(self, state, action):
+            state = self.env.step(state, action)
+            return state.replace(obs=2 * state.obs)
+
+    class Unwound(envs.Pendulum):
+        def observe(self, data):
+            return data.q
+
+    def high(env):
+        return GymEnv(env).observation_space.high.tolist()
+
+    doubled = Doubled(envs.create("pendulum"))
+    assert high(wrappers.EvalWrapper(doubled.env)) == [1, 1, 8]
+    assert high(doubled) == high(brax.envs.Wrapper(doubled.env)) == [np.inf] * 3
+    assert high(Unwound()) == [np.inf]
+    doubled.observation_range = -16, 16
+    assert high(wrappers.EvalWrapper(doubled)) == [16] * 3
+    counter = Counter(dict_obs=True)
+    counter.observation_range = {"count": 0, "start": 0}, {"count": np.inf, "start": 1}
+    assert GymEnv(counter).observation_space["start"] == gymnasium.spaces.Box(0, 1, ())
 
 
 @ADVICE
