@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,28 +20,22 @@ from jumpylite.physics._model import Model, kept_with_model
 from jumpylite.physics._named import KINDS, Element
 
 # The fields that may differ between the envs of a batch, or between episodes.
-VARIABLE = (
-    "actuator_biasprm",
-    "actuator_gainprm",
-    "actuator_gear",
-    "body_inertia",
-    "body_ipos",
-    "body_mass",
-    "dof_armature",
-    "dof_damping",
-    "dof_frictionloss",
-    "geom_friction",
-    "jnt_stiffness",
-    "opt.gravity",
-    "qpos0",
+VARIABLE = tuple(
+    """actuator_biasprm actuator_forcerange actuator_gainprm actuator_gear body_inertia body_ipos
+    body_mass dof_armature dof_damping dof_frictionloss geom_friction geom_pos geom_size
+    geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity pair_friction qpos0
+    site_quat""".split()  # noqa: SIM905
 )
 
 
 # What MuJoCo derives from those. It follows replaced values, unless they are traced or batched.
 _DERIVED = frozenset(
-    {"actuator_acc0", "actuator_length0", "body_invweight0", "body_subtreemass", "dof_M0"}
-    | {"dof_invweight0", "tendon_invweight0", "tendon_length0"}
+    """actuator_acc0 actuator_length0 body_invweight0 body_subtreemass bvh_aabb cam_pos0
+    cam_poscom0 dof_M0 dof_invweight0 eq_data geom_aabb geom_rbound geom_sameframe light_pos0
+    light_poscom0 site_sameframe tendon_invweight0 tendon_length0""".split()  # noqa: SIM905
 )
+# The variable fields of geoms that count for nothing in a contact that the model lists as a pair.
+_OVERRIDDEN = "geom_friction", "geom_solref", "geom_solimp"
 
 
 class _Actuators(NamedTuple):
@@ -143,10 +138,9 @@ class System:
     def tree_replace(self, changes: Mapping[str, PyTree]) -> System:
         """Return a copy with fields changed, such as `{'body_mass': m, 'opt.timestep': 0.01}`.
 
-        Any field takes a plain value of its own shape. Only these take traced or batched values:
-        `body_mass`, `body_inertia`, `body_ipos`, `geom_friction`, `dof_damping`, `dof_armature`,
-        `dof_frictionloss`, `jnt_stiffness`, `actuator_gear`, `actuator_gainprm`,
-        `actuator_biasprm`, `qpos0` and `opt.gravity`.
+        Any field takes a plain value of its own shape. Only some take traced or batched values:
+        masses and inertias, gravity, the friction, softness, size and place of geoms, and the like.
+        The error for any other lists them all.
         """
         varied, fixed = dict(self._varied), {}
         for field, value in changes.items():
@@ -168,6 +162,10 @@ class System:
                 raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
             if field == "body_ipos" and not is_tracer(value):
                 self._refuse_moving_simple_bodies(np.asarray(value))
+            if field == "site_quat":  # As MuJoCo's compiler does.
+                varied[field] = value / (value * value).sum(-1, keepdims=True) ** 0.5
+            if field in _OVERRIDDEN and f"pair_{field[5:]}" not in {*changes, *varied}:
+                self._warn_of_pairs(field, value)
         model = self._model.edited(fixed) if fixed else self._model
         return System(model, {name: value for name, value in varied.items() if value is not None})
 
@@ -179,6 +177,21 @@ class System:
                 f"'body_ipos' cannot vary for the body {mj.body(body).name or int(body)!r}, "
                 "because MuJoCo compiled it as simple. Leave its row as it is, or give it "
                 'simple="false" in the model file.'
+            )
+
+    def _warn_of_pairs(self, field: str, value: Array) -> None:
+        mj = self._model.mj
+        counts = (mj.pair_dim > 1) | (field != "geom_friction")
+        geoms = np.union1d(mj.pair_geom1[counts], mj.pair_geom2[counts])
+        if not is_tracer(value):
+            same = np.isclose(np.asarray(value)[..., geoms, :], getattr(mj, field)[geoms])
+            geoms = geoms[~same.all(axis=(*range(same.ndim - 2), -1))]
+        if geoms.size:
+            warnings.warn(
+                f"{field!r} has no effect on the contacts that the model lists as a <pair>, such "
+                f"as those of the geom {mj.geom(geoms[0]).name or int(geoms[0])!r}. Change "
+                f"'pair_{field[5:]}' for those.",
+                stacklevel=3,
             )
 
     def _shape_of(self, field: str) -> tuple[int, ...]:

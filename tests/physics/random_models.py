@@ -93,6 +93,98 @@ def random_xml(seed, trees=None, option=""):
     </mujoco>"""
 
 
+_ANYWHERE = ["framepos", "framequat", "framexaxis", "frameyaxis", "framezaxis", "framelinvel"]
+_ANYWHERE += ["frameangvel", "framelinacc", "frameangacc"]
+_ON_SITES = ["touch", "accelerometer", "velocimeter", "gyro", "force", "torque", "magnetometer"]
+
+
+def random_robot(seed, trees=None, option=""):
+    """The model of `random_xml`, with boxes, cylinders, listed pairs, tendons and every sensor."""
+    rng = np.random.default_rng([seed, 1])
+    spec = mujoco.MjSpec.from_string(random_xml(seed, trees, option))
+    for kind in ("geom", "site"):
+        for number, element in enumerate(getattr(spec, f"{kind}s")):
+            element.name = f"{kind}{number}"
+    plane, *geoms = spec.geoms
+    for geom in spec.geoms:
+        geom.gap = 0
+    for geom in geoms:
+        kind = rng.choice(["BOX", "CYLINDER", "same"], p=[0.5, 0.15, 0.35])
+        if kind != "same":
+            geom.type = getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")
+            geom.size = rng.uniform(0.05, 0.2, 3)
+        if kind == "CYLINDER":  # It meets nothing but the plane.
+            geom.contype, geom.conaffinity = 4, 0
+    plane.conaffinity |= 4
+    for site in spec.sites:
+        kind = rng.choice(["SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX"])
+        site.type = getattr(mujoco.mjtGeom, f"mjGEOM_{kind}")
+        site.pos, site.size = rng.normal(size=3) * 0.1, rng.uniform(0.05, 0.25, 3)
+    for index in 2 + rng.choice(len(geoms) - 2, min(2, len(geoms) - 2), replace=False):
+        spec.add_pair(
+            geomname1=geoms[index].name,
+            geomname2=plane.name,
+            condim=rng.choice([1, 3, 3]),
+            friction=rng.uniform(0.3, 1.2, 5),
+            solref=[rng.uniform(0.01, 0.05), 1.1],
+            margin=0.01,
+        )
+    _add_tendons(spec, rng)
+    _add_sensors(spec, rng)
+    return spec.compile()
+
+
+def _add_tendons(spec, rng):
+    explicit = spec.option.integrator != mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    spec.worldbody.add_site(name="anchor", pos=[0.1, 0, 0.6])
+    string = spec.add_tendon(name="string", stiffness=5, springlength=[0.4, 0.5])
+    for site in spec.sites[:3]:
+        string.wrap_site(site.name)
+    if joints := [joint.name for joint in spec.joints if joint.name][:3]:
+        belt = spec.add_tendon(name="belt", stiffness=2)
+        for joint in joints:
+            belt.wrap_joint(joint, rng.uniform(-1, 1))
+    for tendon in spec.tendons:
+        tendon.damping[0] = 0.3 * explicit
+        motor = spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_TENDON, target=tendon.name)
+        motor.gear[0] = rng.uniform(-2, 2)
+        motor.set_to_position(kp=8, kv=0.5 * explicit)
+
+
+def _add_sensors(spec, rng):
+    def party(kinds, names=("objtype", "objname")):
+        kind = rng.choice(kinds)
+        elements = getattr(spec, "bodies" if "BODY" in kind else f"{kind.lower()}s")
+        names_of_kind = [x.name for x in elements if x.name]
+        if not names_of_kind:
+            return None
+        kind = getattr(mujoco.mjtObj, f"mjOBJ_{kind}")
+        return dict(zip(names, (kind, str(rng.choice(names_of_kind))), strict=True))
+
+    def add(kind, first, **more):
+        if first is not None:
+            sensor = spec.add_sensor(
+                type=getattr(mujoco.mjtSensor, f"mjSENS_{kind.upper()}"), **first, **more
+            )
+            sensor.cutoff = 2.0 * (rng.random() < 0.2 and not kind.endswith(("axis", "quat")))
+
+    spec.actuators[0].name, other = "motor", ("reftype", "refname")
+    frames = ["BODY", "XBODY", "GEOM", "SITE"]
+    for kind in _ANYWHERE * 2:
+        against = party(frames, other) if rng.random() < 0.6 and "acc" not in kind else {}
+        add(kind, party(frames), **against)
+    for site in spec.sites[1:]:
+        for kind in _ON_SITES:
+            add(kind, {"objtype": mujoco.mjtObj.mjOBJ_SITE, "objname": site.name})
+    for kind in ("jointpos", "jointvel", "jointactfrc", "tendonpos", "tendonvel"):
+        add(kind, party(["JOINT" if "joint" in kind else "TENDON"]))
+    for kind in ("actuatorpos", "actuatorvel", "actuatorfrc", "subtreecom", "subtreelinvel"):
+        add(kind, party(["ACTUATOR" if "actuator" in kind else "BODY"]))
+    for settings in ([1, 1, 1], [1, 0, 3], [3, 3, 1], [2, 3, 1]) * 3:
+        second = party(frames[:3], other) if rng.random() < 0.6 else {}
+        add("contact", party(frames[:3]) if rng.random() < 0.8 else {}, intprm=settings, **second)
+
+
 def random_inputs(model, rng, speed=1.0):
     """Every input of a step, near the model's rest."""
     data = mujoco.MjData(model)

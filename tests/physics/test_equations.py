@@ -12,11 +12,12 @@ from jumpylite import envs, physics
 from jumpylite.physics._equations import numbers
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._system import VARIABLE
-from tests.physics.random_models import random_inputs, random_xml
+from tests.physics.random_models import random_inputs, random_robot, random_xml
 
 pytestmark = pytest.mark.usefixtures("x64")
 FIELDS = (*DERIVED, "ctrl", "qfrc_applied", "xfrc_applied")
 CONVERGED = {"opt.solver": int(mujoco.mjtSolver.mjSOL_NEWTON), "opt.tolerance": 1e-15}
+CONTACT_SENSORS = mujoco.mjtSensor.mjSENS_TOUCH, mujoco.mjtSensor.mjSENS_CONTACT
 TASKS = ("reacher", "swimmer", "hopper", "walker2d", "halfcheetah", "ant", "humanoid")
 
 
@@ -62,9 +63,28 @@ def test_every_field_of_a_random_model(seed):
     assert rows > 20
 
 
-@pytest.mark.parametrize("seed", seeds(1, 3))
-def test_every_field_that_can_vary(seed):
-    sys, rng = physics.load(random_xml(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(0)
+@pytest.mark.parametrize("seed", seeds(1, 6))
+def test_every_field_and_sensor_of_a_random_robot(seed):
+    model, rng = random_robot(seed, option='tolerance="1e-15"'), np.random.default_rng(0)
+    sys, felt = physics.load(model), 0
+    of_contacts = np.isin(model.sensor_type, [int(x) for x in CONTACT_SENSORS])
+    for n_frames in (0, 1, 1, 1, 3) * 4:
+        data = assert_agrees(sys, model, random_inputs(model, rng), n_frames)
+        felt += np.count_nonzero(data.sensordata[model.sensor_adr[of_contacts]])
+    assert felt > 20
+
+
+@pytest.mark.parametrize(
+    ("make", "seed"),
+    [
+        (random_xml, 0),
+        *(pytest.param(random_xml, seed, marks=pytest.mark.slow) for seed in (1, 2)),
+        *(pytest.param(random_robot, seed, marks=pytest.mark.slow) for seed in (0, 1)),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.* has no effect on the contacts that the model lists")
+def test_every_field_that_can_vary(make, seed):
+    sys, rng = physics.load(make(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(0)
     for _ in range(8):
         model, changes = copy.copy(sys.mj_model), {}
         for name in VARIABLE:
@@ -73,6 +93,8 @@ def test_every_field_that_can_vary(seed):
             value += 0.1 * (
                 name in ("dof_frictionloss", "dof_damping", "dof_armature", "jnt_stiffness")
             )
+            if name == "site_quat":
+                value /= np.linalg.norm(value, axis=1, keepdims=True)
             changes[name] = value.copy()
         mujoco.mj_setConst(model, mujoco.MjData(model))
         assert_agrees(sys.tree_replace(changes), model, random_inputs(model, rng))
@@ -182,6 +204,67 @@ def test_parallel_capsules_and_excluded_pairs(half_length):
             inputs = {"qpos": q, "qvel": np.linspace(0, 1, 18), "ctrl": np.zeros(0)}
             counts.add(assert_agrees(sys, sys.mj_model, inputs).ncon)
     assert counts == {0, 1, 2}
+
+
+SIZES = {"plane": "1 1 1", "sphere": ".1", "capsule": ".05 .25", "cylinder": ".1 .15"}
+SIZES |= {"box": ".1 .15 .2", "plate": ".3 .25 .05"}
+
+
+def nearly_square_turn(rng):
+    """Quarter turns, then any turn about one axis, then a little more about another."""
+    quat, turn = np.array([1.0, 0, 0, 0]), np.zeros(4)
+    for angle in (*rng.integers(4, size=2) * np.pi / 2, rng.uniform(0, 6) * rng.integers(2)):
+        mujoco.mju_axisAngle2Quat(turn, np.eye(3)[rng.integers(3)], angle)
+        mujoco.mju_mulQuat(quat, quat.copy(), turn)
+    return quat + rng.normal(size=4) * 10 ** rng.uniform(-6, -1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "most"),
+    [
+        ("plane", "box", 4),
+        ("plane", "cylinder", 4),
+        ("sphere", "box", 1),
+        ("capsule", "box", 2),
+        pytest.param("capsule", "plate", 2, marks=pytest.mark.slow),
+        ("box", "box", 6),
+        pytest.param("box", "plate", 6, marks=pytest.mark.slow),
+    ],
+)
+def test_two_shapes_at_any_angle_and_nearly_square(first, second, most):
+    a, b = (f'type="{x.replace("plate", "box")}" size="{SIZES[x]}"' for x in (first, second))
+    one = f"<geom {a}/>" if first == "plane" else f"<body><freejoint/><geom {a}/></body>"
+    sys = physics.load(f"""<mujoco><option tolerance="1e-15"/>
+        <worldbody>{one}<body><freejoint/><geom margin=".01" {b}/></body></worldbody>
+        <sensor><contact/></sensor></mujoco>""")
+    model, rng, counts = sys.mj_model, np.random.default_rng(0), set()
+    for trial in range(400):
+        q = model.qpos0.copy()
+        q[-7:-4] = rng.normal(size=3) * 0.15
+        q[-4:] = nearly_square_turn(rng) if trial % 2 else rng.normal(size=4)
+        inputs = {"qpos": q, "qvel": rng.normal(size=model.nv), "ctrl": np.zeros(0)}
+        counts.add(assert_agrees(sys, model, inputs, fields=["sensordata"]).ncon)
+    assert counts >= {0, 1, most}
+
+
+def test_equal_boxes_in_a_stack_and_a_ball_that_just_touches():
+    sys = physics.load("""<mujoco><option tolerance="1e-15"/><worldbody>
+        <geom type="plane" size="1 1 1"/>
+        <body pos="0 0 .12"><freejoint/><geom type="box" size=".25 .5 .125"/></body>
+        <body pos="0 0 .36"><freejoint/><geom type="box" size=".25 .5 .125"/></body>
+        <body pos="2 0 .5"><freejoint/><geom size=".5"/></body>
+        </worldbody><sensor><contact/></sensor></mujoco>""")
+    inputs = {"qpos": sys.mj_model.qpos0, "qvel": np.zeros(18), "ctrl": np.zeros(0)}
+    assert assert_agrees(sys, sys.mj_model, inputs).sensordata == [9]
+
+
+def test_both_limits_of_a_joint_at_once_and_a_wheel_that_cannot_reach_the_floor():
+    sys = physics.load("""<mujoco><option tolerance="1e-15"/><worldbody>
+        <geom type="plane" size="1 1 1"/>
+        <body pos="0 0 1"><joint axis="0 1 0" range="0 1" margin=".1"/><geom size=".3"/></body>
+        </worldbody></mujoco>""")
+    inputs = {"qpos": np.array([0.01]), "qvel": np.ones(1), "ctrl": np.zeros(0)}
+    assert assert_agrees(sys, sys.mj_model, inputs).nefc == 2
 
 
 @pytest.mark.parametrize("slope", [0, 20, 90])

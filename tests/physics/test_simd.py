@@ -75,16 +75,17 @@ def test_every_task_but_pusher_runs_on_it(name):
         ({"extra": '<option><flag override="enable"/></option>'}, "mjENBL_OVERRIDE"),
         ({"extra": '<option><flag spring="disable"/></option>'}, "mjDSBL_SPRING"),
         ({"joint": 'damping="1 2"'}, "dof_dampingpoly"),
-        ({"joint": 'range="0 1" margin="1"'}, "both limits"),
         ({"geom": 'condim="4"'}, "condim=4"),
         ({"geom": 'fluidshape="ellipsoid"'}, "geom_fluid"),
-        ({"world": '<geom type="box" size=".1 .1 .1"/>'}, "and a box"),
+        ({"world": '<geom type="cylinder" size=".1 .1"/>'}, "and a cylinder"),
         ({"world": BALL.replace("<freejoint/>", '<joint type="ball"/>')}, "mjJNT_BALL"),
         ({"world": BALL.replace("<body", '<body gravcomp="1"')}, "body_gravcomp"),
-        ({"world": BALL.replace("<freejoint/>", "<joint/>")}, "infinitely stiff"),
+        ({"world": BALL.replace('1"><freejoint/>', '.05"><joint/>')}, "infinitely stiff"),
+        ({"extra": '<contact><pair geom1="hand" geom2="hand"/></contact>'}, "listed pair"),
         ({"world": BALL * 11}, "68 degrees of freedom, and the limit is 64"),
         ({"extra": '<equality><joint joint1="a"/></equality>'}, "equality"),
-        ({"extra": TENDON.format('stiffness="1"')}, "tendon_stiffness"),
+        ({"extra": TENDON.format('frictionloss="1"')}, "tendon_frictionloss"),
+        ({"extra": TENDON.format('damping="1"'), "option": 'integrator="implicitfast"'}, "tendons"),
         ({"extra": TENDON.format('range="0 1"')}, "tendon_limited"),
         ({"extra": '<actuator><general joint="a" dyntype="filter"/></actuator>'}, "actuator_"),
         ({"extra": '<actuator><motor joint="a" armature="1"/></actuator>'}, "actuator_armature"),
@@ -115,7 +116,26 @@ def test_inputs_of_another_size_are_refused_before_native_code_reads_them(values
 
 def test_a_field_that_it_lacks_is_named():
     assert physics.obstacles(arm())["simd"] is None
-    assert "'sensordata'" in physics.obstacles(arm(), fields=["sensordata"])["simd"]
+    assert "'energy'" in physics.obstacles(arm(), fields=["energy"])["simd"]
+
+
+@pytest.mark.parametrize(
+    ("sensor", "reason"),
+    [
+        ('<rangefinder site="base"/>', "no rangefinder sensor"),
+        ('<force site="base"/>', "on the world"),
+        ('<framepos objtype="camera" objname="eye"/>', "camera"),
+        ('<contact geom1="hand" data="pos"/>', "contact sensors give only"),
+        ('<contact geom1="hand" data="force" reduce="maxforce"/>', "contact sensors give only"),
+        ('<contact site="base"/>', "match by no site"),
+        ('<contact geom1="hand"/>', "with a gap"),
+    ],
+)
+def test_a_sensor_that_it_lacks_is_an_obstacle_only_if_sensors_are_read(sensor, reason):
+    world = '<site name="base"/><camera name="eye"/>'
+    sys = arm(world=world, geom='gap=".01"', extra=f"<sensor>{sensor}</sensor>")
+    assert reason in physics.obstacles(sys, fields=["sensordata"])["simd"]
+    assert physics.engine_for(sys).name == "simd"
 
 
 def test_an_attribute_that_is_on_no_list_is_refused(monkeypatch):

@@ -92,11 +92,11 @@ def test_domain_randomization_gives_each_env_a_fixed_model(x64):
 
 
 def test_what_cannot_be_randomized_is_named():
-    def resize(sys, key):
-        return sys.tree_replace({"geom_size": sys.geom_size * jp.random.uniform(key)})
+    def pad(sys, key):
+        return sys.tree_replace({"geom_margin": sys.geom_margin * jp.random.uniform(key)})
 
-    with pytest.raises(ValueError, match="'geom_size' cannot vary"):
-        wrappers.RandomizeWrapper(envs.create("hopper"), resize)
+    with pytest.raises(ValueError, match="'geom_margin' cannot vary"):
+        wrappers.RandomizeWrapper(envs.create("hopper"), pad)
     with pytest.raises(TypeError, match="Pendulum has none"):
         wrappers.RandomizeWrapper(envs.create("pendulum"), sample)
     with pytest.raises(TypeError, match=r"must return sys\.tree_replace"):

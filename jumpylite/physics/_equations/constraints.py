@@ -1,4 +1,4 @@
-"""The rows of the constraint problem: joint limits, joint friction and contacts.
+"""The rows of the constraint problem: limits, joint friction and contacts.
 
 MuJoCo's acceleration `a` minimizes `(a - a0) @ M @ (a - a0) / 2` plus a cost for each row, where
 `a0` is the acceleration without constraints. A row's cost depends on its residual `J @ a - aref`.
@@ -7,16 +7,19 @@ Rows are of three kinds, by how the solver takes them in.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from jumpylite.physics._equations.collision import PairSet, Touch, pair_sets
+from jumpylite.physics._equations.collision import PairSet, pair_sets
 from jumpylite.physics._equations.flow import Bag, Flow, Memory, Table
 from jumpylite.physics._equations.kinematics import Pose, body_motions
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.numbers import Index, Mask, Number, clip, divide, maximum, where
 from jumpylite.physics._equations.pairs import Material
-from jumpylite.physics._equations.softness import softness
+from jumpylite.physics._equations.shapes import Touch
+from jumpylite.physics._equations.softness import Softness, softness
+from jumpylite.physics._equations.tendons import Path, through_tendons
 from jumpylite.physics._equations.vectors import (
     Vec,
     X,
@@ -25,6 +28,7 @@ from jumpylite.physics._equations.vectors import (
     direction,
     force_at,
     total,
+    vec,
     zeros,
 )
 
@@ -100,6 +104,7 @@ class Contact(NamedTuple):
         pushes: the normal and, with friction, the two tangents scaled by it.
         axes: the Jacobian of each. With the ground it is a spatial force, on the material's link.
         aref: the reference acceleration of each.
+        depth: as in a `Touch`.
     """
 
     material: Index
@@ -110,9 +115,16 @@ class Contact(NamedTuple):
     axes: tuple[Vec, ...]
     aref: Vec
     law: OneSided
+    depth: Number
 
     def residuals(self, acceleration: Vec) -> Vec:
         return Vec(edges(Vec(axis @ acceleration for axis in self.axes) - self.aref))
+
+    def force(self, acceleration: Vec) -> Vec:
+        found = zeros(3)
+        for edge, x in zip(edges(self.pushes), self.residuals(acceleration), strict=True):
+            found += edge * self.law.force(x)
+        return found
 
 
 def edges(parts: Sequence[Any]) -> list[Any]:
@@ -121,9 +133,46 @@ def edges(parts: Sequence[Any]) -> list[Any]:
     return [edge for side in sides for edge in (normal + side, normal - side)] or [normal]
 
 
-def limited_joints(m: Model) -> list[int]:
-    off = m.disables("LIMIT", "CONSTRAINT")
-    return [joint for joint in range(m.njnt) if m.jnt_limited[joint] and not off]
+class Limit(NamedTuple):
+    """A joint's or a tendon's limit. Its `side` is 1 for the lower, -1 for the upper, or else 0.
+
+    With 0 it stands for whichever is nearer, since the two cannot act at once.
+    """
+
+    number: int
+    side: float
+    range: Vec
+    margin: float
+
+    def depth(self, x: Number) -> Number:
+        below, above = self.range[0] - x, x - self.range[1]
+        return {1.0: below, -1.0: above, 0.0: maximum(below, above)}[self.side] + self.margin
+
+    def row(self, soft: Softness, x: Number, speed: Number) -> tuple[Number, Number, Number]:
+        """The sign of the Jacobian, the reference acceleration and the stiffness."""
+        sign = self.side or where(x < (self.range[0] + self.range[1]) * 0.5, 1.0, -1.0)
+        stiffness, aref = soft.at(depth := self.depth(x))
+        return sign, aref - soft.damper * sign * speed, where(depth > 0.0, stiffness, 0.0)
+
+
+def _limits(m: Model, kind: str) -> list[Limit]:
+    if m.disables("LIMIT", "CONSTRAINT"):
+        return []
+    found = []
+    columns = (getattr(m, f"{kind}_{name}") for name in ("limited", "range", "margin"))
+    for index, (limited, ends, margin) in enumerate(zip(*columns, strict=True)):
+        both = margin > 0 if f"{kind}_range" in m.varied else ends[1] - ends[0] <= 2 * margin
+        sides = (1.0, -1.0) if both else (0.0,)
+        found += [Limit(index, side, ends, margin) for side in sides if limited]
+    return found
+
+
+def limited_joints(m: Model) -> list[Limit]:
+    return _limits(m, "jnt")
+
+
+def limited_tendons(m: Model) -> list[Limit]:
+    return _limits(m, "tendon")
 
 
 def rubbing_dofs(m: Model) -> list[int]:
@@ -133,36 +182,28 @@ def rubbing_dofs(m: Model) -> list[int]:
     return [dof for dof in range(m.nv) if every or m.mj.dof_frictionloss[dof]]
 
 
-def _depth(m: Model, joint: int, q: Vec) -> Number:
-    x, (low, high) = q[m.jnt_qposadr[joint]], m.jnt_range[joint]
-    return maximum(low - x, x - high) + m.jnt_margin[joint]
-
-
-def _limit(m: Model, joint: int, q: Vec, qd: Vec) -> JointRow:
-    dof, x, (low, high) = m.jnt_dofadr[joint], q[m.jnt_qposadr[joint]], m.jnt_range[joint]
-    soft = softness(m, m.mj.jnt_solref[joint], m.mj.jnt_solimp[joint], m.dof_invweight0[dof])
-    sign = where(x < (low + high) / 2, 1.0, -1.0)
-    depth = _depth(m, joint, q)
-    stiffness, aref = soft.at(depth)
-    law = OneSided(where(depth > 0.0, stiffness, 0.0))
-    return JointRow(dof, sign, aref - soft.damper * sign * qd[dof], law)
+def _joint_limit(m: Model, limit: Limit, q: Vec, qd: Vec) -> JointRow:
+    joint, dof = limit.number, m.jnt_dofadr[limit.number]
+    soft = softness(m, m.jnt_solref[joint], m.jnt_solimp[joint], m.dof_invweight0[dof])
+    sign, aref, stiffness = limit.row(soft, q[m.jnt_qposadr[joint]], qd[dof])
+    return JointRow(dof, sign, aref, OneSided(stiffness))
 
 
 def _friction(m: Model, dof: int, qd: Vec) -> JointRow:
-    soft = softness(m, m.mj.dof_solref[dof], m.mj.dof_solimp[dof], m.dof_invweight0[dof])
+    soft = softness(m, m.dof_solref[dof], m.dof_solimp[dof], m.dof_invweight0[dof])
     stiffness, _ = soft.at(0.0)
     bound = divide(m.dof_frictionloss[dof], stiffness)
     law = Law(where(bound > 0.0, stiffness, 0.0), -bound, bound)
     return JointRow(dof, 1.0, -soft.damper * qd[dof], law)
 
 
-def _pushes(touch: Touch, friction: Number, rough: bool) -> tuple[Vec, ...]:
+def _pushes(touch: Touch, friction: Vec, rough: bool) -> tuple[Vec, ...]:
     if not rough:
         return (touch.normal,)
     normal = touch.normal
     spare, _ = direction(X - normal * normal[0], Y)  # For a capsule that stands on its end.
     tangent, _ = direction(touch.along - normal * (normal @ touch.along), spare)
-    return normal, tangent * friction, cross(normal, tangent) * friction
+    return normal, tangent * friction[0], cross(normal, tangent) * friction[1]
 
 
 class Rows:
@@ -175,6 +216,9 @@ class Rows:
 
     def __init__(self, flow: Flow, m: Model) -> None:
         self.ground, self.mutual = pair_sets(flow, m)
+        # The solver takes in a tendon's limit as it does a contact between moving bodies.
+        self.tendon_slots = self.mutual.capacity
+        self.mutual.capacity += len(limited_tendons(m))
         self.most = len(rubbing_dofs(m)) + len(limited_joints(m))
         self.at_joints = flow.memory(1, self.most)
         self.at_ground = flow.memory(self.ground.capacity, self.ground.edges)
@@ -195,7 +239,9 @@ class Group(NamedTuple):
 class Constraints:
     """All the rows at one state."""
 
-    def __init__(self, flow: Flow, m: Model, rows: Rows, pose: Pose, q: Vec, qd: Vec) -> None:
+    def __init__(
+        self, flow: Flow, m: Model, rows: Rows, pose: Pose, q: Vec, qd: Vec, tendons: list[Path]
+    ) -> None:
         self.flow, self.m, self.rows, self.pose, self._state = flow, m, rows, pose, (q, qd)
         origins = flow.table([pose.origins[body] for body in m.links])
         velocities = self._of_links(qd)
@@ -210,18 +256,38 @@ class Constraints:
             return signs.times([a @ b for a, b in zip(pose.motions, forces, strict=True)])
 
         self.ground = self._contacts(rows.ground, on_link, velocities.__getitem__)
-        self.mutual = self._contacts(rows.mutual, at_joints, lambda link: qd)
+        self._between = self._contacts(rows.mutual, at_joints, lambda link: qd)
+        limits = enumerate(limited_tendons(m), rows.tendon_slots)
+        self._tendons = tendons
+        self._stops = [self._tendon_limit(slot, x, tendons[x.number]) for slot, x in limits]
+        self._taut = flow.table([row for _, _, row in self._stops])
+
+    @property
+    def mutual(self) -> Iterator[Contact]:
+        """The contacts between moving bodies, and the limits of tendons in their form."""
+        return itertools.chain(self._between, self._taut)
+
+    def _tendon_limit(self, slot: int, limit: Limit, path: Path) -> tuple[int, Number, Contact]:
+        """The tendon's number, the way in which its limit pushes, and the row."""
+        m, tendon, count = self.m, limit.number, self.rows.mutual.edges
+        give = m.tendon_invweight0[tendon] * float(count)
+        soft = softness(m, m.tendon_solref_lim[tendon], m.tendon_solimp_lim[tendon], give)
+        sign, aref, stiffness = limit.row(soft, path.length, path.speed(self._state[1]))
+        sides = zeros(count // 2)
+        axes = path.jacobian(m.nv) * sign, *(zeros(m.nv) for _ in sides)
+        row = Contact(0, 0, slot, zeros(0), (), axes, vec(aref, *sides), OneSided(stiffness), 0.0)
+        return tendon, sign, row
 
     def joints(self) -> list[JointRow]:
         """The rows of joint friction and of limits. They are worked out where they are needed."""
         m, (q, qd) = self.m, self._state
         rubbing = [_friction(m, dof, qd) for dof in rubbing_dofs(m)]
-        return rubbing + [_limit(m, joint, q, qd) for joint in limited_joints(m)]
+        return rubbing + [_joint_limit(m, limit, q, qd) for limit in limited_joints(m)]
 
     def past_a_limit(self) -> Mask:
         past: Mask = False
-        for joint in limited_joints(self.m):
-            past |= _depth(self.m, joint, self._state[0]) > 0.0
+        for limit in limited_joints(self.m):
+            past |= limit.depth(self._state[0][self.m.jnt_qposadr[limit.number]]) > 0.0
         return past
 
     def _of_links(self, rates: Vec) -> Table[Vec]:
@@ -243,9 +309,8 @@ class Constraints:
             aref = [-material.softness.damper * (axis @ rates) for axis in axes]
             aref[0] += rest
             law = OneSided(where(touch.depth > 0.0, stiffness, 0.0))
-            found.append(
-                Contact(number, material.link, slot, touch.point, pushes, axes, Vec(aref), law)
-            )
+            place = number, material.link, slot, touch.point
+            found.append(Contact(*place, pushes, axes, Vec(aref), law, touch.depth))
         return found
 
     def groups(self, *accelerations: Vec) -> Iterator[Group]:
@@ -274,22 +339,29 @@ class Constraints:
         m, torques = self.m, list(zeros(self.m.nv))
         for dof, sign, aref, law in self.joints():
             torques[dof] += sign * law.force(sign * acceleration[dof] - aref)
+        stopped = through_tendons(m, self._tendons, self.tendon_forces(acceleration))
         forces, origins = self.flow.sums([zeros(6)] * m.nbody), self.flow.table(self.pose.origins)
+        for pairs, pushing in self.pushing(acceleration):
+            for contact, push in pushing:
+                material = pairs.materials[contact.material]
+                for body, force in ((material.body, push), (material.other, -push)):
+                    forces.add(body, force_at(contact.point - origins[body], force))
+        return stopped + torques, [forces[body] for body in range(m.nbody)]
 
-        def apply(contact: Contact, pairs: PairSet, acceleration: Vec) -> None:
-            push = zeros(3)
-            for edge, x in zip(edges(contact.pushes), contact.residuals(acceleration), strict=True):
-                push += edge * contact.law.force(x)
-            material = pairs.materials[contact.material]
-            for body, force in ((material.body, push), (material.other, -push)):
-                forces.add(body, force_at(contact.point - origins[body], force))
+    def tendon_forces(self, acceleration: Vec) -> Vec:
+        """The force of the limits along each tendon."""
+        found = list(zeros(self.m.ntendon))
+        for tendon, sign, row in self._stops:
+            found[tendon] += sign * total(map(row.law.force, row.residuals(acceleration)))
+        return Vec(found)
 
+    def pushing(self, acceleration: Vec) -> list[tuple[PairSet, Iterator[tuple[Contact, Vec]]]]:
+        """For each set of pairs: its contacts, each with the force on its material's `body`."""
         moved = self._of_links(acceleration)
-        for contact in self.ground:
-            apply(contact, self.rows.ground, moved[contact.link])
-        for contact in self.mutual:
-            apply(contact, self.rows.mutual, acceleration)
-        return Vec(torques), [forces[body] for body in range(m.nbody)]
+        return [
+            (self.rows.ground, ((x, x.force(moved[x.link])) for x in self.ground)),
+            (self.rows.mutual, ((x, x.force(acceleration)) for x in self._between)),
+        ]
 
 
 def _group(contact: Contact, memory: Memory, accelerations: Sequence[Vec]) -> Group:

@@ -12,19 +12,25 @@ from jumpylite.physics._equations.inertia import body_inertias
 from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
 from jumpylite.physics._equations.model import Model, in_rows
 from jumpylite.physics._equations.solver import Problem, solve
+from jumpylite.physics._equations.tendons import tendon_paths, through_tendons
 from jumpylite.physics._equations.vectors import Vec, zeros
 from jumpylite.physics._equations.weights import set_inverse_weights
 
 
 class Scene:
-    """All that stays the same during a step: the model, the controls and the applied forces."""
+    """All that stays the same during a step: the model, the controls and the applied forces.
 
-    def __init__(self, flow: Flow, m: Model, inputs: Mapping[str, Vec]) -> None:
+    `senses` says whether the sensors are wanted.
+    """
+
+    def __init__(
+        self, flow: Flow, m: Model, inputs: Mapping[str, Vec], senses: bool = False
+    ) -> None:
         def rows(name: str, count: int, size: int) -> list[Vec]:
             return in_rows(inputs.get(name, zeros(count * size)), count, size)
 
         set_inverse_weights(m)
-        self.flow, self.m, self.rows = flow, m, Rows(flow, m)
+        self.flow, self.m, self.rows, self.senses = flow, m, Rows(flow, m), senses
         self.ctrl, self.qfrc_applied = inputs["ctrl"], inputs.get("qfrc_applied", zeros(m.nv))
         self.xfrc_applied = rows("xfrc_applied", m.nbody, 6)
         self.mocap = Mocap(rows("mocap_pos", m.nmocap, 3), rows("mocap_quat", m.nmocap, 4))
@@ -50,10 +56,13 @@ class Dynamics:
             forces.external_force(m, pose, body, force.angular, force.linear)
             for body, force in enumerate(scene.xfrc_applied)
         ]
+        self.tendons = tendons = tendon_paths(m, pose, q)
         self.passive = forces.springs(m, q) - qd.times(m.dof_damping)
-        self.actuation = forces.actuate(m, q, qd, scene.ctrl)
+        self._sprung = forces.tendon_springs(m, tendons, qd)
+        self.passive += through_tendons(m, tendons, self._sprung)
+        self.actuation = forces.actuate(m, q, qd, tendons, scene.ctrl)
 
-        self.constraints = Constraints(flow, m, scene.rows, pose, q, qd)
+        self.constraints = Constraints(flow, m, scene.rows, pose, q, qd, tendons)
         torques = self.passive + self.actuation.torques + scene.qfrc_applied
         loads = [a + f - b for a, f, b in zip(self.applied, self.fluid, self.bias, strict=True)]
         self.problem = Problem(flow, m, pose, self.inertias, torques, loads, self.constraints)
@@ -64,10 +73,20 @@ class Dynamics:
         return self.problem.torques + joint_forces(self.m, self.pose, self.problem.forces)
 
     def constraint_force(self) -> Vec:
-        torques, contacts = self.reactions
+        torques, contacts = self._reactions
         return torques + joint_forces(self.m, self.pose, contacts)
 
     @functools.cached_property
-    def reactions(self) -> tuple[Vec, list[Vec]]:
-        """The constraints' forces: those of limits and friction, and those of contacts."""
+    def external(self) -> list[Vec]:
+        """The applied forces, and those of contacts and of the tendons between sites."""
+        found = [a + b for a, b in zip(self.applied, self._reactions[1], strict=True)]
+        along = self._sprung + self.actuation.pushes
+        along += self.constraints.tendon_forces(self.acceleration)
+        for path, force in zip(self.tendons, along, strict=True):
+            for body, push in path.ends:
+                found[body] += push * force
+        return found
+
+    @functools.cached_property
+    def _reactions(self) -> tuple[Vec, list[Vec]]:
         return self.constraints.forces(self.acceleration)

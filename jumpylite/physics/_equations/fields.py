@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from jumpylite.physics._equations import sensors
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.inertia import body_inertia, entry
 from jumpylite.physics._equations.kinematics import (
@@ -19,7 +20,6 @@ from jumpylite.physics._equations.vectors import (
     cross,
     pick,
     spatial,
-    total,
     vec,
     velocity_at,
     zeros,
@@ -35,8 +35,8 @@ class Fields:
     MuJoCo takes its spatial vectors about the centre of mass of the body's tree.
     """
 
-    def __init__(self, dynamics: Dynamics, acceleration: Vec) -> None:
-        self._acceleration = acceleration
+    def __init__(self, dynamics: Dynamics, acceleration: Vec, sensed: Vec | None) -> None:
+        self._acceleration, self._sensed = acceleration, sensed
         self._d, self._m, self._pose = dynamics, dynamics.m, dynamics.pose
         self._bodies = range(dynamics.m.nbody)
 
@@ -98,8 +98,7 @@ class Fields:
         return list(map(self._motion, self._bodies, self._d.velocities))
 
     def cfrc_ext(self) -> Nested:
-        forces = [a + b for a, b in zip(self._d.applied, self._d.reactions[1], strict=True)]
-        return [zeros(6), *map(self._force, self._bodies[1:], forces[1:])]
+        return [zeros(6), *map(self._force, self._bodies[1:], self._d.external[1:])]
 
     def actuator_length(self) -> Nested:
         return self._d.actuation.lengths
@@ -111,10 +110,10 @@ class Fields:
         return self._d.actuation.forces
 
     def ten_length(self) -> Nested:
-        return self._along_tendons(self._d.q, self._m.jnt_qposadr)
+        return [path.length for path in self._d.tendons]
 
     def ten_velocity(self) -> Nested:
-        return self._along_tendons(self._d.qd, self._m.jnt_dofadr)
+        return [path.speed(self._d.qd) for path in self._d.tendons]
 
     def qfrc_actuator(self) -> Nested:
         return self._d.actuation.torques
@@ -139,6 +138,9 @@ class Fields:
 
     def qacc(self) -> Nested:
         return self._acceleration
+
+    def sensordata(self) -> Nested:
+        return sensors.readings(self._d) if self._sensed is None else self._sensed
 
     @functools.cached_property
     def _inertial(self) -> list[Frame]:
@@ -169,13 +171,6 @@ class Fields:
     def _attached(self, kind: str) -> list[Frame]:
         bodies = enumerate(getattr(self._m, f"{kind}_bodyid"))
         return [self._pose.in_world(body, self._m.attached_frame(kind, i)) for i, body in bodies]
-
-    def _along_tendons(self, values: Vec, places: Sequence[int]) -> list[Number]:
-        m = self._m
-        return [
-            total(m.wrap_prm[i] * values[places[m.wrap_objid[i]]] for i in range(at, at + count))
-            for at, count in zip(m.tendon_adr, m.tendon_num, strict=True)
-        ]
 
 
 DERIVED = frozenset(name for name in vars(Fields) if not name.startswith("_"))

@@ -19,6 +19,7 @@ from jumpylite.physics._equations.numbers import (
     sqrt,
     where,
 )
+from jumpylite.physics._equations.tendons import Path, joint_path
 from jumpylite.physics._equations.vectors import (
     Vec,
     cross_force,
@@ -74,6 +75,14 @@ def springs(m: Model, q: Vec) -> Vec:
     return Vec(found)
 
 
+def tendon_springs(m: Model, tendons: list[Path], qd: Vec) -> Vec:
+    """The force of each tendon's spring and damper. Between two lengths the spring is slack."""
+    rests = (clip(x.length, *ends) for x, ends in zip(tendons, m.tendon_lengthspring, strict=True))
+    stretches = Vec(path.length for path in tendons) - list(rests)
+    speeds = Vec(path.speed(qd) for path in tendons)
+    return -stretches.times(m.tendon_stiffness) - speeds.times(m.tendon_damping)
+
+
 def external_force(m: Model, pose: Pose, body: int, force: Vec, torque: Vec) -> Vec:
     """The spatial force of a force at a body's centre of mass, and a torque."""
     centre = pose.frames[body].place(m.inertial_frame(body)).pos
@@ -109,7 +118,7 @@ class Actuation(NamedTuple):
 
     Attributes:
         lengths, speeds, forces: those of each actuator.
-        torques: their forces at the joints.
+        torques, pushes: their forces at the joints, and the part that goes along each tendon.
         damping: at each degree of freedom, how much less they push for a unit more of speed.
     """
 
@@ -117,6 +126,7 @@ class Actuation(NamedTuple):
     speeds: list[Number]
     forces: list[Number]
     torques: Vec
+    pushes: Vec
     damping: Vec
 
 
@@ -124,13 +134,14 @@ def _limited(force: Number, slope: Number, limits: Vec) -> tuple[Number, Number]
     return clip(force, *limits), where((force > limits[0]) & (force < limits[1]), slope, 0.0)
 
 
-def actuate(m: Model, q: Vec, qd: Vec, ctrl: Vec) -> Actuation:
-    """The forces of actuators that have no state and drive one joint each."""
+def actuate(m: Model, q: Vec, qd: Vec, tendons: list[Path], ctrl: Vec) -> Actuation:
+    """The forces of actuators that have no state, and drive one joint or one tendon each."""
     lengths, speeds, forces = [], [], []
-    torques, damping = list(zeros(m.nv)), list(zeros(m.nv))
+    torques, damping, pushes = list(zeros(m.nv)), list(zeros(m.nv)), list(zeros(m.ntendon))
     for actuator, control in enumerate(ctrl):
-        joint, gear = m.actuator_trnid[actuator][0], m.actuator_gear[actuator][0]
-        dof = m.jnt_dofadr[joint]
+        target, gear = m.actuator_trnid[actuator][0], m.actuator_gear[actuator][0]
+        on_joint = m.actuator_trntype[actuator] == mujoco.mjtTrn.mjTRN_JOINT
+        path = (joint_path(m, target, q) if on_joint else tendons[target]).geared(gear)
         if m.actuator_ctrllimited[actuator] and not m.disables("CLAMPCTRL"):
             control = clip(control, *m.actuator_ctrlrange[actuator])
         gain, bias = Vec(m.actuator_gainprm[actuator][:3]), Vec(m.actuator_biasprm[actuator][:3])
@@ -139,17 +150,20 @@ def actuate(m: Model, q: Vec, qd: Vec, ctrl: Vec) -> Actuation:
         if m.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE:
             bias = zeros(3)
         law = gain * control + bias
-        lengths.append(q[m.jnt_qposadr[joint]] * gear)
-        speeds.append(qd[dof] * gear)
+        lengths.append(path.length)
+        speeds.append(path.speed(qd))
         force, slope = law @ (1.0, lengths[-1], speeds[-1]), law[2]
         if m.actuator_forcelimited[actuator]:
             force, slope = _limited(force, slope, m.actuator_forcerange[actuator])
         forces.append(force)
-        torques[dof] += force * gear
-        damping[dof] -= slope * gear * gear
+        if not on_joint:
+            pushes[target] += force * gear
+        for dof, arm in path.arms.items():
+            torques[dof] += force * arm
+            damping[dof] -= slope * arm * arm
     for joint, dof in enumerate(m.jnt_dofadr):
         if m.jnt_actfrclimited[joint]:
             torques[dof], damping[dof] = _limited(
                 torques[dof], damping[dof], m.jnt_actfrcrange[joint]
             )
-    return Actuation(lengths, speeds, forces, Vec(torques), Vec(damping))
+    return Actuation(lengths, speeds, forces, Vec(torques), Vec(pushes), Vec(damping))

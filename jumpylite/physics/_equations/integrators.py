@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import mujoco
 
+from jumpylite.physics._equations import sensors
 from jumpylite.physics._equations.dynamics import Dynamics, Scene
 from jumpylite.physics._equations.inertia import applied, factor, times_inertia
 from jumpylite.physics._equations.kinematics import subtree_sums
@@ -29,7 +30,8 @@ _Integrator = mujoco.mjtIntegrator
 class Stepped(NamedTuple):
     """The new state, the dynamics that were worked out last, and whether all of them were sound.
 
-    `acceleration` is the solver's, or for RK4 the mean over its stages.
+    `acceleration` is the solver's, or for RK4 the mean over its stages. `sensed` is what
+    the sensors read, if that was not in the `last` dynamics: RK4 reads them in its first stage.
     """
 
     q: Vec
@@ -37,6 +39,7 @@ class Stepped(NamedTuple):
     acceleration: Vec
     last: Dynamics
     sound: Mask
+    sensed: Vec | None = None
 
 
 def timestep(scene: Scene, q: Vec, qd: Vec, warm_start: Vec, advances: Mask) -> Stepped:
@@ -126,9 +129,9 @@ def _tumbling(d: Dynamics, body: int, damping: Vec, force: Vec) -> list[Number]:
 
 def _runge_kutta(scene: Scene, q: Vec, qd: Vec, warm_start: Vec, stages: Number) -> Stepped:
     m, h = scene.m, scene.m.opt.timestep
-    still = zeros(m.nv)
-    for stage in scene.flow.loop(stages, (still, still, still, still, True)):
-        rate, acceleration, travel, gain, sound = stage.state
+    still, sensed = zeros(m.nv), zeros(m.nsensordata * scene.senses)
+    for stage in scene.flow.loop(stages, (still, still, still, still, True, sensed)):
+        rate, acceleration, travel, gain, sound, sensed = stage.state
         first, last = stage.number < 0.5, stage.number > 2.5
         reach = where(first, 0.0, where(last, h, h / 2))
         offset, velocity = rate * reach, qd + acceleration * reach
@@ -136,8 +139,10 @@ def _runge_kutta(scene: Scene, q: Vec, qd: Vec, warm_start: Vec, stages: Number)
         rate, weight = _rate_of_offset(m, offset, velocity), where(first | last, h / 6, h / 3)
         travel, gain = travel + rate * weight, gain + dynamics.acceleration * weight
         sound &= _is_sound(dynamics)
-        stage.hand_on((rate, dynamics.acceleration, travel, gain, sound))
-    return Stepped(moved(m, q, travel), qd + gain, gain * (1 / h), dynamics, sound)
+        if scene.senses:
+            sensed = pick(first, sensors.readings(dynamics), sensed)
+        stage.hand_on((rate, dynamics.acceleration, travel, gain, sound, sensed))
+    return Stepped(moved(m, q, travel), qd + gain, gain * (1 / h), dynamics, sound, sensed)
 
 
 def _rate_of_offset(m: Model, offset: Vec, velocity: Vec) -> Vec:

@@ -12,7 +12,13 @@ from jumpylite.physics._equations.numbers import Number, Numbers
 from jumpylite.physics._equations.vectors import UNTURNED, Rotation, Vec, rotation_of, zeros
 from jumpylite.physics._plan import Plan
 
-FREE, SLIDE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+FREE, SLIDE, HINGE = (
+    int(getattr(mujoco.mjtJoint, f"mjJNT_{x}")) for x in ("FREE", "SLIDE", "HINGE")
+)
+PLANE, SPHERE, CAPSULE, CYLINDER, BOX = (
+    int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
+    for name in ("PLANE", "SPHERE", "CAPSULE", "CYLINDER", "BOX")
+)
 _Same = mujoco.mjtSameFrame
 
 
@@ -35,6 +41,7 @@ class Model:
 
     dof_invweight0: Vec
     body_invweight0: list[Vec]
+    tendon_invweight0: Vec
 
     def __init__(self, mj: mujoco.MjModel, varied: Mapping[str, Numbers]) -> None:
         self.mj, self.varied = mj, frozenset(varied)
@@ -68,6 +75,10 @@ class Model:
         bits = (getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}") for flag in flags)
         return any(self.mj.opt.disableflags & bit for bit in bits)
 
+    def moves(self, geom: int) -> bool:
+        """Whether a joint carries a geom."""
+        return bool(self.chain[self.geom_bodyid[geom]])
+
     def link_of(self, body: int) -> int:
         """The place in `links` of a moving body's link."""
         return self.links.index(self.dof_bodyid[self.chain[body][-1]])
@@ -92,8 +103,11 @@ class Model:
             getattr(self, f"{kind}_{name}")[index]
             for name in ("pos", "quat", "sameframe", "bodyid")
         )
+        if f"{kind}_quat" in self.varied:
+            return Frame(pos, rotation_of(quat))
         frame = Frame(pos, _rotation(quat))
-        return frame if "body_ipos" in self.varied else self._aligned(frame, same, body)
+        shifts = self.varied & {"body_ipos", f"{kind}_pos"}
+        return frame if shifts else self._aligned(frame, same, body)
 
     def _aligned(self, frame: Frame, same: int, body: int) -> Frame:
         """MuJoCo takes a frame that is within 1e-6 of its body's, or of its inertia's, for that."""

@@ -2,34 +2,91 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Index, Number, maximum, minimum, sqrt
+from jumpylite.physics._equations.numbers import (
+    TINY,
+    Index,
+    Number,
+    divide,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from jumpylite.physics._equations.softness import Softness, softness
+from jumpylite.physics._equations.vectors import Vec, pick, vec
+
+
+class Pair(NamedTuple):
+    """Two geoms, that of the lower type first, and their `<pair>` if the model lists one."""
+
+    first: int
+    second: int
+    listed: int | None = None
+
+    @property
+    def geoms(self) -> tuple[int, int]:
+        return self.first, self.second
+
+    def sides(self, m: Model) -> tuple[int, int]:
+        """The geom that a contact pushes along its normal, which can move, and the other."""
+        return (self.second, self.first) if m.moves(self.second) else self.geoms
+
+    def governing(self, m: Model) -> list[int]:
+        """The geoms whose parameters count: the one of higher priority, or both."""
+        highest = max(m.geom_priority[geom] for geom in self.geoms)
+        return [geom for geom in self.geoms if m.geom_priority[geom] == highest]
+
+    def dimension(self, m: Model) -> int:
+        """The pair's `condim`."""
+        if self.listed is not None:
+            return m.pair_dim[self.listed]
+        return max(m.geom_condim[geom] for geom in self.governing(m))
+
+    def margin(self, m: Model) -> float:
+        if self.listed is not None:
+            return m.pair_margin[self.listed]
+        return m.geom_margin[self.first] + m.geom_margin[self.second]
+
+    def gap(self, m: Model) -> float:
+        if self.listed is not None:
+            return m.pair_gap[self.listed]
+        return m.geom_gap[self.first] + m.geom_gap[self.second]
 
 
 class Material(NamedTuple):
     """What a contact between two geoms is like.
 
-    It pushes `body`, which is part of `link`, along the normal, and `other` against it.
+    It pushes `body`, which is part of `link`, along the normal, and `other` against it. It has a
+    `friction` for each tangent.
     """
 
     body: Index
     link: Index
     other: Index
-    friction: Number
+    friction: Vec
     softness: Softness
 
 
-def candidates(m: Model) -> list[tuple[int, int]]:
-    """The pairs that pass MuJoCo's filters, each with the geom of the lower type first."""
+def candidates(m: Model) -> list[Pair]:
+    """The pairs that the model lists, and the others that pass MuJoCo's filters."""
     if m.disables("CONTACT", "CONSTRAINT"):
         return []
+
+    def ordered(g: int, h: int, listed: int | None = None) -> Pair:
+        return Pair(h, g, listed) if m.geom_type[g] > m.geom_type[h] else Pair(g, h, listed)
+
+    listed = list(map(ordered, m.pair_geom1, m.pair_geom2, range(m.npair)))
+    taken = {frozenset(pair.geoms) for pair in listed}
+    return listed + [ordered(*geoms) for geoms in _filtered(m) if frozenset(geoms) not in taken]
+
+
+def _filtered(m: Model) -> list[tuple[int, int]]:
     mj = m.mj
     active = np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)
     g, h = active[np.array(np.triu_indices(len(active), 1))]
@@ -43,64 +100,67 @@ def candidates(m: Model) -> list[tuple[int, int]]:
     if not m.disables("FILTERPARENT"):
         parent = mj.body_weldid[mj.body_parentid]
         keep &= (a == 0) | (b == 0) | ((parent[a] != b) & (parent[b] != a))
-    swap = mj.geom_type[g] > mj.geom_type[h]
-    first, second = np.where(swap, h, g)[keep], np.where(swap, g, h)[keep]
-    return list(zip(first.tolist(), second.tolist(), strict=True))
+    return list(zip(g[keep].tolist(), h[keep].tolist(), strict=True))
 
 
-def governing(m: Model, pair: tuple[int, int]) -> list[int]:
-    """The geoms whose parameters count: the one of higher priority, or both."""
-    highest = max(m.geom_priority[geom] for geom in pair)
-    return [geom for geom in pair if m.geom_priority[geom] == highest]
-
-
-def dimension(m: Model, pair: tuple[int, int]) -> int:
-    """The pair's `condim`."""
-    return max(m.geom_condim[geom] for geom in governing(m, pair))
-
-
-def material(m: Model, pair: tuple[int, int], body: int, other: int, edges: int) -> Material:
-    """Mix the parameters of two geoms, for a contact that is written as so many rows."""
-    geoms = governing(m, pair)
+def material(m: Model, pair: Pair, edges: int) -> Material:
+    """The parameters of a pair, for a contact that is written as so many rows."""
+    body, other = (m.geom_bodyid[geom] for geom in pair.sides(m))
+    if pair.listed is None:
+        friction, solref, solimp = _mixed(m, pair.governing(m))
+    else:
+        friction = m.pair_friction[pair.listed]
+        solref, solimp = m.pair_solref[pair.listed], m.pair_solimp[pair.listed]
     give = m.body_invweight0[body][0] + m.body_invweight0[other][0]
-    friction: Number
-    if dimension(m, pair) == 1:  # Without friction, the edges of a pyramid are all one row.
-        friction, give = 0.0, give * float(edges)
+    if pair.dimension(m) == 1:  # Without friction, the edges of a pyramid are all one row.
+        friction, give = vec(0.0, 0.0), give * float(edges)
     else:
-        friction = maximum(_friction(m, geoms), mujoco.mjMINMU)
-        square = friction * friction
+        friction = Vec(maximum(x, mujoco.mjMINMU) for x in friction[:2])
+        square = friction[0] * friction[0]
         give = give * (1.0 + square) * square * (2 / m.opt.impratio)
-    solref, solimp = m.mj.geom_solref[geoms], m.mj.geom_solimp[geoms]
-    if m.opt.solmix == mujoco.mjtSolMix.mjSOLMIX_SERIES and len(geoms) == 2:
-        mixed = _in_series(solref, solimp)
-    else:
-        standard = (solref[:, 0] > 0).all()
-        mixed = solref.mean(axis=0) if standard else solref.min(axis=0), solimp.mean(axis=0)
-    return Material(body, m.link_of(body), other, friction, softness(m, *mixed, give))
+    return Material(body, m.link_of(body), other, friction, softness(m, solref, solimp, give))
 
 
-def _friction(m: Model, geoms: list[int]) -> Number:
-    one, two = m.geom_friction[geoms[0]][0], m.geom_friction[geoms[-1]][0]
+def _mixed(m: Model, geoms: list[int]) -> tuple[Vec, Vec, Vec]:
+    """The friction, `solref` and `solimp` of one geom, or those of two together."""
+    if len(geoms) == 1:
+        friction = m.geom_friction[geoms[0]][0]
+        return vec(friction, friction), m.geom_solref[geoms[0]], m.geom_solimp[geoms[0]]
+    one, two = (m.geom_friction[geom][0] for geom in geoms)
     if m.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC:
-        return sqrt(one * two)
-    least = m.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_MIN
-    return minimum(one, two) if least else maximum(one, two)
-
-
-def _in_series(solref: np.ndarray, solimp: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The parameters of two soft surfaces that are pressed together."""
-    (k1, b1), (k2, b2) = (
-        (1 / (x * y) ** 2, 2 / x) if x > 0 else (-x, -y) for x, y in solref.tolist()
-    )
-    if k1 and k2:
-        k = _harmonic(k1, k2)
-        b = math.sqrt(k) * (k2 * b1 / math.sqrt(k1) + k1 * b2 / math.sqrt(k2)) / (k1 + k2)
+        friction = sqrt(one * two)
     else:
-        k, b = 0.0, b2 if k1 else b1 if k2 else _harmonic(b1, b2)
-    standard = (solref[:, 0] > 0).all()
-    impedance = [*(_harmonic(*ends) for ends in solimp.T[:2]), *solimp.mean(axis=0)[2:]]
-    return np.array((2 / b, b / (2 * math.sqrt(k))) if standard else (-k, -b)), np.array(impedance)
+        least = m.opt.fricmix == mujoco.mjtFricMix.mjFRICMIX_MIN
+        friction = minimum(one, two) if least else maximum(one, two)
+
+    refs, imps = ([field[geom] for geom in geoms] for field in (m.geom_solref, m.geom_solimp))
+    standard, solimp = (refs[0][0] > 0.0) & (refs[1][0] > 0.0), (imps[0] + imps[1]) * 0.5
+    if m.opt.solmix == mujoco.mjtSolMix.mjSOLMIX_SERIES:
+        k, b = _in_series(*refs)
+        solref = pick(standard, (_over(2.0, b), _over(b, 2.0 * _root(k))), (-k, -b))
+        solimp = vec(*map(_harmonic, imps[0][:2], imps[1][:2]), *solimp[2:])
+    else:
+        solref = pick(standard, (refs[0] + refs[1]) * 0.5, list(map(minimum, *refs)))
+    return vec(friction, friction), solref, solimp
 
 
-def _harmonic(x: float, y: float) -> float:
-    return 2 * x * y / (x + y) if x and y else 0.0
+def _in_series(*solrefs: Vec) -> tuple[Number, Number]:
+    """The stiffness and the damping of two soft surfaces that are pressed together."""
+    (k1, b1), (k2, b2) = (
+        pick(x > 0.0, (_over(1.0, (x * y) * (x * y)), _over(2.0, x)), (-x, -y)) for x, y in solrefs
+    )
+    k = _harmonic(k1, k2)
+    b = _over(_root(k) * (_over(k2 * b1, _root(k1)) + _over(k1 * b2, _root(k2))), k1 + k2)
+    return k, where(k1 > 0.0, where(k2 > 0.0, b, b2), where(k2 > 0.0, b1, _harmonic(b1, b2)))
+
+
+def _harmonic(x: Number, y: Number) -> Number:
+    return _over(2.0 * x * y, x + y)
+
+
+def _over(x: Number, y: Number) -> Number:
+    return divide(x, maximum(y, TINY))
+
+
+def _root(x: Number) -> Number:
+    return sqrt(maximum(x, TINY))

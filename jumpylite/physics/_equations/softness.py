@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import mujoco
-import numpy as np
 
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.numbers import (
@@ -14,9 +13,11 @@ from jumpylite.physics._equations.numbers import (
     clip,
     divide,
     maximum,
+    no,
     power,
     where,
 )
+from jumpylite.physics._equations.vectors import Vec, pick
 
 
 class Softness(NamedTuple):
@@ -52,20 +53,21 @@ class Softness(NamedTuple):
         return stiffness, self.spring * impedance * depth
 
 
-def softness(m: Model, solref: np.ndarray, solimp: np.ndarray, give: Number) -> Softness:
+def softness(m: Model, solref: Vec, solimp: Vec, give: Number) -> Softness:
     """The constants for these solver parameters."""
-    least, most, midpoint = np.clip(solimp[[0, 1, 3]], mujoco.mjMINIMP, mujoco.mjMAXIMP).tolist()
-    width, exponent = float(solimp[2]), max(1.0, float(solimp[4]))
-    first, second = solref.tolist()
-    if first > 0:  # A time constant and a damping ratio.
-        time = first if m.disables("REFSAFE") else max(first, 2 * m.opt.timestep)
-        spring, damper = 1 / max(TINY, (most * time * second) ** 2), 2 / max(TINY, most * time)
-    else:
-        spring, damper = -first / most**2, -second / most
-    if width <= TINY:
-        least, most, width = (least + most) / 2, (least + most) / 2, 1.0
-    give = maximum(give, TINY)
-    scales = (midpoint ** (1 - exponent), (1 - midpoint) ** (1 - exponent))
-    return Softness(
-        spring, damper, least, most - least, 1 / width, midpoint, exponent, *scales, give
+    least, most, midpoint = (clip(solimp[i], mujoco.mjMINIMP, mujoco.mjMAXIMP) for i in (0, 1, 3))
+    width, exponent = solimp[2], maximum(1.0, solimp[4])
+    # MuJoCo puts its default in place of a pair of numbers whose signs differ.
+    first, second = pick((solref[0] > 0.0) ^ (solref[1] > 0.0), (0.02, 1.0), solref)
+    time = first if m.disables("REFSAFE") else maximum(first, 2 * m.opt.timestep)
+    period = most * time * second
+    spring, damper = pick(
+        first > 0.0,  # Then they are a time constant and a damping ratio.
+        (divide(1.0, maximum(period * period, TINY)), divide(2.0, maximum(most * time, TINY))),
+        (divide(-first, most * most), divide(-second, most)),
     )
+    mean = (least + most) * 0.5
+    least, most, width = pick(no(width > TINY), (mean, mean, 1.0), (least, most, width))
+    early, late = (power(x, 1.0 - exponent) for x in (midpoint, 1.0 - midpoint))
+    rise, per_depth, give = most - least, divide(1.0, width), maximum(give, TINY)
+    return Softness(spring, damper, least, rise, per_depth, midpoint, exponent, early, late, give)

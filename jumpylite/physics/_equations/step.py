@@ -35,7 +35,7 @@ def simulate(
     usable = within_bounds(Vec(x for value in given.values() for x in value))
     inputs = {name: pick(usable, given[name], x.tolist()) for name, x in defaults(plan).items()}
     m = Model(plan.mj, {name: inputs[name] for name in plan.varied})
-    scene, advances = Scene(flow, m, inputs), n_frames > 0.5
+    scene, advances = Scene(flow, m, inputs, "sensordata" in plan.shapes), n_frames > 0.5
 
     for frame in flow.loop(n_frames, (*(inputs[name] for name in _ADVANCED), True)):
         time, q, qd, warm_start, sound = frame.state
@@ -48,11 +48,11 @@ def simulate(
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])
     acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
-    outputs, fields = {}, Fields(stepped.last, acceleration)
+    outputs, fields = {}, Fields(stepped.last, acceleration, stepped.sensed)
     for name in plan.shapes:
         value = inputs[name] if name in inputs else Vec(_flat(getattr(fields, name)()))
         outputs[name] = pick(starts, zeros(len(value)), value) if name in STEP_FORCES else value
-    solved = {"qacc", "qacc_smooth", "qfrc_constraint"} & plan.shapes.keys()
+    solved = {"qacc", "qacc_smooth", "qfrc_constraint", "sensordata"} & plan.shapes.keys()
     shows = advances | bool(solved) | (no(starts) & bool(STEP_FORCES & plan.shapes.keys()))
     sound |= no(shows)  # Otherwise no field depends on the accelerations.
     return {**outputs, "diverged": vec(where(usable & sound, 0.0, 1.0))}

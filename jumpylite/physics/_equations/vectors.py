@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from jumpylite.physics._equations.numbers import (
     TINY,
@@ -20,6 +20,8 @@ from jumpylite.physics._equations.numbers import (
     sqrt,
     where,
 )
+
+_Record = TypeVar("_Record")
 
 
 class Vec(tuple[Number, ...]):
@@ -77,6 +79,15 @@ X, Y, Z = vec(1.0, 0.0, 0.0), vec(0.0, 1.0, 0.0), vec(0.0, 0.0, 1.0)
 def pick(mask: Mask, a: Numbers, b: Numbers) -> Vec:
     """`a` if `mask` holds, and otherwise `b`."""
     return Vec([where(mask, x, y) for x, y in zip(a, b, strict=True)])
+
+
+def either(mask: Mask, a: _Record, b: _Record) -> _Record:
+    """`pick`, for numbers in tuples of tuples."""
+    if not isinstance(a, tuple):
+        return where(mask, a, b)  # type: ignore[arg-type, return-value]
+    kind: Any = type(a)
+    parts = [either(mask, x, y) for x, y in zip(a, b, strict=True)]  # type: ignore[call-overload]
+    return kind(parts) if kind in (tuple, Vec) else kind(*parts)
 
 
 def cross(a: Numbers, b: Numbers) -> Vec:

@@ -6,14 +6,15 @@ from jumpylite.physics._equations.inertia import applied, body_inertias, factor,
 from jumpylite.physics._equations.kinematics import Mocap, pose_at
 from jumpylite.physics._equations.model import FREE, Model
 from jumpylite.physics._equations.numbers import TINY, divide, maximum
+from jumpylite.physics._equations.tendons import tendon_paths
 from jumpylite.physics._equations.vectors import UNTURNED, Vec, force_at, total, vec, zeros
 
-_INERTIAL = {"body_mass", "body_inertia", "body_ipos", "dof_armature", "qpos0"}
+_INERTIAL = {"body_mass", "body_inertia", "body_ipos", "body_pos", "dof_armature", "qpos0"}
 _ONLY_SLIDES = 2  # In `body_simple`.
 
 
 def set_inverse_weights(m: Model) -> None:
-    """Work out how readily each joint and body gives way, as `mj_setConst` does.
+    """Work out how readily each joint, body and tendon gives way, as `mj_setConst` does.
 
     These weights scale the softness of every constraint.
     """
@@ -42,3 +43,5 @@ def set_inverse_weights(m: Model) -> None:
         for start in (first, first + 3) if m.jnt_type[joint] == FREE else ():
             dofs[start : start + 3] = [total(dofs[start : start + 3]) * (1 / 3)] * 3
     m.dof_invweight0, m.body_invweight0 = Vec(dofs), bodies
+    pulls = (path.jacobian(m.nv) for path in tendon_paths(m, pose, m.qpos0))
+    m.tendon_invweight0 = Vec(pull @ factors.solve(pull) for pull in pulls)

@@ -28,7 +28,15 @@ _ANCHORED = int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)
 # The variable fields that no derived constant depends on.
 _INERT = frozenset(
     {"actuator_biasprm", "actuator_gainprm", "dof_damping", "dof_frictionloss", "geom_friction"}
-    | {"jnt_stiffness", "opt.gravity"}
+    | {
+        "jnt_stiffness",
+        "opt.gravity",
+        "actuator_forcerange",
+        "geom_pos",
+        "geom_size",
+        "geom_solimp",
+    }
+    | {"geom_solref", "jnt_range", "pair_friction", "site_quat"}
 )
 # In a batch, MJX's line search always takes all the iterations it is allowed: 50 by default.
 # Newton's method reaches the same solution with a few.
@@ -40,8 +48,15 @@ def model_obstacle(mj: mujoco.MjModel, varied: tuple[str, ...]) -> str | None:
     for name in _IGNORED:
         if np.any(operator.attrgetter(name)(mj)):
             return f"it would ignore the model's {name}"
-    if "qpos0" in varied and np.isin(mj.eq_type, _ANCHORED).any():
-        return "qpos0 cannot vary in a model with connect or weld constraints"
+    for name in ("qpos0", "body_pos"):
+        if name in varied and np.isin(mj.eq_type, _ANCHORED).any():
+            return f"{name} cannot vary in a model with connect or weld constraints"
+    # For these, MJX takes the geoms' bounds from the model as it was loaded.
+    bounded = (
+        mj.nhfield or mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, "max_geom_pairs") >= 0
+    )
+    if "geom_size" in varied and bounded:
+        return "geom_size cannot vary in a model with a height field or with max_geom_pairs"
     try:
         put(mj, {})
     except NotImplementedError as error:

@@ -11,7 +11,7 @@ from jumpylite.physics._equations.solver import is_cut_short
 from jumpylite.physics._plan import INPUTS, Plan
 from jumpylite.physics._simd.kernel import Kernel
 
-_STATES = 12
+_STATES, _NUDGES = 12, 16
 _OFTEN_ZERO = {"dof_armature", "dof_damping", "dof_frictionloss", "jnt_stiffness"}
 
 
@@ -24,6 +24,9 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     varied = {k: defaults[k] * rng.uniform(0.9, 1.1, defaults[k].shape) for k in plan.varied}
     for name in _OFTEN_ZERO & varied.keys():
         varied[name] += 0.01
+    if "site_quat" in varied:
+        turns = rng.normal(size=(plan.mj.nsite, 4))
+        varied["site_quat"] = (turns / np.linalg.norm(turns, axis=1, keepdims=True)).ravel()
     shaped = {name: varied[name].reshape(x.shape) for name, x in plan._own_values.items()}
     mj = plan._model.edited(shaped).mj
     if not (cut := is_cut_short(outline(plan))):
@@ -38,18 +41,28 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     kernel.run_batch(plan, inputs, got)
 
     data, errors = mujoco.MjData(mj), []
-    for state in np.flatnonzero(got["diverged"] == 0):
+
+    def error_in(state: int, nudge: float = 0.0) -> tuple[float, str]:
         for name in INPUTS & inputs.keys():
             value = inputs[name][state].reshape(np.shape(getattr(data, name)))
-            setattr(data, name, value)
+            setattr(data, name, value * (1 + nudge * rng.normal(size=value.shape)))
         mujoco.mj_step(mj, data)
         mujoco.mj_rnePostConstraint(mj, data)
-        errors.append(max((_error(got[k][state], getattr(data, k)), k) for k in plan.shapes))
+        return max((_error(got[k][state], getattr(data, k)), k) for k in plan.shapes)
+
+    tolerance = 1e-4 if cut else 1e-6
+    for state in np.flatnonzero(got["diverged"] == 0).tolist():
+        errors.append(error_in(state))
+        if cut and errors[-1][0] > tolerance:
+            # Where MuJoCo's line search cycles, rounding decides where it stops.
+            nudged = [error_in(state, 1e-13)[0] for _ in range(_NUDGES)]
+            if np.ptp([errors[-1][0], *nudged]) > 1e-6:
+                errors.pop()
     if len(errors) < _STATES // 2:
-        return "it blew up in most of the states that it was tried in"
+        return "it blew up, or rounding decided its result, in most of the states it was tried in"
     # One state may lie at a corner, such as two capsules whose axes cross.
     error, name = sorted(errors)[-2]
-    if error < (1e-4 if cut else 1e-6):
+    if error < tolerance:
         return None
     return f"its {name} differs from that of MuJoCo {mujoco.__version__} by {error:.0e} in a step"
 
