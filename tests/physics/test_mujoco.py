@@ -169,7 +169,7 @@ START = physics.init(SYS, SYS.init_q, SPIN)
     [
         (lambda: physics.load("nowhere.xml"), "no model file at .*nowhere.xml"),
         (lambda: physics.load("<mujoco><bodie/></mujoco>"), "(?s)cannot load.*bodie"),
-        (lambda: physics.load(3), "path, XML text or an MjModel"),
+        (lambda: physics.load(3), "path, XML text, an MjModel or an MjSpec"),
         (lambda: physics.init(SYS, SPIN, SPIN), r"q must have shape \(8,\)"),
         (lambda: physics.init(SYS, SYS.init_q, SPIN, fields=["sensor"]), "'sensordata'"),
         (lambda: jax.jit(physics.step)(SYS, START, np.zeros((4, 1))), "use jax.vmap"),
