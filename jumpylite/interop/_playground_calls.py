@@ -19,6 +19,7 @@ from mujoco_playground._src import mjx_env
 
 from jumpylite._types import Array
 from jumpylite.interop._playground_data import Data
+from jumpylite.interop._playground_model import outline
 from jumpylite.interop._playground_random import quick_functions
 
 _StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data | Array]]
@@ -29,11 +30,11 @@ class Physics(abc.ABC):
     """What answers in MJX's place for the model `mj`, and for changed copies of it."""
 
     def __init__(self, mj: mujoco.MjModel) -> None:
-        self._outline = _outline(mj)
+        self._outline = outline(mj)
 
     def simulates(self, model: mujoco.MjModel | mjx.Model) -> bool:
         """False for a second model, such as one that an env plans with. That stays on MJX."""
-        return _outline(model) == self._outline
+        return outline(model) == self._outline
 
     @abc.abstractmethod
     def make_data(self) -> Data:
@@ -46,10 +47,6 @@ class Physics(abc.ABC):
     @abc.abstractmethod
     def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
         """`data` after `count` timesteps under the controls `action`."""
-
-
-def _outline(model: mujoco.MjModel | mjx.Model) -> tuple[object, ...]:
-    return model.names, model.nq, model.nv, model.nu, model.nbody, model.ngeom
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
+from jumpylite._states import as_float
 from jumpylite._types import Array, ArrayLike, Shape
 
 # MjData has these as rows of 9.
@@ -68,8 +69,8 @@ class Data(physics.State):
         held = {}
         for name, value in changes.items():
             if name in self._fields:
-                flat = name in _MATRICES
-                held[name] = jnp.reshape(value, (*jnp.shape(value)[:-2], 9)) if flat else value
+                array = as_float(value)  # As a step returns it, so that a scan can carry it.
+                held[name] = array.reshape(*array.shape[:-2], 9) if name in _MATRICES else array
             elif name not in EMPTY:
                 raise self._missing(name)
         return type(self)(super().replace(**held)._fields, self._links)

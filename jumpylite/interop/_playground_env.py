@@ -121,7 +121,7 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
     physics.engines(backend)  # Refuses an unknown name.
     again = isinstance(env, _Additions)
     cls: Any = type(env).__bases__[0] if again else type(env)
-    models = env._jumpylite.models if again else Models.of(env.mj_model, env.mjx_model)
+    models = env._jumpylite.models if again else Models.of(env)
     sys = models.sys_for(env.mjx_model)
 
     plain = object.__new__(cls)  # A copy, because tracing may leave tracers in an env.

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import mujoco
 import numpy as np
 from mujoco import mjx
+from mujoco_playground import MjxEnv
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._types import ArrayLike
+
+# MJX's own records, and how MuJoCo stores the inertia matrix, which changes no result.
+_NOT_PHYSICS = re.compile(r"_.*|opt|stat|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
 
 
 class Models:
@@ -23,8 +29,9 @@ class Models:
         self._model, self._sys = self._last = model, sys
 
     @classmethod
-    def of(cls, mj: mujoco.MjModel, model: mjx.Model) -> Models:
-        """For a `model` that was made from `mj`. Either may have changed since; `model` counts."""
+    def of(cls, env: MjxEnv) -> Models:
+        """Its `mjx_model` came from `mj_model`. Either may have changed since; the first counts."""
+        mj, model = _with_general_free_bodies(env), env.mjx_model
         return cls(model, _updated(physics.load(mj), mj, model)._folded())
 
     def sys_for(self, model: mjx.Model) -> physics.System:
@@ -45,6 +52,32 @@ def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -
     return model.tree_replace({name: operator.attrgetter(name)(new) for name in names})
 
 
+def outline(model: mujoco.MjModel | mjx.Model) -> tuple[object, ...]:
+    """What a model shares with every changed copy of it."""
+    return model.names, model.nq, model.nv, model.nu, model.nbody, model.ngeom
+
+
+def _with_general_free_bodies(env: MjxEnv) -> mujoco.MjModel:
+    """The env's model, compiled again if need be, so that any centre of mass may be randomized.
+
+    MuJoCo keeps only the diagonal of the inertia of a "simple" body, such as a loose cube, and so
+    cannot move its centre of mass. MJX can. Without the model's file, that limit remains.
+    """
+    mj = env.mj_model
+    free = mj.jnt_bodyid[mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    if not mj.body_simple[free].any():
+        return mj
+    try:
+        text = Path(env.xml_path).read_text()
+        spec = mujoco.MjSpec.from_string(text, include=env.model_assets, assets=env.model_assets)
+        for body in free:
+            spec.bodies[body].simple = False
+        general = spec.compile()
+    except (OSError, TypeError, ValueError, IndexError, NotImplementedError):
+        return mj
+    return general if outline(general) == outline(mj) else mj
+
+
 def _updated(
     sys: physics.System, old: mujoco.MjModel | mjx.Model, new: mjx.Model
 ) -> physics.System:
@@ -61,7 +94,7 @@ def _updated(
 def _paths(model: mjx.Model) -> Iterator[str]:
     for prefix, node in (("", model), ("opt.", model.opt)):
         for field in dataclasses.fields(node):
-            if not field.name.startswith("_") and field.name not in ("opt", "stat"):
+            if not _NOT_PHYSICS.fullmatch(field.name):
                 yield prefix + field.name
 
 

@@ -39,9 +39,9 @@ class Slider(mjx_env.MjxEnv):
     xml_path = "slider.xml"
     action_size = 2
 
-    def __init__(self):
+    def __init__(self, xml=XML):
         super().__init__(config_dict.create(ctrl_dt=0.04, sim_dt=0.01, episode_length=7))
-        self._mj_model = mujoco.MjModel.from_xml_string(XML)
+        self._mj_model = mujoco.MjModel.from_xml_string(xml)
         self._mjx_model = mjx.put_model(self._mj_model, impl="jax")
 
     @property
@@ -53,9 +53,11 @@ class Slider(mjx_env.MjxEnv):
         return self._mjx_model
 
     def reset(self, rng):
-        qpos = jax.random.uniform(rng, (2,), minval=-0.01, maxval=0.01)
+        qpos = self.mjx_model.qpos0.at[:2].set(jax.random.uniform(rng, (2,), maxval=0.01))
         data = mjx_env.make_data(self.mj_model, qpos=qpos, impl=self.mjx_model.impl.value)
-        data = data.replace(mocap_pos=data.mocap_pos.at[0, 1].set(0.5))
+        data = data.replace(
+            mocap_pos=data.mocap_pos.at[0, 1].set(0.5), qvel=jnp.zeros(data.qvel.shape, int)
+        )
         data = mjx.forward(self.mjx_model, data)
         zero = jnp.zeros(())
         return mjx_env.State(data, self.observe(data), zero, zero, {}, {"level": zero})

@@ -18,7 +18,7 @@ from mujoco_playground import wrapper
 from mujoco_playground._src import mjx_env
 
 import jumpylite as jp
-from jumpylite import envs, wrappers
+from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 from jumpylite.interop.playground import adapt
@@ -218,6 +218,28 @@ def test_a_domain_randomizer_reaches_the_physics_and_the_envs_code(env, wrap, or
         np.testing.assert_allclose(state.data[member].qpos, want, atol=1e-6)
         assert state.obs["privileged_state"][member, 0] == mass
     assert env.mjx_model.body_mass[2] == env.sys.body("cart").mass == 2
+
+
+def test_a_loose_cubes_centre_of_mass_can_be_randomized(tmp_path):
+    cube = '<body pos="2 0 1"><freejoint/><geom type="box" size=".1 .2 .3"/></body></worldbody>'
+    original = Slider(xml := XML.replace("</worldbody>", cube))
+    original.xml_path, original._model_assets = tmp_path / "cube.xml", {}
+    original.xml_path.write_text(xml)
+    sys = adapt(original, "mujoco").sys
+    sys = sys.tree_replace({"body_ipos": sys.body_ipos.at[4, 0].set(0.05)})
+    state = physics.step(
+        sys, physics.init(sys, sys.qpos0, np.ones(8), backend="mujoco"), ACTION, 9, "mujoco"
+    )
+
+    spec = mujoco.MjSpec.from_string(xml)
+    spec.bodies[4].simple = False
+    mj = spec.compile()
+    mj.body_ipos[4, 0] = 0.05
+    data = mujoco.MjData(mj)
+    mujoco.mj_setConst(mj, data)
+    data.qvel, data.ctrl = 1, ACTION
+    mujoco.mj_step(mj, data, 9)
+    np.testing.assert_allclose(state.qpos, data.qpos, atol=1e-6)
 
 
 @pytest.mark.parametrize("random", [jp.random, jax.random], ids=["numpy", "jax"])
