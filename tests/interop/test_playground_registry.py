@@ -57,7 +57,7 @@ def test_every_env_resets_and_steps(name):
     env = adapt(loaded(name))
     start = jax.jit(env.reset)(KEY)
     state = jax.jit(env.step)(start, jnp.full(env.action_size, 0.1))
-    assert jax.tree.map(jnp.shape, state) == jax.tree.map(jnp.shape, start)
+    assert all(jax.tree.leaves(jax.tree.map(lambda x, y: x.aval == y.aval, state, start)))
     assert not state.info["diverged"]
     assert all(np.isfinite(x).all() for x in jax.tree.leaves((state.obs, state.reward)))
     np.testing.assert_allclose(state.data.time, env.dt, rtol=1e-5)
