@@ -253,11 +253,27 @@ def test_the_linear_map_can_be_differentiated_and_transposed_again(sleds):
     assert_allclose(jax.jacrev(pull)(1.0)[0], expected)
 
 
-def test_a_long_call_after_a_short_one_gets_a_longer_tape():
+def test_calls_that_outgrow_the_last_ones_tape_or_are_taken_in_pieces():
+    sys, q, qd = sled(), np.zeros(2), np.array([0.02, 0.0])
+
+    def place(action, n_frames):
+        return physics.step(sys, physics.init(sys, q, qd), action, n_frames, "simd").q[0]
+
+    values = {"qpos": q, "qvel": qd, "ctrl": np.array([0.5])}
+    direction = {"qpos": 0, "qvel": 0, "ctrl": 1}
+    for n_frames in (1, 60, 2, 150):
+        expected = differences(sys.mj_model, ["qpos"], n_frames, values, direction, 1e-5)["qpos"]
+        assert_allclose(jax.grad(place)(values["ctrl"], n_frames), expected[0], rtol=1e-6)
+
+
+def test_two_geoms_of_equal_friction_share_its_slope():
     sys, start = sled(), (np.zeros(2), np.array([3.0, 0.0]), np.zeros(1))
-    for n_frames in (1, 200, 2):
-        forward, reverse = (way(speed, 2)(sys, *start, n_frames) for way in (jax.jacfwd, jax.grad))
-        assert_allclose(reverse, forward, rtol=1e-9)
+    slopes = jax.grad(lambda x: speed(sys.tree_replace({"geom_friction": x}), *start))
+    values = {"qpos": start[0], "qvel": start[1], "geom_friction": sys.geom_friction}
+    both = {"qpos": 0, "qvel": 0, "geom_friction": 1}
+    expected = differences(sys.mj_model, ["qvel"], 3, values, both, 1e-6)["qvel"][0]
+    assert abs(expected) > 0.01
+    assert_allclose(slopes(sys.geom_friction), [[expected / 2, 0, 0]] * 2, rtol=1e-6)
 
 
 @pytest.mark.parametrize("lanes", [2, 8])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 
 import jax
@@ -16,9 +15,12 @@ from jumpylite.physics._derivatives import differentiable
 from jumpylite.physics._engine import Derivatives
 from jumpylite.physics._host import Batch, HostEngine
 from jumpylite.physics._model import Model, kept_with_model
-from jumpylite.physics._plan import Plan
+from jumpylite.physics._plan import INPUTS, Plan, plan_for
 from jumpylite.physics._simd import check, linear, xla
 from jumpylite.physics._simd.kernel import Kernel, Mode
+
+# A thread's tape grows with the timesteps of a call, so a longer call is differentiated in pieces.
+_LONGEST_TAPE = 64
 
 
 class SimdEngine(HostEngine):
@@ -53,12 +55,31 @@ class SimdEngine(HostEngine):
 
     def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
         if holds_jax(inputs.values()) and jax.default_backend() == "cpu":
-            changes = functools.partial(linear.changes, self.kernel)
-            return differentiable(self._in_xla, changes, plan, inputs, before)
+            return differentiable(self._in_xla, self._changes, plan, inputs, before)
         return super().advance(plan, inputs, before)
 
     def _in_xla(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
         return xla.advance(self.kernel(plan), plan, inputs, before)
+
+    def _changes(self, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:
+        if plan.n_frames <= _LONGEST_TAPE:
+            return linear.changes(self.kernel, plan, inputs, directions)
+        count, rest = divmod(plan.n_frames - 1, _LONGEST_TAPE)
+
+        def piece(n_frames: int, values: Arrays, fields: Arrays) -> Arrays:
+            short = plan_for(plan._model, frozenset(plan.shapes), plan.varied, n_frames, False)
+            return self.advance(
+                short, values | {k: fields[k] for k in fields.keys() & INPUTS}, None
+            )
+
+        def in_pieces(moved: Arrays) -> Arrays:
+            values = inputs | moved
+            return jax.lax.fori_loop(
+                0, count, lambda _, x: piece(_LONGEST_TAPE, values, x), piece(rest + 1, values, {})
+            )
+
+        found = jax.jvp(in_pieces, ({name: inputs[name] for name in directions},), (directions,))[1]
+        return {name: found[name] for name in plan.shapes}
 
     def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
         self.kernel(plan).run_batch(plan, inputs, outputs)
