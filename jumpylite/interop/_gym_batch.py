@@ -42,8 +42,8 @@ class Batch:
     def __reduce__(self) -> tuple[object, ...]:
         return Batch, (self._view, self._mode, self._limit)
 
-    def _start(self, keys: Key, scale: Array | None) -> Episodes:
-        state = jax.vmap(lambda key: _gym_reset.reset(self._view.env, key, scale))(keys)
+    def _start(self, keys: Key, scale: Array | None, last: State | None = None) -> Episodes:
+        state = jax.vmap(lambda key, x: _gym_reset.reset(self._view.env, key, scale, x))(keys, last)
         steps, info = jnp.zeros(len(keys), jnp.int32), jax.vmap(self._view.start_info)(state)
         return Episodes(state, keys, steps, steps != 0, info)
 
@@ -52,7 +52,7 @@ class Batch:
     ) -> Episodes:
         """Start new episodes at `mask`: from `keys` where `seeded`, else each env's next one."""
         keys = select(seeded, keys, next_episode_key(episodes.keys))
-        return restart(mask, lambda: self._start(keys, scale), episodes)
+        return restart(mask, lambda: self._start(keys, scale, episodes.state), episodes)
 
     def _step(self, before: Episodes, actions: Array) -> tuple[Episodes, tuple[PyTree, ...]]:
         """Return the episodes, and what Gymnasium's `step` returns, with `final_obs` at the end."""
@@ -63,13 +63,15 @@ class Batch:
             truncated |= steps >= min(self._limit, jnp.iinfo(steps.dtype).max)
         after = before._replace(state=state, steps=steps, ended=terminated | truncated)
 
-        final_obs, due = None, after.ended
+        final_obs, due, last = None, after.ended, state
         if self._mode is AutoresetMode.NEXT_STEP:
             # The envs that had ended were stepped with the rest, and that step is dropped.
-            reward, due = jnp.where(before.ended, 0, reward), before.ended
+            reward, due, last = jnp.where(before.ended, 0, reward), before.ended, before.state
             terminated, truncated = terminated & ~due, truncated & ~due
         elif self._mode is AutoresetMode.SAME_STEP:
             final_obs = state.obs
         if self._mode is not AutoresetMode.DISABLED:
-            after = restart(due, lambda: self._start(next_episode_key(before.keys), None), after)
+            after = restart(
+                due, lambda: self._start(next_episode_key(before.keys), None, last), after
+            )
         return after, (after.state.obs, reward, terminated, truncated, info, final_obs)

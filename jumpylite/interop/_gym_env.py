@@ -9,6 +9,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._core import is_jax
+from jumpylite._lasting import continuing, lasting_keys
 from jumpylite._restart import next_episode_key
 from jumpylite._states import replace
 from jumpylite._types import ArrayLike, EnvLike, Json, PyTree
@@ -72,10 +73,11 @@ class GymEnv(gymnasium.Env[Any, Any]):
         else:
             self._key = _gym_view.random_keys(self.np_random)
         self._key_source = self.np_random
+        last = self.state if lasting_keys(self._view.env) else None
         if self._view.runs_numpy:
-            self.state = _gym_reset.reset(self._view.env, jp.asarray(self._key), scale)
+            self.state = _gym_reset.reset(self._view.env, jp.asarray(self._key), scale, last)
         else:
-            self.state = self._view.jit_reset(self._key, scale)
+            self.state = self._view.jit_reset(self._key, scale, last)
         return fresh(self.state.obs), _numbers(self._view.start_info(self.state))
 
     def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, PyTree]]:
@@ -95,7 +97,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         """Move to the positions `qpos` `(nq,)` and velocities `qvel` `(nv,)`, in this episode."""
         state = self._started()
         key = jp.to_jax(self._key) if is_jax(state.done) else jp.asarray(self._key)
-        moved = Wrapper(self._view.env).reset_to(key, qpos, qvel)
+        moved = Wrapper(continuing(self._view.env, state)).reset_to(key, qpos, qvel)
         data, old = moved.pipeline_state, state.pipeline_state
         if kept := {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}:
             data = data.replace(**kept)

@@ -5,6 +5,7 @@ import numpy as np
 from jumpylite import _stack
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype
+from jumpylite._lasting import continuing
 from jumpylite._types import Array, EnvLike, Json, Key, PyTree
 from jumpylite.envs import Pendulum
 from jumpylite.protocol import State
@@ -32,8 +33,9 @@ def start_scale(env: EnvLike, options: Json | None, *also: str) -> np.ndarray | 
     return np.array([options.get(name, x) / x for name, x in known.items()], float_dtype())
 
 
-def reset(env: EnvLike, key: Key, scale: PyTree = None) -> State:
-    """Reset `env`, with a `scale` from `start_scale`."""
+def reset(env: EnvLike, key: Key, scale: PyTree = None, last: State | None = None) -> State:
+    """Reset `env`, with a `scale` from `start_scale` and the running statistics in `last`."""
+    env = env if last is None else continuing(env, last)
 
     def scaled(base: Pendulum) -> EnvLike:
         def start(rng: Key) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from jumpylite import envs, wrappers
 from jumpylite.protocol import Env, State, Wrapper
 from jumpylite.rollouts import Policy, find_first, mlp_policy, random_policy, replay, rollout
 from tests.rollouts.counters import BACKENDS, compilations, idle, key_for, noisy, wrapped
+from tests.wrappers.counter import stack
 
 TRAP = {"invalid": "raise", "divide": "raise"}
 
@@ -96,6 +97,34 @@ def test_a_fault_in_an_episodes_last_step_is_not_hidden_by_the_reset():
     env = wrappers.VmapWrapper(limited(Walk(3.0), 3), 2)
     moment = find_first(env, lambda obs, key: jp.ones((2, 1)), key_for("jax"), 9)
     assert (moment.step, moment.cause) == (2, "info['final_obs']['imu'][2] is nan")
+
+
+class Spoiling(Walk):
+    """On its third step, it spoils a field that no observation shows."""
+
+    def step(self, state, action):
+        state = super().step(state, action)
+        spoilt = jp.where(state.pipeline_state >= 3, np.nan, 0.0)
+        if self.edge == 8:
+            return state.replace(pipeline_state=state.pipeline_state + spoilt)
+        return state.replace(info=state.info | {"best": state.info["best"].at[1].set(spoilt)})
+
+
+@pytest.mark.parametrize(
+    ("order", "options", "backend", "edge"),
+    [
+        ("EAV", {}, "jax", 9),
+        ("VAE", {"repeat": 3}, "jax", 8),
+        ("VEA", {"mode": "first"}, "numpy", 9),
+    ],
+)
+def test_a_nan_that_the_reset_overwrites(order, options, backend, edge):
+    env = stack(Spoiling(edge), order, limit=3, **options)
+    moment = find_first(env, lambda obs, key: jp.array([[0.0], [1.0]]), key_for(backend), 9)
+    field = "pipeline_state" if edge == 8 else "info['best'][1]"
+    assert moment.cause == f"{field} is nan before the reset that ends this step"
+    assert (moment.step, moment.member) == (0 if "repeat" in options else 2, 1)
+    assert moment.repeat().info.keys() == moment.next_state.info.keys()
 
 
 def test_a_fault_in_the_first_reset():

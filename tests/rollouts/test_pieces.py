@@ -26,6 +26,18 @@ def test_pieces_of_any_length_equal_one_scan(monkeypatch, seconds):
     assert set(first.action.ravel()) <= found and len(set(first.action.ravel())) > 400
 
 
+def test_a_batch_on_two_devices_runs_in_pieces_and_stays_spread(monkeypatch):
+    calls, call = [], pace.Pace.call
+    monkeypatch.setattr(pace, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(pace.Pace, "call", lambda *args: calls.append(None) or call(*args))
+    env, keys = wrapped(2, 7, batch=4), jax.random.split(key_for("jax"), 4)
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
+    spread = rollout(env, noisy, jax.device_put(keys, jax.NamedSharding(mesh, jax.P("i"))), 20)
+    assert len(calls) > 1
+    assert {x.data.shape for x in spread.obs.addressable_shards} == {(20, 2, 3)}
+    np.testing.assert_array_equal(spread.next_obs, rollout(env, noisy, keys, 20).next_obs)
+
+
 def test_a_policy_may_close_over_a_tracer():
     def total(gain):
         return rollout(Counter(9), lambda obs, key: gain * obs[:1], key_for("jax"), 4).reward.sum()

@@ -8,7 +8,7 @@ from jumpylite._progress import Progress
 from jumpylite._types import EnvLike, Key
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
-from jumpylite.rollouts._collection.boundaries import Running, raw_key
+from jumpylite.rollouts._collection.boundaries import Running
 from jumpylite.rollouts._collection.chunks import Chunks
 from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
@@ -95,7 +95,7 @@ def collect(
 
 
 def step_row(env: EnvLike, before: Running, state: State, record: Record) -> Record:
-    return record | {"memory": before.memory, "key": raw_key(before.key)}
+    return record | {"memory": before.memory, "key": before.key}
 
 
 def _row_without_memory(env: EnvLike, before: Running, state: State, record: Record) -> Record:

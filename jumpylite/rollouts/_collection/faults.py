@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -17,6 +18,8 @@ Bounds = dict[str, tuple[Array, Array]]
 
 POLICY_FIELDS = ("action", "memory", "extras")
 _FINAL_OBS = "info['final_obs']"
+# Follows the name of a field, for its value before the auto-reset replaced it.
+_OVERWRITTEN = " before the reset that ends this step"
 # The wrappers' sums only repeat what the reward and the metrics have shown.
 _TOTALS = ("info['episode_metrics']", "info['eval_metrics']")
 # With these, the step that starts a new episode reports on the one that ended.
@@ -25,21 +28,23 @@ _REPORTS = ("reward", "done", "metrics", "info['diverged']", _FINAL_OBS, "action
 _ORDER = ("obs", "reward", "done", "metrics", _FINAL_OBS, "pipeline_state", "data", "info", "")
 
 
-def fields(state: State, **others: PyTree) -> Arrays:
+def fields(
+    state: State, is_leaf: Callable[[object], bool] | None = None, **others: PyTree
+) -> Arrays:
     """The float arrays of a state and of the policy, by the names that a user would type."""
-    found = {}
+    found = {name + _OVERWRITTEN: x for name, x in state.info.get("before_reset", {}).items()}
     for prefix, tree in {"": state, **others}.items():
-        for path, x in jax.tree.leaves_with_path(tree):
+        for path, x in jax.tree.leaves_with_path(tree, is_leaf):
             name = (prefix + jax.tree_util.keystr(path)).removeprefix(".")
             inexact = hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.inexact)
-            if inexact and not name.startswith(_TOTALS):
+            if inexact and not name.startswith((*_TOTALS, "info['before_reset']")):
                 found[name] = x
     return found
 
 
 def is_from_reset(name: str) -> bool:
     """Whether an auto-reset fills this field on the step that ends an episode."""
-    return not name.startswith(_REPORTS)
+    return not name.startswith(_REPORTS) and not name.endswith(_OVERWRITTEN)
 
 
 def with_sentinels(bounds: Bounds, values: Arrays, fresh: np.ndarray) -> Bounds:
@@ -84,7 +89,8 @@ def first_fault(
         if wrong.any():
             index = np.unravel_index(wrong.argmax(), wrong.shape)
             place = f"[{', '.join(map(str, index))}]" if index else ""
-            return name, f"{name}{place} is {row[index]}"
+            field, when, _ = name.partition(_OVERWRITTEN)
+            return name, f"{field}{place} is {row[index]}{when}"
     return None
 
 
@@ -93,7 +99,7 @@ def _wrong(name: str, x: PyTree, bounds: Bounds) -> Array:
         return jp.not_equal(x, 0)
     if name.startswith("extras"):  # No reset shows which infinities are meant, as in masked logits.
         return jp.isnan(x)
-    limits = bounds.get(name.replace(_FINAL_OBS, "obs"))
+    limits = bounds.get(name.replace(_FINAL_OBS, "obs").removesuffix(_OVERWRITTEN))
     if limits is None or limits[0].shape != x.shape[x.ndim - limits[0].ndim :]:
         limits = bounds.get(name)
     return ~jp.isfinite(x) if limits is None else ~((x >= limits[0]) & (x <= limits[1]))
@@ -103,9 +109,9 @@ def _is_divergence(name: str) -> bool:
     return name == "info['diverged']" or name.endswith(".diverged")
 
 
-def _rank(name: str) -> tuple[bool, bool, int]:
+def _rank(name: str) -> tuple[bool, bool, bool, int]:
     place = next(i for i, start in enumerate(_ORDER) if name.startswith(start))
-    return not name.startswith("action"), not _is_divergence(name), place
+    return not name.startswith("action"), not _is_divergence(name), _OVERWRITTEN in name, place
 
 
 def _rows(x: Array, batch: Shape) -> np.ndarray:

@@ -11,6 +11,7 @@ from jumpylite._core import is_tracer
 from jumpylite._states import maybe_any, replace, select
 from jumpylite._types import Array, EnvLike, PyTree
 from jumpylite.protocol import State, Wrapper
+from jumpylite.rollouts._collection import full_reset
 from jumpylite.wrappers import AutoResetWrapper
 
 
@@ -31,8 +32,13 @@ def revealing(env: EnvLike) -> EnvLike:
     """A view of `env` in which another library's auto-reset leaves `info['final_obs']` too."""
     if (hiding := _foreign_auto_reset(env)) is None:
         return env
-    showing = _stack.copy_with(hiding, env=_FinalObs(hiding.env))
-    return _stack.rebuild(env, lambda x: showing if x is hiding else x)
+    return full_reset.shielded(with_inside(env, hiding, _FinalObs(hiding.env)))
+
+
+def with_inside(env: EnvLike, layer: Wrapper, inner: EnvLike) -> EnvLike:
+    """A view of `env` in which its wrapper `layer` holds `inner`."""
+    changed = _stack.copy_with(layer, env=inner)
+    return _stack.rebuild(env, lambda x: changed if x is layer else x)
 
 
 def revealed(env: EnvLike, state: State) -> State:

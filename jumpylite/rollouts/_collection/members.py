@@ -8,6 +8,7 @@ from jumpylite import _stack, wrappers
 from jumpylite._checks import key_batch_shape
 from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State, Wrapper
+from jumpylite.rollouts._collection import full_reset
 
 # Beside time limits and auto-resets, these do the same for one env as for each of a batch.
 _ENV_BY_ENV = (Wrapper, wrappers.EvalWrapper, wrappers.RandomizeWrapper)
@@ -18,10 +19,10 @@ def take(tree: PyTree, batch: Shape, member: int) -> PyTree:
     index = np.unravel_index(member, batch) if batch else ()
 
     def part(x: Array) -> Array:
-        rows = np.asarray(x)
+        rows = np.asarray(jp.to_numpy(x))  # A leaf at a time, since this copies the batch.
         return jp.array(rows[index] if rows.shape[: len(batch)] == batch else rows)
 
-    return jax.tree.map(part, jp.to_numpy(tree))
+    return jax.tree.map(part, tree)
 
 
 def alone(env: EnvLike, first: State, key: Key, member: int) -> tuple[EnvLike, Key] | None:
@@ -33,7 +34,8 @@ def alone(env: EnvLike, first: State, key: Key, member: int) -> tuple[EnvLike, K
     if not batch:
         return env, jp.to_numpy(key)
     found = _stack.find(env, "batch")
-    if len(batch) > 1 or len(found) != 1:
+    # Playground's auto-reset works only on a batch.
+    if len(batch) > 1 or len(found) != 1 or full_reset.find(env):
         return None
     layers = list(_stack.layers(env))
     for layer in layers[: [x is found[0] for x in layers].index(True)]:

@@ -15,7 +15,7 @@ from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import faults, members
+from jumpylite.rollouts._collection import faults, full_reset, members, overwritten
 from jumpylite.rollouts._collection.compiled import Compiled
 from jumpylite.rollouts._collection.pace import Pace
 from jumpylite.rollouts._collection.scan import Loop, begin, blank, in_one_mode
@@ -150,7 +150,7 @@ class _Run:
             )
         self.is_compiled = is_jax(self._key)
         prepare: Any = Compiled if self.is_compiled else functools.partial
-        start = prepare(begin, env, self._policy)(self._key, None, None)
+        start = prepare(_begin, env, self._policy)(self._key)
         # Beside the policy, the condition chooses the compiled code and is freed with it.
         functions = self._policy, when and jax.tree_util.Partial(when)
         self._search = prepare(_search, env, functions)
@@ -172,7 +172,7 @@ class _Run:
         taken, suspect, last = self._search(self._key, start, self._bounds, *numbers)
         if suspect and int(taken) > 1:
             # Keeping the state before each step would cost more than coming back for this one.
-            del last
+            del start, last
             return self.advance(int(taken) - 1) or self.advance(1)
         self._last = last._replace(before=start)
         self.steps += int(taken)
@@ -197,12 +197,13 @@ class _Run:
     def moment(self, member: int, at_start: bool, found: bool = False) -> Moment:
         """This env's last step. If it was `found` and has no fault, it met the condition."""
         before, after, actions, _ = self._last
-        parts = before[0], actions, after[0]
+        states = full_reset.plain(self._env, overwritten.unwatched(before[0]))
+        parts = states, actions, overwritten.unwatched(after[0])
         state, action, next_state = members.take(parts, self._batch, member)
         if member not in self._alone:
-            self._alone[member] = members.alone(self._env, before[0], self._key, member)
+            self._alone[member] = members.alone(self._env, states, self._key, member)
         env, key = self._alone[member] or (
-            members.AmongOthers(self._env, member, before[0], actions),
+            members.AmongOthers(self._env, member, states, actions),
             jp.to_numpy(self._key),
         )
         name, cause = self.cause(member, at_start) or ("", "when(state) holds" if found else None)
@@ -224,6 +225,11 @@ class _Run:
         return functools.partial(act, policy, memory, obs, noise, self._batch)
 
 
+def _begin(env: EnvLike, policy: Policy, key: Key) -> tuple[State, PyTree]:
+    state, memory = begin(env, policy, key)
+    return overwritten.watched(env, state), memory
+
+
 def _search(
     env: EnvLike,
     functions: Functions,
@@ -235,7 +241,7 @@ def _search(
 ) -> tuple[Array, Array, _Step]:
     """Step until one is suspect. Returns the number of steps, whether one was, and the last."""
     policy, when = functions
-    loop = Loop(env, policy, key, np.shape(start[0].done))
+    loop = Loop(overwritten.watching(env), policy, key, np.shape(start[0].done))
 
     def step(before: tuple[State, PyTree], noise: PyTree) -> _Step:
         state, memory, record = loop.step(*before, noise)

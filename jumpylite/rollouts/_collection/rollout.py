@@ -6,12 +6,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import State
+from jumpylite.rollouts._collection import full_reset
 from jumpylite.rollouts._collection.compiled import Compiled
 from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
@@ -109,7 +111,8 @@ def rollout(
     if state is None:
         warn_of_hidden_changes(env, start[0])
     if _can_pause(policy, key, start, first_step):
-        records = Compiled(_blank_records, env, policy, **options)(key, start)
+        spread = _spread(start[0].done)
+        records = Compiled(_blank_records, env, policy, spread=spread, **options)(key, start)
         if records is not None:
             return _in_pieces(env, policy, key, start, first_step, records, bool(keep_states))
     return prepare(_steps, env, policy, **options)(key, start, first_step)
@@ -146,7 +149,7 @@ def _steps(
         return carry, record
 
     (state, memory), records = loop.scan(body, start, first_step, num_steps)
-    return Trajectory(**records, final_state=state, final_memory=memory)
+    return Trajectory(**records, final_state=full_reset.plain(env, state), final_memory=memory)
 
 
 def _step(loop: Loop, carry: Carry, noise: PyTree, keep_states: bool) -> tuple[Carry, Record]:
@@ -166,8 +169,14 @@ def _can_pause(policy: Policy, key: Key, start: Carry, first_step: Array) -> boo
     eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
     if not is_jax(key) or eager or any(map(is_tracer, values)):
         return False
-    # Only a scan works out how to spread its records over several devices.
-    return key.sharding.num_devices == start[0].done.sharding.num_devices == 1
+    return start[0].done.sharding.num_devices == 1 or _spread(start[0].done) is not None
+
+
+def _spread(done: Array) -> NamedSharding | None:
+    """How the envs lie on a mesh of automatic axes. On any other, only a scan can place records."""
+    sharding = done.sharding
+    automatic = isinstance(sharding, NamedSharding) and sharding.mesh.are_all_axes_auto
+    return sharding if automatic and sharding.num_devices > 1 else None
 
 
 def _in_pieces(
@@ -189,7 +198,7 @@ def _in_pieces(
             row += count
             if row < num_steps:
                 records["reward"].block_until_ready()
-    return Trajectory(**records, final_state=carry[0], final_memory=carry[1])
+    return Trajectory(**records, final_state=full_reset.plain(env, carry[0]), final_memory=carry[1])
 
 
 def _blank_records(
@@ -198,6 +207,7 @@ def _blank_records(
     key: Key,
     start: Carry,
     *,
+    spread: NamedSharding | None,
     num_steps: int,
     keep_states: bool,
     max_bytes: float,
@@ -210,7 +220,16 @@ def _blank_records(
 
     program, record = jax.make_jaxpr(first, return_shape=True)(policy, key, start)
     _check_size(record, num_steps, max_bytes)
-    return None if any(map(is_tracer, program.consts)) else blank(record, num_steps)
+    if any(map(is_tracer, program.consts)):
+        return None
+    batch = start[0].done.shape
+
+    def beside_its_env(x: Array) -> Array:
+        if spread is None or x.shape[1 : 1 + len(batch)] != batch:
+            return x
+        return jax.lax.with_sharding_constraint(x, spread.update(spec=jax.P(None, *spread.spec)))
+
+    return jax.tree.map(beside_its_env, blank(record, num_steps))
 
 
 def _piece(

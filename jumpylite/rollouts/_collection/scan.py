@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
+from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._states import as_float, endings, on_host, replace, select, settle, strong
@@ -57,7 +57,7 @@ def begin(
 ) -> tuple[State, PyTree]:
     """The first `(state, memory)`: those given, or else those of new episodes."""
     if state is None:
-        state = _stack.reset(env, key)
+        state = _stack.reset(env, _noise.spare(key))
     else:
         state = replace(state, reward=as_float(state.reward), done=as_float(state.done))
     fresh = first_memory(policy, np.shape(state.done))

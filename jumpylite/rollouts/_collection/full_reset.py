@@ -1,0 +1,81 @@
+"""MuJoCo Playground's auto-reset, which with `full_reset=True` replaces all of `info`.
+
+It then fails on a key that the env's `reset` does not give, and wipes the flags that say how the
+episode ended. It leaves `metrics` alone, so that is where both go while it runs.
+"""
+
+from jumpylite import _stack
+from jumpylite._states import replace
+from jumpylite._types import Array, EnvLike, Key
+from jumpylite.protocol import State, Wrapper
+
+_CLASS = ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper")
+# Its key of `info` for what lasts from one episode to the next.
+PRESERVED = "AutoResetWrapper_preserve_info"
+# The keys of `info` that the rollouts add, and those that report on an episode's end.
+_ADDED = ("final_obs", "before_reset")
+_FLAGS = ("truncation", "diverged")
+_CARRIED = "carried_info"
+
+
+def find(env: EnvLike) -> Wrapper | None:
+    """Playground's auto-reset, if `env` has it."""
+    for layer in _stack.layers(env):
+        if any((cls.__module__, cls.__qualname__) == _CLASS for cls in type(layer).__mro__):
+            return layer
+    return None
+
+
+def shielded(env: EnvLike) -> EnvLike:
+    """A view of `env` in which those keys of `info` outlive Playground's auto-reset."""
+    if (layer := find(env)) is None:
+        return env
+    around = _Outside(_stack.copy_with(layer, env=_Inside(layer.env)))
+    return _stack.rebuild(env, lambda x: around if x is layer else x)
+
+
+def plain(env: EnvLike, state: State) -> State:
+    """Make a state of the rollouts one that `env` itself can step."""
+    return state if find(env) is None else _without_added(state)
+
+
+class _Outside(_stack.Layer):
+    def step(self, state: State, action: Array) -> State:
+        return _unpacked(_stack.stepper(self.env)(_packed(state), action))
+
+
+class _Inside(_stack.Layer):
+    def step(self, state: State, action: Array) -> State:
+        return _packed(_stack.stepper(self.env)(_unpacked(state), action))
+
+
+def _without_added(state: State) -> State:
+    return replace(state, info={k: x for k, x in state.info.items() if k not in _ADDED})
+
+
+def _packed(state: State) -> State:
+    carried = {name: state.info[name] for name in (*_ADDED, *_FLAGS) if name in state.info}
+    return replace(_without_added(state), metrics={**state.metrics, _CARRIED: carried})
+
+
+def _unpacked(state: State) -> State:
+    metrics = dict(state.metrics)
+    info = {**state.info, **metrics.pop(_CARRIED)}
+    return replace(state, metrics=metrics, info=info)
+
+
+class Keyed(_stack.Layer):
+    """Goes inside that auto-reset, which splits its keys, to learn the one that the env gets.
+
+    Attributes:
+        resets: has an entry once the auto-reset has called `reset`.
+    """
+
+    def __init__(self, env: EnvLike) -> None:
+        super().__init__(env)
+        self.resets: list[None] = []  # A list, so that a copy of this wrapper counts too.
+
+    def reset(self, rng: Key) -> State:
+        self.resets.append(None)
+        state = _stack.reset(self.env, rng)
+        return replace(state, info={**state.info, "start_key": rng})
