@@ -130,7 +130,7 @@ def _steps(
     env: EnvLike,
     policy: Policy,
     key: Key,
-    start: tuple[State, PyTree],
+    start: Carry,
     first_step: Array,
     *,
     num_steps: int,
@@ -140,7 +140,7 @@ def _steps(
     loop = Loop(env, policy, key, np.shape(start[0].done))
     checked = False
 
-    def body(carry: tuple[State, PyTree], _: Key, noise: PyTree) -> tuple[PyTree, Record]:
+    def body(carry: Carry, _: Key, noise: PyTree) -> tuple[Carry, Record]:
         nonlocal checked
         carry, record = _step(loop, carry, noise, keep_states)
         if not checked:  # While tracing, or on NumPy's first step.
@@ -175,8 +175,9 @@ def _can_pause(policy: Policy, key: Key, start: Carry, first_step: Array) -> boo
 def _spread(done: Array) -> NamedSharding | None:
     """How the envs lie on a mesh of automatic axes. On any other, only a scan can place records."""
     sharding = done.sharding
-    automatic = isinstance(sharding, NamedSharding) and sharding.mesh.are_all_axes_auto
-    return sharding if automatic and sharding.num_devices > 1 else None
+    if isinstance(sharding, NamedSharding) and sharding.num_devices > 1:
+        return sharding if sharding.mesh.are_all_axes_auto else None
+    return None
 
 
 def _in_pieces(
