@@ -42,7 +42,9 @@ def host_version(*names: str, module: str = "numpy") -> Callable[[F], F]:
 def describe(function: F, path: str, parameters: str | None = None) -> F:
     """Gives a function the name and signature of `jax.<path>`, and a docstring."""
     *modules, name = path.removeprefix("numpy.").split(".")
-    original = getattr(getattr(np, modules[0]) if modules else np, name)
+    original = (
+        getattr(getattr(np, modules[0]) if modules else np, name, None) or HOST_VERSIONS[path]
+    )
     paragraphs = map(str.strip, (original.__doc__ or "").split("\n\n", 3))
     summary = next((text for text in paragraphs if text and not re.match(r"\w+\(", text)), "")
     function.__name__ = function.__qualname__ = name

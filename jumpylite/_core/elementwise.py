@@ -9,6 +9,7 @@ from jumpylite._core.array import ARRAY_TYPES, Array, Weak, as_number, is_operan
 from jumpylite._core.backend import HOST_TYPES, holds_jax, jax_function, x64
 from jumpylite._core.dispatch import Function, describe
 from jumpylite._core.dtypes import BOOL, F32, F64, I32, KEPT, Rule, common_dtype
+from jumpylite._core.older_numpy import with_ellipsis
 
 _UNARY = {
     Rule.COMMON: """abs absolute bitwise_invert bitwise_not ceil floor invert
@@ -39,7 +40,7 @@ _WEAK = frozenset((Weak, int, float, complex))
 
 def unary(name: str, rule: Rule) -> Function:
     """The function of one operand that jax.numpy calls `name`."""
-    ufunc = getattr(np, _SAME_AS.get(name, name))
+    ufunc = with_ellipsis(getattr(np, _SAME_AS.get(name, name)))
     on_jax, kept = jax_function(f"numpy.{name}"), KEPT[rule]
 
     def function(x: Any, /) -> Any:
@@ -58,7 +59,7 @@ def binary(name: str, operator: bool = False) -> Function:
 
     As an operator it declines an operand that is no array, so that Python asks that object.
     """
-    ufunc = np.power if name == "float_power" else getattr(np, name)
+    ufunc = with_ellipsis(np.power if name == "float_power" else getattr(np, name))
     on_jax, rule = jax_function(f"numpy.{name}"), BINARY_RULES[name]
     kept = KEPT[rule]
     integer = I32 if I32 in kept else None

@@ -1,4 +1,4 @@
-"""Host versions of the functions of `linalg` that differ from NumPy's."""
+"""Host versions of the functions on matrices that differ from NumPy's, or that it may lack."""
 
 import functools
 from typing import Any
@@ -71,3 +71,26 @@ def _vector_norm(x: ndarray, ord: Any = 2, **options: Any) -> ndarray:
     if x.dtype.kind in "fc" or ord not in (1, np.inf, -np.inf):
         return out
     return out.astype(np.sum(x).dtype if ord == 1 else x.dtype)
+
+
+# NumPy has these two from 2.2 on.
+@host_version("matvec")
+def _matvec(x1: ndarray, x2: ndarray) -> ndarray:
+    """Multiply each matrix `(..., m, n)` by its vector `(..., n)`."""
+    _check_ranks("matvec", x1, x2)
+    return np.matmul(x1, x2[..., None])[..., 0]
+
+
+@host_version("vecmat")
+def _vecmat(x1: ndarray, x2: ndarray) -> ndarray:
+    """Multiply the conjugate of each vector `(..., m)` by its matrix `(..., m, n)`."""
+    _check_ranks("vecmat", x2, x1)
+    return np.matmul(x1.conj()[..., None, :], x2)[..., 0, :]
+
+
+def _check_ranks(name: str, matrix: ndarray, vector: ndarray) -> None:
+    if matrix.ndim < 2 or vector.ndim < 1:
+        raise ValueError(
+            f"{name} takes a matrix with at least two axes and a vector with at least one, got "
+            f"the shapes {matrix.shape} and {vector.shape}."
+        )

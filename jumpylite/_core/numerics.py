@@ -11,11 +11,12 @@ from jumpylite._core.array import promote, result_dtype, wrap
 from jumpylite._core.creation import array, cast
 from jumpylite._core.dispatch import Function, host_version
 from jumpylite._core.dtypes import Rule
+from jumpylite._core.older_numpy import with_ellipsis
 
 
 def _reduction(ufunc: np.ufunc) -> Function:
     # NumPy's own functions of these names take longer to reach the ufunc than it takes to run.
-    reduce = ufunc.reduce
+    reduce = with_ellipsis(ufunc.reduce)
 
     def compute(a: ndarray, axis: Any = None, promote_integers: bool = True, **options: Any) -> Any:
         if not promote_integers and a.dtype.kind in "iu":

@@ -11,8 +11,10 @@ from jumpylite._core.array import ARRAY_TYPES, SCALAR_TYPES, Array, kind_of, sin
 from jumpylite._core.backend import x64
 from jumpylite._core.dispatch import Function
 from jumpylite._core.dtypes import BOOL, F32, F64, Rule, common_dtype
+from jumpylite._core.older_numpy import with_ellipsis
 
-_clip_method: Function = ndarray.clip
+_clip_method, _sum = with_ellipsis(ndarray.clip), with_ellipsis(np.add.reduce)
+_sqrt, _divide = with_ellipsis(np.sqrt), with_ellipsis(np.divide)
 # Calls a function of NumPy's as for plain arrays, which costs less than making plain views.
 _as_plain = ndarray.__array_function__
 _HOST_VALUES = ARRAY_TYPES | SCALAR_TYPES
@@ -81,11 +83,11 @@ def _whole(general: Function, compute: Function, pairwise: bool = False) -> Func
 
 def _norm(x: ndarray) -> ndarray:
     x = x.ravel("K")
-    return np.sqrt(x.dot(x), out=...)
+    return _sqrt(x.dot(x), out=...)
 
 
 def _mean(x: ndarray) -> ndarray:
-    return np.divide(np.add.reduce(x, None, out=...), single(x.size), out=...)
+    return _divide(_sum(x, None, out=...), single(x.size), out=...)
 
 
 def _product(general: Function, compute: Function) -> Function:
@@ -119,7 +121,7 @@ SHORTCUTS: dict[str, Function] = {
     "numpy.concatenate": _concatenate,
     "numpy.any": lambda general: _truth(general, any),
     "numpy.all": lambda general: _truth(general, all),
-    "numpy.sum": lambda general: _whole(general, lambda x: np.add.reduce(x, None, out=...), True),
+    "numpy.sum": lambda general: _whole(general, lambda x: _sum(x, None, out=...), True),
     "numpy.mean": lambda general: _whole(general, _mean, True),
     "numpy.cumsum": lambda general: _whole(general, lambda x: np.add.accumulate(x.ravel())),
     "numpy.linalg.norm": lambda general: _whole(general, _norm),

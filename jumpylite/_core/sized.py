@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from jumpylite._core.dispatch import Function, host_version
 
@@ -128,3 +129,18 @@ def _setdiff1d(
     ar1: ndarray, ar2: ndarray, assume_unique: bool = False, size: Any = None, fill_value: Any = 0
 ) -> ndarray:
     return _fit(np.setdiff1d(ar1, ar2, assume_unique), size, fill_value)
+
+
+@host_version("trim_zeros")
+def _trim_zeros(filt: ndarray, trim: str = "fb", axis: Any = None) -> ndarray:
+    # NumPy 2.1 trims only vectors, and has no `axis`.
+    if filt.ndim < 1 or trim.lower() not in ("f", "b", "fb", "bf"):
+        raise ValueError(
+            f"trim_zeros takes an array with at least one axis, and trim 'f', 'b' or 'fb'; got the "
+            f"shape {filt.shape} and {trim!r}."
+        )
+    parts, indices = [slice(None)] * filt.ndim, filt.nonzero()
+    for i in range(filt.ndim) if axis is None else normalize_axis_tuple(axis, filt.ndim):
+        start, stop = (indices[i].min(), indices[i].max() + 1) if filt.any() else (filt.shape[i], 0)
+        parts[i] = slice(start * ("f" in trim.lower()), stop if "b" in trim.lower() else None)
+    return filt[tuple(parts)]

@@ -256,7 +256,7 @@ unique_all unique_counts unique_inverse unique_values: d, size=5, fill_value=7
 intersect1d setdiff1d setxor1d: w, d[:3], True, size=6
 isin: w, d[:3], True, method='sort'
 extract: c, m, size=12, fill_value=1
-trim_zeros: d, 'f' | xp.pad(w[None], 1), axis=0
+trim_zeros: d, 'f' | xp.pad(w[None], 1), axis=0 | xp.pad(w[None], 1), 'b' | 0 * w, 'f' | 0 * w
 take: x, i[:2], unique_indices=True, indices_are_sorted=True
 take_along_axis: x, k, 0, 'fill', 1, wrap_negative_indices=False
 put: x, k, v, 'clip', inplace=False

@@ -34,8 +34,11 @@ def write(path: PathLike, kind: str, header: Json, arrays: dict[str, np.ndarray]
     dtypes = {name: x.dtype.name for name, x in arrays.items() if x.dtype.isbuiltin == 2}
     arrays = {name: x.view(f"V{x.itemsize}") if name in dtypes else x for name, x in arrays.items()}
     text = json.dumps({"version": VERSION, "kind": kind, "dtypes": dtypes, **header})
-    with atomic(path) as file:
-        np.savez(file, allow_pickle=False, **{_HEADER: np.array(text), **arrays})
+    # Not `np.savez`, which before NumPy 2.2 would store `allow_pickle` as one more array.
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, x in {_HEADER: np.array(text), **arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asanyarray(x), allow_pickle=False)
     return path
 
 
