@@ -19,10 +19,7 @@ class _Pause:
     """Removes the bindings' clock while any thread is inside. A clock of the user's own stays."""
 
     def __init__(self) -> None:
-        try:
-            self._slot = ctypes.c_void_p.in_dll(library(), "mjcb_time")
-        except OSError:  # The pause is only for speed.
-            self._slot = ctypes.c_void_p()
+        self._slot = ctypes.c_void_p.in_dll(library(), "mjcb_time")
         self._removed: int | None = None
         self.start_afresh()
 
