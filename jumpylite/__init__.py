@@ -5,6 +5,7 @@
 Importing this module, and calling it on NumPy values, does not import JAX.
 """
 
+import os as _os
 from typing import TYPE_CHECKING
 
 from jumpylite import fft as fft
@@ -32,6 +33,11 @@ from jumpylite._core.segments import segment_sum as segment_sum
 from jumpylite._core.vectorize import vmap as vmap
 
 __version__: str
+
+# In a checkout, `envs` and `wrappers` here are links to the folders beside this one. Where git may
+# not make links, as on Windows, it leaves text files, and Python must look for the folders itself.
+if _os.path.isfile(_os.path.join(__path__[0], "envs")):
+    __path__.append(_os.path.dirname(__path__[0]))
 
 if TYPE_CHECKING:
     # The functions are built from a table, so checkers and editors read jax.numpy's signatures.

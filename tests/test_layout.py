@@ -28,11 +28,11 @@ LAYERS = [
 def modules():
     """The syntax tree of each module, by its dotted name."""
     found = {}
-    # `rglob` would not follow the links to envs/ and wrappers/ from the package's own folder.
-    for part in PACKAGE.iterdir():
-        for path in [part] if part.suffix == ".py" else part.rglob("*.py"):
-            name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
-            found[name.removesuffix(".__init__")] = ast.parse(path.read_text())
+    for folder in "jumpylite", "envs", "wrappers":
+        for path in (PACKAGE.parent / folder).rglob("*.py"):
+            parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+            name = "jumpylite." * (folder != "jumpylite") + ".".join(parts)
+            found[name.removesuffix(".__init__")] = ast.parse(path.read_text(encoding="utf-8"))
     return found
 
 
@@ -127,7 +127,7 @@ def test_every_package_is_installed():
 PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts"]
 
 
-@pytest.mark.parametrize("name", [*PUBLIC, "interop.brax", "interop.gymnasium"])
+@pytest.mark.parametrize("name", [*PUBLIC, "interop.brax", "interop.gymnasium", "interop.gymnax"])
 def test_public_names_have_docstrings(name):
     module = importlib.import_module(f"jumpylite.{name}")
     for public in (getattr(module, name) for name in module.__all__):

@@ -31,15 +31,33 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("route", [wheel_from_sdist, git_url])
-def test_an_install_runs_outside_the_checkout(route, tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
+def without_links(source):
+    """Put in each link's place the text file that git leaves where it may not make links."""
+    for name in "envs", "wrappers":
+        (source / "jumpylite" / name).unlink()
+        (source / "jumpylite" / name).write_text(f"../{name}")
+    return source
 
+
+@pytest.fixture
+def source(tmp_path):
     def skip(folder, names):
         return set(names) - set(SOURCES) if Path(folder) == ROOT else {"__pycache__"}
 
-    shutil.copytree(ROOT, source, symlinks=True, ignore=skip)
+    return shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=skip)
+
+
+@pytest.mark.slow
+def test_a_checkout_without_links_imports_its_own_envs(source):
+    code = "from jumpylite import envs, wrappers; print(envs.__file__); print(wrappers.__file__)"
+    found = run(sys.executable, "-c", code, cwd=without_links(source)).splitlines()
+    assert list(map(Path, found)) == [source / x / "__init__.py" for x in ("envs", "wrappers")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", [wheel_from_sdist, git_url, without_links])
+def test_an_install_runs_outside_the_checkout(route, source, tmp_path):
+    site = tmp_path / "site"
     install = [
         "pip",
         "install",
