@@ -1,13 +1,18 @@
+import ctypes.util
 import os
+import sys
 
 # Both are read when the libraries are first imported.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
-os.environ.setdefault("MUJOCO_GL", "osmesa")
+if sys.platform == "linux" and ctypes.util.find_library("OSMesa"):
+    os.environ.setdefault("MUJOCO_GL", "osmesa")
 
 import jax
 import pytest
 
 from tests.modes import Mode
+
+pytest_plugins = ["tests.needs"]
 
 
 @pytest.fixture

@@ -108,7 +108,13 @@ def test_bad_films(tmp_path):
         envs.save_video(frames[0], tmp_path / "film.mp4", 30)
 
 
-@pytest.mark.parametrize(("gl", "says"), [(None, "(8, 8, 3)"), ("disable", "install libosmesa6")])
+@pytest.mark.parametrize(
+    ("gl", "says"),
+    [
+        pytest.param(None, "(8, 8, 3)", marks=pytest.mark.needs("opengl")),
+        ("disable", "install libosmesa6"),
+    ],
+)
 @pytest.mark.slow
 def test_a_machine_without_a_screen(gl, says):
     environ = {
