@@ -14,6 +14,8 @@ class ClipActionWrapper(_stack.Layer):
     MuJoCo clips the force of a motor by itself, but a task's control cost sees the whole action.
     """
 
+    keeps_observations = True
+
     def step(self, state: State, action: Array) -> State:
         """Step with the clipped action."""
         low, high = self.action_range

@@ -30,6 +30,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
         frozen: whether the statistics stay as they are.
     """
 
+    keeps_observations = True
     _lasting_keys = ("return_statistics", "raw_reward")
 
     def __init__(

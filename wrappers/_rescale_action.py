@@ -16,6 +16,8 @@ class RescaleActionWrapper(_stack.Layer):
     action beyond them is not clipped: put a `ClipActionWrapper` inside or outside for that.
     """
 
+    keeps_observations = True
+
     def __init__(
         self, env: EnvLike, min_action: ArrayLike = -1.0, max_action: ArrayLike = 1.0
     ) -> None:
