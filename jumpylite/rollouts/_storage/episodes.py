@@ -12,9 +12,10 @@ import jax
 import numpy as np
 
 from jumpylite._files import PathLike
-from jumpylite._types import PyTree
+from jumpylite._types import Json, PyTree
 from jumpylite.rollouts._storage.archive import write
 from jumpylite.rollouts._storage.layout import to_arrays
+from jumpylite.rollouts._storage.origin import encoded
 
 PER_STEP = ("action", "reward", "extras", "memory")
 PER_EPISODE = ("terminated", "truncated", "diverged", "key")
@@ -63,6 +64,9 @@ class Episodes:
         key: `(E, 2)`, the key with which a single env's `reset` starts each episode.
         aborted: whether collection stopped before it had all that was asked for.
         timing: the seconds that each part of collection took.
+        env_name: the registered name of the task that they came from, or None if it is not known.
+        env_options: the task's options that differ from their defaults, with `episode_length` and
+            `action_repeat` if it had a time limit; or None if they are not known.
     """
 
     offsets: np.ndarray
@@ -77,6 +81,8 @@ class Episodes:
     key: np.ndarray
     aborted: bool = False
     timing: dict[str, float] = dataclasses.field(default_factory=dict)
+    env_name: str | None = None
+    env_options: Json | None = None
 
     def __post_init__(self) -> None:
         offsets = self.offsets
@@ -144,7 +150,10 @@ class Episodes:
 
     @classmethod
     def concatenate(cls, parts: Iterable[Episodes]) -> Episodes:
-        """Join sets of episodes whose arrays differ only in their first axis. Timings add up."""
+        """Join sets of episodes whose arrays differ only in their first axis.
+
+        Timings add up. `env_name` and `env_options` are kept if all the sets agree on them.
+        """
         parts = list(parts)
         if not parts:
             raise ValueError("Episodes.concatenate needs at least one set of episodes.")
@@ -157,17 +166,22 @@ class Episodes:
                     f"has the shape {first[name]} in one set and {other[name]} in another."
                 )
         names = dict.fromkeys(name for part in parts for name in part.timing)
+        same_task = all(part.env_name == parts[0].env_name for part in parts)
+        same_options = same_task and all(part.env_options == parts[0].env_options for part in parts)
         return cls(
             offsets=offsets_of(np.concatenate([part.lengths for part in parts])),
             **jax.tree.map(lambda *xs: np.concatenate(xs), *columns),
             aborted=any(part.aborted for part in parts),
             timing={name: sum(part.timing.get(name, 0.0) for part in parts) for name in names},
+            env_name=parts[0].env_name if same_task else None,
+            env_options=parts[0].env_options if same_options else None,
         )
 
     def save(self, path: PathLike) -> Path:
         """Write these episodes to a file that `load` reads."""
         arrays, layout = to_arrays({"offsets": self.offsets, **self._columns()})
         content = {"layout": layout, "aborted": self.aborted, "timing": self.timing}
+        content |= {"env_name": self.env_name, "env_options": encoded(self.env_options)}
         return write(path, "episodes", {"content": content}, arrays)
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from jumpylite.rollouts._storage.archive import opened
 from jumpylite.rollouts._storage.episodes import Episodes
 from jumpylite.rollouts._storage.latest import latest_policy
 from jumpylite.rollouts._storage.layout import from_arrays
+from jumpylite.rollouts._storage.origin import decoded
 
 _RETRIES = 20
 
@@ -48,7 +49,8 @@ def read(
         arrays, content = file.arrays(), file.header["content"]
         if file.header["kind"] == "episodes":
             columns, timing = from_arrays(arrays, content["layout"]), dict(content["timing"])
-            return Episodes(**columns, aborted=bool(content["aborted"]), timing=timing)
+            origin = {name: decoded(content.get(name)) for name in ("env_name", "env_options")}
+            return Episodes(**columns, aborted=bool(content["aborted"]), timing=timing, **origin)
         with file.blamed():
             return restore_policy(arrays, content, like)
 
