@@ -12,30 +12,45 @@ from jumpylite.envs import _registry
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+# An example that needs packages beyond the `test` extra names them first, and stands alone.
+EXAMPLE = re.compile(
+    r"^(?:<!-- needs: (?P<needs>[\w ]+) -->\n)?```python\n(?P<code>.*?)^```",
+    re.MULTILINE | re.DOTALL,
+)
+
+
+def programs():
+    """Each page with the examples that run together, in order."""
+    for page in PAGES:
+        found = list(EXAMPLE.finditer(page.read_text(encoding="utf-8")))
+        if plain := [example for example in found if not example["needs"]]:
+            yield pytest.param(page, plain, id=page.name)
+        for example in found:
+            if needs := (example["needs"] or "").split():
+                marks = [pytest.mark.needs(package) for package in needs]
+                yield pytest.param(page, [example], id=f"{page.name}-{needs[-1]}", marks=marks)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=lambda p: p.name
-)
-def test_examples(page, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("page", "examples"), list(programs()))
+def test_examples(page, examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_registry, "_ENVS", dict(_registry._ENVS))
-    text, namespace = page.read_text(), {"__name__": "example"}
-    for example in EXAMPLE.finditer(text):
-        blank_lines = "\n" * text.count("\n", 0, example.start(1))
-        exec(compile(blank_lines + example[1], page, "exec"), namespace)
+    namespace = {"__name__": "example"}
+    for example in examples:
+        blank_lines = "\n" * example.string.count("\n", 0, example.start("code"))
+        exec(compile(blank_lines + example["code"], page, "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
         assert (page.parent / target).exists(), target
 
 
 @pytest.mark.slow
+@pytest.mark.needs("opengl")
 @pytest.mark.parametrize("name", ["tour", "debugging", "training"])
 def test_notebooks(name, tmp_path, monkeypatch):
     monkeypatch.setenv("JUMPYLITE_QUICK", "1")

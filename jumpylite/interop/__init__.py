@@ -1,1 +1,1 @@
-"""Adapters to other libraries. Import the one you need: `brax` or `gymnasium`."""
+"""Adapters to other libraries. Import one: `brax`, `gymnasium`, `gymnax` or `playground`."""

@@ -1,4 +1,4 @@
-"""brax's envs on our engines, and brax's trainers on current JAX."""
+"""brax's envs on our engines, its trainers on current JAX, and their results as policies."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 import jax
 import numpy as np
 
-from jumpylite._checks import import_extra
+from jumpylite._checks import flag, import_extra
 from jumpylite._stack import AnyEnv, with_base
 from jumpylite._types import PyTree
+from jumpylite.interop._brax_policy import MakePolicy, converted
+from jumpylite.rollouts import Policy
 
-__all__ = ["adapt", "trainer_compat"]
+__all__ = ["adapt", "to_policy", "trainer_compat"]
 
 
 def adapt(env: AnyEnv, backend: str = "auto", fields: Iterable[str] = ()) -> AnyEnv:
@@ -30,6 +32,24 @@ def adapt(env: AnyEnv, backend: str = "auto", fields: Iterable[str] = ()) -> Any
     from jumpylite.interop._brax_env import adapted
 
     return with_base(env, lambda base: adapted(base, backend, fields))
+
+
+def to_policy(make_policy: MakePolicy, params: PyTree, *, deterministic: bool = True) -> Policy:
+    """Turn what brax's PPO or SAC returns into a `Policy`, which saves and loads without brax.
+
+        make_policy, params, _ = ppo.train(...)
+        to_policy(make_policy, params).save("policy.npz")
+
+    The policy holds the network and the statistics that normalize its observations. Before it is
+    returned, its actions are checked against those of `make_policy(params)`.
+
+    Args:
+        make_policy: the trainer's first result, which its `policy_params_fn` gets too.
+        params: the trainer's second result.
+        deterministic: whether it takes the most likely action. That is temperature 0, and
+            `policy.replace(temperature=1)` samples as in training.
+    """
+    return converted(make_policy, params, 0.0 if flag("deterministic", deterministic) else 1.0)
 
 
 @contextlib.contextmanager

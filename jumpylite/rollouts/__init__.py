@@ -1,6 +1,6 @@
 """Running policies in envs: rollouts, whole episodes, evaluation, debugging, storage and sweeps.
 
-The names here that start with an underscore serve the command, and are not public.
+The names here that start with an underscore serve the command and the adapters, and are not public.
 """
 
 from jumpylite.rollouts._collection.collect import collect
@@ -8,6 +8,7 @@ from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
 from jumpylite.rollouts._collection.moments import Moment, find_first, replay
 from jumpylite.rollouts._collection.rollout import Trajectory, rollout
 from jumpylite.rollouts._collection.trial import Trial as _Trial  # noqa: F401
+from jumpylite.rollouts._policies.actor import Actor as _Actor  # noqa: F401
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.rollouts._policies.sampling import sample_categorical, sample_gaussian
 from jumpylite.rollouts._policies.standard import (

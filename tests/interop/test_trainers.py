@@ -1,6 +1,7 @@
 """brax's five trainers on our envs."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,8 @@ from brax.training.agents.sac import networks as sac_networks
 from brax.training.agents.sac import train as sac
 
 from jumpylite import envs, wrappers
-from jumpylite.interop.brax import trainer_compat
+from jumpylite.cli import main
+from jumpylite.interop.brax import to_policy, trainer_compat
 
 SHORT = {"episode_length": 10, "num_eval_envs": 2, "wrap_env_fn": wrappers.wrap}
 RETURNS = {"pendulum": (-163, 0), "hopper": (0, 20)}  # Over ten steps.
@@ -42,9 +44,9 @@ def test_the_shim_puts_a_copy_on_each_device():
 
 
 @pytest.mark.slow
-def test_ppo_learns_to_balance_the_pole():
+def test_ppo_learns_to_balance_the_pole(tmp_path, capsys):
     with trainer_compat():
-        _, _, metrics = ppo.train(
+        make_policy, params, metrics = ppo.train(
             envs.get_environment("inverted_pendulum"),
             wrap_env_fn=wrappers.wrap,
             num_timesteps=80_000,
@@ -67,6 +69,13 @@ def test_ppo_learns_to_balance_the_pole():
             ),
         )
     assert metrics["eval/episode_reward"] >= 900
+
+    path = to_policy(make_policy, params).save(tmp_path / "policy.npz")
+    assert main(["run", "inverted_pendulum", "--envs", "8", "--policy", str(path)]) == 0
+    assert (
+        float(re.search(r"mean return\W+([\d,.]+)", capsys.readouterr().out)[1].replace(",", ""))
+        >= 900
+    )
 
 
 def run_sac(env, networks):
@@ -107,7 +116,12 @@ def test_a_short_run_moves_the_policy(run, task):
         return functools.partial(make, hidden_layer_sizes=(8,))
 
     with trainer_compat():
-        _, (_, policy), metrics = run(envs.get_environment(task), networks)
+        make_policy, params, metrics = run(envs.get_environment(task), networks)
+    if run is run_sac:
+        obs, key = jnp.array([0.6, 0.8, -1.0]), jax.random.PRNGKey(0)
+        want, _ = make_policy(params, deterministic=True)(obs, key)
+        np.testing.assert_allclose(to_policy(make_policy, params)(obs, key)[0], want, atol=1e-5)
+    _, policy = params
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(policy))
     # Biases start at zero.
     assert all(np.abs(policy["params"][f"hidden_{i}"]["bias"]).max() > 0 for i in (0, 1))

@@ -45,6 +45,7 @@ def test_outside_the_auto_reset_they_match_gymnasium(order, dict_obs):
     check(order, NUMPY, dict_obs)
 
 
+@pytest.mark.slow
 def test_they_match_gymnasium_in_every_mode(mode):
     check("EAVN", mode, dict_obs=True)
 

@@ -9,6 +9,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._types import Json
 from jumpylite.rollouts._policies import standard, transforms
+from jumpylite.rollouts._policies.actor import Actor
 from jumpylite.rollouts._policies.held import checksum, held_by, holding
 from jumpylite.rollouts._policies.policy import (
     CUSTOM,
@@ -21,7 +22,9 @@ from jumpylite.rollouts._policies.policy import (
 )
 from jumpylite.rollouts._storage.layout import from_arrays, to_arrays
 
-_RULES = {cls._stored_as: cls for cls in (standard.Uniform, standard.Network, standard.Replay)}
+_RULES = {
+    cls._stored_as: cls for cls in (standard.Uniform, standard.Network, standard.Replay, Actor)
+}
 _TRANSFORMS = {cls._stored_as: cls for cls in transforms.BUILT_IN}
 
 

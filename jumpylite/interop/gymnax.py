@@ -1,0 +1,48 @@
+"""gymnax's protocol for our envs, as PureJaxRL and rejax expect it."""
+
+from typing import Any
+
+from jumpylite import envs
+from jumpylite._checks import flag, import_extra
+from jumpylite._types import EnvLike, PyTree
+
+__all__ = ["make"]
+
+
+def make(
+    env: str | EnvLike, *, split_done: bool = False, **task_options: object
+) -> tuple[Any, PyTree]:
+    """Return `(env, params)`, as `gymnax.make` does.
+
+        obs, state = env.reset(key, params)
+        obs, state, reward, done, info = env.step(key, state, action, params)
+
+    The step that ends an episode starts the next from its `key`. `info` has the env's metrics,
+    `terminated`, `truncated`, `discount` and `final_observation`. `params.max_steps_in_episode` is
+    the time limit, and `state.env_state` is the state of our env.
+
+    Args:
+        env: a task's name, or any single env with brax's `reset` and `step`. Its auto-reset is left
+            out, and its own time limit still holds.
+        split_done: whether `step` returns `terminated, truncated` in place of `done`, as gymnax
+            1.1's own envs and wrappers do. PureJaxRL and rejax 0.1 take `done`.
+        **task_options: arguments of the task's constructor.
+    """
+    import_extra("gymnax", "gymnax")
+    from jumpylite.interop._gymnax_env import GymnaxEnv
+
+    name = None
+    if isinstance(env, str):
+        name, env = envs._lookup(env)[0], envs.get_environment(env, **task_options)
+    elif isinstance(env, type) or not (hasattr(env, "step") and hasattr(env, "action_size")):
+        raise TypeError(
+            "Expected a task's name, or an env with brax's reset, step and action_size, "
+            f"got {env!r}."
+        )
+    elif task_options:
+        raise TypeError(
+            f"{next(iter(task_options))!r} is not an option for an env that is already made. "
+            "Pass task options with the task's name, or to envs.get_environment."
+        )
+    made = GymnaxEnv(env, name, flag("split_done", split_done))
+    return made, made.default_params
