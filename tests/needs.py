@@ -1,7 +1,7 @@
 """Leaving out the tests that need what this machine lacks, and saying so. A pytest plugin.
 
-A test that draws with our renderer needs no mark. One that draws in another process or with another
-library has `@pytest.mark.needs("opengl")`, and one for a peer has that package's name.
+A test that draws with our renderer or MuJoCo's needs no mark. One that draws in another process has
+`@pytest.mark.needs("opengl")`, and one for a peer has that package's name.
 """
 
 import collections
@@ -10,6 +10,7 @@ import importlib.util
 import subprocess
 import sys
 
+import mujoco
 import pytest
 
 from jumpylite.physics import _gl
@@ -56,15 +57,18 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _drawing_needs_opengl(pytestconfig):
-    real = _gl.context
+    def guarded(real):
+        def start(*args, **options):
+            _skip_without("opengl", pytestconfig)
+            return real(*args, **options)
 
-    def context(width, height):
-        _skip_without("opengl", pytestconfig)
-        return real(width, height)
+        return start
 
-    _gl.context = context
-    yield
-    _gl.context = real
+    with pytest.MonkeyPatch.context() as patch:
+        # MuJoCo has no Renderer if it found no OpenGL.
+        for module, name in (_gl, "context"), (mujoco, "Renderer"):
+            patch.setattr(module, name, guarded(getattr(module, name, None)), raising=False)
+        yield
 
 
 def pytest_terminal_summary(terminalreporter):
