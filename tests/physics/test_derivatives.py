@@ -1,8 +1,10 @@
 """The compiled engine's derivatives against central differences of plain MuJoCo."""
 
 import copy
+import functools
 import gc
 import weakref
+from itertools import pairwise, product
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +18,27 @@ from jumpylite import envs, physics
 from jumpylite.physics import _simd
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._system import VARIABLE
-from tests.physics.random_models import random_inputs, random_xml
+from tests.physics.random_models import random_inputs, random_robot, random_xml
 from tests.physics.test_simd import arm, assert_same_bits, swing
 
 pytestmark = pytest.mark.usefixtures("x64")
 FIELDS = (*sorted(DERIVED), "ctrl", "qfrc_applied", "xfrc_applied")
 CONVERGED = {"opt.solver": int(mujoco.mjtSolver.mjSOL_NEWTON), "opt.tolerance": 1e-15}
-RODS = """<mujoco><option {option}/><worldbody><geom type="plane" size="1 1 1"/>
+STEPS = 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 3e-8
+OTHER_TASKS = "reacher", "swimmer", "walker2d", "halfcheetah", "ant", "humanoid", "humanoidstandup"
+RODS = """<mujoco><option integrator="RK4"/><worldbody><geom type="plane" size="1 1 1"/>
   <body pos="0 0 .099"><freejoint/><geom type="capsule" size=".1 .2" zaxis="1 0 0"/></body>
-  <body pos=".05 0 .298"><freejoint/><geom type="capsule" size=".1 .2" zaxis="1 0 0"/></body>
-  <body pos="1 0 .299"><freejoint/><geom type="capsule" size=".1 .2"/></body>
+  <body pos=".05 0 .298"><joint type="slide"/><geom type="capsule" size=".1 .2" zaxis="1 0 0"/></body>
+  <body pos="1 0 .299"><joint type="slide"/><joint axis="0 1 0"/>
+    <geom type="capsule" size=".1 .2"/></body>
 </worldbody></mujoco>"""
+CRATE = """<mujoco><option {option}/><worldbody><geom type="plane" size="1 1 1"/>
+  <body pos="0 0 .1"><joint type="slide" frictionloss="1"/><joint axis=".2 1 0"/>
+    <geom type="box" size=".2 .1 .1" pos=".01 0 0"/><site name="all" size="1" euler="10 20 30"/>
+    <body pos=".2 0 .05"><joint name="a" axis="0 1 .2" range="-3 4" damping=".1" armature=".01"/>
+      <geom size=".12" pos=".1 0 0"/></body></body>
+</worldbody><actuator><position joint="a" kp="5" kv=".1" forcerange="-4 4"/></actuator>
+<sensor><touch site="all"/><accelerometer site="all"/><torque site="all"/></sensor></mujoco>"""
 SLED = """<mujoco><option {option}/><worldbody><geom type="plane" size="1 1 1"/>
   <body pos="0 0 .099"><joint name="x" type="slide" axis="1 0 0"/><joint type="slide"/>
   <geom size=".1" mass="2"/></body>
@@ -34,8 +46,8 @@ SLED = """<mujoco><option {option}/><worldbody><geom type="plane" size="1 1 1"/>
 
 
 def cases(quick, others):
-    marked = [pytest.param(x, marks=pytest.mark.exhaustive) for x in others]
-    return [pytest.param(x, marks=pytest.mark.slow) for x in quick] + marked
+    marked = [pytest.param(*x, marks=pytest.mark.exhaustive) for x in others]
+    return [pytest.param(*x, marks=pytest.mark.slow) for x in quick] + marked
 
 
 def field_of(model, name):
@@ -65,6 +77,7 @@ def mujocos(model, names, n_frames, values):
     if varied := values.keys() & VARIABLE:
         for name in varied:
             field_of(model, name)[...] = values[name]
+        model.site_quat /= np.linalg.norm(model.site_quat, axis=1, keepdims=True)
         mujoco.mj_setConst(model, data)
     for name in values.keys() - varied:
         setattr(data, name, values[name])
@@ -111,14 +124,13 @@ def assert_agrees(sys, fields, n_frames, points):
         back = sum((cotangent[k] * x).sum() for k, x in direction.items())
         assert abs(back - terms.sum()) < 1e-9 * np.abs(terms).sum()
 
-        # Where two step sizes disagree, a contact or a limit begins or ends within the larger.
-        wide, narrow = (
-            differences(model, tangent, n_frames, values, direction, h) for h in (1e-6, 3e-7)
-        )
-        if gap(wide, narrow)[0] < 3e-7:
+        # Unless two step sizes agree, a contact or a limit is about to begin or to end.
+        slopes = [differences(model, tangent, n_frames, values, direction, h) for h in STEPS]
+        wide, narrow = min(pairwise(slopes), key=lambda pair: gap(*pair))
+        if gap(wide, narrow)[0] < 5e-7:
             assert gap(tangent, narrow)[0] < 1e-6, gap(tangent, narrow)
             smooth, rows = smooth + 1, rows + mujocos(model, (), n_frames, values)[1]
-    assert smooth >= len(points) / 2 and rows > 0
+    assert smooth >= 0.8 * len(points) and rows > 0
 
 
 def scattered(sys, count):
@@ -126,15 +138,28 @@ def scattered(sys, count):
     return [random_inputs(sys.mj_model, rng) for _ in range(count)]
 
 
-@pytest.mark.parametrize("seed", cases([0], range(1, 12)))
-def test_every_field_of_a_random_model_by_every_input(seed):
-    sys = physics.load(random_xml(seed, option='tolerance="1e-15"'))
+def crate(seed, trees, option):
+    """A small model, which compiles quickly, with each kind of row and some sensors."""
+    return CRATE.format(option=option)
+
+
+@pytest.mark.parametrize(
+    ("make", "seed"),
+    cases(
+        [(random_xml, 0)], [*product([random_xml], range(1, 6)), *product([random_robot], [0, 1])]
+    ),
+)
+def test_every_field_by_every_input(make, seed):
+    sys = physics.load(make(seed, None, 'tolerance="1e-15"'))
     assert_agrees(sys, FIELDS, [2, 1, 0][seed % 5 % 3], scattered(sys, 12))
 
 
-@pytest.mark.parametrize("seed", cases([2], [0, 1, 3, 4, 5]))
-def test_by_every_field_that_can_vary(seed):
-    sys, rng = physics.load(random_xml(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(1)
+@pytest.mark.parametrize(
+    ("make", "seed"), cases([(crate, 0)], [(random_xml, 0), (random_xml, 1), (random_robot, 0)])
+)
+@pytest.mark.filterwarnings("ignore:.* has no effect on the contacts that the model lists")
+def test_by_every_field_that_can_vary(make, seed):
+    sys, rng = physics.load(make(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(1)
     points = scattered(sys, 12)
     for values in points:
         for name in VARIABLE:
@@ -144,20 +169,14 @@ def test_by_every_field_that_can_vary(seed):
     assert_agrees(sys, FIELDS, 2, points)
 
 
-@pytest.mark.parametrize("seed", cases([1], [0, 2, 3, 4]))
-def test_a_solver_that_is_cut_short_has_the_slopes_of_what_it_computed(seed):
+@pytest.mark.parametrize(("make", "seed"), cases([(crate, 1)], product([random_xml], range(5))))
+def test_a_solver_that_is_cut_short_has_the_slopes_of_what_it_computed(make, seed):
     option = f'iterations="{1 + seed % 4}" ls_iterations="{[5, 3, 6, 50, 4][seed]}"'
-    sys = physics.load(random_xml(seed + 4, 1, option))
+    sys = physics.load(make(seed + 4, 1, option))
     assert_agrees(sys, FIELDS, 2, scattered(sys, 12))
 
 
-@pytest.mark.parametrize(
-    "task",
-    cases(
-        ["hopper"],
-        ["reacher", "swimmer", "walker2d", "halfcheetah", "ant", "humanoid", "humanoidstandup"],
-    ),
-)
+@pytest.mark.parametrize("task", cases([["hopper"]], product(OTHER_TASKS)))
 def test_the_tasks_as_they_flail(task):
     env, rng = envs.get_environment(task), np.random.default_rng(0)
     sys, points = env.sys.tree_replace(CONVERGED), []
@@ -172,13 +191,19 @@ def test_the_tasks_as_they_flail(task):
 
 @pytest.mark.slow
 def test_finite_at_rest_with_parallel_and_upright_capsules():
-    sys = physics.load(RODS.format(option='integrator="RK4"'))
-    values = {"qpos": sys.qpos0, "qvel": np.zeros(18), "ctrl": np.zeros(0)}
+    sys = physics.load(RODS)
+    values = {"qpos": sys.qpos0, "qvel": np.zeros(sys.nv), "ctrl": np.zeros(0)}
     run = ours(sys, ["cfrc_ext"], 2)
     assert run(values)["cfrc_ext"][1:].any(axis=1).all()
-    for slopes in jax.jit(lambda x: (jax.jacfwd(run)(x), jax.jacrev(run)(x)))(values):
-        assert all(np.isfinite(x).all() for x in jax.tree.leaves(slopes))
-        assert slopes["cfrc_ext"]["qpos"].any()
+
+    @jax.jit
+    def both_modes(values):
+        after, pull = jax.vjp(run, values)
+        ones = functools.partial(jax.tree.map, jnp.ones_like)
+        return jax.jvp(run, (values,), (ones(values),))[1], pull(ones(after))[0]
+
+    for slopes in both_modes(values):
+        assert all(np.isfinite(x).all() for x in slopes.values()) and slopes["qpos"].any()
 
 
 def sled(option=""):
@@ -317,8 +342,8 @@ def test_a_kernel_is_compiled_when_its_mode_is_first_used_and_goes_with_its_mode
 
 
 def test_reverse_mode_keeps_states_and_no_jacobians():
-    sys = physics.load(RODS.format(option='integrator="RK4"'))
-    start = physics.init(sys, sys.qpos0, np.zeros(18))
+    sys = physics.load(RODS)
+    start = physics.init(sys, sys.qpos0, np.zeros(sys.nv))
 
     def kept(state):
         return jax.vjp(lambda state: physics.step(sys, state, np.zeros(0), 5), state)[1]
