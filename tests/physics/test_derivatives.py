@@ -28,7 +28,8 @@ STEPS = 3e-5, 1e-5, 3e-6, 1e-6, 3e-7, 1e-7, 3e-8
 OTHER_TASKS = "reacher", "swimmer", "walker2d", "halfcheetah", "ant", "humanoid", "humanoidstandup"
 RODS = """<mujoco><option integrator="RK4"/><worldbody><geom type="plane" size="1 1 1"/>
   <body pos="0 0 .099"><freejoint/><geom type="capsule" size=".1 .2" zaxis="1 0 0"/></body>
-  <body pos=".05 0 .298"><joint type="slide"/><geom type="capsule" size=".1 .2" zaxis="1 0 0"/></body>
+  <body pos=".05 0 .298"><joint type="slide"/>
+    <geom type="capsule" size=".1 .2" zaxis="1 0 0"/></body>
   <body pos="1 0 .299"><joint type="slide"/><joint axis="0 1 0"/>
     <geom type="capsule" size=".1 .2"/></body>
 </worldbody></mujoco>"""
