@@ -80,7 +80,8 @@ class Loop:
         self._step, self._policy = _stack.stepper(final_obs.revealing(env)), policy
         self._key, self._batch, self._timer = key, batch, timer
         self._first_memory = first_memory(policy, batch)
-        self._stream = jp.random.fold_in(key[(0,) * len(key_batch_shape(key))], _POLICY_STREAM)
+        first_key = _noise.spare(key)[(0,) * len(key_batch_shape(key))]
+        self._stream = jp.random.fold_in(first_key, _POLICY_STREAM)
 
     def step(self, state: State, memory: PyTree, noise: PyTree) -> tuple[State, PyTree, Record]:
         """Act and step once. Returns the new state and memory, and a record of the step."""
