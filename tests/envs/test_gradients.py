@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite.physics import _differences
+from jumpylite.rollouts import Policy, rollout
 from tests.envs.tasks import TASKS
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -59,6 +60,19 @@ def test_thirty_hopper_steps_in_forward_and_reverse_mode():
     assert_allclose(jax.jit(jax.grad(total))(action), expected, rtol=1e-3)
     assert_allclose(jax.jit(jax.jacfwd(total))(action), expected, rtol=1e-3)
     assert_allclose(jax.jvp(total, (action,), (np.ones(3),))[1], sum(expected), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_a_rollout_by_its_policy_under_checkpoint():
+    env = envs.create("hopper", batch_size=3)
+
+    def total(weight):
+        policy = Policy(lambda weight, obs, key: jp.tanh(obs @ weight), weight)
+        return rollout(env, policy, jp.random.PRNGKey(0), 20).reward.sum()
+
+    weight, direction = 0.05 * np.random.default_rng(0).normal(size=(2, 11, 3))
+    gradient = jax.jit(jax.grad(jax.checkpoint(total)))(weight)
+    assert_allclose((gradient * direction).sum(), slope(total, weight, direction), rtol=1e-6)
 
 
 @pytest.mark.slow
