@@ -12,7 +12,7 @@ from jumpylite.protocol import State
 from jumpylite.wrappers import _episode
 
 # Info that reports on the step just taken, and so outlives the reset.
-_REPORTS = ("truncation", "time_out", "diverged", "eval_metrics", "last_metrics")
+_REPORTS = ("truncation", "time_out", "diverged", "eval_metrics", "eval_diverged", "last_metrics")
 
 
 class AutoResetWrapper(_stack.Layer):

@@ -11,9 +11,7 @@ from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, s
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 
-_COUNTS = ("steps", "truncation", "episode_done", "episode_metrics")
-# What an auto-reset leaves as it is on the step that ends a counted episode.
-KEYS = (*_COUNTS, "eval_diverged")
+KEYS = ("steps", "truncation", "episode_done", "episode_metrics")
 
 
 def ends(before: State, after: State) -> Array:
@@ -59,7 +57,7 @@ class EpisodeWrapper(_stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
         state = _stack.reset(self.env, rng)
-        self._claim(_COUNTS, state.info, "info")
+        self._claim(KEYS, state.info, "info")
         self._claim(("sum_reward", "length"), state.metrics, "metrics")
         zero = jp.zeros_like(state.done)
         totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))
