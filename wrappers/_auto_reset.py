@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import jumpylite as jp
 from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape
+from jumpylite._lasting import lasting_keys, reset_after
 from jumpylite._restart import next_episode_key, restart
 from jumpylite._states import maybe_any, replace, select, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
@@ -36,6 +37,11 @@ class AutoResetWrapper(_stack.Layer):
         if mode not in ("fresh", "first"):
             raise ValueError(f"mode must be 'fresh' or 'first', got {mode!r}.")
         self._replays = mode == "first"
+        if self._replays and lasting_keys(env):
+            raise ValueError(
+                "mode='first' would put the running statistics back to their first values after "
+                "each episode. Put the wrappers that normalize outside this AutoResetWrapper."
+            )
         self._keep = frozenset([keep] if isinstance(keep, str) else keep)
 
     def reset(self, rng: Key) -> State:
@@ -96,7 +102,7 @@ class AutoResetWrapper(_stack.Layer):
             key = next_episode_key(key)
             if own_keys:
                 info["reset_key"] = _noise.spare(key)
-            start = self._new_part(_stack.reset(self.env, key))
+            start = self._new_part(reset_after(self.env, state, key))
         info.update(start.info)
         return replace(
             start, reward=state.reward, done=state.done, metrics=state.metrics, info=info

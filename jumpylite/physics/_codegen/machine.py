@@ -20,6 +20,13 @@ def native_lanes() -> int:
     return 8 if features.get("avx512f") else 4 if features.get("avx") else 2
 
 
+def _new_context() -> llvm.ContextRef:
+    if llvm.llvm_version_info >= (16,):
+        return llvm.create_context()
+    # llvmlite 0.44, which Colab has. Its public switch for the type `ptr` would change numba too.
+    return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+
+
 class Code:
     """A compiled module. Its memory is freed with this object."""
 
@@ -30,7 +37,7 @@ class Code:
             cpu=llvm.get_host_cpu_name(), features=features, opt=1, jit=True
         )
         # A context of its own, because a context keeps every constant that it has seen.
-        self._context = llvm.create_context()
+        self._context = _new_context()
         module = llvm.parse_assembly(text, self._context)
         module.verify()
         self._engine = llvm.create_mcjit_compiler(module, machine)
