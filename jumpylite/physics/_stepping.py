@@ -58,6 +58,8 @@ def init(
         inputs["act"] = _checked("act", act, (mj.na,))
     if ctrl is not None:
         inputs["ctrl"] = _checked("ctrl", ctrl, (mj.nu,))
+    if mj.nmocap and "body_pos" in plan.varied:  # A mocap body starts where the model has it.
+        inputs["mocap_pos"] = jp.asarray(sys.body_pos)[..., np.flatnonzero(mj.body_mocapid >= 0), :]
     return _run(plan, sys, inputs, None, backend)
 
 

@@ -22,7 +22,7 @@ from jumpylite.physics._named import KINDS, Element
 # The fields that may differ between the envs of a batch, or between episodes.
 VARIABLE = tuple(
     """actuator_biasprm actuator_forcerange actuator_gainprm actuator_gear body_inertia body_ipos
-    body_mass dof_armature dof_damping dof_frictionloss geom_friction geom_pos geom_size
+    body_mass body_pos dof_armature dof_damping dof_frictionloss geom_friction geom_pos geom_size
     geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity pair_friction qpos0
     site_quat""".split()  # noqa: SIM905
 )

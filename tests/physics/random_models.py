@@ -137,11 +137,11 @@ def random_robot(seed, trees=None, option=""):
 def _add_tendons(spec, rng):
     explicit = spec.option.integrator != mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.worldbody.add_site(name="anchor", pos=[0.1, 0, 0.6])
-    string = spec.add_tendon(name="string", stiffness=5, springlength=[0.4, 0.5])
+    string = spec.add_tendon(name="string", range=[0.3, 0.6], stiffness=5, springlength=[0.4, 0.5])
     for site in spec.sites[:3]:
         string.wrap_site(site.name)
     if joints := [joint.name for joint in spec.joints if joint.name][:3]:
-        belt = spec.add_tendon(name="belt", stiffness=2)
+        belt = spec.add_tendon(name="belt", range=[-0.02, 0.02], margin=0.03, stiffness=2)
         for joint in joints:
             belt.wrap_joint(joint, rng.uniform(-1, 1))
     for tendon in spec.tendons:

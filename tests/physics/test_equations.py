@@ -114,6 +114,39 @@ def test_a_solver_that_is_cut_short_stops_where_mujocos_does(seed):
     assert shortfall > 1e-6
 
 
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_each_island_of_a_solver_that_is_cut_short_stops_by_itself(seed):
+    model, rng = random_robot(seed, 3, 'iterations="2" ls_iterations="5"'), np.random.default_rng(0)
+    sys, as_one, islands, difference = physics.load(model), copy.copy(model), set(), 0
+    as_one.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
+    for _ in range(30):
+        inputs = random_inputs(model, rng)
+        inputs["qpos"] += 0.3 * rng.normal(size=model.nq)
+        islands.add(assert_agrees(sys, model, inputs).nisland)
+        difference = max(difference, errors(sys, as_one, inputs)[0]["qvel"])
+    assert len(islands) > 1
+    assert difference > 1e-4
+
+
+@pytest.mark.parametrize("searches", [4, 5, 8])
+def test_a_search_among_rubbing_joints_differs_no_more_often_than_rounding_makes_mujocos(searches):
+    link = (
+        '<body pos="0 0 -.2"><joint axis="{}" frictionloss=".3" armature=".01"/><geom size=".05"/>'
+    )
+    chain = "".join(link.format(axis) for axis in ("1 0 0", "0 1 0") * 3) + "</body>" * 6
+    sys = physics.load(f"""<mujoco><option iterations="2" ls_iterations="{searches}"/>
+        <worldbody>{chain}</worldbody></mujoco>""")
+    model, rng, ours, its_own = sys.mj_model, np.random.default_rng(0), 0, 0
+    for _ in range(500):
+        inputs = {"qpos": 0.05 * rng.normal(size=6), "qvel": 0.02 * rng.normal(size=6)}
+        inputs |= {"ctrl": np.zeros(0), "qacc_warmstart": 5 * rng.normal(size=6)}
+        found, data = errors(sys, model, inputs, fields=())
+        nudged = errors(sys, model, {k: x * (1 + 1e-13) for k, x in inputs.items()}, fields=())[1]
+        ours += found["qacc_warmstart"] > 1e-8
+        its_own += not np.allclose(data.qacc, nudged.qacc, rtol=1e-8, atol=1e-8)
+    assert ours <= 1.5 * its_own + 2
+
+
 @pytest.mark.parametrize("name", TASKS)
 def test_the_tasks_when_tumbling_fast_and_deep_in_the_floor(name):
     env = envs.get_environment(name, backend="mujoco")

@@ -40,7 +40,7 @@ USUAL |= {"tilt": 0, "grip": 1, "force": 1}
 OTHER = {"size": 0.17, "drop": -0.04, "time": 0.03, "least": 0.7, "reach": 0.35, "stop": 0.25}
 OTHER |= {"tilt": 0.4, "grip": 0.3, "force": 4}
 FIELDS = "geom_size geom_pos geom_solref geom_solimp jnt_range site_quat pair_friction"
-FIELDS = [*FIELDS.split(), "actuator_forcerange"]
+FIELDS = [*FIELDS.split(), "actuator_forcerange", "body_pos"]
 START = np.array([0, 0, 0.3]), np.array([-0.1, 1, 0.5])
 
 
@@ -53,7 +53,7 @@ def compiled(**values):
 )
 @pytest.mark.filterwarnings("ignore:'geom_sol.* has no effect")
 def test_a_batch_of_models_steps_as_each_does_when_it_is_compiled(backend, x64):
-    models = [compiled(reach=0.3), compiled(**{**OTHER, "reach": 0.3})]
+    models = [compiled(), compiled(**OTHER)]
     sys = physics.load(models[0])
 
     def simulate(changes):
@@ -71,6 +71,15 @@ def test_a_batch_of_models_steps_as_each_does_when_it_is_compiled(backend, x64):
         assert data.ncon == 1 + index
         np.testing.assert_allclose(got.qvel[index], data.qvel, rtol=1e-7)
         np.testing.assert_allclose(got.sensordata[index], data.sensordata, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("backend", ["simd", "mujoco"])
+def test_a_mocap_body_starts_at_its_changed_place(backend):
+    sys = physics.load(
+        MODEL.format(**USUAL).replace("</worldbody>", '<body mocap="true"/></worldbody>')
+    )
+    moved = sys.replace(body_pos=sys.body_pos.at[3].set([1, 2, 3]))
+    np.testing.assert_array_equal(physics.init(moved, *START, backend=backend).xpos[3], [1, 2, 3])
 
 
 def test_what_mujoco_derives_from_a_size_follows_it():

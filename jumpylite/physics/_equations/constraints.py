@@ -237,7 +237,12 @@ class Group(NamedTuple):
 
 
 class Constraints:
-    """All the rows at one state."""
+    """All the rows at one state.
+
+    Attributes:
+        ground, between: the contacts with what stands still, and those between moving bodies.
+        stops: the limits of tendons.
+    """
 
     def __init__(
         self, flow: Flow, m: Model, rows: Rows, pose: Pose, q: Vec, qd: Vec, tendons: list[Path]
@@ -256,16 +261,16 @@ class Constraints:
             return signs.times([a @ b for a, b in zip(pose.motions, forces, strict=True)])
 
         self.ground = self._contacts(rows.ground, on_link, velocities.__getitem__)
-        self._between = self._contacts(rows.mutual, at_joints, lambda link: qd)
+        self.between = self._contacts(rows.mutual, at_joints, lambda link: qd)
         limits = enumerate(limited_tendons(m), rows.tendon_slots)
         self._tendons = tendons
-        self._stops = [self._tendon_limit(slot, x, tendons[x.number]) for slot, x in limits]
-        self._taut = flow.table([row for _, _, row in self._stops])
+        self.stops = [self._tendon_limit(slot, x, tendons[x.number]) for slot, x in limits]
+        self._taut = flow.table([row for _, _, row in self.stops])
 
     @property
     def mutual(self) -> Iterator[Contact]:
         """The contacts between moving bodies, and the limits of tendons in their form."""
-        return itertools.chain(self._between, self._taut)
+        return itertools.chain(self.between, self._taut)
 
     def _tendon_limit(self, slot: int, limit: Limit, path: Path) -> tuple[int, Number, Contact]:
         """The tendon's number, the way in which its limit pushes, and the row."""
@@ -351,7 +356,7 @@ class Constraints:
     def tendon_forces(self, acceleration: Vec) -> Vec:
         """The force of the limits along each tendon."""
         found = list(zeros(self.m.ntendon))
-        for tendon, sign, row in self._stops:
+        for tendon, sign, row in self.stops:
             found[tendon] += sign * total(map(row.law.force, row.residuals(acceleration)))
         return Vec(found)
 
@@ -360,7 +365,7 @@ class Constraints:
         moved = self._of_links(acceleration)
         return [
             (self.rows.ground, ((x, x.force(moved[x.link])) for x in self.ground)),
-            (self.rows.mutual, ((x, x.force(acceleration)) for x in self._between)),
+            (self.rows.mutual, ((x, x.force(acceleration)) for x in self.between)),
         ]
 
 

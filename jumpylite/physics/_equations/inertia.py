@@ -81,10 +81,10 @@ def energy(m: Model, pose: Pose, inertias: list[Vec], rates: Vec) -> Number:
     return (bodies + rates.times(m.dof_armature) @ rates) * 0.5
 
 
-def trace(m: Model, pose: Pose, inertias: list[Vec]) -> Number:
-    """The sum of the diagonal of `M`."""
+def diagonal_of(m: Model, pose: Pose, inertias: list[Vec]) -> Vec:
+    """The diagonal of `M`."""
     carried = subtree_sums(m, inertias)
-    return total(
+    return Vec(
         motion @ applied(carried[m.dof_bodyid[dof]], motion) + m.dof_armature[dof]
         for dof, motion in enumerate(pose.motions)
     )

@@ -6,10 +6,23 @@ from typing import NamedTuple
 
 from jumpylite.physics._equations.constraints import Law
 from jumpylite.physics._equations.flow import Bag, Flow
-from jumpylite.physics._equations.numbers import TINY, Mask, Number, divide, maximum, no, where
-from jumpylite.physics._equations.vectors import pick, vec, zeros
+from jumpylite.physics._equations.numbers import (
+    TINY,
+    Mask,
+    Number,
+    divide,
+    maximum,
+    minimum,
+    no,
+    where,
+)
+from jumpylite.physics._equations.vectors import either, pick, vec, zeros
 
 _UNBOUNDED = 1e30
+# Newton's steps often lead back to an end of the bracket, and a secant often just halves it. MuJoCo
+# leaves such ties to rounding. This margin settles them as it most often does.
+_TIE = 1e-9
+_MOST_PLAIN_STEPS = 6
 
 
 class Point(NamedTuple):
@@ -19,10 +32,6 @@ class Point(NamedTuple):
     cost: Number
     slope: Number
     curvature: Number
-
-
-def _either(mask: Mask, a: Point, b: Point) -> Point:
-    return Point(*pick(mask, a, b))
 
 
 class Line:
@@ -66,22 +75,35 @@ def search(
     """The length of step to take, and what it gains.
 
     The search ends at a slope below `flat`, or after `budget` evaluations of the cost, of which
-    the start is one. In a search that lasts over six, MuJoCo also bisects now and then.
+    the start is one. It takes up to six of Newton's steps, while they stay within the bracket. Then
+    it is `wary`: it tries a step from either end, or else the secant by the Illinois rule, and it
+    bisects after a secant that did not halve the bracket.
     """
     start = line.start()
-    state = (start, start, start._replace(length=_UNBOUNDED), wanted)
+    far = start._replace(length=_UNBOUNDED, slope=1.0)
+    state = (start, start, far, vec(start.slope, far.slope), False, False, wanted)
     for turn in flow.loop(float(budget - 1), state):
-        latest, low, high, going = turn.state  # The minimum lies between `low` and `high`.
-        length = latest.length - divide(latest.slope, maximum(latest.curvature, TINY * TINY))
-        inside = (length > low.length) & (length < high.length)
-        length = where(
-            inside | no(high.length < _UNBOUNDED), length, 0.5 * (low.length + high.length)
-        )
-        latest = _either(going, line.at(length), latest)
-        low = _either(going & (latest.slope < 0.0), latest, low)
-        high = _either(going & no(latest.slope < 0.0), latest, high)
+        latest, low, high, pulls, wary, bisects, going = turn.state
+        bounded, width = high.length < _UNBOUNDED, high.length - low.length
+        tries = [_newton(either(wary, end, latest)) for end in (low, high)]
+        fits = [no(bounded) | (x > low.length + _TIE) & (x < high.length - _TIE) for x in tries]
+        tires = bounded & no(wary) & (turn.number > _MOST_PLAIN_STEPS - 0.5)
+        secant = no(fits[0] | fits[1] | bisects) | tires
+        share = where(bisects, 0.5, divide(pulls[0], minimum(pulls[0] - pulls[1], -TINY * TINY)))
+        length = where(secant | bisects, low.length + width * share, where(fits[0], *tries))
+        latest = either(going, line.at(where(going, length, 0.0)), latest)
+
+        short, wary = latest.slope < 0.0, wary | secant
+        pulls = pulls * where(wary, 0.5, 1.0)
+        pulls = pick(short, (latest.slope, pulls[1]), (pulls[0], latest.slope))
+        low, high = either(going & short, latest, low), either(going & no(short), latest, high)
+        bisects = secant & (high.length - low.length > (0.5 + _TIE) * width)
         arrived = abs(latest.slope) < flat
         going &= no(arrived)
-        turn.hand_on((latest, low, high, going), going)
-    best = _either(arrived, latest, _either(high.cost < low.cost, high, low))
+        turn.hand_on((latest, low, high, pulls, wary, bisects, going), going)
+    best = either(arrived, latest, either(high.cost < low.cost, high, low))
     return best.length, -best.cost
+
+
+def _newton(point: Point) -> Number:
+    return point.length - divide(point.slope, maximum(point.curvature, TINY * TINY))

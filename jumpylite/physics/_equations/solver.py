@@ -17,17 +17,19 @@ from jumpylite.physics._equations.constraints import (
     Law,
     edges,
     limited_joints,
+    limited_tendons,
     rubbing_dofs,
 )
 from jumpylite.physics._equations.flow import Bag, Flow
 from jumpylite.physics._equations.inertia import (
     Factors,
+    diagonal_of,
     energy,
     factor,
     outer,
     times_inertia,
-    trace,
 )
+from jumpylite.physics._equations.islands import islands
 from jumpylite.physics._equations.kinematics import Pose, joint_forces, welded
 from jumpylite.physics._equations.line_search import Line, search
 from jumpylite.physics._equations.model import Model
@@ -67,7 +69,9 @@ class Hessian(NamedTuple):
 
 def is_simple(m: Model) -> bool:
     """Whether the only constraints are at most two joint limits."""
-    return len(limited_joints(m)) <= 2 and not (rubbing_dofs(m) or candidates(m))
+    return len(limited_joints(m)) <= 2 and not (
+        rubbing_dofs(m) or limited_tendons(m) or candidates(m)
+    )
 
 
 def is_cut_short(m: Model) -> bool:
@@ -153,21 +157,29 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
         warm, cold = p.constraints.cost(warm_start, start)
         warm += energy(p.m, p.pose, p.inertias, warm_start - start)
         start = pick(warm > cold, start, warm_start)
-    tolerance = opt.tolerance * trace(p.m, p.pose, p.inertias)
-    for turn in p.flow.loop(float(opt.iterations), (start, True)):
-        guess, going = turn.state
-        _move_to(p, guess, going)
+    # Each island has a search and a stop of its own. A Newton step serves them all.
+    parts, masses = islands(p.constraints), diagonal_of(p.m, p.pose, p.inertias)
+    table = p.flow.table(parts)
+    for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.nv))):
+        guess, unfinished = turn.state
+        _move_to(p, guess, total(unfinished) > 0.5)
         whole, _ = _newton_step(p)
-        step, line = whole - guess, _line(p, guess, whole)
-        going &= (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
-        flat = tolerance * opt.ls_tolerance * sqrt(step @ step)
-        length, gain = search(p.flow, line, flat, opt.ls_iterations, going)
-        result = pick(going, guess + step * length, guess)
-        # A start that is the optimum already is kept, where any start beside it would be moved.
-        idle = going & (step @ step < 1e-20 * (1.0 + guess @ guess))
-        result = p.flow.with_slopes_of(result, functools.partial(pick, idle, whole, result))
-        going &= gain > tolerance
-        turn.hand_on((result, going), going)
+        results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.nv)])
+        for part in table:
+            step, tolerance = (whole - guess).times(part), opt.tolerance * (masses @ part)
+            line = _line(p, guess, guess + step)
+            going = (part @ unfinished > 0.5) & (
+                (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
+            )
+            flat = tolerance * opt.ls_tolerance * sqrt(step @ step)
+            length, gain = search(p.flow, line, flat, opt.ls_iterations, going)
+            move = step * where(going, length, 0.0)
+            # A start that is the optimum already is kept, where any start beside it would be moved.
+            idle = going & (step @ step < 1e-20 * (1.0 + guess @ guess))
+            results.add(0, p.flow.with_slopes_of(move, functools.partial(pick, idle, step, move)))
+            still.add(0, part * where(going & (gain > tolerance), 1.0, 0.0))
+        result, unfinished = results[0], still[0]
+        turn.hand_on((result, unfinished), total(unfinished) > 0.5)
     return result
 
 

@@ -52,8 +52,8 @@ _FREE = {
     "pair_": "dim geom1 geom2 signature solref solreffriction solimp margin gap friction",
     "site_": "type bodyid dataid matid group sameframe size pos quat rgba",
     "tendon_": """adr num matid group treenum treeid width solref_lim solimp_lim solref_fri
-        solimp_fri range actfrcrange margin lengthspring length0 invweight0 rgba stiffness
-        damping""",
+        solimp_fri range actfrcrange margin lengthspring length0 invweight0 rgba limited
+        stiffness damping""",
     "tree_": "bodyadr bodynum dofadr dofnum sleep_policy",
     "wrap_": "objid prm",
 }
@@ -284,5 +284,3 @@ def _in_the_solver(m: Model) -> Iterator[str]:
         return
     if min(opt.iterations, opt.ls_iterations) < 1:
         yield "the solver has no iterations"
-    if m.ntree > 1 and not m.disables("ISLAND"):
-        yield "the solver is cut short, and MuJoCo would solve each island of constraints apart"
