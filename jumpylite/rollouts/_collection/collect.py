@@ -15,6 +15,7 @@ from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_unit
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes
+from jumpylite.rollouts._storage.origin import origin_of
 
 
 def collect(
@@ -91,7 +92,7 @@ def collect(
     aborted = chunks.feed(assembly.add, total, unit, must_stop, progress)
     with chunks.stopwatch("assemble"):
         columns = assembly.finish()
-    return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds)
+    return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds, **origin_of(env))
 
 
 def step_row(env: EnvLike, before: Running, state: State, record: Record) -> Record:

@@ -19,6 +19,7 @@ from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._collection.tally import Tally
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import Episodes
+from jumpylite.rollouts._storage.origin import origin_of
 
 # Env steps in a chunk: enough to hide the cost of a call, and few enough to stop promptly.
 _CHUNK_ROWS = {"jax": 2048, "numpy": 32}
@@ -55,6 +56,7 @@ class Trial:
         # Chunks of one length compile once, and this length wastes few steps in the last.
         length = math.ceil(num_steps / math.ceil(num_steps / most))
         self._chunks = Chunks(env, policy, key, report, None, length)
+        self._origin = origin_of(env)
         row: Record = self._chunks.row() | {"state": None, "next_obs": None}
         self._tally = Tally(env.batch_size, row.pop("gains"))
         rows = num_steps * env.batch_size
@@ -102,4 +104,4 @@ class Trial:
     def episodes(self) -> Episodes:
         """The finished episodes, with `keep_episodes`. Call it once, at the end."""
         aborted, timing = self.steps < self._num_steps, self._chunks.stopwatch.seconds
-        return Episodes(**self._assembly.finish(), aborted=aborted, timing=timing)
+        return Episodes(**self._assembly.finish(), aborted=aborted, timing=timing, **self._origin)
