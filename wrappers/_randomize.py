@@ -1,5 +1,6 @@
 """A model drawn anew for each episode."""
 
+import operator
 from collections.abc import Callable
 
 import jax
@@ -34,21 +35,23 @@ class RandomizeWrapper(_stack.Layer):
             raise TypeError(
                 f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
             )
-        sample(sys, jp.random.PRNGKey(0))  # And a value that can't be had is refused here.
+        # And a value that can't be had is refused here.
+        sample(_with_leaves_of(drawn, sys), jp.random.PRNGKey(0))
         if _stack.find(env, "randomization"):
             raise ValueError("This env has a RandomizeWrapper already. Draw all in one `sample`.")
-        super().__init__(_stack.with_base(env, lambda base: _Randomized(base, sample)))
+        super().__init__(_stack.with_base(env, lambda base: _Randomized(base, sample, drawn)))
 
 
 class _Randomized(_stack.Layer):
     wrapper_role = "randomization"
 
-    def __init__(self, env: EnvLike, sample: Sample) -> None:
+    def __init__(self, env: EnvLike, sample: Sample, like: PyTree) -> None:
         super().__init__(env)
-        self._sample = sample
+        self._sample, self._like = sample, like
 
     def reset(self, rng: Key) -> State:
-        sys = self._sample(self.env.sys, _noise.fold_in(rng, _MODEL_STREAM))
+        start = _with_leaves_of(self._like, self.env.sys)
+        sys = self._sample(start, _noise.fold_in(rng, _MODEL_STREAM))
         # The state carries only the fields that were drawn, so the others stay constants.
         drawn = self._merge(lambda old, new: None if new is old else new, sys)
         # A `sample` written with jax.random must not end NumPy mode.
@@ -68,6 +71,21 @@ class _Randomized(_stack.Layer):
         old = jax.tree.leaves(self.env.sys, is_leaf=lambda x: x is None)
         new, structure = jax.tree.flatten(sys, is_leaf=lambda x: x is None)
         return jax.tree.unflatten(structure, map(choose, old, new))
+
+
+def _with_leaves_of(like: PyTree, sys: PyTree) -> PyTree:
+    """`sys`, with a leaf wherever `like` has one, so that a NumPy draw is not compiled into it."""
+
+    def leaf(path: tuple, old: PyTree, new: PyTree) -> PyTree:
+        if old is not None or new is None:
+            return old
+        return operator.attrgetter(jax.tree_util.keystr(path).lstrip("."))(sys)
+
+    paths, structure = jax.tree.flatten_with_path(sys, is_leaf=lambda x: x is None)
+    wanted = jax.tree.leaves(like, is_leaf=lambda x: x is None)
+    return jax.tree.unflatten(
+        structure, [leaf(*x, new) for x, new in zip(paths, wanted, strict=True)]
+    )
 
 
 def sys_of(env: EnvLike) -> PyTree:

@@ -10,7 +10,7 @@ import contextvars
 import functools
 import importlib
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 import jax
 import mujoco
@@ -24,10 +24,18 @@ from jumpylite.interop._playground_random import quick_functions
 
 _StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data | Array]]
 _stand_ins: contextvars.ContextVar[_StandIns] = contextvars.ContextVar("stand_ins")
+# An env may jit a function of its own. Its trace must not serve another physics, or MJX.
+_answering = jax.make_user_context()
 
 
 class Physics(abc.ABC):
-    """What answers in MJX's place for the model `mj`, and for changed copies of it."""
+    """What answers in MJX's place for the model `mj`, and for changed copies of it.
+
+    Attributes:
+        kind: equal for any two that give a function the same trace.
+    """
+
+    kind: Hashable
 
     def __init__(self, mj: mujoco.MjModel) -> None:
         self._outline = outline(mj)
@@ -77,7 +85,8 @@ def redirected(physics: Physics) -> Iterator[None]:
     random = {(jax.random, name): function for name, function in quick_functions().items()}
     token = _stand_ins.set({**random, **{key: functools.partial(call, *key) for key in ours}})
     try:
-        yield
+        with _answering(physics.kind):
+            yield
     finally:
         _stand_ins.reset(token)
 

@@ -1,8 +1,11 @@
 """A Playground env's own class, with our physics beneath it."""
 
 import functools
+import inspect
+import types
+import warnings
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from mujoco_playground import MjxEnv, State
 
@@ -13,6 +16,8 @@ from jumpylite.interop._playground_calls import redirected
 from jumpylite.interop._playground_model import Models, with_variables
 from jumpylite.interop._playground_physics import Simulation
 from jumpylite.interop._playground_survey import fields_used
+
+_Env = TypeVar("_Env")
 
 
 class _Additions(MjxEnv):
@@ -78,9 +83,20 @@ class _Additions(MjxEnv):
         frames = physics.render(self.sys, trajectory, height, width, camera, member)
         return list(frames) if isinstance(trajectory, list) else frames
 
+    def __copy__(self) -> Self:
+        return _taking_over(self, object.__new__(type(self)))
+
     def __reduce__(self) -> tuple[object, ...]:
         # pickle cannot find a class made at run time, but it can find the user's.
         return _blank, (type(self).__bases__[0],), vars(self)
+
+
+def _taking_over(env: MjxEnv, copy: _Env) -> _Env:
+    """Give `copy` the attributes of `env`. One that is a method of `env` becomes its own."""
+    for name, value in vars(env).items():
+        is_own = inspect.ismethod(value) and value.__self__ is env
+        vars(copy)[name] = types.MethodType(value.__func__, copy) if is_own else value
+    return copy
 
 
 def _blank(cls: type) -> _Additions:
@@ -105,6 +121,14 @@ def _subclass(cls: Any) -> type[_Additions]:
     return Adapted
 
 
+def _holds(value: object, env: MjxEnv) -> bool:
+    """Whether `value` is a closure over `env`, or a method of it that is wrapped, as by `jit`."""
+    function = inspect.unwrap(value) if callable(value) else None
+    if inspect.isfunction(function):
+        return any(x is env for x in inspect.getclosurevars(function).nonlocals.values())
+    return function is not value and getattr(function, "__self__", None) is env
+
+
 def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Additions:
     """A shallow copy of the bare Playground env `env`, on our engines."""
     if not isinstance(env, MjxEnv):
@@ -118,17 +142,22 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
             f"{type(env).__name__} has vision switched on, and its pictures need MuJoCo Warp. "
             "Load it with config_overrides={'vision': False}."
         )
+    for name in (name for name, value in vars(env).items() if _holds(value, env)):
+        warnings.warn(
+            f"{type(env).__name__}.{name} holds on to the original env, so it will not see a model "
+            "that is changed or randomized in the adapted one. Make it a method of the class.",
+            stacklevel=3,
+        )
     physics.engines(backend)  # Refuses an unknown name.
     again = isinstance(env, _Additions)
     cls: Any = type(env).__bases__[0] if again else type(env)
     models = env._jumpylite.models if again else Models.of(env)
     sys = models.sys_for(env.mjx_model)
 
-    plain = object.__new__(cls)  # A copy, because tracing may leave tracers in an env.
-    vars(plain).update(vars(env))
+    plain = _taking_over(env, object.__new__(cls))  # Tracing may leave tracers in an env.
     held = fields_used(plain, sys) | ({fields} if isinstance(fields, str) else set(fields))
-    copy = _blank(cls)
-    copy.__dict__.update(vars(env), _jumpylite=Simulation(env.mj_model, models, held, backend))
+    copy = _taking_over(env, _blank(cls))
+    vars(copy)["_jumpylite"] = Simulation(env.mj_model, models, held, backend)
     if backend != "auto":  # Asking 'auto' would compile a kernel that randomization never uses.
         physics.engine_for(sys, fields=held, backend=backend)
     return copy

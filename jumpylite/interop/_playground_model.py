@@ -16,7 +16,7 @@ from mujoco_playground import MjxEnv
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite._types import ArrayLike
+from jumpylite._types import ArrayLike, PyTree
 
 # MJX's own records, and how MuJoCo stores the inertia matrix, which changes no result.
 _NOT_PHYSICS = re.compile(r"_.*|opt|stat|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
@@ -47,9 +47,27 @@ class Models:
 
 
 def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -> mjx.Model:
-    """`model`, which stands for `old`, with the values that `new` has in the fields that vary."""
+    """`model`, which stands for `old`, changed to stand for `new`."""
     names = old._varied.keys() | new._varied.keys()
-    return model.tree_replace({name: operator.attrgetter(name)(new) for name in names})
+    changes = {name: operator.attrgetter(name)(new) for name in names}
+    for path in set(_paths(model)) - names if old._model != new._model else ():
+        before, value = (operator.attrgetter(path)(x._model.mj) for x in (old, new))
+        if _differs(before, value):
+            if path == "opt.timestep":
+                raise ValueError(
+                    "The timestep of a Playground env also sets its number of substeps. Load the "
+                    "env with config_overrides={'sim_dt': ...} instead."
+                )
+            changes[path] = _like(operator.attrgetter(path)(model), value)
+    return model.tree_replace(changes)
+
+
+def _like(old: PyTree, value: ArrayLike) -> PyTree:
+    """`value` as MJX holds `old`: as a JAX array, a NumPy array, or a number or an enum."""
+    if not hasattr(old, "shape"):
+        return type(old)(value)
+    array = np.array(value, old.dtype).reshape(old.shape)
+    return array if isinstance(old, np.ndarray) else jax.numpy.asarray(array)
 
 
 def outline(model: mujoco.MjModel | mjx.Model) -> tuple[object, ...]:

@@ -35,6 +35,7 @@ class Simulation(Physics):
     ) -> None:
         super().__init__(mj)
         self.models, self.fields, self.backend = models, frozenset(fields), backend
+        self.kind = self._outline, self.fields, backend
         self._blank = blank_data(mj, models._sys, self.fields)
 
     def on(self, models: Models) -> "Simulation":

@@ -42,7 +42,7 @@ def fields_used(env: MjxEnv, sys: physics.System) -> set[str]:
 class _Survey(Physics):
     def __init__(self, mj: mujoco.MjModel, sys: physics.System) -> None:
         super().__init__(mj)
-        self.used = {"ctrl"}
+        self.kind, self.used = object(), {"ctrl"}
         self._blank, self._example = blank_data(mj, sys, self.used), mujoco.MjData(mj)
 
     def note(self, name: str) -> Array:

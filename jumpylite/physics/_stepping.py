@@ -22,7 +22,7 @@ from jumpylite.physics._engine import Engine
 from jumpylite.physics._host import HostEngine
 from jumpylite.physics._model import Model, PlannedModel, kept_with_model
 from jumpylite.physics._mujoco import C_ENGINE
-from jumpylite.physics._plan import Plan, plan_for
+from jumpylite.physics._plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._state import State
 from jumpylite.physics._system import System
 
@@ -140,6 +140,8 @@ def _checked(name: str, value: ArrayLike | None, shape: Shape) -> Array:
 def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
     for name, value in sys._varied.items():
         inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
+        if name.endswith("range"):  # An open end must not pass for a blow-up.
+            inputs[name] = jp.clip(inputs[name], -MAX_VALUE / 2, MAX_VALUE / 2)
     traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
     advance = _advancer(sys._model, plan, backend, jax.default_backend() if traced else None)
     return State(advance(inputs, before), sys._model.links)

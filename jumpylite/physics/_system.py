@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import jumpylite as jp
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype, is_tracer
 from jumpylite._types import Array, Arrays, PyTree
+from jumpylite.physics._ignored import warn_if_ignored
 from jumpylite.physics._model import Model, kept_with_model
 from jumpylite.physics._named import KINDS, Element
 
@@ -34,8 +34,12 @@ _DERIVED = frozenset(
     cam_poscom0 dof_M0 dof_invweight0 eq_data geom_aabb geom_rbound geom_sameframe light_pos0
     light_poscom0 site_sameframe tendon_invweight0 tendon_length0""".split()  # noqa: SIM905
 )
-# The variable fields of geoms that count for nothing in a contact that the model lists as a pair.
-_OVERRIDDEN = "geom_friction", "geom_solref", "geom_solimp"
+# Of the variable fields, those whose plain values are compiled into the model, as any other field's
+# are. They become leaves only when they are traced or batched, and then they stay leaves.
+_COMPILED_IF_PLAIN = frozenset(
+    """actuator_forcerange body_pos geom_pos geom_size geom_solimp geom_solref jnt_range
+    pair_friction site_quat""".split()  # noqa: SIM905
+)
 
 
 class _Actuators(NamedTuple):
@@ -49,7 +53,8 @@ class System:
 
     Every field of `mujoco.MjModel` is an attribute, such as `sys.body_mass` `(nbody,)` and
     `sys.opt.timestep`, and `sys.body('torso').mass` reads by name. As a pytree, its leaves
-    are the variable fields that have been replaced.
+    are the variable fields that have been replaced. Those that give shapes, places, ranges and the
+    softness of contacts are leaves only once they have been given a traced or a batched value.
     """
 
     _model: Model
@@ -146,26 +151,27 @@ class System:
         for field, value in changes.items():
             shape = self._shape_of(field)
             value = jp.asarray(value, float) if isinstance(value, (list, tuple)) else value
-            if field not in VARIABLE:
-                if is_tracer(value) or np.ndim(value) > len(shape):
-                    raise ValueError(
-                        f"{field!r} cannot vary between envs or episodes. Give it one plain value "
-                        f"of shape {shape}, or vary only {', '.join(VARIABLE)}."
-                    )
-                fixed[field] = value
-            elif value is None or type(value) is int:  # An entry of vmap's in_axes.
-                varied[field] = value
+            if field in VARIABLE and (value is None or type(value) is int):
+                varied[field] = value  # An entry of vmap's in_axes.
                 continue
-            else:  # The caller may go on to write to a plain NumPy array.
-                varied[field] = value.copy() if type(value) is np.ndarray else value
+            plain = not is_tracer(value) and np.ndim(value) <= len(shape)
+            if field not in VARIABLE and not plain:
+                raise ValueError(
+                    f"{field!r} cannot vary between envs or episodes. Give it one plain value "
+                    f"of shape {shape}, or vary only {', '.join(VARIABLE)}."
+                )
             if np.shape(value)[np.ndim(value) - len(shape) :] != shape:
                 raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
             if field == "body_ipos" and not is_tracer(value):
                 self._refuse_moving_simple_bodies(np.asarray(value))
             if field == "site_quat":  # As MuJoCo's compiler does.
-                varied[field] = value / (value * value).sum(-1, keepdims=True) ** 0.5
-            if field in _OVERRIDDEN and f"pair_{field[5:]}" not in {*changes, *varied}:
-                self._warn_of_pairs(field, value)
+                value = value / (value * value).sum(-1, keepdims=True) ** 0.5
+            warn_if_ignored(self._model.mj, field, value, {*changes, *varied})
+            compiled = plain and field in _COMPILED_IF_PLAIN and field not in varied
+            if compiled or field not in VARIABLE:
+                fixed[field] = value
+            else:  # The caller may go on to write to a plain NumPy array.
+                varied[field] = value.copy() if type(value) is np.ndarray else value
         model = self._model.edited(fixed) if fixed else self._model
         return System(model, {name: value for name, value in varied.items() if value is not None})
 
@@ -177,21 +183,6 @@ class System:
                 f"'body_ipos' cannot vary for the body {mj.body(body).name or int(body)!r}, "
                 "because MuJoCo compiled it as simple. Leave its row as it is, or give it "
                 'simple="false" in the model file.'
-            )
-
-    def _warn_of_pairs(self, field: str, value: Array) -> None:
-        mj = self._model.mj
-        counts = (mj.pair_dim > 1) | (field != "geom_friction")
-        geoms = np.union1d(mj.pair_geom1[counts], mj.pair_geom2[counts])
-        if not is_tracer(value):
-            same = np.isclose(np.asarray(value)[..., geoms, :], getattr(mj, field)[geoms])
-            geoms = geoms[~same.all(axis=(*range(same.ndim - 2), -1))]
-        if geoms.size:
-            warnings.warn(
-                f"{field!r} has no effect on the contacts that the model lists as a <pair>, such "
-                f"as those of the geom {mj.geom(geoms[0]).name or int(geoms[0])!r}. Change "
-                f"'pair_{field[5:]}' for those.",
-                stacklevel=3,
             )
 
     def _shape_of(self, field: str) -> tuple[int, ...]:

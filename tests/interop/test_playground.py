@@ -1,5 +1,6 @@
 """A user's MuJoCo Playground env on our engines."""
 
+import copy
 import functools
 import io
 import pdb
@@ -311,14 +312,14 @@ def test_what_cannot_be_adapted_is_named(env):
         def observe(self, data, forward=mjx.forward):
             return super().observe(forward(self.mjx_model, data))
 
-    seeing = Slider()
+    seeing, elliptic = Slider(), Slider(XML.replace("<option", '<option cone="elliptic"'))
     with seeing._config.unlocked():
         seeing._config.vision = True
     for call, error, text in [
         (lambda: adapt(envs.create("pendulum")), TypeError, "got a Pendulum"),
         (lambda: brax.adapt(Slider()), TypeError, r"interop\.playground\.adapt"),
         (lambda: adapt(Slider(), "warp"), ValueError, "backend must be one of"),
-        (lambda: adapt(Slider(), "analytic"), ValueError, "cannot run"),
+        (lambda: adapt(elliptic, "analytic"), ValueError, "cannot run"),
         (lambda: adapt(Slider(), fields=["site_pos"]), ValueError, "site_xpos"),
         (lambda: adapt(seeing), ValueError, "vision"),
         (lambda: adapt(Early()), AttributeError, "full names"),
@@ -326,3 +327,51 @@ def test_what_cannot_be_adapted_is_named(env):
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+class WithHelpers(Slider):
+    """Its reset is a jitted function that it keeps, and its step a method that it keeps."""
+
+    def __init__(self):
+        super().__init__()
+        self._start, self._advance = jax.jit(Slider().reset), super().step
+
+    def reset(self, rng):
+        return self._start(rng)
+
+    def step(self, state, action):
+        return self._advance(state, action)
+
+
+def test_a_function_that_the_env_jits_has_a_trace_for_each_physics():
+    original = WithHelpers()
+    env = adapt(original)
+    assert_follows_mujoco(env)
+    np.testing.assert_array_equal(
+        env.reset(KEY).obs["state"], adapt(Slider()).reset(KEY).obs["state"]
+    )
+    assert isinstance(jax.eval_shape(original.reset, KEY).data, mjx.Data)
+
+
+def test_a_method_that_the_env_keeps_sees_the_model_of_each_copy():
+    env = copy.copy(adapt(WithHelpers()))
+    env.sys = env.sys.tree_replace({"opt.gravity": np.array([0, 0, -1.0])})
+    assert_follows_mujoco(env, gravity=-1.0)
+
+
+def test_a_closure_over_the_original_gets_a_warning():
+    original = Slider()
+    original._size = lambda: original.action_size
+    with pytest.warns(UserWarning, match="Slider._size holds on to the original"):
+        adapt(original)
+
+
+def test_the_envs_code_sees_a_change_to_a_field_that_cannot_vary():
+    env = adapt(Slider())
+    env.sys = env.sys.tree_replace(
+        {"actuator_ctrlrange": np.full((2, 2), [-3, 3]), "opt.iterations": 7}
+    )
+    np.testing.assert_array_equal(env.mjx_model.actuator_ctrlrange, [[-3, 3]] * 2)
+    assert env.mjx_model.opt.iterations == 7
+    with pytest.raises(ValueError, match="sim_dt"):
+        env.sys = env.sys.tree_replace({"opt.timestep": 0.001})

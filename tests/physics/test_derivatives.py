@@ -158,7 +158,7 @@ def test_every_field_by_every_input(make, seed):
 @pytest.mark.parametrize(
     ("make", "seed"), cases([(crate, 0)], [(random_xml, 0), (random_xml, 1), (random_robot, 0)])
 )
-@pytest.mark.filterwarnings("ignore:.* has no effect on the contacts that the model lists")
+@pytest.mark.filterwarnings("ignore:.* has no effect")
 def test_by_every_field_that_can_vary(make, seed):
     sys, rng = physics.load(make(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(1)
     points = scattered(sys, 12)
@@ -353,3 +353,14 @@ def test_reverse_mode_keeps_states_and_no_jacobians():
         return sum(x.size for x in jax.tree.leaves(tree))
 
     assert 0 < size(jax.eval_shape(kept, start)) < 2 * size(start)
+
+
+def test_the_slope_by_a_damping_of_zero_is_that_of_a_small_one():
+    sys = physics.load(SLED.format(option='gravity="0 0 0"'))
+
+    def speed(damping):
+        damped = sys.replace(dof_damping=jnp.array([damping, 0]))
+        start = physics.init(damped, jnp.array([0, 1.0]), jnp.zeros(2))
+        return physics.step(damped, start, jnp.ones(1)).qd[0]
+
+    assert_allclose(jax.grad(speed)(0.0), -(0.002**2) / 2**2)  # Of h f / (m + h b).

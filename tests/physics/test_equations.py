@@ -82,7 +82,7 @@ def test_every_field_and_sensor_of_a_random_robot(seed):
         *(pytest.param(random_robot, seed, marks=pytest.mark.slow) for seed in (0, 1)),
     ],
 )
-@pytest.mark.filterwarnings("ignore:.* has no effect on the contacts that the model lists")
+@pytest.mark.filterwarnings("ignore:.* has no effect")
 def test_every_field_that_can_vary(make, seed):
     sys, rng = physics.load(make(seed, 1, 'tolerance="1e-15"')), np.random.default_rng(0)
     for _ in range(8):

@@ -89,3 +89,13 @@ def test_bad_arguments_are_named():
         physics.linearize(sys, state.q, np.zeros(1))
     with pytest.raises(ValueError, match="backend must be one of"):
         physics.linearize(sys, state, np.zeros(1), backend="fast")
+
+
+@pytest.mark.parametrize("backend", ["simd", "analytic"])
+def test_the_spring_of_a_tendon_at_its_rest_length(backend, x64):
+    sys = physics.load("""<mujoco><worldbody><body><joint name="x" type="slide" axis="1 0 0"/>
+        <geom size=".1" mass="1"/></body></worldbody>
+        <tendon><fixed stiffness="100"><joint joint="x" coef="1"/></fixed></tendon></mujoco>""")
+    rest = physics.init(sys, np.zeros(1), np.zeros(1), backend=backend)
+    a, _ = physics.linearize(sys, rest, np.zeros(0), backend=backend)
+    assert a[1, 0] == pytest.approx(-100 * 0.002)

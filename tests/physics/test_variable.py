@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import envs, physics, wrappers
 
 MODEL = """
 <mujoco>
@@ -91,10 +91,61 @@ def test_what_mujoco_derives_from_a_size_follows_it():
 def test_a_change_that_a_listed_pair_overrides_gets_a_warning(field):
     sys, twin = physics.load(compiled()), field.replace("geom", "pair")
     value = getattr(sys, field)
-    with pytest.warns(UserWarning, match=f"'foot'. Change '{twin}'"):
+    with pytest.warns(UserWarning, match=f"'foot'.* '{twin}' too"):
         sys.tree_replace({field: value.at[2].multiply(0.5)})
-    with pytest.warns(UserWarning, match=f"Change '{twin}'"):
+    with pytest.warns(UserWarning, match=f"'{twin}' too"):
         jax.eval_shape(lambda value: sys.tree_replace({field: value}), value)
     with warnings.catch_warnings(action="error"):
         sys.tree_replace({field: value.at[1].multiply(0.5)})
         sys.tree_replace({field: value * 0.5, twin: getattr(sys, twin) * 0.5})
+
+
+def test_a_change_to_a_limit_that_is_off_or_to_a_free_bodys_place_gets_a_warning():
+    sys = physics.load("""<mujoco><worldbody><body name="ball"><freejoint/><geom size=".1"/>
+        <body><joint name="a"/><geom size=".1"/></body></body></worldbody>
+        <actuator><motor name="m" joint="a"/></actuator></mujoco>""")
+    for field, row, cure in (
+        ("jnt_range", 1, "'a'.*'jnt_limited'"),
+        ("actuator_forcerange", 0, "'m'.*'actuator_forcelimited'"),
+        ("body_pos", 1, "'ball'.*'qpos0'"),
+    ):
+        with pytest.warns(UserWarning, match=cure):
+            sys.tree_replace({field: getattr(sys, field).at[row, 1].set(1)})
+    with pytest.warns(UserWarning, match="no limit"):
+        jax.eval_shape(lambda x: sys.replace(jnt_range=x), sys.jnt_range)
+    with warnings.catch_warnings(action="error"):
+        jax.eval_shape(lambda x: sys.replace(body_pos=x), sys.body_pos)
+
+
+def test_a_plain_size_is_part_of_the_model_and_no_leaf():
+    sys = physics.load(compiled()).replace(geom_size=compiled(size=0.17).geom_size)
+    assert jax.tree.leaves(sys) == []
+    assert jax.jit(lambda sys: float(sys.geom_rbound[1]))(sys) == pytest.approx(0.17)
+
+
+@pytest.mark.parametrize("backend", ["simd", "mujoco"])
+def test_a_range_may_be_open_or_have_its_ends_crossed(backend, x64):
+    sys, ranges = physics.load(compiled()), np.zeros((2, 3, 2))
+    ranges[:, 2] = [0.35, np.inf], [0.35, 0.25]
+
+    def simulate(sys):
+        return physics.step(sys, physics.init(sys, *START, backend=backend), jp.ones(1), 5, backend)
+
+    got = jp.vmap(simulate)(sys.replace(jnt_range=ranges))
+    for index, own in enumerate(ranges):
+        model = compiled()
+        model.jnt_range, data = own, mujoco.MjData(model)
+        data.qpos, data.qvel, data.ctrl = *START, 1
+        mujoco.mj_step(model, data, 5)
+        np.testing.assert_allclose(got.qvel[index], data.qvel, rtol=1e-7)
+
+
+def test_sizes_that_are_drawn_in_numpy_share_one_model():
+    def sample(sys, key):
+        return sys.replace(geom_size=sys.geom_size * jp.random.uniform(key, minval=0.9, maxval=1.1))
+
+    env = wrappers.RandomizeWrapper(envs.create("hopper", backend="mujoco"), sample)
+    keys = jp.random.split(jp.random.PRNGKey(0), 2)
+    sizes = jp.vmap(env.reset)(keys).info["sys"].geom_size
+    np.testing.assert_array_equal(sizes, [env.reset(key).info["sys"].geom_size for key in keys])
+    assert sizes[0, 1, 0] != sizes[1, 1, 0]

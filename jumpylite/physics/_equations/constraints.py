@@ -161,7 +161,7 @@ def _limits(m: Model, kind: str) -> list[Limit]:
     found = []
     columns = (getattr(m, f"{kind}_{name}") for name in ("limited", "range", "margin"))
     for index, (limited, ends, margin) in enumerate(zip(*columns, strict=True)):
-        both = margin > 0 if f"{kind}_range" in m.varied else ends[1] - ends[0] <= 2 * margin
+        both = f"{kind}_range" in m.varied or ends[1] - ends[0] <= 2 * margin
         sides = (1.0, -1.0) if both else (0.0,)
         found += [Limit(index, side, ends, margin) for side in sides if limited]
     return found

@@ -77,8 +77,10 @@ def springs(m: Model, q: Vec) -> Vec:
 
 def tendon_springs(m: Model, tendons: list[Path], qd: Vec) -> Vec:
     """The force of each tendon's spring and damper. Between two lengths the spring is slack."""
-    rests = (clip(x.length, *ends) for x, ends in zip(tendons, m.tendon_lengthspring, strict=True))
-    stretches = Vec(path.length for path in tendons) - list(rests)
+    stretches = Vec(  # Clipping to a single length would give it a corner, and a wrong slope.
+        path.length - (low if low == high else clip(path.length, low, high))
+        for path, (low, high) in zip(tendons, m.tendon_lengthspring, strict=True)
+    )
     speeds = Vec(path.speed(qd) for path in tendons)
     return -stretches.times(m.tendon_stiffness) - speeds.times(m.tendon_damping)
 

@@ -11,7 +11,7 @@ from jumpylite.physics._equations.dynamics import Dynamics, Scene
 from jumpylite.physics._equations.inertia import applied, factor, times_inertia
 from jumpylite.physics._equations.kinematics import subtree_sums
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import Mask, Number, divide, sin_cos, sqrt, where
+from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sin_cos, sqrt, where
 from jumpylite.physics._equations.solver import is_cut_short
 from jumpylite.physics._equations.vectors import (
     Vec,
@@ -84,11 +84,12 @@ def _implicit_acceleration(d: Dynamics) -> Vec:
     if not fast and m.disables("EULERDAMP"):
         return d.acceleration
     damped: Mask = fast
+    driven: Mask = False
     for x in m.dof_damping:
-        damped |= x > 0.0
-    damping = (m.dof_damping + d.actuation.damping if fast else m.dof_damping) * where(
-        damped, h, 0.0
-    )
+        damped, driven = damped | (x > 0.0), driven | (x < 0.0)
+    # MuJoCo leaves it explicit if none is positive. At zero, the implicit form has the right slope.
+    span = where(damped | no(driven), h, 0.0)
+    damping = (m.dof_damping + d.actuation.damping if fast else m.dof_damping) * span
     factors = factor(m, d.pose, d.inertias, m.dof_armature + damping)
     if is_cut_short(m):
         force = d.smooth_force() + d.constraint_force()
