@@ -8,7 +8,6 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import _noise, physics
 from jumpylite._core import holds_jax
-from jumpylite._kernels import computed_once
 from jumpylite._states import as_float
 from jumpylite._types import Array, Arrays, Key, PyTree
 from jumpylite.envs._portable import centred, normal
@@ -16,7 +15,7 @@ from jumpylite.envs._portable import centred, normal
 
 def uniform(rng: Key, *counts: int) -> list[Array]:
     """Arrays of these lengths, drawn from [0, 1). They are the same in either mode."""
-    return [computed_once(draws) for draws in _noise.uniform(rng, *counts)]
+    return _noise.uniform(rng, *counts)
 
 
 def noisy_rest(

@@ -6,8 +6,10 @@ compile. Written out, the cipher is one kernel and takes a tenth of that.
 
 import functools
 import itertools
+import math
 
 import jax
+import jax.extend.random
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -16,9 +18,10 @@ import jumpylite as jp
 from jumpylite._core import Array as HostArray
 from jumpylite._core import float_dtype, is_jax, threefry
 from jumpylite._kernels import computed_once
-from jumpylite._types import Array, ArrayLike, Key
+from jumpylite._types import Array, ArrayLike, Key, Shape
 
 _Counters = Array | np.ndarray | np.uint32
+_WORDS_IN_A_VECTOR = 8
 
 
 def uniform(key: Key, *counts: int) -> list[Array]:
@@ -27,12 +30,11 @@ def uniform(key: Key, *counts: int) -> list[Array]:
     The results, each `(count,)`, are consecutive pieces of one stream.
     """
     ends = list(itertools.accumulate(counts, initial=0))
-    if is_jax(key):  # Slices of one draw would take longer to compile than a cipher for each.
-        return [
-            _uniform(key, np.arange(*span, dtype=np.uint32)) for span in itertools.pairwise(ends)
-        ]
-    floats = _as_fraction(threefry.bits(key.tolist(), (ends[-1],), 32))
-    return [floats[start:end].view(HostArray) for start, end in itertools.pairwise(ends)]
+    if is_jax(key):
+        floats = _as_fraction(_bits(key, 32, (ends[-1],)))
+    else:
+        floats = _as_fraction(threefry.bits(key.tolist(), (ends[-1],), 32)).view(HostArray)
+    return [floats[start:end] for start, end in itertools.pairwise(ends)]
 
 
 def fold_in(key: Key, data: int) -> Key:
@@ -51,6 +53,14 @@ def split(key: Key, count: int) -> Key:
     return jp.random.split(key, count)
 
 
+def written_out(key: Key) -> Key:
+    """A key from which `jax.random` draws the same numbers, on a CPU by the cipher here."""
+    usual = is_jax(key) and _is_threefry(key) and jax.threefry_partitionable.value
+    if not usual or jax.default_backend() != "cpu":
+        return key
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_WRITTEN_OUT)
+
+
 def _is_threefry(key: Key) -> bool:
     impl = jax.default_prng_impl.value if key.dtype == np.uint32 else jax.random.key_impl(key)
     return str(impl) == "threefry2x32"
@@ -65,9 +75,13 @@ def _as_fraction(bits: Array) -> Array:
     return (bits >> 8).astype(float_dtype()) * 2.0**-24
 
 
-@jax.jit
-def _uniform(key: Key, counters: _Counters) -> Array:
-    return _as_fraction(lax.bitwise_xor(*_encrypt(key, counters)))
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _bits(key: Key, width: int, shape: Shape) -> Array:
+    # XLA makes vector code only along the last axis, and only for whole vectors.
+    count = math.prod(shape)
+    left, right = _encrypt(key, lax.iota(np.uint32, count + -count % _WORDS_IN_A_VECTOR))
+    words = left.astype(jnp.uint64) << 32 | right if width == 64 else left ^ right
+    return computed_once(words)[:count].reshape(shape).astype(f"uint{width}")
 
 
 @jax.jit
@@ -100,3 +114,14 @@ def _four_rounds(
         )
         right = lax.bitwise_xor(right, left)
     return lax.add(left, k0), lax.add(right, lax.add(k1, count))
+
+
+_WRITTEN_OUT = jax.extend.random.define_prng_impl(
+    key_shape=(2,),
+    seed=jax.extend.random.threefry_prng_impl.seed,
+    split=lambda key, shape: _derive(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape)),
+    random_bits=_bits,
+    fold_in=jax.extend.random.threefry_prng_impl.fold_in,
+    name="written_out_threefry",
+    tag="wfry",
+)

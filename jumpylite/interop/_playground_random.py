@@ -5,17 +5,14 @@ compile as all the rest of that code, and a third of its time to run. See `_nois
 """
 
 import functools
-import math
 from collections.abc import Callable
 
 import jax
 import jax.extend.random
-import jax.numpy as jnp
 import numpy as np
 
 from jumpylite import _noise
-from jumpylite._kernels import computed_once
-from jumpylite._types import Array, Key, Shape
+from jumpylite._types import Array, Key
 
 _DRAWS = ("bernoulli", "exponential", "normal", "randint", "uniform")
 
@@ -32,28 +29,5 @@ def _call(name: str, key: Key, *args: object, **named: object) -> Array:
     function = vars(jax.random)[name]
     if getattr(key, "shape", None) != (2,) or key.dtype != np.uint32:
         return function(key, *args, **named)
-    result = function(jax.random.wrap_key_data(key, impl=_THREEFRY), *args, **named)
+    result = function(_noise.written_out(jax.numpy.asarray(key)), *args, **named)
     return jax.random.key_data(result) if name == "split" else result
-
-
-def _counters(shape: Shape) -> Array:
-    return jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _bits(key: Key, width: int, shape: Shape) -> Array:
-    left, right = _noise._encrypt(key, _counters(shape))
-    if width == 64:
-        return computed_once(left.astype(jnp.uint64) << 32 | right)
-    return computed_once(left ^ right).astype(f"uint{width}")
-
-
-_THREEFRY = jax.extend.random.define_prng_impl(
-    key_shape=(2,),
-    seed=jax.extend.random.threefry_prng_impl.seed,
-    split=lambda key, shape: _noise._derive(key, _counters(shape)),
-    random_bits=_bits,
-    fold_in=jax.extend.random.threefry_prng_impl.fold_in,
-    name="written_out_threefry",
-    tag="wfry",
-)

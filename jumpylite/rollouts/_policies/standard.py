@@ -11,6 +11,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
+from jumpylite._noise import written_out
 from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import Wrapper
 from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
@@ -30,7 +31,7 @@ class Uniform:
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         low, high = policy.params["low"], policy.params["high"]
-        return jp.random.uniform(key, batch + low.shape, minval=low, maxval=high)
+        return jp.random.uniform(written_out(key), batch + low.shape, minval=low, maxval=high)
 
     def decide(
         self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
