@@ -157,7 +157,7 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
     plain = _taking_over(env, object.__new__(cls))  # Tracing may leave tracers in an env.
     held = fields_used(plain, sys) | ({fields} if isinstance(fields, str) else set(fields))
     copy = _taking_over(env, _blank(cls))
-    vars(copy)["_jumpylite"] = Simulation(env.mj_model, models, held, backend)
+    copy._jumpylite = Simulation(env.mj_model, models, held, backend)
     if backend != "auto":  # Asking 'auto' would compile a kernel that randomization never uses.
         physics.engine_for(sys, fields=held, backend=backend)
     return copy
