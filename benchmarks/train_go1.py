@@ -3,8 +3,8 @@
     python benchmarks/train_go1.py [--steps 30e6] [--minutes 9] [--out go1]
 
 The env, its wrappers and the trainer are those of MuJoCo Playground's recipe. To suit a CPU,
-the batch and the networks are smaller, and the training pays more for following the joystick. The
-scores are those of the env as it is shipped. The policy and a film are written into `--out` before
+the batch and the networks are smaller, and the first steps pay more for following the joystick. All
+scores are the env's own. The policy and a film are written into `--out` before
 MJX starts to compile. `--policy FILE` scores and films a saved policy instead of training.
 """
 
@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from brax.training.agents.ppo import networks, train
-from playground_models import load, registry, wrapper
+from playground_models import load, wrapper
 from timing import header, row
 
 from jumpylite import envs, physics, rollouts
@@ -37,7 +37,7 @@ PPO = {
     "discounting": 0.97,
     "clipping_epsilon": 0.2,
     "entropy_cost": 1e-2,
-    "reward_scaling": 2.0,
+    "reward_scaling": 6.0,
     "max_grad_norm": 1.0,
     "normalize_observations": True,
     "network_factory": functools.partial(
@@ -48,14 +48,8 @@ PPO = {
         value_obs_key="privileged_state",
     ),
 }
-# With the env's own weights, standing still pays better than the first clumsy steps, and it takes
-# more samples than a CPU has to get past that. The scores use the env's own weights.
-EMPHASIS = {
-    "reward_config.scales.tracking_lin_vel": 4.0,
-    "reward_config.scales.tracking_ang_vel": 1.5,
-    "reward_config.scales.feet_air_time": 2.0,
-    "reward_config.tracking_sigma": 0.4,
-}
+# Between these numbers of steps, the reward of `Encouraged` fades into the env's own.
+FADE = 3e6, 6e6
 STEPS_PER_REPORT = 2**21
 # The film's joystick, for three seconds each: metres a second ahead and to the left, and the turn.
 SCRIPT = [(1.0, 0, 0), (0, 0, 1.0), (0, 0.5, 0), (-0.7, 0, 0), (0, 0, 0)]
@@ -63,6 +57,31 @@ SCRIPT = [(1.0, 0, 0), (0, 0, 1.0), (0, 0.5, 0), (-0.7, 0, 0), (0, 0, 0)]
 
 class OutOfTime(Exception):
     """brax's trainer has no other way to stop early."""
+
+
+class Encouraged(wrapper.Wrapper):
+    """Pays more for following the joystick, early in the training.
+
+    With the env's own reward, standing still pays better than the first clumsy steps, and PPO
+    settles for that.
+    """
+
+    def reset(self, rng):
+        state = self.env.reset(rng)
+        return state.replace(info={**state.info, "trained": jnp.zeros(())})
+
+    def step(self, state, action):
+        state = self.env.step(state, action)
+        terms = {name[7:]: x for name, x in state.metrics.items() if name.startswith("reward/")}
+        # The powers widen the range of speeds that earn something.
+        terms["tracking_lin_vel"] = 4 * terms["tracking_lin_vel"] ** 0.625
+        terms["tracking_ang_vel"] = 1.5 * (2 * terms["tracking_ang_vel"]) ** 0.625
+        terms["feet_air_time"] *= 20
+        generous = jnp.maximum(sum(terms.values()) * self.dt, 0) / 3
+        trained = state.info["trained"] + PPO["num_envs"]  # Playground's auto-reset keeps `info`.
+        own = jnp.clip((trained - FADE[0]) / (FADE[1] - FADE[0]), 0, 1)
+        reward = own * state.reward + (1 - own) * generous
+        return state.replace(reward=reward, info={**state.info, "trained": trained})
 
 
 def learn(env, args):
@@ -87,9 +106,9 @@ def learn(env, args):
 
     with trainer_compat(), contextlib.suppress(OutOfTime):
         train.train(
-            env,
+            Encouraged(env),
+            eval_env=env,
             wrap_env_fn=wrapper.wrap_for_brax_training,
-            randomization_fn=registry.get_domain_randomizer(GO1) if args.randomize else None,
             num_timesteps=args.steps,
             num_evals=1 + max(round(args.steps / STEPS_PER_REPORT), 1),
             num_eval_envs=32,
@@ -152,7 +171,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=lambda text: int(float(text)), default=30_000_000)
     parser.add_argument("--minutes", type=float, default=9, help="stop at the last report before")
-    parser.add_argument("--randomize", action="store_true", help="with Playground's randomizer")
     parser.add_argument("--policy", type=Path)
     parser.add_argument("--episodes", type=int, default=32)
     parser.add_argument("--without-mjx", action="store_true")
@@ -167,7 +185,7 @@ def main():
     if args.policy:
         policy = rollouts.load(args.policy)
     else:
-        policy, steps = learn(adapt(load(GO1, **EMPHASIS)), args)
+        policy, steps = learn(env, args)
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         print(f"Trained on {steps:,} steps in {wall:.0f} s ({cpu:.0f} s of CPU), with compiling.")
 
