@@ -4,6 +4,7 @@ A wrapper is any env that holds another as `env.env`. What it does for the stack
 """
 
 import functools
+import inspect
 import re
 import typing
 import warnings
@@ -163,6 +164,16 @@ class Layer(Wrapper):
     def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
         return stepper(self.env)(state, action)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_constructed" in vars(self) and name[0] != "_" and not hasattr(self, name):
+            for cls in map(type, filter(is_ours, layers(self) if is_ours(self) else ())):
+                if name in inspect.signature(cls.__init__).parameters:
+                    raise AttributeError(
+                        f"{name} was fixed when the {cls.__name__} was made, so assigning to it "
+                        "would change nothing. Make a new wrapper."
+                    )
+        super().__setattr__(name, value)
 
     def _traced_with(self) -> Iterator[object]:
         return (layer.env for layer in layers(self))

@@ -104,3 +104,11 @@ def test_an_outer_time_limit_adds_no_passing_key_and_leaves_the_stack_alone():
     assert_array_equal(play(env, Mode("numpy"), 4).obs[:, 0], [1, 0, 1, 0])
     assert seen == env.reset(KEY).info.keys()
     assert pickle.dumps(inner) == before
+
+
+@pytest.mark.parametrize("name", ["mode", "keep"])
+def test_assigning_to_an_argument_that_a_wrapper_has_used_up_raises(name):
+    env = wrappers.VmapWrapper(wrappers.AutoResetWrapper(envs.get_environment("pendulum")), 2)
+    with pytest.raises(AttributeError, match=f"{name} was fixed when the AutoResetWrapper"):
+        setattr(env, name, "first")
+    env.note = "An attribute of one's own is welcome."
