@@ -23,6 +23,7 @@ from jumpylite._states import (
     as_float,
     before_step,
     maybe_any,
+    physics_of,
     replace,
     select,
     strong,
@@ -142,7 +143,7 @@ def _watch_for_partial_gradient(env: EnvLike, state: State) -> None:
 
     The physics gives `diverged` no derivative, so it has one only if the caller gave it one.
     """
-    data = _data_of(state)
+    data = physics_of(state)
     if not _is_physics(data) or not hasattr(data, "xpos") or not is_tracer(data.diverged):
         return
     held = weakref.ref(env)  # JAX keeps the rule for as long as it keeps the trace.
@@ -191,12 +192,8 @@ def _is_physics(node: object) -> bool:
     return isinstance(node, physics.State)
 
 
-def _data_of(state: PyTree) -> PyTree:
-    return state.pipeline_state if hasattr(state, "pipeline_state") else state.data
-
-
 def _diverged(state: PyTree) -> Array:
-    data = _data_of(state)
+    data = physics_of(state)
     if _is_physics(data):
         return data.diverged
     flags = [x.diverged for x in jax.tree.leaves(data, is_leaf=_is_physics) if _is_physics(x)]

@@ -173,3 +173,8 @@ def _any_in_batch(mask: Array) -> Array:
 @_any_in_batch.def_vmap
 def _(size: int, batched: list[bool], mask: Array) -> tuple[Array, bool]:
     return _any_in_batch(mask), False
+
+
+def physics_of(state: PyTree) -> PyTree:
+    """The physics in an env's state, under brax's name for it or under Playground's, or None."""
+    return getattr(state, "pipeline_state", getattr(state, "data", None))

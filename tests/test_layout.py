@@ -127,7 +127,9 @@ def test_every_package_is_installed():
 PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts"]
 
 
-@pytest.mark.parametrize("name", [*PUBLIC, "interop.brax", "interop.gymnasium", "interop.gymnax"])
+@pytest.mark.parametrize(
+    "name", [*PUBLIC, "interop.brax", "interop.gymnasium", "interop.gymnax", "interop.playground"]
+)
 def test_public_names_have_docstrings(name):
     module = importlib.import_module(f"jumpylite.{name}")
     for public in (getattr(module, name) for name in module.__all__):

@@ -57,7 +57,8 @@ def parser() -> argparse.ArgumentParser:
     count = {"type": _whole(1, 2**31 - 1), "metavar": "N"}
 
     for add, values, purpose in [(run, "VALUE", "an option"), (sweep, "A,B,C", "values to try")]:
-        add("name", metavar="NAME", help="from `jumpylite list`, module:Class or file.py:Class")
+        forms = "from `jumpylite list`, playground:NAME, module:Class or file.py:Class"
+        add("name", metavar="NAME", help=forms)
         add(
             "--set",
             type=parse_setting,

@@ -3,6 +3,7 @@
 import os
 import sys
 
+import imageio.v3 as imageio
 import pytest
 
 from benchmarks import playground_models
@@ -32,6 +33,14 @@ def test_go1_runs_with_options_of_its_config(cli):
     assert not os.listdir()
     env = envs.create(name, noise_config={"level": 0.5}, backend="mujoco")
     assert (env._config.noise_config.level, env.episode_length) == (0.5, 1000)
+
+
+@pytest.mark.slow
+def test_a_film_shows_the_env_as_it_moves(cli):
+    result = cli("run playground:PendulumSwingup --envs 2 --steps 6 --video film.gif")
+    assert result.status == 0, result.err
+    film = imageio.imread("film.gif", index=...)
+    assert len(film) > 1 and (film[0] != film[-1]).any()
 
 
 def test_mistakes_are_named(cli, monkeypatch):

@@ -13,6 +13,7 @@ import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
+from jumpylite._states import physics_of
 from jumpylite._types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import faults, full_reset, members, overwritten
@@ -51,7 +52,7 @@ class Moment:
     @property
     def pipeline_state(self) -> PyTree:
         """The physics before the step, so that `env.render` takes a moment or a list of them."""
-        return getattr(self.state, "pipeline_state", getattr(self.state, "data", None))
+        return physics_of(self.state)
 
     def repeat(self) -> PyTree:
         """Repeat in NumPy the call in which `cause` arose, and return its result.

@@ -8,6 +8,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
+from jumpylite._states import physics_of
 from jumpylite._types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
@@ -48,7 +49,7 @@ class Trial:
 
         def report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
             row = step_row(env, before, state, record) if keep_episodes else {}
-            physics = before.state.pipeline_state if keep_states else None
+            physics = physics_of(before.state) if keep_states else None
             first = jax.tree.map(operator.itemgetter(0), physics)
             return row | {"gains": {"returns": record["reward"]}, "state": first}
 
