@@ -13,6 +13,7 @@ import warnings
 
 import brax.envs
 import jax
+from timing import header, row
 
 from jumpylite.interop.brax import adapt
 
@@ -50,10 +51,9 @@ def main():
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "Brax System")
 
-    print(
-        "| env | adapted, steps/s | brax on MJX, steps/s | ratio | first run, s: adapted | brax |"
-    )
-    print("|---|---|---|---|---|---|")
+    columns = "adapted, steps/s", "brax on MJX, steps/s", "ratio"
+    columns += "first run adapted, s", "first run on MJX, s"
+    header(f"brax's envs, {args.envs} of each", "env", *columns)
     ratios = []
     for name in args.names:
         env = brax.envs.get_environment(name, backend="mjx")
@@ -66,9 +66,8 @@ def main():
         rounds = [[rate() for rate in sides] for _ in range(args.rounds)]
         ours, theirs = map(statistics.median, zip(*rounds, strict=True))
         ratios.append(ours / theirs)
-        cells = [name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ratios[-1]:.1f}x", *waits]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}x")
+        row(name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ratios[-1]:.1f}", *waits)
+    row("geometric mean", "", "", f"{statistics.geometric_mean(ratios):.1f}", "", "")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import statistics
 import time
 
 import jax
+from timing import header, row
 
 import jumpylite as jp
 from jumpylite import envs
@@ -67,9 +68,13 @@ def lengths(args):
         return lambda: view(collect(env, policy, key, n_trajectories=steps // length))
 
     long, *short = medians(args.rounds, job(1000), job(2), job(10), job(61, with_memory=True))
-    print(f"collect and views, 1,000-step episodes: {1e9 * long / steps:.0f} ns a step")
+    row(
+        "`collect` with views, for episodes of 1,000 steps",
+        f"{1e9 * long / steps:.0f} ns a step",
+        "",
+    )
     for name, seconds in zip(("2", "10", "61 with memory and padding"), short, strict=True):
-        print(f"  episodes of {name}: {seconds / long:.2f}x that (target: at most 2x)")
+        row(f"the same for episodes of {name}", f"{seconds / long:.2f} times that", "2 at most")
 
 
 def hopper(args):
@@ -82,9 +87,10 @@ def hopper(args):
         lambda: rollout(env, policy, key, num_steps),
         lambda: collect(env, policy, key, n_observations=steps),
     )
-    print(
-        f"hopper, {steps:,} steps: rollout {steps / plain:,.0f} steps/s, collect "
-        f"{steps / whole:,.0f}, which is {plain / whole:.0%} (target: at least 85%)"
+    row(
+        f"speed of `collect` on hopper, {steps:,} steps",
+        f"{plain / whole:.0%} of `rollout`'s",
+        "85% at least",
     )
 
 
@@ -94,7 +100,7 @@ def scaling(args):
     few, many = medians(
         args.rounds, lambda: run(n_trajectories=count), lambda: run(n_trajectories=10 * count)
     )
-    print(f"10 times {count:,} episodes: {many / few:.1f}x the time (target: at most 11x)")
+    row(f"time for ten times {count:,} episodes", f"{many / few:.1f} times", "11 at most")
 
 
 def resident(field="VmRSS"):
@@ -125,10 +131,8 @@ def collect_peak(length, steps):
 def memory(args):
     for length in (2, 1000):
         peak, returned = in_fresh_process(collect_peak, length, round(8e6 * args.scale))
-        print(
-            f"{returned / MIB:.0f} MiB of {length:,}-step episodes: peak memory is "
-            f"{peak / returned:.2f}x that (target: at most 2.5x)"
-        )
+        what = f"peak memory for {returned / MIB:.0f} MiB of episodes of {length:,} steps"
+        row(what, f"{peak / returned:.2f} times that", "2.5 at most")
 
 
 def evaluate_peak(length):
@@ -140,7 +144,7 @@ def evaluate_peak(length):
 def evaluation(args):
     for length in (round(3000 * args.scale), round(30_000 * args.scale)):
         peak = in_fresh_process(evaluate_peak, length)
-        print(f"evaluate, {NUM_ENVS * length:,} steps: peak memory {peak / MIB:.1f} MiB")
+        row(f"peak memory of `evaluate`, {NUM_ENVS * length:,} steps", f"{peak / MIB:.1f} MiB", "")
 
 
 def search_peak(num_steps):
@@ -159,13 +163,11 @@ def search(args):
         assert find_first(*job) is None  # Or it would take fewer steps than the rollout.
         sides = (functools.partial(function, *job) for function in (rollout, find_first))
         plain, found = medians(args.rounds, *sides)
-        print(f"find_first on {name}: {found / plain:.2f}x a rollout (target: at most 1.3x)")
+        row(f"`find_first` on {name}", f"{found / plain:.2f} rollouts", "1.3 at most")
     for num_steps in (round(100 * args.scale), round(1000 * args.scale)):
         peak, size = in_fresh_process(search_peak, num_steps)
-        print(
-            f"find_first, {num_steps:,} steps of 1,024 ants: peak memory {peak / MIB:.1f} MiB, "
-            f"where a state has {size / MIB:.1f}"
-        )
+        what = f"peak memory of `find_first`, {num_steps:,} steps of 1,024 ants"
+        row(what, f"{peak / size:.1f} states", "")
 
 
 PARTS = {
@@ -187,6 +189,8 @@ def main():
     for name in args.parts or PARTS:
         if name not in PARTS:
             parser.error(f"there is no part {name!r}")
+    header(f"Collecting, {NUM_ENVS} envs", "what", "measured", "target")
+    for name in args.parts or PARTS:
         PARTS[name](args)
 
 

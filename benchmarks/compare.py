@@ -31,10 +31,10 @@ BATCHED = {
 OURS = list(BATCHED)[:3]
 
 
-def _side_by_side(args, tasks, size):
+def _side_by_side(args, tasks, size, what="envs"):
     slow = ("Gymnasium vector", "brax on MJX") if size > 256 else ()
     names = [name for name in BATCHED if name not in (*args.without, *slow)]
-    header(f"Steps/s, {size:,} envs", "task", *names)
+    header(f"Steps/s, {size:,} {what}", "task", *names)
     results = {}
     for task in args.tasks or tasks:
         runs = {name: BATCHED[name](task, size) for name in names}
@@ -43,11 +43,11 @@ def _side_by_side(args, tasks, size):
     pairs = [(name, "EnvPool") for name in OURS]
     pairs += [("rollout", "C engine")]
     pairs = [pair for pair in pairs if set(pair) <= set(names)]
-    header("Ratios", "task", *(f"{a} / {b}" for a, b in pairs))
+    header(f"Ratios, {size:,} {what}", "task", *(f"{a} / {b}" for a, b in pairs))
     table = [[ratio(rates[a], rates[b]) for a, b in pairs] for rates in results.values()]
     table.append([statistics.geometric_mean(column) for column in zip(*table, strict=True)])
     for task, ratios in zip([*results, "geometric mean"], table, strict=True):
-        row(task, *(f"{x:.2f}" for x in ratios))
+        row(task, *(f"{x:.1f}" for x in ratios))
     return results
 
 
@@ -62,7 +62,7 @@ def large(args):
 
 
 def pendulums(args):
-    _side_by_side(args, ("inverted_pendulum", "inverted_double_pendulum"), 1024)
+    _side_by_side(args, ("inverted_pendulum", "inverted_double_pendulum"), 1024, "pendulums")
 
 
 def single(args):

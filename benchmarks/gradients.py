@@ -89,7 +89,7 @@ def main():
         return
     columns = ["task", "engine", "rollout, ms", "gradient, ms", "in rollouts", "XLA's scratch, MiB"]
     columns += ["in states a step", "first gradient, s", "envs with a finite gradient"]
-    timing.header(f"{args.num_envs} envs, {STEPS} steps, JAX {jax.__version__}", *columns)
+    timing.header(f"Gradients, {args.num_envs} envs, {STEPS} steps", *columns)
     rows = [(task, "simd") for task in args.tasks]
     rows += [(task, way) for task in args.mjx for way in ("simd, light", "mjx, light")]
     for task, way in rows:

@@ -108,7 +108,9 @@ def main():
     rates = take_turns(runs, args.rounds, args.seconds)
     rates["Playground's wrappers"] = rates[GO1]
 
-    header(f"At {args.envs:,} envs", "", "engine", "adapted", "peer", "ratio", "target")
+    header(
+        f"Playground, {args.envs:,} envs", "what", "engine", "adapted", "peer", "ratio", "target"
+    )
     rows = [(f"{name}, steps/s beside MJX", name, (name, "mjx"), x) for name, x in SPEEDUPS.items()]
     rows.append(
         ("Go1's physics, steps/s beside the C engine", "physics", "C engine", PHYSICS_SPEEDUP)

@@ -190,7 +190,7 @@ def main():
         print(f"Trained on {steps:,} steps in {wall:.0f} s ({cpu:.0f} s of CPU), with compiling.")
 
     columns = "return, ± its standard error", "falls", "speed error, m/s", "turn error, rad/s"
-    header("Episodes of 1,000 steps", "", *columns)
+    header("Go1, episodes of 1,000 steps", "policy", *columns)
     cells = scorer(env, policy, args.episodes)
     row(f"standing still, on {env.backend}", *cells(0.0))
     row(f"trained, on {env.backend}", *cells())
