@@ -127,13 +127,16 @@ def main():
         row(title, runs[name].env.backend, f"{ours:.1f}", *peer, target)
 
     header("Where a step of Go1 goes", "part", "µs for each env", "share")
-    times = {name: 1e6 / np.median(values) for name, values in rates.items()}
+    times = {name: 1e6 / values for name, values in rates.items()}
+
+    def part(title, extra):  # Within each round, because a machine's speed drifts.
+        row(title, f"{np.median(extra):.1f}", f"{np.median(extra / times[GO1]):.0%}")
+
     before = 0
     for name in parts:
-        row(name, f"{times[name] - before:.1f}", f"{(times[name] - before) / times[GO1]:.0%}")
+        part(name, times[name] - before)
         before = times[name]
-    extra = times["wrap"] - times["rewards"]
-    row("`wrappers.wrap` in their place", f"{extra:.1f}", f"{extra / times[GO1]:.0%}")
+    part("`wrappers.wrap` in their place", times["wrap"] - times["rewards"])
 
 
 if __name__ == "__main__":
