@@ -9,6 +9,7 @@ import nbformat
 import pytest
 
 from jumpylite.envs import _registry
+from jumpylite.physics._system import VARIABLE
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -47,6 +48,13 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
         assert (page.parent / target).exists(), target
+
+
+def test_the_manual_lists_the_fields_that_can_vary():
+    page = (ROOT / "docs" / "wrappers.md").read_text(encoding="utf-8")
+    section = page.partition("### The fields that can vary")[2]
+    rows = "".join(line for line in section.splitlines() if line.startswith("|"))
+    assert sorted(re.findall(r"`(.+?)`", rows)) == sorted(VARIABLE)
 
 
 @pytest.mark.slow
