@@ -137,3 +137,7 @@ class PlannedModel(Model):
     JAX keeps a trace for as long as its function lives, and a trace holds plans. If a plan led back
     to the shelf that holds that function, neither would ever be freed.
     """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.mj)
+        vars(self)["_digest"] = model._digest  # Hashing a model with meshes takes a while.

@@ -113,7 +113,7 @@ def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = Fals
 def _kept_plan(
     model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
 ) -> Plan:
-    return plan_for(PlannedModel(model.mj), fields, varied, n_frames, starts)
+    return plan_for(PlannedModel(model), fields, varied, n_frames, starts)
 
 
 def _resumed(sys: System, state: State, n_frames: int) -> tuple[Plan, Arrays]:
