@@ -168,7 +168,7 @@ class Layer(Wrapper):
     def __setattr__(self, name: str, value: object) -> None:
         if "_constructed" in vars(self) and name[0] != "_" and not hasattr(self, name):
             for cls in map(type, filter(is_ours, layers(self) if is_ours(self) else ())):
-                if name in inspect.signature(cls.__init__).parameters:
+                if name in inspect.signature(cls.__init__).parameters:  # type: ignore[misc]
                     raise AttributeError(
                         f"{name} was fixed when the {cls.__name__} was made, so assigning to it "
                         "would change nothing. Make a new wrapper."
