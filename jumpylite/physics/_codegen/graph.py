@@ -83,6 +83,15 @@ class Graph(Flow):
         while not always_runs and len(self._known) > seen:
             self._known.popitem()
 
+    @contextlib.contextmanager
+    def at_the_start(self) -> Iterator[None]:
+        """Write ahead of all that was written, which cannot be seen from there."""
+        block, body, known = self.block, self.body, self._known
+        self.block, self.body, self._known = None, [], {}
+        yield
+        body[:0] = self.body
+        self.block, self.body, self._known = block, body, known
+
     def start_over(self) -> list[Node]:
         """Take out all that was written, to `append` it again with more in between."""
         body, self.body = self.body, []

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic
 
 from jumpylite.physics._codegen.graph import Graph, Node, kind_of, leaves, rebuilt
 from jumpylite.physics._equations import numbers
-from jumpylite.physics._equations.flow import Bag, Memory, Record, Sums, Table
+from jumpylite.physics._equations.flow import Bag, Memory, Overlay, Record, Sums, Table
 from jumpylite.physics._equations.numbers import Index, Mask, Number
 from jumpylite.physics._equations.vectors import Vec, zeros
 
@@ -38,6 +39,11 @@ class Region:
     def store(self, index: Index, column: int, value: object) -> None:
         node = self.graph.node("store", self.row(index), value, detail=(self, column))
         self.stores[column].append(node)
+
+    def fill(self, index: int, column: int, value: object) -> None:
+        """The only store to this place. A constant is written once, before all loops."""
+        with contextlib.nullcontext() if type(value) is Node else self.graph.at_the_start():
+            self.store(index, column, value)
 
     def add(self, index: Index, column: int, term: Number) -> None:
         before = self.load(index, column)
@@ -91,6 +97,9 @@ class Lanes(Graph):
     def sums(self, rows: Iterable[Vec]) -> Sums:
         return _Sums(self, rows)
 
+    def overlay(self, rows: Iterable[Vec]) -> Overlay:
+        return _Overlay(self, rows)
+
     def memory(self, count: int, size: int) -> Memory:
         return _Memory(self, count, size)
 
@@ -114,7 +123,7 @@ class _Table(Generic[Record]):
             if any(type(value) is Node for value in values):
                 self.homes[column] = written
                 for row, value in enumerate(values):
-                    written.store(row, column, value)
+                    written.fill(row, column, value)
             else:
                 self.homes[column], constants[column] = fixed, values
 
@@ -187,6 +196,47 @@ class _Sums(Sums):
         return Vec(
             self.region.load(index, column) if column in self.changed else value
             for column, value in enumerate(self.rows[index])
+        )
+
+
+class _Overlay(Overlay):
+    """Each row has a place for its first value and one for its sum, and notes which is current."""
+
+    def __init__(self, graph: Lanes, rows: Iterable[Vec]) -> None:
+        super().__init__(rows)
+        count = len(self.rows)
+        self.region, self.current = Region(graph, 2 * count), Region(graph, count)
+        self.sum_places = graph.table(range(count, 2 * count))
+        self.changed: list[int] = []
+        for row, values in enumerate(self.rows):
+            for column, value in enumerate(values):
+                self.region.fill(row, column, value)
+
+    def start_over(self) -> None:
+        for row in range(len(self.rows)):
+            self.current.store(row, 0, row)
+
+    def add(self, index: Index, terms: Vec) -> None:
+        columns = [column for column, term in enumerate(terms) if type(term) is Node or term]
+        assert self.changed in ([], columns)
+        self.changed = columns
+        source, target = self.current.load(index, 0, 0), self.sum_places[index]
+        for column in columns:
+            self.region.store(target, column, self.region.load(source, column) + terms[column])
+        self.current.store(index, 0, target)
+
+    def __getitem__(self, index: int) -> Vec:
+        place = self.current.load(index, 0, 0)
+        return Vec(
+            self.region.load(place, column) if column in self.changed else value
+            for column, value in enumerate(self.firsts[index])
+        )
+
+    def first(self, index: int) -> Vec:
+        # What is in memory anyway is read from there, so that LLVM need not keep a second copy.
+        return Vec(
+            self.region.load(index, column) if type(x) is Node and column in self.changed else x
+            for column, x in enumerate(self.firsts[index])
         )
 
 

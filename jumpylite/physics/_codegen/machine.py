@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
@@ -49,6 +51,7 @@ class Code:
     def variable(self, name: str) -> int:
         return self._engine.get_global_value_address(name)
 
-    def __del__(self) -> None:
-        if hasattr(self, "_engine"):
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, llvmlite's modules and this one may have been cleared already.
+        if hasattr(self, "_engine") and not is_finalizing():
             self._engine.close()  # Before its context.

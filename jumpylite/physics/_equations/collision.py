@@ -10,7 +10,7 @@ from jumpylite.physics._equations import boxes, pairs, shapes
 from jumpylite.physics._equations.flow import Bag, Flow, Table
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import BOX, CAPSULE, CYLINDER, PLANE, SPHERE, Model
-from jumpylite.physics._equations.numbers import Index, Number, sqrt
+from jumpylite.physics._equations.numbers import Index, Mask, Number, sqrt
 from jumpylite.physics._equations.shapes import Shape, Touch, Touches
 
 # For the types of two geoms: their test, and the most contacts that all lanes can find with it.
@@ -81,21 +81,24 @@ class PairSet:
             self.capacity += len(slots)
         self._groups: dict[tuple, Table[_Trial]] = {k: flow.table(x) for k, x in groups.items()}
 
-    def contacts(self, flow: Flow, pose: Pose) -> Bag[tuple[Index, Index, Touch]]:
+    def contacts(self, flow: Flow, pose: Pose, wanted: Mask) -> Bag[tuple[Index, Index, Touch]]:
         """Each contact, after its pair's number and its slot. Its normal points to the `body`."""
         found: Bag[tuple[Index, Index, Touch]] = flow.bag(self.capacity)
-        placed = [flow.table([self._shape(pose, geom) for geom in side]) for side in self._geoms]
-        for (types, moves), group in self._groups.items():
-            first, second = placed[moves[0]], placed[moves[1]]
-            for pair in group:
-                apart = second[pair.second].centre - first[pair.first].centre
-                for _ in flow.when(types[0] == PLANE or apart @ apart < pair.reach):
-                    a, b = first[pair.first], second[pair.second]
-                    for which, touch in TESTS[types][0](flow, a, b, pair.margin):
-                        normal = touch.normal if moves[1] else -touch.normal
-                        found.append(
-                            (pair.number, pair.slots[which], touch._replace(normal=normal))
-                        )
+        for _ in flow.when(wanted):
+            placed = [
+                flow.table([self._shape(pose, geom) for geom in side]) for side in self._geoms
+            ]
+            for (types, moves), group in self._groups.items():
+                first, second = placed[moves[0]], placed[moves[1]]
+                for pair in group:
+                    apart = second[pair.second].centre - first[pair.first].centre
+                    for _ in flow.when(types[0] == PLANE or apart @ apart < pair.reach):
+                        a, b = first[pair.first], second[pair.second]
+                        for which, touch in TESTS[types][0](flow, a, b, pair.margin):
+                            normal = touch.normal if moves[1] else -touch.normal
+                            found.append(
+                                (pair.number, pair.slots[which], touch._replace(normal=normal))
+                            )
         return found
 
     def _shape(self, pose: Pose, geom: int) -> Shape:

@@ -237,7 +237,7 @@ class Group(NamedTuple):
 
 
 class Constraints:
-    """All the rows at one state.
+    """All the rows at one state. No contacts are looked for unless they are `wanted`.
 
     Attributes:
         ground, between: the contacts with what stands still, and those between moving bodies.
@@ -245,7 +245,15 @@ class Constraints:
     """
 
     def __init__(
-        self, flow: Flow, m: Model, rows: Rows, pose: Pose, q: Vec, qd: Vec, tendons: list[Path]
+        self,
+        flow: Flow,
+        m: Model,
+        rows: Rows,
+        pose: Pose,
+        q: Vec,
+        qd: Vec,
+        tendons: list[Path],
+        wanted: Mask,
     ) -> None:
         self.flow, self.m, self.rows, self.pose, self._state = flow, m, rows, pose, (q, qd)
         origins = flow.table([pose.origins[body] for body in m.links])
@@ -260,8 +268,8 @@ class Constraints:
             signs = moved_by[material.body] - moved_by[material.other]
             return signs.times([a @ b for a, b in zip(pose.motions, forces, strict=True)])
 
-        self.ground = self._contacts(rows.ground, on_link, velocities.__getitem__)
-        self.between = self._contacts(rows.mutual, at_joints, lambda link: qd)
+        self.ground = self._contacts(rows.ground, on_link, velocities.__getitem__, wanted)
+        self.between = self._contacts(rows.mutual, at_joints, lambda link: qd, wanted)
         limits = enumerate(limited_tendons(m), rows.tendon_slots)
         self._tendons = tendons
         self.stops = [self._tendon_limit(slot, x, tendons[x.number]) for slot, x in limits]
@@ -304,9 +312,10 @@ class Constraints:
         pairs: PairSet,
         jacobian: Callable[[Material, Vec, Vec], Vec],
         velocity: Callable[[Index], Vec],
+        wanted: Mask,
     ) -> Bag[Contact]:
         found: Bag[Contact] = self.flow.bag(pairs.capacity)
-        for number, slot, touch in pairs.contacts(self.flow, self.pose):
+        for number, slot, touch in pairs.contacts(self.flow, self.pose, wanted):
             material = pairs.materials[number]
             pushes, rates = _pushes(touch, material.friction, pairs.rough), velocity(material.link)
             axes = tuple(jacobian(material, touch.point, push) for push in pushes)

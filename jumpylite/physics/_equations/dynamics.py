@@ -10,27 +10,31 @@ from jumpylite.physics._equations.constraints import Constraints, Rows
 from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.inertia import body_inertias
 from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
+from jumpylite.physics._equations.links import Links
 from jumpylite.physics._equations.model import Model, in_rows
+from jumpylite.physics._equations.numbers import Mask, where
 from jumpylite.physics._equations.solver import Problem, solve
 from jumpylite.physics._equations.tendons import tendon_paths, through_tendons
-from jumpylite.physics._equations.vectors import Vec, zeros
+from jumpylite.physics._equations.vectors import Vec, vec, zeros
 from jumpylite.physics._equations.weights import set_inverse_weights
 
 
 class Scene:
     """All that stays the same during a step: the model, the controls and the applied forces.
 
-    `senses` says whether the sensors are wanted.
+    `senses` says whether the sensors are wanted, and `solves` whether any result depends on the
+    accelerations. If none does, they are left at zero.
     """
 
     def __init__(
-        self, flow: Flow, m: Model, inputs: Mapping[str, Vec], senses: bool = False
+        self, flow: Flow, m: Model, inputs: Mapping[str, Vec], senses: bool, solves: Mask
     ) -> None:
         def rows(name: str, count: int, size: int) -> list[Vec]:
             return in_rows(inputs.get(name, zeros(count * size)), count, size)
 
         set_inverse_weights(m)
         self.flow, self.m, self.rows, self.senses = flow, m, Rows(flow, m), senses
+        self.solves = solves
         self.ctrl, self.qfrc_applied = inputs["ctrl"], inputs.get("qfrc_applied", zeros(m.nv))
         self.xfrc_applied = rows("xfrc_applied", m.nbody, 6)
         self.mocap = Mocap(rows("mocap_pos", m.nmocap, 3), rows("mocap_quat", m.nmocap, 4))
@@ -43,11 +47,11 @@ class Dynamics:
         flow, m = scene.flow, scene.m
         self.scene, self.m, self.q, self.qd = scene, m, q, qd
         self.pose = pose = pose_at(m, q, m.qpos0, scene.mocap)
-        self.inertias = body_inertias(m, pose)
+        inertias = body_inertias(m, pose)
         self.velocities = body_motions(m, pose, qd)
         self.drifts = forces.drifts(m, pose, self.velocities, qd)
 
-        self.bias = list(map(forces.bias_force, self.inertias, self.velocities, self.drifts))
+        self.bias = list(map(forces.bias_force, inertias, self.velocities, self.drifts))
         self.fluid = [
             forces.fluid_force(m, pose, body, velocity)
             for body, velocity in enumerate(self.velocities)
@@ -62,11 +66,17 @@ class Dynamics:
         self.passive += through_tendons(m, tendons, self._sprung)
         self.actuation = forces.actuate(m, q, qd, tendons, scene.ctrl)
 
-        self.constraints = Constraints(flow, m, scene.rows, pose, q, qd, tendons)
         torques = self.passive + self.actuation.torques + scene.qfrc_applied
         loads = [a + f - b for a, f, b in zip(self.applied, self.fluid, self.bias, strict=True)]
-        self.problem = Problem(flow, m, pose, self.inertias, torques, loads, self.constraints)
-        self.acceleration, self.solved = solve(self.problem, warm_start)
+        self.links = Links(flow, m, inertias, loads)
+        self.constraints = Constraints(flow, m, scene.rows, pose, q, qd, tendons, scene.solves)
+        self.problem = Problem(flow, m, pose, self.links, torques, loads, self.constraints)
+        found = flow.sums([zeros(m.nv + 1)])
+        for _ in flow.when(scene.solves):
+            acceleration, solved = solve(self.problem, warm_start)
+            found.add(0, vec(where(solved, 0.0, 1.0), *acceleration))
+        failed, *rest = found[0]
+        self.acceleration, self.solved = Vec(rest), failed < 0.5
 
     def smooth_force(self) -> Vec:
         """The force at the joints from all but the constraints."""

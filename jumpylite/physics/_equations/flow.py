@@ -51,6 +51,25 @@ class Sums:
         return self.rows[index]
 
 
+class Overlay(Sums):
+    """Sums that go back to their first values in each round of a loop, at no cost for a copy.
+
+    Every addition must have its zeros in the same places.
+    """
+
+    def __init__(self, rows: Iterable[Vec]) -> None:
+        self.firsts = list(rows)
+        self.rows = self.firsts.copy()
+
+    def start_over(self) -> None:
+        """Forget what was added."""
+        self.rows = self.firsts.copy()
+
+    def first(self, index: int) -> Vec:
+        """A row without what was added."""
+        return self.firsts[index]
+
+
 class Memory:
     """Vectors to read and to overwrite, anywhere. They start as zeros."""
 
@@ -109,6 +128,10 @@ class Flow:
     def sums(self, rows: Iterable[Vec]) -> Sums:
         """Sums that start from `rows`. Make them in the same round of a loop that adds to them."""
         return Sums(rows)
+
+    def overlay(self, rows: Iterable[Vec]) -> Overlay:
+        """Sums that start from `rows` in each round of a loop. Make them before the loop."""
+        return Overlay(rows)
 
     def memory(self, count: int, size: int) -> Memory:
         """Room for `count` vectors of this size."""

@@ -30,8 +30,9 @@ from jumpylite.physics._equations.inertia import (
     times_inertia,
 )
 from jumpylite.physics._equations.islands import islands
-from jumpylite.physics._equations.kinematics import Pose, joint_forces, welded
+from jumpylite.physics._equations.kinematics import Pose, joint_forces
 from jumpylite.physics._equations.line_search import Line, search
+from jumpylite.physics._equations.links import Links
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt, where
 from jumpylite.physics._equations.pairs import candidates
@@ -45,18 +46,18 @@ _BOLD_ROUNDS = 4
 
 
 class Problem(NamedTuple):
-    """The inertias, the smooth forces at the joints and on the bodies, and the constraints."""
+    """The links, the smooth forces at the joints and on the bodies, and the constraints."""
 
     flow: Flow
     m: Model
     pose: Pose
-    inertias: list[Vec]
+    links: Links
     torques: Vec
     forces: list[Vec]
     constraints: Constraints
 
     def unconstrained(self) -> Vec:
-        factors = factor(self.m, self.pose, self.inertias, self.m.dof_armature)
+        factors = factor(self.m, self.pose, self.links.inertias(), self.m.dof_armature)
         return factors.solve(self.torques, self.forces)
 
 
@@ -135,7 +136,7 @@ def _correction(p: Problem, hessian: Hessian, optimum: Vec) -> Vec:
     torques, contacts = p.constraints.forces(optimum := held(optimum))
     loads = [smooth + contact for smooth, contact in zip(p.forces, contacts, strict=True)]
     excess = p.torques + torques + joint_forces(m, p.pose, loads)
-    excess -= times_inertia(m, p.pose, p.inertias, optimum)
+    excess -= times_inertia(m, p.pose, p.links.inertias(), optimum)
 
     give, reaction = hessian.factors.give, hessian.factors.reaction
     factors = hessian.factors._replace(
@@ -155,10 +156,10 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
     start, opt = p.unconstrained(), p.m.opt
     if not p.m.disables("WARMSTART"):
         warm, cold = p.constraints.cost(warm_start, start)
-        warm += energy(p.m, p.pose, p.inertias, warm_start - start)
+        warm += energy(p.m, p.pose, p.links.inertias(), warm_start - start)
         start = pick(warm > cold, start, warm_start)
     # Each island has a search and a stop of its own. A Newton step serves them all.
-    parts, masses = islands(p.constraints), diagonal_of(p.m, p.pose, p.inertias)
+    parts, masses = islands(p.constraints), diagonal_of(p.m, p.pose, p.links.inertias())
     table = p.flow.table(parts)
     for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.nv))):
         guess, unfinished = turn.state
@@ -199,22 +200,16 @@ def _move_to(p: Problem, acceleration: Vec, wanted: Mask) -> Mask:
 
 def _newton_step(p: Problem) -> tuple[Vec, Hessian]:
     """The minimum of the quadratic piece that the rows were last seen on, and its Hessian."""
-    flow, m, constraints = p.flow, p.m, p.constraints
+    m, constraints = p.m, p.constraints
     diagonal, torques = list(m.dof_armature), list(p.torques)
     for row, residual in zip(constraints.joints(), constraints.rows.at_joints[0], strict=True):
         slope = row.law.slope(residual)
         diagonal[row.dof] += slope
         torques[row.dof] += row.sign * (slope * row.aref + row.law.offset(residual))
 
-    inertias, forces = list(p.inertias), welded(m, p.forces)
-    heavier, pushed = (flow.sums(x[body] for body in m.links) for x in (inertias, forces))
-    for contact in constraints.ground:
-        inertia, force = _as_inertia(contact, constraints.rows.at_ground[contact.slot])
-        heavier.add(contact.link, inertia)
-        pushed.add(contact.link, force)
-    for link, body in enumerate(m.links):
-        inertias[body], forces[body] = heavier[link], pushed[link]
-
+    seen = constraints.rows.at_ground
+    added = ((x.link, *_as_inertia(x, seen[x.slot])) for x in constraints.ground)
+    inertias, forces = p.links.loaded(added)
     factors = factor(m, p.pose, inertias, diagonal)
     return _with_mutual_contacts(p, factors, factors.solve(torques, forces))
 
@@ -259,7 +254,7 @@ def _with_mutual_contacts(p: Problem, factors: Factors, without: Vec) -> tuple[V
 
 def _line(p: Problem, guess: Vec, whole: Vec) -> Line:
     """The cost from `guess` toward the end of its Newton step."""
-    curvature: Number = 2.0 * energy(p.m, p.pose, p.inertias, whole - guess)
+    curvature: Number = 2.0 * energy(p.m, p.pose, p.links.inertias(), whole - guess)
     rows: Bag[tuple[Law, Number, Number]]
     rows = p.flow.bag(p.constraints.rows.most, like=(Law(0.0), 0.0, 0.0))
     for group in p.constraints.groups(guess, whole):

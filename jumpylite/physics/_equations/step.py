@@ -35,7 +35,10 @@ def simulate(
     usable = within_bounds(Vec(x for value in given.values() for x in value))
     inputs = {name: pick(usable, given[name], x.tolist()) for name, x in defaults(plan).items()}
     m = Model(plan.mj, {name: inputs[name] for name in plan.varied})
-    scene, advances = Scene(flow, m, inputs, "sensordata" in plan.shapes), n_frames > 0.5
+    advances = n_frames > 0.5
+    solved = {"qacc", "qacc_smooth", "qfrc_constraint", "sensordata"} & plan.shapes.keys()
+    solves = advances | bool(solved) | (no(starts) & bool(STEP_FORCES & plan.shapes.keys()))
+    scene = Scene(flow, m, inputs, "sensordata" in plan.shapes, solves)
 
     for frame in flow.loop(n_frames, (*(inputs[name] for name in _ADVANCED), True)):
         time, q, qd, warm_start, sound = frame.state
@@ -52,9 +55,6 @@ def simulate(
     for name in plan.shapes:
         value = inputs[name] if name in inputs else Vec(_flat(getattr(fields, name)()))
         outputs[name] = pick(starts, zeros(len(value)), value) if name in STEP_FORCES else value
-    solved = {"qacc", "qacc_smooth", "qfrc_constraint", "sensordata"} & plan.shapes.keys()
-    shows = advances | bool(solved) | (no(starts) & bool(STEP_FORCES & plan.shapes.keys()))
-    sound |= no(shows)  # Otherwise no field depends on the accelerations.
     return {**outputs, "diverged": vec(where(usable & sound, 0.0, 1.0))}
 
 

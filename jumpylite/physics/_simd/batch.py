@@ -201,10 +201,27 @@ restore:
   {loop("f", "%inputs", "%all", restore)} store {real} 1.0, ptr %is.at
   br label %fine
 fine:"""
+    # The places for the results come into this core's cache while the kernel runs.
+    fetch = f"""{_field("%f")} %from = mul i64 %first, %size
+  %span = mul i64 %size, {lanes}
+  %till = add i64 %from, %span
+""" + loop(
+        "j",
+        "%from",
+        "%till",
+        f"""%line = getelementptr {real}, ptr %buffer, i64 %j
+  call void @llvm.prefetch.p0(ptr %line, i32 1, i32 3, i32 1)""",
+        16 if narrow else 8,
+    )
     arguments = "ptr %workspace, ptr %layout, ptr %buffers, i64 %first, i64 %last, ptr %flag"
     return f"""
 define private void @gather.{real}({arguments}) #0 {{
-  {start} {loop("f", 0, "%inputs", _field("%f") + rows + loop("j", 0, "%size", read))} ret void
+  {start} {loop("f", 0, "%inputs", _field("%f") + rows + loop("j", 0, "%size", read))}
+  call void @fetch.{real}(ptr %layout, ptr %buffers, i64 %first, i64 %inputs, i64 %all)
+  ret void
+}}
+define private void @fetch.{real}(ptr %layout, ptr %buffers, i64 %first, i64 %inputs, i64 %all) {{
+  {loop("f", "%inputs", "%all", fetch)} ret void
 }}
 define private void @scatter.{real}({arguments}) #0 {{
   {start} {_splat("largest", "1.0e10")} %flag.x = load $V, ptr %flag
@@ -255,6 +272,7 @@ deliver:
     default = item("default", "double", "defaults", "%i") + _splat("defaulted", "%default")
     default += "%place = getelementptr $V, ptr %workspace, i64 %i\nstore $V %defaulted, ptr %place"
     text = f"""{TYPES}
+declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare $V @llvm.fabs.v${{W}}f64($V)
 {_transfers(lanes, "float", "0x3810000000000000")}
 {_transfers(lanes, "double", "0x0010000000000000")}
