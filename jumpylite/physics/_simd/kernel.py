@@ -32,6 +32,7 @@ from jumpylite.physics._threads import num_threads
 
 # About as many instructions as run in the time that it takes to wake a thread.
 _WORTH_A_THREAD = 100_000
+_NO_BYTES = ctypes.c_char * 0
 
 Mode = Literal["values", "forward", "reverse"]
 
@@ -122,7 +123,7 @@ class Kernel:
             layout = self.layout(plan, rows.dtype, [inputs], [range(self._given, end)], False)
             self._packed.setdefault(kind, (layout, layout.ctypes.data))
         entry, layout_at = ctypes.addressof(self.entry), self._packed[kind][1]
-        if self._run(entry, layout_at, sims, rows.ctypes.data, results.ctypes.data):
+        if self._run(entry, layout_at, sims, _address(rows), _address(results)):
             raise MemoryError("There is no memory for the simulation's workspace.")
 
     def run_one(self, plan: Plan, inputs: Arrays) -> Arrays:
@@ -178,6 +179,11 @@ def _changes(
         change_of(name): Vec(where(diverged, 0.0, next(found)) for _ in part)
         for name, part in (fields if mode == "forward" else inputs).items()
     }
+
+
+def _address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, in a third of the time."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(array))
 
 
 def _slots(sizes: dict[str, int], first: int) -> dict[str, range]:
