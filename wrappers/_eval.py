@@ -11,6 +11,8 @@ from jumpylite._types import Array, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers._episode import add_up, ends
 
+_KEYS = ("eval_metrics", "eval_diverged")
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +38,7 @@ class EvalWrapper(_stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start the episodes that will be counted."""
         state = _stack.reset(self.env, rng)
-        self._claim(["eval_metrics", "eval_diverged"], state.info, "info")
+        self._claim(_KEYS, state.info, "info")
         metrics = {**state.metrics, "reward": settle(state.reward, rng)}
         totals = EvalMetrics(
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
@@ -48,8 +50,11 @@ class EvalWrapper(_stack.Layer):
 
     def step(self, state: State, action: Array) -> State:
         """Step, and add to the totals of the envs still in their first episode."""
+        self._require(state, "eval_metrics")
         old = state.info["eval_metrics"]
-        new = _stack.stepper(self.env)(state, action)
+        # Playground's full reset fails on a key of `info` that its own env did not write.
+        info = {name: value for name, value in state.info.items() if name not in _KEYS}
+        new = _stack.stepper(self.env)(replace(state, info=info), action)
         new.metrics["reward"] = new.reward
         totals = add_up(old.episode_metrics, new.metrics)
         steps = old.episode_steps + 1
@@ -63,6 +68,6 @@ class EvalWrapper(_stack.Layer):
             "eval_metrics": EvalMetrics(totals, as_float(~ended), steps),
             "eval_diverged": as_float(ended & (new.info.get("diverged", 0) != 0)),
         }
-        kept = {name: state.info[name] for name in counted}
+        kept = {name: state.info[name] for name in _KEYS}
         new.info.update(select(old.active_episodes != 0, counted, kept))
         return new

@@ -13,6 +13,8 @@ from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _running
 
+_KEYS = ("obs_statistics", "raw_obs", "raw_final_obs")
+
 
 class NormalizeObservationWrapper(Lasting, _stack.Layer):
     """Subtract the running mean from observations, and divide by their standard deviation.
@@ -52,7 +54,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""
         state = _stack.reset(self.env, rng)
-        self._claim(("obs_statistics", "raw_obs", "raw_final_obs"), state.info, "info")
+        self._claim(_KEYS, state.info, "info")
         if self._carried is not None:
             statistics = self._carried["obs_statistics"]
         else:
@@ -70,7 +72,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
         self._require(state, "obs_statistics")
         info = state.info
         # The env may read its last observation, so it gets that back as it left it.
-        new = _stack.stepper(self.env)(replace(state, obs=info["raw_obs"]), action)
+        new = _running.step(self, state, action, _KEYS, obs=info["raw_obs"])
         new.info["raw_obs"] = led_to = new.obs
         if "raw_final_obs" in info:
             new.info["raw_final_obs"] = led_to = new.info["final_obs"]

@@ -13,6 +13,8 @@ from jumpylite.protocol import State
 from jumpylite.wrappers import _running
 from jumpylite.wrappers._episode import ends
 
+_KEYS = ("return_statistics", "raw_reward", "discounted_return")
+
 
 class NormalizeRewardWrapper(Lasting, _stack.Layer):
     """Divide rewards by the running standard deviation of the discounted return.
@@ -57,7 +59,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""
         state = _stack.reset(self.env, rng)
-        self._claim((*self._lasting_keys, "discounted_return"), state.info, "info")
+        self._claim(_KEYS, state.info, "info")
         added: dict[str, PyTree] = {"discounted_return": jp.zeros_like(state.reward)}
         if self._carried is not None:
             added |= {name: self._carried[name] for name in self._lasting_keys}
@@ -70,7 +72,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
         """Step, and add the discounted return to the statistics."""
         self._require(state, "return_statistics")
         info = state.info
-        new = _stack.stepper(self.env)(replace(state, reward=info["raw_reward"]), action)
+        new = _running.step(self, state, action, _KEYS, reward=info["raw_reward"])
         # As in Gymnasium, the return of a step that terminates is that step's reward alone.
         terminated, _ = endings(new)
         total = jp.where(terminated, 0.0, self._gamma * info["discounted_return"]) + new.reward

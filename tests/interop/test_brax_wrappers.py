@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from brax.envs import training
+from mujoco_playground import wrapper as playground
 
 from jumpylite import envs, wrappers
 from jumpylite.interop.brax import adapt
+from tests.wrappers.gymnasium_twin import close, normalized
 
 POLE = "inverted_pendulum"
 SLOW = pytest.mark.slow
@@ -120,3 +122,31 @@ def test_a_randomization_fn_written_for_brax_varies_our_env(library):
     # The hopper starts above the floor, in free fall.
     np.testing.assert_allclose(state.pipeline_state.qd[:, 1], gravity * env.dt, rtol=1e-4)
     assert env.sys.opt.gravity[2] == np.float32(-9.81)
+
+
+def test_the_normalizers_outside_braxs_wrappers_act_as_outside_ours():
+    theirs, ours = (normalized(wrap(envs.Pendulum(), 3)) for wrap in (training.wrap, like_brax))
+    got, want = history(theirs, 2), history(ours, 2)
+    assert got.info["obs_statistics"].count.round().tolist() == [[8], [12]]
+    close(got.obs, want.obs)
+    close(got.reward, want.reward)
+
+
+@pytest.mark.parametrize(
+    "wrapper", [wrappers.NormalizeObservationWrapper, wrappers.NormalizeRewardWrapper]
+)
+def test_a_normalizer_inside_another_librarys_auto_reset_is_refused(wrapper):
+    for env in (
+        training.wrap(wrapper(envs.Pendulum())),
+        playground.wrap_for_brax_training(wrapper(Playground())),
+    ):
+        with pytest.raises(ValueError, match=f"{wrapper.__name__} is inside.*wrappers.wrap"):
+            history(env, 1)
+
+
+def test_ours_go_outside_playgrounds_full_reset():
+    env = playground.wrap_for_brax_training(Playground(), 2, full_reset=True)
+    plain, got = history(env, 5), history(normalized(wrappers.EvalWrapper(env)), 5)
+    close(got.info["raw_obs"]["state"], plain.obs["state"])
+    close(got.info["obs_statistics"].count[-1], 24)
+    close(got.info["eval_metrics"].episode_metrics["reward"][-1], plain.reward[:2].sum(0))
