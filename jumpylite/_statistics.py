@@ -34,19 +34,30 @@ class Statistics:
 
 
 def including(old: StatisticsLike, rows: PyTree) -> Statistics:
-    """`old` with more values, which lie along the first axis of `rows`."""
+    """`old` with more values, which lie along the first axis of `rows`.
+
+    An entry that is NaN, infinite or too large to square is left out. It would spoil the statistics
+    for good, and with them the values of every env.
+    """
     added = len(jax.tree.leaves(rows)[0])
     count = old.count + added
     kept, share = (old.count / count).reshape(()), (added / count).reshape(())
-    means, variances = jax.tree.map(_mean, rows), jax.tree.map(_variance, rows)
-    return Statistics(
-        count,
-        jax.tree.map(lambda a, b: a + share * (b - a), old.mean, means),
-        jax.tree.map(
-            lambda old, x, a, b: kept * (old + share * (a - b) ** 2) + share * x,
-            *(old.variance, variances, old.mean, means),
-        ),
-    )
+
+    def merged(rows: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+        new_mean, new_variance = _moments(jp.asarray(rows, float), mean, variance)
+        spread = new_variance + kept * (new_mean - mean) ** 2
+        # Late in a long run `kept` rounds to 1, and the second form would grow without end. At the
+        # start the first form would lose a small variance beside the initial 1.
+        late, early = variance + share * (spread - variance), kept * variance + share * spread
+        return mean + share * (new_mean - mean), jp.where(share < 0.5, late, early)
+
+    pairs = jax.tree.map(merged, rows, old.mean, old.variance)
+    return Statistics(count, *jax.tree.transpose(jax.tree.structure(rows), None, pairs))
+
+
+def usable(values: Array) -> Array:
+    """Where the floats `values` are so small that many of their squares can be added up."""
+    return abs(values) < math.sqrt(np.finfo(values.dtype).max) / 1e4
 
 
 def pooled(parts: Statistics) -> Statistics:
@@ -66,10 +77,18 @@ def pooled(parts: Statistics) -> Statistics:
     return Statistics(count, mean, variance)
 
 
-# NumPy adds the rows one by one, which in 32 bits loses the later ones among millions.
+def _moments(rows: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
+    """The mean and variance of the usable entries in each column, or those given if it has none."""
+    used = usable(rows)
+    fraction = _mean(used)
+
+    def average(x: Array, otherwise: Array) -> Array:
+        return jp.where(fraction > 0, _mean(x) / jp.where(fraction > 0, fraction, 1), otherwise)
+
+    mean = average(jp.where(used, rows, 0), mean)
+    return mean, average(jp.where(used, rows - mean, 0) ** 2, variance)
+
+
 def _mean(rows: Array) -> Array:
+    # NumPy adds the rows one by one, which in 32 bits loses the later ones among millions.
     return rows.mean(0) if is_jax(rows) else jp.asarray(np.asarray(rows).mean(0, float))
-
-
-def _variance(rows: Array) -> Array:
-    return rows.var(0) if is_jax(rows) else jp.asarray(np.asarray(rows).var(0, float))

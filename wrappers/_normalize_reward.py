@@ -7,7 +7,7 @@ from jumpylite import _stack
 from jumpylite._checks import flag
 from jumpylite._lasting import Lasting
 from jumpylite._states import endings, replace, settle
-from jumpylite._statistics import Statistics, StatisticsLike, pooled
+from jumpylite._statistics import Statistics, StatisticsLike, pooled, usable
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _running
@@ -83,6 +83,6 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
         new.info.update(
             return_statistics=statistics,
             raw_reward=new.reward,
-            discounted_return=jp.where(ended != 0, 0.0, total),
+            discounted_return=jp.where((ended == 0) & usable(total), total, 0.0),
         )
         return replace(new, reward=new.reward / jp.sqrt(statistics.variance + self._epsilon))

@@ -54,6 +54,25 @@ def test_statistics_of_millions_of_rows_keep_their_precision():
     np.testing.assert_allclose(normalize.variance, [1, 0], rtol=1e-4)
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+@pytest.mark.parametrize("bad", [np.nan, -np.inf, 1e30])
+def test_an_entry_that_has_blown_up_is_left_out(wrap, bad):
+    data = DATA.copy()
+    data[7, 0] = data[:, 2] = bad
+    normalize = wrap(NormalizeObs.updated)(NormalizeObs(3), data)
+    others = np.delete(DATA[:, 0], 7)
+    np.testing.assert_allclose(normalize.mean, [others.mean(), DATA[:, 1].mean(), 0], 1e-5)
+    np.testing.assert_allclose(normalize.variance, [others.var(), DATA[:, 1].var(), 1], 1e-4)
+
+
+def test_the_variance_does_not_grow_once_the_count_has_stopped():
+    normalize = NormalizeObs(1)
+    normalize.count, normalize.variance = np.float32(2**24), np.full(1, 1.69, np.float32)
+    data = np.random.default_rng(0).normal(0, 1.3, (200_000, 1)).astype(np.float32)
+    normalize, _ = jax.lax.scan(lambda old, x: (old.updated(x), None), normalize, data)
+    np.testing.assert_allclose(normalize.variance, 1.69, 3e-3)  # Adding alone would give 1.71.
+
+
 def test_dict_observations_are_normalized_by_entry():
     obs = {"a": DATA[:, :1], "b": DATA[:, 1:]}
     normalized = NormalizeObs({"a": (1,), "b": 2}).updated(obs).on_obs(obs)

@@ -79,6 +79,25 @@ def test_the_statistics_are_those_of_all_raw_values(order):
     np.testing.assert_allclose(statistics.variance, seen.var(0), rtol=1e-3)
 
 
+def test_a_nan_in_one_env_does_not_reach_the_others(mode):
+    actions = ACTIONS[:3].copy()
+    actions[0, 0] = np.nan  # Env 0 then observes and pays NaN, until it falls on its second step.
+    env = stacked("EAVN")
+    states = play(env, mode, 3, actions=actions)
+    assert np.isnan(states.info["final_obs"][:2, 0]).all() and np.isnan(states.reward[:2, 0]).all()
+    assert np.isfinite(states.obs[:, 1:]).all() and np.isfinite(states.reward[:, 1:]).all()
+    assert np.isfinite(states.obs[2]).all() and np.isfinite(states.reward[2]).all()
+    close(states.info["obs_statistics"].mean[0, 0], START + actions[0, 1:].mean(0) / 2)
+
+
+def test_a_nan_reward_is_not_carried_on_in_the_return():
+    env = wrappers.NormalizeRewardWrapper(Drift())
+    start = env.reset(KEY)
+    state = env.step(start, ACTIONS[0, 0] * np.nan).replace(obs=start.obs)
+    state = env.step(state, ACTIONS[0, 0])
+    assert state.info["discounted_return"] == state.info["raw_reward"]
+
+
 def trained(env):
     state = env.reset(KEY)
     for action in ACTIONS:
