@@ -15,9 +15,10 @@ from gymnax.environments.environment import EnvParams
 from jumpylite import _stack
 from jumpylite._lasting import reset_after
 from jumpylite._restart import restart
-from jumpylite._states import endings
+from jumpylite._states import endings, replace
 from jumpylite._types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite.protocol import State, Wrapper
+from jumpylite.wrappers import AutoResetWrapper
 
 
 @struct.dataclass
@@ -35,6 +36,8 @@ class GymnaxEnv(environment.Environment):
     def __init__(self, env: EnvLike, name: str | None, split_done: bool) -> None:
         # gymnax's caller gives the key of each new episode.
         self.env = _stack.rebuild(env, lambda x: x.env if _stack.role_of(x) == "auto_reset" else x)
+        layers = [x for x in _stack.layers(env) if isinstance(x, AutoResetWrapper)]
+        self._keep = [name for layer in layers for name in layer._keep]
         self._name = name or type(getattr(env, "unwrapped", env)).__name__
         self._split_done = split_done
         first = jax.eval_shape(functools.partial(_stack.reset, self.env), jax.random.PRNGKey(0))
@@ -106,11 +109,13 @@ class GymnaxEnv(environment.Environment):
         final, last, reward, terminated, info = self.step_env(key, state, action, params)
         truncated = self.is_truncated(last, params)
         done = terminated | truncated
-        obs, state = restart(
-            done, lambda: _started(reset_after(self.env, last.env_state, key)), (final, last)
-        )
+        obs, state = restart(done, lambda: self._restarted(last.env_state, key), (final, last))
         info |= {"terminated": terminated, "truncated": truncated, "final_observation": final}
         return obs, state, reward, *((terminated, truncated) if self._split_done else [done]), info
+
+    def _restarted(self, last: State, key: Key) -> tuple[PyTree, EnvState]:
+        new = reset_after(self.env, last, key)
+        return _started(replace(new, info=new.info | {x: last.info[x] for x in self._keep}))
 
 
 def _started(state: State) -> tuple[PyTree, EnvState]:

@@ -23,7 +23,7 @@ def make(
 
     Args:
         env: a task's name, or any single env with brax's `reset` and `step`. Its auto-reset is left
-            out, and its own time limit still holds.
+            out, but its `keep` and its own time limit still hold.
         split_done: whether `step` returns `terminated, truncated` in place of `done`, as gymnax
             1.1's own envs and wrappers do. PureJaxRL and rejax 0.1 take `done`.
         **task_options: arguments of the task's constructor.

@@ -11,7 +11,7 @@ import pytest
 from jumpylite import envs
 from jumpylite.interop.gymnax import make
 from tests.wrappers import gymnasium_twin as twin
-from tests.wrappers.counter import Counter
+from tests.wrappers.counter import Counter, stack
 
 pytestmark = pytest.mark.needs("gymnax")
 KEY = jax.random.PRNGKey(0)
@@ -69,6 +69,14 @@ def test_a_wrapped_env_keeps_its_time_limit_and_its_statistics():
         assert (done, info["terminated"]) == (step in (1, 5), step == 1)
         twin.close([obs, info["final_observation"]], [want[step, 0], final[step, 0]])
         twin.close(reward, paid[step, 0])
+
+
+def test_the_keys_that_its_auto_reset_keeps_outlive_an_episode():
+    env, _ = make(stack(Counter(), "EA", limit=2, keep="total"))
+    _, state = env.reset(KEY)
+    for _ in range(5):
+        _, state, *_ = env.step(KEY, state, 0.0)
+    assert (state.env_state.info["total"], state.env_state.info["ticks"]) == (5, 1)
 
 
 def test_gradients_pass_only_when_asked_for():
