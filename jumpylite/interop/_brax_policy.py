@@ -18,10 +18,13 @@ from jumpylite.rollouts import Policy, _Actor
 MakePolicy = Callable[..., Callable[[PyTree, Key], tuple[Array, PyTree]]]
 
 _TOLERANCE = 1e-3
+# In standard deviations. Only far out does relu6 differ from relu, or a clipped observation show.
+_SCALES = np.geomspace(0.5, 200, 128)
 _OWN_NETWORK = (
-    "to_policy knows the networks of brax's make_ppo_networks and make_sac_networks, with an "
-    "activation from jax.nn and no mean_clip_scale. For another, write Policy(lambda params, obs, "
-    "key: make_policy(params, deterministic=True)(obs, key), params), which loads with like=."
+    "to_policy knows the networks of brax's make_ppo_networks and make_sac_networks, with a common "
+    "activation from jax.nn, no mean_clip_scale and no clipping of observations. For another, "
+    "write Policy(lambda params, obs, key: make_policy(params, deterministic=True)(obs, key), "
+    "params), which loads with like=."
 )
 
 
@@ -44,13 +47,18 @@ def converted(make_policy: MakePolicy, params: PyTree, temperature: float) -> Po
 
     obs, key = _probes(mean, std), jp.random.PRNGKey(0)
     with jax.default_matmul_precision("highest"):  # A GPU would round to three digits.
-        wanted = [make_policy(params, deterministic=x)(obs, key)[0] for x in (True, False)]
+        actions = [make_policy(params, deterministic=x)(obs, key)[0] for x in (True, False)]
+    wanted = np.array(actions, float)
+
+    # Rounding grows with the action and with the observation. Far out, a spread may overflow.
+    sizes = (1 + abs(wanted).max(-1)) * np.maximum(_SCALES / 3, 1)
+    compared = (sizes.max(0) < 1e30) | (_SCALES < 3)
 
     def error(policy: Policy) -> float:
         with np.errstate(all="ignore"):
             got = np.array([policy.replace(temperature=x)(obs, key)[0] for x in (0, 1)])
-            errors = abs(got - np.array(wanted)) / (1 + np.abs(wanted).max(-1, keepdims=True))
-        return float(np.nan_to_num(errors, nan=np.inf).max())
+            errors = abs(got - wanted).max(-1) / sizes
+        return float(np.nan_to_num(errors[:, compared], nan=np.inf).max())
 
     best = min(candidates, key=error, default=None)
     if best is None or error(best) > _TOLERANCE:
@@ -59,18 +67,18 @@ def converted(make_policy: MakePolicy, params: PyTree, temperature: float) -> Po
 
 
 def _probes(mean: PyTree, std: PyTree) -> PyTree:
-    """Observations like those of training, from half to three standard deviations out."""
-    generator, scales = np.random.default_rng(0), np.linspace(0.5, 3, 32)
+    """An observation for each of `_SCALES`."""
+    generator = np.random.default_rng(0)
 
     def drawn(mean: Array, std: Array) -> Array:
-        noise = generator.normal(size=(*mean.shape, len(scales))) * scales
+        noise = generator.normal(size=(*mean.shape, len(_SCALES))) * _SCALES
         return jp.asarray(mean + std * np.moveaxis(noise, -1, 0), float)
 
     return jax.tree.map(drawn, mean, std)
 
 
 def _candidates(tree: PyTree, mean: PyTree, std: PyTree) -> Iterator[Policy]:
-    squashed = "MLP_0" not in tree
+    squashed = "Dense_0" not in tree
     weights, spreads = _squashed(tree) if squashed else _plain(tree)
     size = len([*weights["layers"], weights["centre"]][0]["weight"])
     for obs_key in mean if isinstance(mean, Mapping) else [None]:
@@ -102,7 +110,7 @@ def _plain(tree: PyTree) -> tuple[PyTree, list[str]]:
     else:
         (bias,) = tree["std_param" if "std_param" in tree else "std_logparam"].values()
         spread = {"weight": jp.zeros_like(centre["weight"]), "bias": bias}
-    weights = {"layers": _layers(tree["MLP_0"]), "centre": centre, "spread": spread}
+    weights = {"layers": _layers(tree.get("MLP_0", {})), "centre": centre, "spread": spread}
     return weights, ["identity", "exp"]
 
 

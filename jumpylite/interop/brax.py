@@ -20,7 +20,8 @@ def adapt(env: AnyEnv, backend: str = "auto", fields: Iterable[str] = ()) -> Any
 
     The copy is an instance of the same class, inside the same wrappers, with the same shapes of
     observation and action. It simulates its `sys` as it stands, also while a domain randomization
-    wrapper replaces it. Its code is brax's, so it runs JAX even on a NumPy key.
+    wrapper replaces it. Its code is brax's, so it runs JAX even on a NumPy key. Its attribute
+    `backend` keeps brax's name, because that code may read it.
 
     Args:
         env: a `brax.envs.PipelineEnv` on any of brax's backends, bare or wrapped.
@@ -44,7 +45,7 @@ def to_policy(make_policy: MakePolicy, params: PyTree, *, deterministic: bool = 
     returned, its actions are checked against those of `make_policy(params)`.
 
     Args:
-        make_policy: the trainer's first result, which its `policy_params_fn` gets too.
+        make_policy: the trainer's first result, which PPO's `policy_params_fn` gets too.
         params: the trainer's second result.
         deterministic: whether it takes the most likely action. That is temperature 0, and
             `policy.replace(temperature=1)` samples as in training.

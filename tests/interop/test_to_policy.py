@@ -1,5 +1,8 @@
 """Policies from brax's trainers, against brax's own inference functions."""
 
+from functools import partial
+
+import flax.core
 import flax.linen
 import jax
 import jax.numpy as jnp
@@ -21,6 +24,7 @@ NETWORKS = {
     "normal": (ppo, SMALL | {"distribution_type": "normal", "activation": flax.linen.tanh}),
     "log std": (ppo, SMALL | {"distribution_type": "normal", "noise_std_type": "log"}),
     "std of the state": (ppo, SMALL | {"distribution_type": "normal", "state_dependent_std": True}),
+    "normal, linear": (ppo, {"policy_hidden_layer_sizes": (), "distribution_type": "normal"}),
     "sac": (sac, {"hidden_layer_sizes": (8, 8), "policy_network_layer_norm": True}),
 }
 
@@ -74,15 +78,31 @@ def test_it_reads_its_own_entry_of_a_dict_in_every_mode(mode):
     trained = as_if_trained(ppo, options, size=size)
     policy = to_policy(*trained, deterministic=False)
     assert policy.temperature == 1
-    check(policy, *trained, observations(size, 2), mode)
+    check(policy, *trained, flax.core.freeze(observations(size, 2)), mode)
+
+
+def test_it_acts_as_brax_does_far_from_the_observations_of_training():
+    trained = as_if_trained(ppo, SMALL | {"activation": flax.linen.relu6})
+    check(to_policy(*trained), *trained, 10 * observations(5, 2))
+
+
+def test_a_spread_that_overflows_far_out_is_no_obstacle():
+    options = {"distribution_type": "normal", "state_dependent_std": True, "noise_std_type": "log"}
+    trained = as_if_trained(ppo, SMALL | options)
+    check(to_policy(*trained), *trained, observations(5, 2))
 
 
 @pytest.mark.parametrize(
-    "options", [{"activation": jnp.sin}, {"distribution_type": "normal", "mean_clip_scale": 2.0}]
+    "options",
+    [
+        {"activation": jnp.sin},
+        {"distribution_type": "normal", "mean_clip_scale": 2.0},
+        {"preprocess_observations_fn": partial(running_statistics.normalize, max_abs_value=10)},
+    ],
 )
 def test_a_network_that_it_cannot_repeat_is_refused(options):
     with pytest.raises(ValueError, match="loads with like="):
-        to_policy(*as_if_trained(ppo, SMALL | options))
+        to_policy(*as_if_trained(ppo, SMALL | options, normalizes=False))
 
 
 def test_bad_arguments_are_named():

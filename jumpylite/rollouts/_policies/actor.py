@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 
 import jumpylite as jp
 from jumpylite._types import Array, Key, PyTree, Shape
@@ -79,7 +80,7 @@ class Actor:
         return action, None, {"log_prob": log_prob}
 
     def _input(self, obs: PyTree, size: int) -> Array:
-        x = obs.get(self.obs_key) if isinstance(obs, dict) else obs
+        x = obs.get(self.obs_key) if isinstance(obs, Mapping) else obs
         if x is None or jp.shape(x)[-1:] != (size,):
             entry = "" if self.obs_key is None else f" under the key {self.obs_key!r}"
             got = f"the keys {list(obs)}" if x is None else f"the shape {jp.shape(x)}"
