@@ -8,7 +8,7 @@ from jumpylite import _stack
 from jumpylite._checks import flag
 from jumpylite._lasting import Lasting
 from jumpylite._states import replace, settle
-from jumpylite._statistics import Statistics, StatisticsLike, pooled
+from jumpylite._statistics import Statistics, StatisticsLike
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _running
@@ -49,7 +49,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
     def obs_statistics(self, state: State) -> Statistics:
         """The `count`, `mean` and `variance` of the observations so far, of all envs together."""
         self._require(state, "obs_statistics")
-        return pooled(state.info["obs_statistics"])
+        return _running.total(state.info["obs_statistics"], self._given)
 
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""

@@ -7,7 +7,7 @@ from jumpylite import _stack
 from jumpylite._checks import flag
 from jumpylite._lasting import Lasting
 from jumpylite._states import endings, replace, settle
-from jumpylite._statistics import Statistics, StatisticsLike, pooled, usable
+from jumpylite._statistics import Statistics, StatisticsLike, usable
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _running
@@ -54,7 +54,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
     def return_statistics(self, state: State) -> Statistics:
         """The `count`, `mean` and `variance` of the discounted returns, of all envs together."""
         self._require(state, "return_statistics")
-        return pooled(state.info["return_statistics"])
+        return _running.total(state.info["return_statistics"], self._given)
 
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""

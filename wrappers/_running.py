@@ -1,12 +1,14 @@
 """What the two wrappers that normalize share: statistics that live in the state."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._states import on_host, replace, settle
-from jumpylite._statistics import Statistics, StatisticsLike, including
+from jumpylite._statistics import Statistics, StatisticsLike, including, pooled
 from jumpylite._types import Array, Key, PyTree, Shape
 from jumpylite.protocol import State, Wrapper
 
@@ -85,3 +87,10 @@ def updated(statistics: Statistics, values: PyTree) -> Statistics:
         return jp.lax.stop_gradient(x.reshape(-1, *x.shape[statistics.count.ndim :]))
 
     return including(statistics, jax.tree.map(rows, values))
+
+
+def total(statistics: Statistics, given: Statistics | None) -> Statistics:
+    """The statistics of all envs together. Those that they all started from count once."""
+    start = 0 if given is None else given.count
+    count = start + jp.sum(statistics.count - start)
+    return dataclasses.replace(pooled(statistics), count=count)

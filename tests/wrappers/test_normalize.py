@@ -117,6 +117,13 @@ def test_frozen_statistics_stay_and_fit_another_batch_size(mode):
     close(got.reward, plain.reward / np.sqrt(of_returns.variance))
 
 
+def test_statistics_that_every_env_starts_from_are_counted_once():
+    env = stacked("EAVN")
+    given = env.obs_statistics(trained(env))
+    resumed = stack(normalized(Drift(), statistics=given), "V", size=SIZE)
+    close(resumed.obs_statistics(resumed.reset(KEY)).count, SIZE * (len(ACTIONS) + 2))
+
+
 @pytest.mark.parametrize("order", ["VN", "NV"])
 def test_reset_after_keeps_the_statistics(order, mode):
     env = stacked(order)
