@@ -15,10 +15,10 @@ import jumpylite as jp
 from jumpylite import _stack, envs, physics
 from jumpylite._checks import positive_int, raw_key_shape
 from jumpylite._core import float_dtype
-from jumpylite._stack import role_of
 from jumpylite._states import endings
 from jumpylite._types import Array, EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset
+from jumpylite.interop._given import given_env, without_auto_reset
 from jumpylite.protocol import Env, State, Wrapper
 
 RENDER_MODES = ["rgb_array", "depth_array", "rgbd_tuple"]
@@ -39,18 +39,7 @@ class View:
         visual_options: Mapping[int, bool] | None = None,
         **task_options: Any,
     ) -> None:
-        if isinstance(env, str):
-            env = envs.get_environment(env, **task_options)
-        elif isinstance(env, type) or not (hasattr(env, "step") and hasattr(env, "action_size")):
-            raise TypeError(
-                f"Expected a task's name, or an env with brax's reset, step and action_size, "
-                f"got {env!r}."
-            )
-        elif task_options:
-            raise TypeError(
-                f"{next(iter(task_options))!r} is not an option for an env that is already made. "
-                "Pass task options with the task's name, or to envs.get_environment."
-            )
+        env = given_env(env, task_options)
         takes = inspect.signature(env.render).parameters if hasattr(env, "render") else ()
         self._modes = RENDER_MODES if "depth" in takes else RENDER_MODES[:1]
         if render_mode not in (None, *self._modes):
@@ -63,8 +52,7 @@ class View:
             raise ValueError("camera_name and camera_id both choose the camera. Pass one of them.")
         positive_int("max_geom", max_geom)  # Our scenes always have room for the whole model.
         self._mode = render_mode
-        # Gymnasium's caller does the resetting, and must see an episode's last observation.
-        self.env: Any = _stack.rebuild(env, lambda x: x.env if role_of(x) == "auto_reset" else x)
+        self.env: Any = without_auto_reset(env)
         self.runs_numpy = isinstance(getattr(env, "unwrapped", env), Env)
         camera = camera_id if camera_name is None else camera_name
         self._picture: Json = {"height": height, "width": width, "camera": camera}

@@ -17,6 +17,7 @@ from jumpylite._lasting import reset_after
 from jumpylite._restart import restart
 from jumpylite._states import endings, replace
 from jumpylite._types import Array, Arrays, EnvLike, Key, PyTree
+from jumpylite.interop._given import without_auto_reset
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import AutoResetWrapper
 
@@ -34,8 +35,7 @@ class GymnaxEnv(environment.Environment):
     supports_transition_gradients = True
 
     def __init__(self, env: EnvLike, name: str | None, split_done: bool) -> None:
-        # gymnax's caller gives the key of each new episode.
-        self.env = _stack.rebuild(env, lambda x: x.env if _stack.role_of(x) == "auto_reset" else x)
+        self.env = without_auto_reset(env)
         layers = [x for x in _stack.layers(env) if isinstance(x, AutoResetWrapper)]
         self._keep = [name for layer in layers for name in layer._keep]
         self._name = name or type(getattr(env, "unwrapped", env)).__name__
@@ -70,7 +70,7 @@ class GymnaxEnv(environment.Environment):
         return spaces.Box(low, high, (self.num_actions,), jnp.result_type(float))
 
     def observation_space(self, params: EnvParams | None = None) -> spaces.Space:
-        return _space(self._obs)
+        return _space(self._obs, *(Wrapper(self.env).observation_range or ()))
 
     def get_obs(
         self, state: EnvState, params: EnvParams | None = None, key: object = None
@@ -122,9 +122,10 @@ def _started(state: State) -> tuple[PyTree, EnvState]:
     return state.obs, EnvState(time=jnp.zeros_like(state.done, jnp.int32), env_state=state)
 
 
-def _space(obs: PyTree) -> spaces.Space:
+def _space(obs: PyTree, *bounds: PyTree) -> spaces.Space:
     if isinstance(obs, Mapping):
-        return spaces.Dict({name: _space(value) for name, value in obs.items()})
+        return spaces.Dict({k: _space(obs[k], *(x[k] for x in bounds)) for k in obs})
     if isinstance(obs, (tuple, list)):
-        return spaces.Tuple([_space(value) for value in obs])
-    return spaces.Box(-np.inf, np.inf, obs.shape, obs.dtype)
+        return spaces.Tuple([_space(*x) for x in zip(obs, *bounds, strict=True)])
+    low, high = map(np.array, bounds) if bounds else (-np.inf, np.inf)
+    return spaces.Box(low, high, obs.shape, obs.dtype)

@@ -5,6 +5,7 @@ from typing import Any
 from jumpylite import envs
 from jumpylite._checks import flag, import_extra
 from jumpylite._types import EnvLike, PyTree
+from jumpylite.interop._given import given_env
 
 __all__ = ["make"]
 
@@ -19,7 +20,7 @@ def make(
 
     The step that ends an episode starts the next from its `key`. `info` has the env's metrics,
     `terminated`, `truncated`, `discount` and `final_observation`. `params.max_steps_in_episode` is
-    the time limit, and `state.env_state` is the state of our env.
+    the time limit, and `state.env_state` is the state of our env, `env.env`.
 
     Args:
         env: a task's name, or any single env with brax's `reset` and `step`. Its auto-reset is left
@@ -31,18 +32,6 @@ def make(
     import_extra("gymnax", "gymnax")
     from jumpylite.interop._gymnax_env import GymnaxEnv
 
-    name = None
-    if isinstance(env, str):
-        name, env = envs._lookup(env)[0], envs.get_environment(env, **task_options)
-    elif isinstance(env, type) or not (hasattr(env, "step") and hasattr(env, "action_size")):
-        raise TypeError(
-            "Expected a task's name, or an env with brax's reset, step and action_size, "
-            f"got {env!r}."
-        )
-    elif task_options:
-        raise TypeError(
-            f"{next(iter(task_options))!r} is not an option for an env that is already made. "
-            "Pass task options with the task's name, or to envs.get_environment."
-        )
-    made = GymnaxEnv(env, name, flag("split_done", split_done))
+    name = envs._lookup(env)[0] if isinstance(env, str) else None
+    made = GymnaxEnv(given_env(env, task_options), name, flag("split_done", split_done))
     return made, made.default_params

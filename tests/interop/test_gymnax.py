@@ -26,7 +26,9 @@ def test_the_pendulum_swings_as_gymnaxs_does():
     )
     assert (ours.name, ours.num_actions) == ("pendulum", theirs.num_actions)
     assert params.max_steps_in_episode == defaults.max_steps_in_episode
-    assert ours.observation_space(params).shape == theirs.observation_space(defaults).shape
+    space, wanted = ours.observation_space(params), theirs.observation_space(defaults)
+    assert space.shape == wanted.shape
+    np.testing.assert_array_equal([space.low, space.high], [wanted.low, wanted.high])
     assert ours.action_space(params).high == theirs.action_space(defaults).high
     params, defaults = (x.replace(max_steps_in_episode=3) for x in (params, defaults))
     _, state = ours.reset(KEY, params)
