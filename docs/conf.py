@@ -61,8 +61,10 @@ def convert_docstring(app, what, name, obj, options, lines):
     lines[:] = napoleon.GoogleDocstring(text, config, what="function").lines()
 
 
-def show_constructor(app, what, name, obj, options, signature, returns):
-    """Tasks and wrappers have a `__new__` that takes anything, and autodoc would show that."""
+def show_signature(app, what, name, obj, options, signature, returns):
+    """Show `...` as it is written, and `__init__` in place of a `__new__` that takes anything."""
+    if "=Ellipsis" in str(signature):
+        return signature.replace("=Ellipsis", "=..."), returns
     if what == "class" and str(signature).startswith("(*args, **"):
         parameters = list(inspect.signature(obj.__init__).parameters.values())[1:]
         return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters])), None
@@ -82,5 +84,5 @@ def add_navigation(app, page, source):
 def setup(app):
     app.add_directive("mirrored", Mirrored)
     app.connect("autodoc-process-docstring", convert_docstring)
-    app.connect("autodoc-process-signature", show_constructor)
+    app.connect("autodoc-process-signature", show_signature)
     app.connect("source-read", add_navigation)

@@ -1,4 +1,4 @@
-"""Wrappers for any object with brax's `reset` and `step`. They nest in any order."""
+"""Wrappers for any object with brax's `reset` and `step`. They nest in almost any order."""
 
 from jumpylite._lasting import reset_after
 from jumpylite.wrappers._auto_reset import AutoResetWrapper
