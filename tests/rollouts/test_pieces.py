@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jumpylite import envs
-from jumpylite.rollouts import collect, mlp_policy, rollout
+from jumpylite.rollouts import collect, evaluate, find_first, mlp_policy, rollout
 from jumpylite.rollouts._collection import pace
 from tests.rollouts.counters import Counter, key_for, noisy, wrapped
 
@@ -36,6 +36,16 @@ def test_a_batch_on_two_devices_runs_in_pieces_and_stays_spread(monkeypatch):
     assert len(calls) > 1
     assert {x.data.shape for x in spread.obs.addressable_shards} == {(20, 2, 3)}
     np.testing.assert_array_equal(spread.next_obs, rollout(env, noisy, keys, 20).next_obs)
+
+
+@pytest.mark.parametrize("kind", ["jax", "typed"])
+def test_keys_on_explicit_axes_are_refused_with_the_cure(kind):
+    env, keys = wrapped(2, 7, batch=4), jax.random.split(key_for(kind), 4)
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,))
+    keys = jax.device_put(keys, jax.NamedSharding(mesh, jax.P("i")))
+    for run in (rollout, jax.jit(rollout, static_argnums=(1, 3)), evaluate, find_first):
+        with pytest.raises(ValueError, match=r"Explicit axes.*AxisType\.Auto"):
+            run(env, noisy, keys, 3)
 
 
 def test_a_policy_may_close_over_a_tracer():

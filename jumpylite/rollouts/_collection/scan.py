@@ -45,11 +45,23 @@ def in_one_mode(env: EnvLike, policy: PolicyLike, key: Key, *trees: PyTree) -> t
         raise TypeError(
             f"Expected an env, with reset and step, got {env!r}. Make one with envs.create(name)."
         )
-    key_batch_shape(key)
+    if key_batch_shape(key) and is_jax(key):
+        _refuse_explicit_axes(key)
     values = (as_policy(policy), key, *trees)
     if is_jax(key) or any(map(is_tracer, jax.tree.leaves(values))):
         return strong(values)
     return jp.to_numpy(values)
+
+
+def _refuse_explicit_axes(keys: Key) -> None:
+    # Only explicit axes show in an array's type.
+    sharding = jax.typeof(keys).sharding
+    if any(sharding.spec) and sharding.shard_shape(keys.shape) != keys.shape:
+        raise ValueError(
+            "These keys are spread over a mesh with Explicit axes, on which the rollouts cannot "
+            "run. Make the mesh with jax.make_mesh(sizes, names, (jax.sharding.AxisType.Auto,) * "
+            "len(names))."
+        )
 
 
 def begin(
