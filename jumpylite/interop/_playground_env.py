@@ -10,11 +10,12 @@ from typing import Any, Self, TypeVar
 from mujoco_playground import MjxEnv, State
 
 from jumpylite import _settings, physics
+from jumpylite._copies import copy_with, pose_arguments
 from jumpylite._guard import guard
-from jumpylite._types import Array, PyTree
+from jumpylite._types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._playground_calls import redirected
 from jumpylite.interop._playground_model import Models, with_variables
-from jumpylite.interop._playground_physics import Simulation
+from jumpylite.interop._playground_physics import Simulation, StartingAt
 from jumpylite.interop._playground_survey import fields_used
 
 _Env = TypeVar("_Env")
@@ -28,6 +29,19 @@ class _Additions(MjxEnv):
     def __setattr__(self, name: str, value: object) -> None:
         _settings.change(self, name, value)
         super().__setattr__(name, value)
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Run `reset`, with `q` `(nq,)` and `qd` `(nv,)` in its one call of `mjx.forward`."""
+        rng, q, qd = pose_arguments(rng, q, qd)
+        start = StartingAt(self._jumpylite, q, qd)
+        state = copy_with(self, _jumpylite=start).reset(rng)
+        if start.calls != ["forward"]:
+            raise NotImplementedError(
+                "reset_to puts the pose into the one call of mjx.forward that reset makes, but "
+                f"{type(self).__name__}.reset calls {' and '.join(start.calls) or 'no physics'}. "
+                "Adapt a subclass whose reset calls mjx.forward once, and takes no step."
+            )
+        return state
 
     @property
     def sys(self) -> physics.System:

@@ -66,3 +66,20 @@ class Simulation(Physics):
                 raise self._blank._missing(name)
         names = self._blank._fields.keys() & vars(data).keys()
         return self.make_data().replace(**{x: jnp.asarray(getattr(data, x), float) for x in names})
+
+
+class StartingAt(Simulation):
+    """Puts a pose into the data that `forward` is given, and lists the env's `calls`."""
+
+    def __init__(self, simulation: Simulation, q: Array, qd: Array) -> None:
+        vars(self).update(vars(simulation), kind=object())  # A trace would hold this pose.
+        self._pose = {"qpos": q, "qvel": qd}
+        self.calls: list[str] = []
+
+    def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
+        self.calls.append("forward")
+        return super().forward(model, self._ours(data).replace(**self._pose))
+
+    def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
+        self.calls.append("step")
+        return super().step(model, data, action, count)

@@ -67,6 +67,26 @@ def test_the_copy_has_the_users_class_and_mujocos_results(backend):
     assert_follows_mujoco(env)
 
 
+def test_reset_to_starts_at_the_pose_through_any_wrapper(env):
+    poses = np.array([[0.3, 0.2], [-1.0, 0.1]], np.float32)
+    state = jax.jit(wrappers.wrap(env).reset_to)(KEYS, poses, np.ones(2))
+    np.testing.assert_array_equal(state.obs["state"][:, :4], np.hstack([poses, np.ones((2, 2))]))
+    np.testing.assert_allclose(state.data.xpos[:, 2, 0], poses[:, 0])
+    np.testing.assert_array_equal(state.data.mocap_pos[:, 0, 1], 0.5)
+    with pytest.raises(ValueError, match=r"qpos must have shape \(2,\)"):
+        jax.eval_shape(env.reset_to, KEY, np.zeros(3), np.zeros(2))
+
+
+def test_reset_to_refuses_a_reset_that_would_leave_the_pose():
+    class Settling(Slider):
+        def reset(self, rng):
+            state = super().reset(rng)
+            return state.replace(data=mjx.step(self.mjx_model, state.data))
+
+    with pytest.raises(NotImplementedError, match=r"Settling\.reset calls forward and step"):
+        jax.eval_shape(adapt(Settling()).reset_to, KEY, np.zeros(2), np.zeros(2))
+
+
 @pytest.mark.slow
 def test_a_step_agrees_with_the_original_which_stays_on_mjx():
     original = Slider()
