@@ -6,23 +6,19 @@ import operator
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _noise, physics
+from jumpylite import physics
 from jumpylite._core import holds_jax
+from jumpylite._noise import uniform as uniform
 from jumpylite._states import as_float
 from jumpylite._types import Array, Arrays, Key, PyTree
 from jumpylite.envs._portable import centred, normal
-
-
-def uniform(rng: Key, *counts: int) -> list[Array]:
-    """Arrays of these lengths, drawn from [0, 1). They are the same in either mode."""
-    return _noise.uniform(rng, *counts)
 
 
 def noisy_rest(
     sys: physics.System, rng: Key, scale: float, normal_qd: bool = False
 ) -> tuple[Array, Array]:
     """The model's pose at rest, with uniform noise; or normal noise on the velocities."""
-    q, *qd = _noise.uniform(rng, sys.nq, *[sys.nv] * (2 if normal_qd else 1))
+    q, *qd = uniform(rng, sys.nq, *[sys.nv] * (2 if normal_qd else 1))
     speeds = normal(qd[0], qd[1], scale) if normal_qd else centred(qd[0], scale)
     return sys.qpos0 + centred(q, scale), speeds
 

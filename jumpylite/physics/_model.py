@@ -60,7 +60,7 @@ class Model:
         ends = mj.sensor_adr + mj.sensor_dim
         names = [mj.sensor(index).name for index in range(mj.nsensor)]
         sensors = zip(names, mj.sensor_adr.tolist(), ends.tolist(), strict=True)
-        self.links = Layout(
+        self.layout = Layout(
             tuple(bodies.tolist()),
             tuple(mj.body_rootid[bodies].tolist()),
             tuple(sensor for sensor in sensors if sensor[0]),

@@ -144,7 +144,7 @@ def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend
             inputs[name] = jp.clip(inputs[name], -MAX_VALUE / 2, MAX_VALUE / 2)
     traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
     advance = _advancer(sys._model, plan, backend, jax.default_backend() if traced else None)
-    return State(advance(inputs, before), sys._model.links)
+    return State(advance(inputs, before), sys._model.layout)
 
 
 @kept_with_model

@@ -26,8 +26,6 @@ VARIABLE = tuple(
     geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity pair_friction qpos0
     site_quat""".split()  # noqa: SIM905
 )
-
-
 # What MuJoCo derives from those. It follows replaced values, unless they are traced or batched.
 _DERIVED = frozenset(
     """actuator_acc0 actuator_length0 body_invweight0 body_subtreemass bvh_aabb cam_pos0
@@ -109,7 +107,7 @@ class System:
     @property
     def link_names(self) -> list[str]:
         """The names of the bodies that have a joint, in the order of a state's `x` and `xd`."""
-        return [self._model.mj.body(body).name for body in self._model.links[0]]
+        return [self._model.mj.body(body).name for body in self._model.layout.bodies]
 
     @property
     def actuator(self) -> _Actuators:
@@ -134,7 +132,7 @@ class System:
 
     def num_links(self) -> int:
         """The number of links."""
-        return len(self._model.links[0])
+        return len(self._model.layout.bodies)
 
     def replace(self, **changes: PyTree) -> System:
         """`tree_replace`, with keywords."""

@@ -27,16 +27,9 @@ _IGNORED = """
 _ANCHORED = int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)
 # The variable fields that no derived constant depends on.
 _INERT = frozenset(
-    {"actuator_biasprm", "actuator_gainprm", "dof_damping", "dof_frictionloss", "geom_friction"}
-    | {
-        "jnt_stiffness",
-        "opt.gravity",
-        "actuator_forcerange",
-        "geom_pos",
-        "geom_size",
-        "geom_solimp",
-    }
-    | {"geom_solref", "jnt_range", "pair_friction", "site_quat"}
+    """actuator_biasprm actuator_forcerange actuator_gainprm dof_damping dof_frictionloss
+    geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity
+    pair_friction site_quat""".split()  # noqa: SIM905
 )
 # In a batch, MJX's line search always takes all the iterations it is allowed: 50 by default.
 # Newton's method reaches the same solution with a few.
