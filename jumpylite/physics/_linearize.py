@@ -54,6 +54,7 @@ def _matrices(
     mj, sys = model.mj, System(model, varied)
     (plain_q, plain_qd), (quaternions, spins) = _places(mj)
     product = jax.vmap(math.quat_mul)
+    action = _off_the_limits(mj, jnp.asarray(action, float))
 
     def change(dx: jax.Array, du: jax.Array) -> jax.Array:
         """Both ways between the two kinds of coordinates are right to first order."""
@@ -69,8 +70,7 @@ def _matrices(
         dq = dq.at[spins].set(2 * product(back, after.q[quaternions])[:, 1:])
         return jnp.concatenate([dq, after.qd, after.act if mj.na else dact])
 
-    a, b = jax.jacfwd(change, (0, 1))(jnp.zeros(2 * mj.nv + mj.na), jnp.zeros(mj.nu))
-    return a, jnp.where(_at_a_limit(mj, jnp.asarray(action, float)), 2 * b, b)
+    return jax.jacfwd(change, (0, 1))(jnp.zeros(2 * mj.nv + mj.na), jnp.zeros(mj.nu))
 
 
 def _places(mj: mujoco.MjModel) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
@@ -86,9 +86,14 @@ def _places(mj: mujoco.MjModel) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarra
     return np.array(plain, int).reshape(-1, 2).T, (at + np.arange(4), dof + np.arange(3))
 
 
-def _at_a_limit(mj: mujoco.MjModel, action: jax.Array) -> jax.Array:
-    """Whether each control is on the corner of its clamp, where a derivative counts by half."""
-    clamps = not mj.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL
-    limits = np.where(mj.actuator_ctrllimited[:, None] & clamps, mj.actuator_ctrlrange, np.nan)
-    reachable = np.where(limits.astype(action.dtype) == limits, limits, np.nan)
-    return (action[:, None] == reachable).any(axis=1)
+def _off_the_limits(mj: mujoco.MjModel, action: jax.Array) -> jax.Array:
+    """`action`, with each control that is at an end of its range moved just inside.
+
+    On the corner of a clamp a slope counts by half. And a limit such as 0.4 rounds to a 32-bit
+    number that lies beyond the corner, where there is no slope at all.
+    """
+    low, high = mj.actuator_ctrlrange.T.astype(action.dtype)
+    # More than rounding, and more than the step of a central difference.
+    margin = max(4 * np.finfo(action.dtype).eps, 1e-7) * jnp.maximum(abs(action), 1)
+    inward = jnp.where(action == low, margin, 0) - jnp.where(action == high, margin, 0)
+    return action + jnp.where(mj.actuator_ctrllimited, inward, 0)

@@ -78,6 +78,16 @@ def test_a_batch_of_carts_of_different_masses(backend):
     assert_allclose(b[..., 0], [[h * h, h], [h * h / 4, h / 4]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("backend", ["simd", "analytic", "mujoco"])
+def test_limits_that_32_bits_cannot_hold_have_the_slope_from_within(backend):
+    # 0.4 rounds away from zero, and 0.7 towards it.
+    cart = physics.load(CART).tree_replace({"actuator_ctrlrange": [[-0.7, 0.4]]})
+    state = physics.init(cart, np.zeros(1), np.zeros(1), backend=backend)
+    for end in cart.actuator.ctrl_range.T:
+        _, b = physics.linearize(cart, state, end, backend=backend)
+        assert b[1, 0] == pytest.approx(0.002 / 2, rel=1e-5)
+
+
 def test_bad_arguments_are_named():
     sys = physics.load(CART)
     state = physics.init(sys, np.zeros(1), np.zeros(1))
