@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jumpylite._checks import check_video_path, import_extra
-from jumpylite._files import PathLike
+from jumpylite._files import PathLike, file_path
 
 # Players slow a GIF down when its frames come faster than this.
 _GIF_MAX_FPS = 50
@@ -20,7 +20,7 @@ def save_video(frames: ArrayLike, path: PathLike, fps: float) -> None:
 
     `fps=1 / env.dt` plays them in real time. A GIF drops frames to keep that speed.
     """
-    path, frames = Path(path), np.asarray(frames)
+    path, frames = file_path(path), np.asarray(frames)
     check_video_path(path)
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[-1] != 3 or not frames.size:
         raise ValueError(

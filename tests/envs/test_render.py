@@ -86,9 +86,11 @@ def test_bad_requests():
 
 
 @pytest.mark.parametrize(("suffix", "count"), [(".mp4", 20), (".gif", 10)])
-def test_a_film_reads_back(tmp_path, suffix, count):
+def test_a_film_reads_back(tmp_path, monkeypatch, suffix, count):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
     frames = np.broadcast_to(np.arange(0, 200, 10, np.uint8)[:, None, None, None], (20, 15, 16, 3))
-    envs.save_video(frames, tmp_path / f"film{suffix}", fps=100)
+    envs.save_video(frames, f"~/film{suffix}", fps=100)
     assert [path.name for path in tmp_path.iterdir()] == [f"film{suffix}"]
     plugin = "pyav" if suffix == ".mp4" else "pillow"
     shades = iio.imread(tmp_path / f"film{suffix}", plugin=plugin).mean(axis=(1, 2, 3))
