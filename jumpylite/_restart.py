@@ -1,4 +1,4 @@
-"""Starting new episodes in some envs of a batch: for the auto-reset, `collect` and Gymnasium."""
+"""Starting new episodes in some envs of a batch: for the auto-reset, `collect` and the adapters."""
 
 from collections.abc import Callable
 from typing import TypeVar
