@@ -188,6 +188,7 @@ def test_a_second_derivative_of_differences_says_what_to_do(backend):
 
 @pytest.mark.parametrize("backend", ["simd", "mujoco"])
 def test_ctrl_c_in_a_jitted_step_comes_out_as_itself(backend):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
     step = jax.jit(lambda state: physics.step(SYS, state, jnp.zeros(1), 200, backend))
     state = jax.block_until_ready(step(at_rest(SYS)))
     for delay in np.linspace(0.02, 0.03, 8):
