@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from tests.array.agreement import assert_agrees
+from tests.array.agreement import QUICKLY, assert_agrees
 from tests.modes import configured
 
 TABLE = np.arange(24, dtype=np.float32).reshape(2, 4, 3)
@@ -72,8 +72,7 @@ def test_a_seed_gives_jaxs_key(seed, width):
 @pytest.mark.parametrize("name", [*EXACT, *ROUNDED])
 def test_a_key_gives_jaxs_draw(name, width):
     draw = (EXACT | ROUNDED)[name]
-    # Optimizing takes most of the time, and changes only how floats are rounded.
-    quick = {} if name == "uniform" or name in ROUNDED else {"xla_backend_optimization_level": 0}
+    quick = {} if name == "uniform" or name in ROUNDED else QUICKLY
     in_jax = jax.jit(lambda key: draw(jax.random, key), compiler_options=quick)
     for seed in range(8):
         found = draw(jp.random, jp.random.PRNGKey(seed))

@@ -12,7 +12,7 @@ import pytest
 
 import jumpylite as jp
 from tests.array import cases
-from tests.array.agreement import assert_agrees
+from tests.array.agreement import QUICKLY, assert_agrees
 
 # NumPy warns where JAX silently gives NaN or inf, and the cases reach those values on purpose.
 pytestmark = [
@@ -125,7 +125,7 @@ def compile_in_jax(batch, values, strict):
             except REFUSALS:
                 del traced[case]
         lowered = lower(traced)
-    compiled = lowered.compile({"xla_backend_optimization_level": 0})
+    compiled = lowered.compile(QUICKLY)
 
     def compute(values):
         results = {}

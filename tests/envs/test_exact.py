@@ -11,19 +11,13 @@ from jumpylite.envs import _portable
 from tests.envs.tasks import MUJOCO_TASKS, TASKS
 
 
-@pytest.fixture(params=[32, 64])
-def precision(request):
-    if request.param == 64:
-        request.getfixturevalue("x64")
-
-
 def assert_same_bits(ours, theirs):
     for x, y in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
         assert_array_equal(np.asarray(x), np.asarray(y), strict=True)
 
 
 @pytest.mark.parametrize("name", TASKS)
-def test_starts(name, precision):
+def test_starts(name, width):
     env, keys = envs.get_environment(name), jp.random.split(jp.random.PRNGKey(1), 300)
     expected = jp.vmap(env.start)(keys)
     assert_same_bits(jax.jit(jax.vmap(env.start))(keys), expected)
@@ -33,7 +27,7 @@ def test_starts(name, precision):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MUJOCO_TASKS)
-def test_a_key_and_actions_replay_a_member_of_a_compiled_batch(name, precision):
+def test_a_key_and_actions_replay_a_member_of_a_compiled_batch(name, width):
     batch, alone = envs.create(name, batch_size=3), envs.create(name)
     actions = np.random.default_rng(0).uniform(-0.4, 0.4, (1000, 3, alone.action_size))
     actions = jp.asarray(actions)

@@ -1,7 +1,6 @@
 """Wrapped envs under JAX's transformations, against NumPy mode."""
 
 import concurrent.futures
-import contextlib
 
 import jax
 import jax.numpy as jnp
@@ -12,21 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs
+from tests.rollouts.counters import compilations
 
 KEYS = jp.random.split(jp.random.PRNGKey(0), 4)
-
-
-@contextlib.contextmanager
-def compilations():
-    seen = []
-
-    def listen(event, duration, **_):
-        if event.endswith("backend_compile_duration"):
-            seen.append(event)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    yield seen
-    jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def last_obs(env, key):
