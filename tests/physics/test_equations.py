@@ -95,9 +95,12 @@ def test_every_field_that_can_vary(make, seed):
             )
             if name == "site_quat":
                 value /= np.linalg.norm(value, axis=1, keepdims=True)
-            changes[name] = value.copy()
+            changes[name] = value[None].copy()
         mujoco.mj_setConst(model, mujoco.MjData(model))
-        assert_agrees(sys.tree_replace(changes), model, random_inputs(model, rng))
+        # From a batch of one, because some fields would have a plain value compiled into the model.
+        varied = jax.tree.map(lambda x: x[0], sys.tree_replace(changes))
+        assert len(jax.tree.leaves(varied)) == len(VARIABLE)
+        assert_agrees(varied, model, random_inputs(model, rng))
 
 
 @pytest.mark.parametrize("seed", seeds(2, 7))
