@@ -31,24 +31,21 @@ class Entry(ctypes.Structure):
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("next", "code", "work", "defaults")),
-        *(
-            (name, ctypes.c_int64)
-            for name in ("key", "users", "closed", "lanes", "slots", "inputs", "flag")
-        ),
+        *((name, ctypes.c_int64) for name in ("key", "users", "closed", "slots", "inputs", "flag")),
     )
 
 
-# Threads claim `share` simulations at a time from `claimed`, and count them off in `done`. One that
-# comes too late to claim any reads nothing but the job.
+# Threads claim simulations from `claimed`, one of so many `parts` of what is left, and count them off
+# in `done`. One that comes too late to claim any reads nothing but the job.
 TYPES = """
-%Entry = type {ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64, i64}
+%Entry = type {ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64}
 %Job = type {i64, i64, i64, i64, i64, i64, ptr, ptr, ptr}
 declare ptr @malloc(i64)
 declare void @free(ptr)
 """
 _MEMBERS = {
     "Entry": [field[0] for field in Entry._fields_],
-    "Job": ["claimed", "done", "failed", "holders", "sims", "share", "entry", "layout", "buffers"],
+    "Job": ["claimed", "done", "failed", "holders", "sims", "parts", "entry", "layout", "buffers"],
     "layout": ["key", "frames", "wide", "least", "inputs", "outputs", "contains"],
 }
 HEADER = len(_MEMBERS["layout"])
@@ -102,9 +99,9 @@ def least(name: str, a: str, b: str) -> str:
     return f"%{name}.is = icmp slt i64 {a}, {b}\n%{name} = select i1 %{name}.is, i64 {a}, i64 {b}\n"
 
 
-def new_job(sims: str, share: str) -> str:
+def new_job(sims: str, parts: str) -> str:
     """The instructions that fill in `%job` from `%entry`, `%layout` and `%buffers`."""
-    values = ["i64 0"] * 3 + ["i64 1", f"i64 {sims}", f"i64 {share}"]
+    values = ["i64 0"] * 3 + ["i64 1", f"i64 {sims}", f"i64 {parts}"]
     values += ["ptr %entry", "ptr %layout", "ptr %buffers"]
     return "".join(
         address(f"new.{name}", "Job", "job", name) + f"store {value}, ptr %new.{name}\n"
@@ -140,6 +137,20 @@ def _aligned(name: str, memory: str, lanes: int) -> str:
   %{name}.negated = sub i64 0, %{name}.number
   %{name}.padding = and i64 %{name}.negated, {8 * lanes - 1}
   %{name} = getelementptr i8, ptr {memory}, i64 %{name}.padding
+"""
+
+
+def _claim(name: str, lanes: int) -> str:
+    """Claim `%name.share` simulations from `%name` on, in whole vectors.
+
+    Long runs keep two cores off each other's cache lines, and short ones let them end together.
+    """
+    return f"""%{name}.seen = load atomic i64, ptr %claimed monotonic, align 8
+  {least(f"{name}.taken", f"%{name}.seen", "%sims")} %{name}.left = sub i64 %sims, %{name}.taken
+  %{name}.part = udiv i64 %{name}.left, %parts
+  %{name}.odd = or i64 %{name}.part, {lanes - 1}
+  %{name}.share = add i64 %{name}.odd, 1
+  %{name} = atomicrmw add ptr %claimed, i64 %{name}.share monotonic
 """
 
 
@@ -282,10 +293,9 @@ define void @work(ptr %job) #0 {{
   %room.at = alloca i64
   store ptr null, ptr %tape.at
   store i64 0, ptr %room.at
-  {members("Job", "job", sims="i64", share="i64", entry="ptr", layout="ptr", buffers="ptr")}
+  {members("Job", "job", sims="i64", parts="i64", entry="ptr", layout="ptr", buffers="ptr")}
   {address("claimed", "Job", "job", "claimed")} {address("done", "Job", "job", "done")}
-  %opening = atomicrmw add ptr %claimed, i64 %share monotonic
-  %late = icmp sge i64 %opening, %sims
+  {_claim("opening", lanes)} %late = icmp sge i64 %opening, %sims
   br i1 %late, label %leave, label %prepare
 prepare:
   {members("Entry", "entry", code="ptr", defaults="ptr", slots="i64", inputs="i64", flag="i64")}
@@ -309,6 +319,7 @@ take:
   {loop("i", 1, "%filled", default)} br label %claim
 claim:
   %from = phi i64 [%opening, %i.end], [%following, %first.end]
+  %share = phi i64 [%opening.share, %i.end], [%following.share, %first.end]
   %beyond = add i64 %from, %share
   {least("to", "%beyond", "%sims")} %stop = select i1 %memory.none, i64 0, i64 %to
   {
@@ -323,8 +334,7 @@ claim:
         )
     } %count = sub i64 %to, %from
   %before = atomicrmw add ptr %done, i64 %count release
-  %following = atomicrmw add ptr %claimed, i64 %share monotonic
-  %more = icmp slt i64 %following, %sims
+  {_claim("following", lanes)} %more = icmp slt i64 %following, %sims
   br i1 %more, label %claim, label %finish
 finish:
   call void @free(ptr %memory)
@@ -341,7 +351,7 @@ define i64 @run(ptr %entry, ptr %layout, i64 %sims, ptr %input, ptr %output) #0 
   store ptr %input, ptr %buffers
   %second = getelementptr ptr, ptr %buffers, i64 1
   store ptr %output, ptr %second
-  {new_job("%sims", "%sims")} call void @work(ptr %job)
+  {new_job("%sims", "1")} call void @work(ptr %job)
   %failed = load i64, ptr %new.failed
   ret i64 %failed
 }}

@@ -94,7 +94,6 @@ class Kernel:
             work=work,
             defaults=self._flat_defaults.ctypes.data,
             key=self.key,
-            lanes=lanes,
             slots=function.slots,
             inputs=given,
             flag=self.outputs["diverged"].start,

@@ -165,7 +165,7 @@ prepare:
   {_at("rank", "i64", "Buffer", "flags", 4)} {_at("dims", "ptr", "Buffer", "flags", 5)}
   store i64 1, ptr %number
   {loop("axis", 0, "%rank", multiply)} %sims = load i64, ptr %number
-  {members("Entry", "entry", lanes="i64", work="ptr")}
+  {members("Entry", "entry", work="ptr")}
   %worthwhile = udiv i64 %sims, %least
   %setting = load ptr, ptr @threads
   %allowed = load i64, ptr %setting
@@ -182,13 +182,9 @@ begin:
   %pool = load i64, ptr %number
   {least("team.0", "%wanted", "%pool")} %is.team = icmp sgt i64 %team.0, 1
   %team = select i1 %is.team, i64 %team.0, i64 1
-  %portions = mul i64 %team, 16
-  %portion = mul i64 %portions, %lanes
-  %chunks.0 = udiv i64 %sims, %portion
-  %chunks = add i64 %chunks.0, 1
-  %share = mul i64 %chunks, %lanes
+  %parts = mul i64 %team, 2
   %job = call ptr @malloc(i64 128)
-  {new_job("%sims", "%share")} {loop("helper", 1, "%team", wake)} call void %work(ptr %job)
+  {new_job("%sims", "%parts")} {loop("helper", 1, "%team", wake)} call void %work(ptr %job)
   br label %wait
 wait:
   %done = load atomic i64, ptr %new.done acquire, align 8
