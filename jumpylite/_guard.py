@@ -101,9 +101,8 @@ class _Reset(Guard):
         rng: Any = next(iter((*args, *kwargs.values())), None)  # It may have any name.
         if key_batch_shape(rng):
             raise ValueError(
-                f"{type(env).__name__} takes one key, got keys of shape {rng.shape}. To start them "
-                f"all at once, pass batch_size={len(rng)} to envs.create, or use "
-                "jax.vmap(env.reset)."
+                f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start them all "
+                f"at once, pass batch_size={len(rng)} to envs.create, or use jax.vmap(env.reset)."
             )
         with _settings.running(env):
             state = self.__wrapped__(env, *args, **kwargs)
@@ -201,11 +200,17 @@ def _diverged(state: PyTree) -> Array:
     return jp.stack([flag.max() for flag in flags]).max() if flags else jp.zeros(())
 
 
+def name_of(env: object) -> str:
+    """The name by which errors refer to `env`: a task's is that of its file."""
+    *package, module = type(env).__module__.split(".")
+    return module if package == ["jumpylite", "envs"] else type(env).__name__
+
+
 def checked_action(env: object, action: ArrayLike, size: int) -> Array:
     """Return `action` as a float array, having checked that its shape is `(size,)`."""
     action = as_float(action)
     if action.shape != (size,):
-        message = f"{type(env).__name__} takes an action of shape {(size,)}, got {action.shape}."
+        message = f"{name_of(env)} takes an action of shape {(size,)}, got {action.shape}."
         if action.shape[1:] == (size,):
             message += (
                 f" To step {len(action)} envs at once, pass batch_size={len(action)} to "

@@ -57,7 +57,7 @@ def on_the_tick(before: Array, after: Array, diverged: Array, timestep: float, s
         return jnp.where(on_tick, whole, after)
     if diverged:
         return after
-    whole_ticks = round(own := float(np.float32(before) * rate))
+    whole_ticks = round(own := float(np.float32(before.item()) * rate))
     if abs(own - whole_ticks) > float(_ROUNDING) * abs(whole_ticks):
         return after
     return np.array(np.float32(whole_ticks + steps) * tick).view(HostArray)  # type: ignore[return-value]

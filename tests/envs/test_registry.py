@@ -55,7 +55,7 @@ def test_bad_requests(name, options, says):
 
 def test_wrong_shapes(mode):
     env = envs.create("hopper")
-    with pytest.raises(ValueError, match=r"Hopper takes one key.*batch_size=5"):
+    with pytest.raises(ValueError, match=r"hopper takes one key.*batch_size=5"):
         mode(env.reset)(jp.random.split(mode.key(0), 5))
     state = mode.values(env.reset(jp.random.PRNGKey(0)))
     with pytest.raises(ValueError, match=r"shape \(3,\), got \(64, 3\).*batch_size=64"):

@@ -35,8 +35,8 @@ class Entry(ctypes.Structure):
     )
 
 
-# Threads claim simulations from `claimed`, one of so many `parts` of what is left, and count them off
-# in `done`. One that comes too late to claim any reads nothing but the job.
+# Threads claim simulations from `claimed`, one of so many `parts` of what is left, and count them
+# off in `done`. One that comes too late to claim any reads nothing but the job.
 TYPES = """
 %Entry = type {ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64}
 %Job = type {i64, i64, i64, i64, i64, i64, ptr, ptr, ptr}

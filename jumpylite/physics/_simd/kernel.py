@@ -182,7 +182,7 @@ def _changes(
 
 def _address(array: np.ndarray) -> int:
     """`array.ctypes.data`, in a third of the time."""
-    return ctypes.addressof(_NO_BYTES.from_buffer(array))
+    return ctypes.addressof(_NO_BYTES.from_buffer(array.data))
 
 
 def _slots(sizes: dict[str, int], first: int) -> dict[str, range]:
