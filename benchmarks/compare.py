@@ -8,6 +8,7 @@ hour on two cores. Run it on a machine that is doing nothing else.
 """
 
 import argparse
+import os
 import statistics
 
 import contenders as c
@@ -17,6 +18,7 @@ import numpy as np
 from timing import header, rate, ratio, row, take_turns
 
 from jumpylite import envs, physics
+from jumpylite.physics._codegen import machine
 
 LOCOMOTION = ("hopper", "walker2d", "halfcheetah", "ant", "humanoid")
 BATCHED = {
@@ -32,6 +34,7 @@ OURS = list(BATCHED)[:3]
 
 
 def _side_by_side(args, tasks, size, what="envs"):
+    what += ", AVX2" if args.avx2 else ""
     slow = ("Gymnasium vector", "brax on MJX") if size > 256 else ()
     names = [name for name in BATCHED if name not in (*args.without, *slow)]
     header(f"Steps/s, {size:,} {what}", "task", *names)
@@ -137,7 +140,12 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.6, help="the least for one turn")
     parser.add_argument("--chart", metavar="PNG", help="where to draw the batch part")
+    parser.add_argument("--avx2", action="store_true", help="leave the processor's AVX-512 unused")
     args = parser.parse_args()
+    if args.avx2:
+        os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
+        features = machine._features()
+        features.update({name: False for name in features if name.startswith(("avx512", "evex"))})
     if unknown := set(args.parts) - parts.keys():
         parser.error(f"There is no part {unknown.pop()!r}. The parts are {', '.join(parts)}.")
     # Gymnasium's cheetah draws a deprecation warning from MuJoCo for each env.
