@@ -65,6 +65,8 @@ def show_signature(app, what, name, obj, options, signature, returns):
     """Show `...` as it is written, and `__init__` in place of a `__new__` that takes anything."""
     if "=Ellipsis" in str(signature):
         return signature.replace("=Ellipsis", "=..."), returns
+    if what == "class" and ", _" in str(signature):  # A result, which users do not construct.
+        return "", None
     if what == "class" and str(signature).startswith("(*args, **"):
         parameters = list(inspect.signature(obj.__init__).parameters.values())[1:]
         return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters])), None

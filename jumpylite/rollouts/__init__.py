@@ -1,7 +1,6 @@
-"""Running policies in envs: rollouts, whole episodes, evaluation, debugging, storage and sweeps.
+"""Running policies in envs: rollouts, whole episodes, evaluation, debugging, storage and sweeps."""
 
-The names here that start with an underscore serve the command and the adapters, and are not public.
-"""
+# The names that start with an underscore serve the command and the adapters, and are not public.
 
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
