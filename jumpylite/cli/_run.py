@@ -84,6 +84,8 @@ def _check_out(out: Path, video: Path | None) -> None:
 
 def _engine(env: envs.Env, numpy: bool) -> str:
     """What steps the env, and if that is the C engine for want of the fast one, why."""
+    if choice := getattr(env, "_jumpylite_choice", None):  # One of brax's, adapted.
+        return choice().name
     if not isinstance(env, envs.PipelineEnv):
         return getattr(env, "backend", "-")
     name = physics.engine_for(env.sys, fields=env._fields, backend=env._backend, numpy=numpy).name

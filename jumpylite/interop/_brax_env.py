@@ -38,6 +38,11 @@ class _OurPipeline(base.PipelineEnv):
         action = checked_action(self, action, model.act_size())
         return for_brax(physics.step(model, pipeline_state, action, self._n_frames, engine), model)
 
+    def _jumpylite_choice(self) -> physics.Engine:
+        """What steps it. `backend` keeps brax's word, because brax's envs branch on it."""
+        model, fields = self._jumpylite_model(), self._jumpylite_fields
+        return physics.engine_for(model, fields=fields, backend=self._jumpylite_engine)
+
     def _jumpylite_model(self) -> physics.System:
         sys, model = self._jumpylite_converted
         return model if self.sys is sys else _brax_system.updated(model, sys, self.sys)
@@ -79,7 +84,7 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     while missing := _first_missing_field(copy):
         copy._jumpylite_fields.add(missing)
     copy._jumpylite_engine = backend
-    physics.engine_for(copy._jumpylite_model(), fields=copy._jumpylite_fields, backend=backend)
+    copy._jumpylite_choice()  # Refuses an engine that cannot run it.
     return copy
 
 

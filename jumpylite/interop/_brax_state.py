@@ -40,9 +40,6 @@ class PipelineState(physics.State):
             name=name,
         )
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return PipelineState, (self._fields, self._links)
-
     @property
     def x(self) -> base.Transform:
         """The links' frames: `pos` `(links, 3)` and `rot` `(links, 4)`."""
@@ -72,5 +69,5 @@ class PipelineState(physics.State):
 def for_brax(state: physics.State, sys: physics.System) -> PipelineState:
     """Return `state` with every body but the world as a link, as in brax's `sys.link`."""
     mj = sys.mj_model
-    links = tuple(range(1, mj.nbody)), tuple(mj.body_rootid[1:].tolist())
-    return PipelineState(state._fields, links)
+    bodies, roots = tuple(range(1, mj.nbody)), tuple(mj.body_rootid[1:].tolist())
+    return PipelineState(state._fields, sys._model.layout._replace(bodies=bodies, roots=roots))

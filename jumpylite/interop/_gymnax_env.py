@@ -61,7 +61,8 @@ class GymnaxEnv(environment.Environment):
 
     @property
     def default_params(self) -> EnvParams:
-        limits = [x.episode_length / x.action_repeat for x in _stack.find(self.env, "time_limit")]
+        wrappers = _stack.find(self.env, "time_limit")
+        limits = [x.episode_length / getattr(x, "action_repeat", 1) for x in wrappers]
         limit = min(limits, default=getattr(self.env, "default_episode_length", 1000))
         return EnvParams(max_steps_in_episode=math.ceil(min(limit or math.inf, 2**31 - 1)))
 

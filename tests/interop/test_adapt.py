@@ -14,6 +14,7 @@ from brax.io import mjcf
 import jumpylite as jp
 from benchmarks.brax_drift import NAMES
 from jumpylite import envs, wrappers
+from jumpylite.cli import main
 from jumpylite.interop.brax import adapt
 
 KEY = jax.random.PRNGKey(0)
@@ -62,6 +63,20 @@ class Arm(brax.envs.PipelineEnv):
         data = self.pipeline_step(state.pipeline_state, action)
         state.metrics.update(speed=data.qvel[0])
         return state.replace(pipeline_state=data, obs=data.site_xpos[0], reward=data.q[0])
+
+
+def test_a_state_names_its_sensors():
+    env = Arm()
+    sensor = '<sensor><jointpos name="angle" joint="hinge"/></sensor></mujoco>'
+    env.sys = mjcf.loads(XML.format(**DEFAULTS).replace("</mujoco>", sensor))
+    data = adapt(env, fields=["sensordata"]).pipeline_init(np.array([0.25]), np.zeros(1))
+    assert data.sensor("angle") == 0.25
+
+
+def test_the_command_names_our_engine_and_not_braxs(monkeypatch, capsys):
+    monkeypatch.setitem(envs._registry._ENVS, "arm", lambda: adapt(Arm(), "mujoco"))
+    assert main(["run", "arm", "--envs", "2", "--steps", "1"]) == 0
+    assert capsys.readouterr().out.split()[:2] == ["engine", "mujoco"]
 
 
 def arm_tip(**changes):

@@ -46,7 +46,7 @@ def in_mujoco(start, steps, **changes):
     mj.opt.gravity[2] = changes.get("gravity", -9.81)
     mj.opt.viscosity = changes.get("viscosity", 0)
     data = mujoco.MjData(mj)
-    data.qpos, data.ctrl = start, ACTION
+    data.qpos, data.ctrl, data.xfrc_applied[2, 0] = start, ACTION, changes.get("push", 0)
     for _ in range(steps):
         mujoco.mj_step(mj, data, 4)
         data.xfrc_applied[2, 0] = 3
@@ -302,6 +302,9 @@ def test_gymnasium(env):
     obs = single.step(ACTION)[0]
     assert obs in single.observation_space and single.render().shape == (24, 32, 3)
     np.testing.assert_allclose(obs["state"][:2], in_mujoco(start["state"][:2], 1), atol=1e-6)
+    single.set_state([0.3, 0.2], [0.0, 0.0])
+    moved = single.step(ACTION)[0]["state"][:2]  # Its clock goes on, so this step has the push.
+    np.testing.assert_allclose(moved, in_mujoco([0.3, 0.2], 1, push=3), atol=1e-6)
     starts, _ = vector.reset(seed=0)
     obs = vector.step(np.stack([ACTION] * 2))[0]
     np.testing.assert_allclose(obs["state"][1, :2], in_mujoco(starts["state"][1, :2], 1), atol=1e-6)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, wrappers
 from jumpylite.cli import main
 from jumpylite.envs import _registry
 from jumpylite.rollouts import Episodes, collect, load, random_policy
@@ -80,3 +80,17 @@ def test_the_command_records_them_too(tmp_path):
     line = "run pendulum --numpy --steps 4 --set g=2 --set episode_length=3 --out"
     assert main([*line.split(), str(path)]) == 0
     assert load(path).env_options == {"g": 2, "episode_length": 3, "action_repeat": 1}
+
+
+def test_a_time_limit_of_ones_own_need_not_repeat_actions():
+    class Limit(envs.Wrapper):
+        wrapper_role, episode_length = "time_limit", 2
+
+        def reset(self, rng):
+            return wrappers.EpisodeWrapper(self.env, 2).reset(rng)
+
+        def step(self, state, action):
+            return wrappers.EpisodeWrapper(self.env, 2).step(state, action)
+
+    episodes = collected(Limit(envs.get_environment("pendulum")))
+    assert episodes.env_options == {"episode_length": 2, "action_repeat": 1}

@@ -22,7 +22,8 @@ def origin_of(env: EnvLike) -> Json:
     try:
         options = _options(task)
         for limit in _stack.find(env, "time_limit")[:1]:
-            options |= {name: getattr(limit, name) for name in ("episode_length", "action_repeat")}
+            options["episode_length"] = limit.episode_length
+            options["action_repeat"] = getattr(limit, "action_repeat", 1)
         return {"env_name": names[0], "env_options": decoded(encoded(options))}
     except TypeError:
         return {"env_name": names[0]}
