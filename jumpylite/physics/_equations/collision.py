@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from jumpylite.physics._equations import boxes, pairs, shapes
@@ -51,6 +51,17 @@ def _bounding_radius(m: Model, geom: int) -> Number:
     return size[0] if kind == SPHERE else size[0] + size[1]
 
 
+def _test(
+    flow: Flow, types: tuple[int, int], pair: _Trial, firsts: Table[Shape], seconds: Table[Shape]
+) -> Iterator[tuple[Index, Touch]]:
+    """The contacts of one pair, each after its slot. Geoms that are far apart are not tested."""
+    apart = seconds[pair.second].centre - firsts[pair.first].centre
+    for _ in flow.when(types[0] == PLANE or apart @ apart < pair.reach):
+        first, second = firsts[pair.first], seconds[pair.second]
+        for which, touch in TESTS[types][0](flow, first, second, pair.margin):
+            yield pair.slots[which], touch
+
+
 class PairSet:
     """The pairs in which one geom moves, or else those in which both do.
 
@@ -89,16 +100,10 @@ class PairSet:
                 flow.table([self._shape(pose, geom) for geom in side]) for side in self._geoms
             ]
             for (types, moves), group in self._groups.items():
-                first, second = placed[moves[0]], placed[moves[1]]
                 for pair in group:
-                    apart = second[pair.second].centre - first[pair.first].centre
-                    for _ in flow.when(types[0] == PLANE or apart @ apart < pair.reach):
-                        a, b = first[pair.first], second[pair.second]
-                        for which, touch in TESTS[types][0](flow, a, b, pair.margin):
-                            normal = touch.normal if moves[1] else -touch.normal
-                            found.append(
-                                (pair.number, pair.slots[which], touch._replace(normal=normal))
-                            )
+                    for slot, touch in _test(flow, types, pair, placed[moves[0]], placed[moves[1]]):
+                        normal = touch.normal if moves[1] else -touch.normal
+                        found.append((pair.number, slot, touch._replace(normal=normal)))
         return found
 
     def _shape(self, pose: Pose, geom: int) -> Shape:

@@ -90,12 +90,13 @@ def _implicit_acceleration(d: Dynamics) -> Vec:
     # MuJoCo leaves it explicit if none is positive. At zero, the implicit form has the right slope.
     span = where(damped | no(driven), h, 0.0)
     damping = (m.dof_damping + d.actuation.damping if fast else m.dof_damping) * span
-    factors = factor(m, d.pose, d.links.inertias(), m.dof_armature + damping)
+    inertias = d.links.inertias()
+    factors = factor(m, d.pose, inertias, m.dof_armature + damping)
     if is_cut_short(m):
         force = d.smooth_force() + d.constraint_force()
         result = list(pick(damped, factors.solve(force), d.acceleration))
     else:  # At the optimum the force is `M a`, which is quicker to have.
-        force = times_inertia(m, d.pose, d.links.inertias(), d.acceleration)
+        force = times_inertia(m, d.pose, inertias, d.acceleration)
         result = list(d.acceleration - factors.solve(damping.times(d.acceleration)))
     for joint, first in enumerate(m.jnt_dofadr):
         if fast and m.jnt_type[joint] == FREE and m.tree_dofnum[m.dof_treeid[first]] == 6:
