@@ -32,6 +32,8 @@ _FOREIGN_ROLES: dict[tuple[str, str], Role] = {
     ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper"): "auto_reset",
     ("mujoco_playground._src.wrapper", "BraxDomainRandomizationVmapWrapper"): "batch",
 }
+# Where those auto-resets keep the first physics, in `info`.
+_FOREIGN_STARTS = frozenset({"first_pipeline_state", "AutoResetWrapper_first_data"})
 # Programs from before `wrapper_role` gave their own wrappers these roles by naming them so.
 _FORMER_NAMES: dict[Role, str] = {"auto_reset": "AutoReset(?!s)", "time_limit": "EpisodeWrapper"}
 
@@ -75,6 +77,16 @@ def role_of(env: EnvLike) -> Role | None:
 def find(env: EnvLike, role: Role) -> list[Wrapper]:
     """The wrappers of `env` that have this role, outermost first."""
     return [layer for layer in layers(env) if role_of(layer) == role]
+
+
+def action_repeat(env: EnvLike) -> int:
+    """How many steps the outermost time limit of `env` takes with each action."""
+    return getattr(env, "action_repeat", 1)
+
+
+def is_inside_foreign_reset(env: EnvLike, state: State) -> bool:
+    """Whether brax's or Playground's auto-reset is around `env`. Only `state` can tell that."""
+    return not _FOREIGN_STARTS.isdisjoint(state.info) and not find(env, "auto_reset")
 
 
 def resets_itself(env: EnvLike, state: State) -> bool:

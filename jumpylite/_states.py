@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+from collections.abc import Container
 from typing import TypeVar
 
 import jax
@@ -20,6 +21,11 @@ def replace(state: PyTree, **changes: PyTree) -> PyTree:
     """Copy a brax state, a named tuple or a dataclass with some fields changed."""
     method = getattr(state, "replace", None) or getattr(state, "_replace", None)
     return method(**changes) if method else dataclasses.replace(state, **changes)
+
+
+def without_info(state: AnyState, names: Container[str]) -> AnyState:
+    """A copy of `state` whose `info` lacks these keys."""
+    return replace(state, info={name: x for name, x in state.info.items() if name not in names})
 
 
 def as_float(x: ArrayLike) -> Array:
@@ -178,3 +184,9 @@ def _(size: int, batched: list[bool], mask: Array) -> tuple[Array, bool]:
 def physics_of(state: PyTree) -> PyTree:
     """The physics in an env's state, under brax's name for it or under Playground's, or None."""
     return getattr(state, "pipeline_state", getattr(state, "data", None))
+
+
+def with_physics(state: AnyState, physics: PyTree) -> AnyState:
+    """A copy of `state` with `physics` where `physics_of` finds it."""
+    name = "pipeline_state" if hasattr(state, "pipeline_state") else "data"
+    return replace(state, **{name: physics})

@@ -7,7 +7,7 @@ from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape
 from jumpylite._lasting import lasting_keys, reset_after
 from jumpylite._restart import next_episode_key, restart
-from jumpylite._states import maybe_any, replace, select, settle
+from jumpylite._states import maybe_any, replace, select, settle, without_info
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _episode
@@ -70,7 +70,7 @@ class AutoResetWrapper(_stack.Layer):
         shared = key is not None and state.done.ndim and key_batch_shape(key) != state.done.shape
         going_on = self._going_on(state)
         if shared:
-            going_on = replace(going_on, info=_without(going_on.info, {"reset_key"}))
+            going_on = without_info(going_on, {"reset_key"})
 
         new = _stack.stepper(self.env)(going_on, action)
         new.info["final_obs"] = new.obs
@@ -111,9 +111,5 @@ class AutoResetWrapper(_stack.Layer):
     def _new_part(self, start: State) -> State:
         """The part of a reset state that replaces a finished episode's."""
         counts = _episode.KEYS if _stack.counts_steps(self.env, start) else ()
-        info = _without(start.info, {*_REPORTS, *counts, *self._keep})
-        return replace(start, reward=None, done=None, metrics=None, info=info)
-
-
-def _without(info: dict[str, PyTree], names: set[str]) -> dict[str, PyTree]:
-    return {name: value for name, value in info.items() if name not in names}
+        start = without_info(start, {*_REPORTS, *counts, *self._keep})
+        return replace(start, reward=None, done=None, metrics=None)

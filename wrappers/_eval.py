@@ -6,7 +6,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite import _stack
-from jumpylite._states import as_float, replace, select, settle
+from jumpylite._states import as_float, replace, select, settle, without_info
 from jumpylite._types import Array, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers._episode import add_up, ends
@@ -53,12 +53,11 @@ class EvalWrapper(_stack.Layer):
         self._require(state, "eval_metrics")
         old = state.info["eval_metrics"]
         # Playground's full reset fails on a key of `info` that its own env did not write.
-        info = {name: value for name, value in state.info.items() if name not in _KEYS}
-        new = _stack.stepper(self.env)(replace(state, info=info), action)
+        new = _stack.stepper(self.env)(without_info(state, _KEYS), action)
         new.metrics["reward"] = new.reward
         totals = add_up(old.episode_metrics, new.metrics)
         steps = old.episode_steps + 1
-        if getattr(self.env, "action_repeat", 1) > 1 and "episode_metrics" in new.info:
+        if _stack.action_repeat(self.env) > 1 and "episode_metrics" in new.info:
             # Under brax's time limit, `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}

@@ -7,15 +7,13 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack
-from jumpylite._states import on_host, replace, settle
+from jumpylite._states import on_host, replace, settle, without_info
 from jumpylite._statistics import Statistics, StatisticsLike, including, pooled
 from jumpylite._types import Array, Key, PyTree, Shape
 from jumpylite.protocol import State, Wrapper
 
 # As in Gymnasium, a mean of 0 and a variance of 1 count as this many values at the start.
 _PRIOR_COUNT = 1e-4
-# The keys of `info` by which the auto-resets of brax and of Playground show themselves.
-_STORED_STARTS = frozenset({"first_pipeline_state", "AutoResetWrapper_first_data"})
 
 
 def checked_epsilon(epsilon: float) -> float:
@@ -68,15 +66,14 @@ def step(
     wrapper: Wrapper, state: State, action: Array, own: tuple[str, ...], **raw: PyTree
 ) -> State:
     """Step the env inside `wrapper`, with the `raw` fields and without the `own` keys of `info`."""
-    if not _STORED_STARTS.isdisjoint(state.info) and not _stack.find(wrapper.env, "auto_reset"):
+    if _stack.is_inside_foreign_reset(wrapper.env, state):
         raise ValueError(
             f"{type(wrapper).__name__} is inside the auto-reset of brax or MuJoCo Playground, "
             "which would start later episodes with stale statistics. Put it outside that "
             "auto-reset, or use jumpylite's: for a brax trainer, pass wrap_env_fn=wrappers.wrap."
         )
     # Another library's batch would map over the statistics, which have no row for each env.
-    info = {name: value for name, value in state.info.items() if name not in own}
-    return _stack.stepper(wrapper.env)(replace(state, info=info, **raw), action)
+    return _stack.stepper(wrapper.env)(replace(without_info(state, own), **raw), action)
 
 
 def updated(statistics: Statistics, values: PyTree) -> Statistics:

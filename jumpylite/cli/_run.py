@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 
 import jumpylite as jp
-from jumpylite import envs, physics
+from jumpylite import _stack, envs, physics
 from jumpylite._checks import check_video_path
 from jumpylite._files import check_writable
 from jumpylite._progress import reporter
@@ -43,7 +43,7 @@ def command(arguments: argparse.Namespace) -> int:
         check_video_path(arguments.video)
         check_writable(arguments.video)
         env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
-        step_rate = 1 / (env.dt * getattr(env, "action_repeat", 1))
+        step_rate = 1 / (env.dt * _stack.action_repeat(env))
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)

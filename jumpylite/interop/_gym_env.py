@@ -11,7 +11,7 @@ from jumpylite import _stack
 from jumpylite._core import is_jax
 from jumpylite._lasting import continuing, lasting_keys
 from jumpylite._restart import next_episode_key
-from jumpylite._states import physics_of, replace
+from jumpylite._states import physics_of, replace, with_physics
 from jumpylite._types import ArrayLike, EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset, _gym_view
 from jumpylite.interop._gym_view import fresh
@@ -101,8 +101,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         data, old = physics_of(moved), physics_of(state)
         if kept := {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}:
             data = data.replace(**kept)
-        name = "pipeline_state" if hasattr(state, "pipeline_state") else "data"  # Playground's.
-        moved = replace(state, **{name: data}, obs=moved.obs, done=moved.done)
+        moved = replace(with_physics(state, data), obs=moved.obs, done=moved.done)
         self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
 
     def render(self) -> Any:

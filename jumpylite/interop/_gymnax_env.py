@@ -62,7 +62,7 @@ class GymnaxEnv(environment.Environment):
     @property
     def default_params(self) -> EnvParams:
         wrappers = _stack.find(self.env, "time_limit")
-        limits = [x.episode_length / getattr(x, "action_repeat", 1) for x in wrappers]
+        limits = [x.episode_length / _stack.action_repeat(x) for x in wrappers]
         limit = min(limits, default=getattr(self.env, "default_episode_length", 1000))
         return EnvParams(max_steps_in_episode=math.ceil(min(limit or math.inf, 2**31 - 1)))
 

@@ -15,7 +15,7 @@ from jumpylite._guard import guard
 from jumpylite._types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._playground_calls import redirected
 from jumpylite.interop._playground_model import Models, with_variables
-from jumpylite.interop._playground_physics import Simulation, StartingAt
+from jumpylite.interop._playground_physics import Posing, Simulation
 from jumpylite.interop._playground_survey import fields_used
 
 _Env = TypeVar("_Env")
@@ -33,7 +33,7 @@ class _Additions(MjxEnv):
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
         """Run `reset`, with `q` `(nq,)` and `qd` `(nv,)` in its one call of `mjx.forward`."""
         rng, q, qd = pose_arguments(rng, q, qd)
-        start = StartingAt(self._jumpylite, q, qd)
+        start = Posing(self._jumpylite, q, qd)
         state = copy_with(self, _jumpylite=start).reset(rng)
         if start.calls != ["forward"]:
             raise NotImplementedError(

@@ -68,7 +68,7 @@ class Simulation(Physics):
         return self.make_data().replace(**{x: jnp.asarray(getattr(data, x), float) for x in names})
 
 
-class StartingAt(Simulation):
+class Posing(Simulation):
     """Puts a pose into the data that `forward` is given, and lists the env's `calls`."""
 
     def __init__(self, simulation: Simulation, q: Array, qd: Array) -> None:

@@ -79,7 +79,7 @@ class Chunks:
 
     def _set_limit(self, max_timestep: int | None) -> None:
         limits = _stack.find(self._env, "time_limit")
-        calls = (math.ceil(x.episode_length / getattr(x, "action_repeat", 1)) for x in limits)
+        calls = (math.ceil(x.episode_length / _stack.action_repeat(x)) for x in limits)
         own = min(calls, default=None)
         if max_timestep is None:
             max_timestep = default_max_timestep(self._env)

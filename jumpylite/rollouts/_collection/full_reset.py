@@ -5,7 +5,7 @@ episode ended. It leaves `metrics` alone, so that is where both go while it runs
 """
 
 from jumpylite import _stack
-from jumpylite._states import replace
+from jumpylite._states import replace, without_info
 from jumpylite._types import Array, EnvLike, Key
 from jumpylite.protocol import State, Wrapper
 
@@ -50,7 +50,7 @@ class _Inside(_stack.Layer):
 
 
 def _without_added(state: State) -> State:
-    return replace(state, info={k: x for k, x in state.info.items() if k not in _ADDED})
+    return without_info(state, _ADDED)
 
 
 def _packed(state: State) -> State:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jumpylite import _stack, physics
-from jumpylite._states import replace
+from jumpylite._states import replace, without_info
 from jumpylite._types import Array, Arrays, EnvLike
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import faults
@@ -40,7 +40,7 @@ def watched(env: EnvLike, state: State) -> State:
 
 def unwatched(state: State) -> State:
     """Undo `watched`."""
-    return replace(state, info={k: x for k, x in state.info.items() if k != "before_reset"})
+    return without_info(state, {"before_reset"})
 
 
 class _Watch(_stack.Layer):

@@ -23,7 +23,7 @@ def origin_of(env: EnvLike) -> Json:
         options = _options(task)
         for limit in _stack.find(env, "time_limit")[:1]:
             options["episode_length"] = limit.episode_length
-            options["action_repeat"] = getattr(limit, "action_repeat", 1)
+            options["action_repeat"] = _stack.action_repeat(limit)
         return {"env_name": names[0], "env_options": decoded(encoded(options))}
     except TypeError:
         return {"env_name": names[0]}
