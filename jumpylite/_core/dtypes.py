@@ -26,6 +26,7 @@ class Rule(enum.IntEnum):
     NUMERIC = 1  # Booleans become int32.
     INEXACT = 2  # Booleans and integers become floats of their own width, at least 32 bits.
     FLOAT = 3  # Booleans and integers become the default float.
+    AT_LEAST_SINGLE = 4  # As INEXACT, and 16-bit floats become float32.
 
 
 # The 32-bit dtypes that each rule leaves as they are.
@@ -34,6 +35,7 @@ KEPT = {
     Rule.NUMERIC: {F32, I32, U32},
     Rule.INEXACT: {F32},
     Rule.FLOAT: {F32},
+    Rule.AT_LEAST_SINGLE: {F32},
 }
 
 
@@ -87,8 +89,10 @@ def common_dtype(kinds: tuple[Any, ...], rule: Rule, wide: bool) -> np.dtype:
 
     if rule is Rule.NUMERIC and dtype == BOOL:
         dtype = I32
-    elif rule is Rule.INEXACT and rank(dtype) < 2:
+    elif rule in (Rule.INEXACT, Rule.AT_LEAST_SINGLE) and rank(dtype) < 2:
         dtype = F64 if dtype.itemsize == 8 else F32
+    elif rule is Rule.AT_LEAST_SINGLE:
+        dtype = join(dtype, F32)
     elif rule is Rule.FLOAT and rank(dtype) < 2:
         dtype = F64
     return dtype if wide else NARROWER.get(dtype, dtype)

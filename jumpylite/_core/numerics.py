@@ -10,7 +10,7 @@ from jumpylite._core.accumulation import count_terms, total_dtype
 from jumpylite._core.array import promote, result_dtype, wrap
 from jumpylite._core.creation import array, cast
 from jumpylite._core.dispatch import Function, host_version
-from jumpylite._core.dtypes import Rule
+from jumpylite._core.dtypes import Rule, join
 from jumpylite._core.older_numpy import with_ellipsis
 
 
@@ -282,6 +282,19 @@ host_version("conj", "conjugate")(ndarray.conj)
 host_version("reshape")(lambda a, shape, order="C": a.reshape(shape, order=order))
 host_version("outer")(lambda a, b: a.reshape(-1, 1) * b.ravel())
 host_version("vander")(lambda x, *args, **kw: np.vander(x, *args, **kw).astype(x.dtype))
+
+
+def _spaced(compute: Function) -> Function:
+    def spaced(start: ndarray, stop: ndarray, *args: Any, **options: Any) -> Any:
+        # NumPy would compute at the precision of the ends, and only then widen to `dtype`.
+        wide = join(start.dtype, options.get("dtype", start.dtype))
+        return compute(start.astype(wide), stop.astype(wide), *args, **options)
+
+    return spaced
+
+
+for _name in ("linspace", "logspace", "geomspace"):
+    host_version(_name)(_spaced(getattr(np, _name)))
 
 
 def _frequencies(compute: Function) -> Function:

@@ -7,7 +7,9 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from jumpylite._core.array import promote
 from jumpylite._core.dispatch import Function, host_version
+from jumpylite._core.dtypes import Rule
 
 _METHODS = ("linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf")
 
@@ -23,7 +25,7 @@ def _of_rows(rows: ndarray, q: ndarray, method: str, skip_nan: bool) -> ndarray:
     )
     beyond = place - np.floor(place)
     if method == "linear":
-        out = low * (1 - beyond) + high * beyond
+        out = low.astype(q.dtype) * (1 - beyond) + high.astype(q.dtype) * beyond  # As in JAX.
     elif method == "midpoint":
         out = (low + high) / 2
     else:
@@ -43,7 +45,7 @@ def _quantile(skip_nan: bool, whole: float) -> Function:
     ) -> ndarray:
         if method not in _METHODS:
             raise ValueError(f"The methods are {', '.join(_METHODS)}; got {method!r}.")
-        q = np.asarray(q, np.finfo(a.dtype).dtype) / whole
+        q = promote(np.asarray(q), rule=Rule.INEXACT)[0] / whole
         if method == "inverted_cdf" or weights is not None or not a.size:
             in_numpy: Function = np.nanquantile if skip_nan else np.quantile
             return in_numpy(a, q, axis, method=method, keepdims=keepdims, weights=weights)

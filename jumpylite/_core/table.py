@@ -291,7 +291,7 @@ FFT = {
         ifftshift(@x, axes=None)
         rfftfreq(n, d=1.0, *, dtype=None, device=None)
     """,
-    Rule.INEXACT: """
+    Rule.AT_LEAST_SINGLE: """
         fft(@a, n=None, axis=-1, norm=None)
         fft2(@a, s=None, axes=(-2, -1), norm=None)
         fftn(@a, s=None, axes=None, norm=None)

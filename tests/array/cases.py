@@ -327,7 +327,7 @@ pinv: q, 0.5, True | q, rcond=0.5
 svd: = f(q, hermitian=True, subset_by_index=(0, 3)).S
 tensorsolve: q, v, (0,)
 lstsq: m.T, y[:4], 1e-4, numpy_resid=True | q, v, 0.5
-vector_norm: t / 2, axis=(0, 2), ord=3 | x, ord=0 | x, ord=xp.inf
+vector_norm: xp.divide(t, 2), axis=(0, 2), ord=3 | x, ord=0 | x, ord=xp.inf
 cross: m, n, axis=0
 vecdot: m, n, axis=0, preferred_element_type='float32'
 matmul: q, r, preferred_element_type='float32'
@@ -349,7 +349,7 @@ celu elu gelu glu hard_sigmoid hard_silu hard_swish hard_tanh identity leaky_rel
     log_softmax logmeanexp logsumexp mish relu relu6 selu sigmoid silu softmax softplus
     sparse_plus sparse_sigmoid standardize swish tanh: m | z
 soft_sign: m
-squareplus: m / 1
+squareplus: xp.divide(m, 1)
 celu elu gelu hard_sigmoid log_sigmoid log_softmax logsumexp mish relu6 sigmoid softmax softplus:
     x * 40
 celu elu leaky_relu squareplus: x, 0.5 | x, w
@@ -357,10 +357,11 @@ relu sigmoid softplus elu: s | 0.5
 gelu: x, False | z, False
 glu: t, 0
 log1mexp: w | x
-softmax log_softmax logmeanexp: m / 1, 0, c | t, (0, 2) | m, None | m / 1, 1, c & False
+softmax log_softmax logmeanexp: xp.divide(m, 1), 0, c | t, (0, 2) | m, None
+    | xp.divide(m, 1), 1, c & False
 logmeanexp: m, 1, keepdims=True
 logsumexp: m, 1, abs(n), True | m, 0, n, return_sign=True | m, 1, where=c | z, 0 | x, b=d
-standardize: m, 0, s, w[:4], 0.1 | t, (0, 2), algorithm='stable' | m, None, where=c
+standardize: m, 0, s, abs(x[:4]), 0.1 | t, (0, 2), algorithm='stable' | m, None, where=c
 one_hot: k, 3 | j, 4, dtype=bool, axis=1 | 1, 2
 dot_product_attention: t, t * 2, t[::-1], is_causal=True
 """

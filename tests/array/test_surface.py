@@ -259,6 +259,16 @@ def test_totals_are_as_wide_as_in_jax():
         assert product(x, x, preferred_element_type=jp.int32) == 30000
 
 
+def test_fourier_transforms_of_16_bit_floats_have_32_bits():
+    calls = table("fft.fft fft.irfft fft.hfft fft.irfft2 fft.irfftn: m")
+    check_values(calls, "float16", "float16", strict=True)
+
+
+def test_mixed_precisions_compute_in_the_dtype_that_jax_does(x64):
+    calls = table("linspace logspace geomspace: w, d + 1, 4, dtype=float\nquantile: x, w[:2]")
+    check_values(calls, "float64", "float64", strict=True)
+
+
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("first", "second"), [("float16", "float16"), ("bfloat16", "bfloat16"), ("uint8", "int8")]
@@ -314,6 +324,8 @@ def test_other_dtypes_give_jaxs_dtypes_and_shapes(first, second, width):
 @pytest.mark.parametrize(("first", "second", "width"), OTHER_DTYPES, indirect=["width"])
 @pytest.mark.parametrize("batch", BATCHES, ids=lambda batch: batch[0].name)
 def test_other_dtypes_give_jaxs_values(batch, first, second, width):
+    if first == "bool":  # XLA cannot compile a clamp of booleans.
+        batch = [x for x in batch if x.name != "clamp"]
     check_values(batch, first, second, strict=False)
 
 
