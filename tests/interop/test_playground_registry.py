@@ -75,7 +75,8 @@ def test_its_own_randomizer(name, wrap):
     start = jax.jit(batch.reset)(jnp.stack([KEY, KEY]))
     state = jax.jit(batch.step)(start, jnp.full((2, env.action_size), 0.1))
     assert not state.info["diverged"].any()
-    np.testing.assert_array_equal(*start.data.qpos)
+    settles = name.endswith("Getup")  # Its reset simulates a fall, in each env's own model.
+    assert np.array_equal(*start.data.qpos) != settles
     assert not np.array_equal(*state.data.qvel)
 
 
