@@ -110,6 +110,7 @@ def test_every_field_and_every_varied_field_agrees_with_the_c_engine(x64):
     fields = stepping._FIELDS - {"history", "plastic", "plugin_state"}
     rng = np.random.default_rng(0)
     q, qd = model.qpos0 + 0.005 * rng.normal(size=model.nq), 0.1 * rng.normal(size=model.nv)
+    q = q.at[2].set(model.geom_size[1, 0] - 0.01)  # The ball is a centimetre into the floor.
     push = rng.normal(size=(model.nbody, 6))
 
     def simulate(model, q, backend):
