@@ -205,6 +205,40 @@ def test_bits_do_not_depend_on_the_number_of_lanes(crowd, lanes):
     assert_same_bits(jax.jit(jax.vmap(lambda *x: advance(*x, engine)))(*batch), alone)
 
 
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize("lanes", [2, 4, 8])
+def test_fields_of_every_size_reach_their_rows_in_the_callers_precision(lanes, x64):
+    # Three joints, four bodies and one site give fields of 1, 3, 9, 12, 16, 24 and 40 numbers.
+    sys, fields = envs.get_environment("inverted_double_pendulum").sys, ["site_xmat", "cinert"]
+    q, qd = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 11, 3)).astype(np.float32)
+    engine, mj = SimdEngine(lanes=lanes), sys.mj_model
+    with jax.enable_x64(x64):
+        start = jax.jit(jax.vmap(lambda *x: physics.init(sys, *x, fields=fields, backend=engine)))
+        got = start(q, qd)
+    for member in range(11):
+        data = mujoco.MjData(mj)
+        data.qpos, data.qvel = q[member], qd[member]
+        mujoco.mj_forward(mj, data)
+        for name in ("qpos", "qvel", "xpos", "xquat", "cvel", "subtree_com", *fields):
+            ours = np.asarray(getattr(got, name))[member]
+            np.testing.assert_allclose(ours, getattr(data, name), atol=1e-12 if x64 else 1e-6)
+
+
+def test_a_step_leaves_the_state_that_it_writes_over_to_its_other_readers():
+    sys = arm()
+    start = jax.vmap(lambda q: physics.init(sys, q, q))(jnp.linspace(0, 1, 22).reshape(11, 2))
+    copy = jax.tree.map(np.array, start)
+    step = jax.vmap(lambda state: physics.step(sys, state, np.zeros(0), 3))
+    expected = jp.vmap(lambda state: physics.step(sys, state, np.zeros(0), 3))(jp.to_numpy(copy))
+
+    first, second, before = jax.jit(lambda state: (step(state), step(state), state))(start)
+    closed_over = jax.jit(lambda: step(start))
+    for got in (first, second, step(start), closed_over(), closed_over()):
+        assert_same_bits(got, expected)
+    for kept in (before, start):
+        assert_same_bits(kept, copy)
+
+
 def test_nested_and_empty_batches_and_callers_on_other_threads(crowd):
     advance, batch, alone = crowd
     nested = jax.jit(jax.vmap(jax.vmap(advance)))

@@ -10,7 +10,6 @@ import mujoco
 from jumpylite._core import holds_jax
 from jumpylite._types import Arrays
 from jumpylite.physics import _equations
-from jumpylite.physics._codegen.machine import native_lanes
 from jumpylite.physics._derivatives import differentiable
 from jumpylite.physics._engine import Derivatives
 from jumpylite.physics._host import Batch, HostEngine
@@ -29,7 +28,7 @@ class SimdEngine(HostEngine):
     Args:
         warns: whether a kernel that fails its check against MuJoCo is worth a warning.
         fused: whether a product and a sum may be rounded once. Floats round them twice.
-        lanes: how many simulations a kernel holds; by default, what the processor's vectors do.
+        lanes: how many simulations a kernel holds; by default, what suits the processor.
     """
 
     name = "simd"
@@ -86,12 +85,11 @@ class SimdEngine(HostEngine):
 
     def kernel(self, plan: Plan, mode: Mode = "values") -> Kernel:
         """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
-        lanes = self._lanes or native_lanes()
-        return _kernel(plan._model, plan._one_step, self._fused, lanes, mode)
+        return _kernel(plan._model, plan._one_step, self._fused, self._lanes, mode)
 
 
 @kept_with_model
-def _kernel(model: Model, plan: Plan, fused: bool, lanes: int, mode: Mode) -> Kernel:
+def _kernel(model: Model, plan: Plan, fused: bool, lanes: int | None, mode: Mode) -> Kernel:
     return Kernel(plan, fused, lanes, mode)
 
 

@@ -20,7 +20,7 @@ from jumpylite.physics._codegen.adjoint import cotangents
 from jumpylite.physics._codegen.graph import leaves
 from jumpylite.physics._codegen.lanes import Lanes, Region
 from jumpylite.physics._codegen.llvm import Function
-from jumpylite.physics._codegen.machine import Code
+from jumpylite.physics._codegen.machine import Code, native_lanes
 from jumpylite.physics._codegen.slopes import Differentiable
 from jumpylite.physics._codegen.tangent import tangents
 from jumpylite.physics._equations.numbers import where
@@ -28,10 +28,14 @@ from jumpylite.physics._equations.vectors import Vec
 from jumpylite.physics._host import Batch
 from jumpylite.physics._plan import Plan
 from jumpylite.physics._simd import batch
+from jumpylite.physics._simd.native import Entry
 from jumpylite.physics._threads import num_threads
 
 # About as many instructions as run in the time that it takes to wake a thread.
 _WORTH_A_THREAD = 100_000
+# A kernel with fewer instructions than this is one long chain, and waits for each result in turn.
+# Two vectors of four side by side fill those waits. A larger one loses more by spilling registers.
+_WORTH_TWO_VECTORS = 2000
 _NO_BYTES = ctypes.c_char * 0
 
 Mode = Literal["values", "forward", "reverse"]
@@ -43,7 +47,7 @@ def change_of(name: str) -> str:
 
 
 class Kernel:
-    """Steps `lanes` simulations at once.
+    """Steps `lanes` simulations at once, or else as many as suit the processor.
 
     In forward mode it also reads a tangent of each input, and gives those of the fields in their
     place. In reverse mode it reads a cotangent of each field, and gives those of the inputs.
@@ -53,7 +57,7 @@ class Kernel:
         key: a digest of the code, which is the same in every process.
     """
 
-    def __init__(self, plan: Plan, fused: bool, lanes: int, mode: Mode = "values") -> None:
+    def __init__(self, plan: Plan, fused: bool, lanes: int | None, mode: Mode = "values") -> None:
         self._defaults = _equations.defaults(plan)
         self._shapes = plan._outputs
         if mode != "values":
@@ -79,17 +83,21 @@ class Kernel:
         for name, slots in self.outputs.items():
             for slot, value in zip(slots, results[name], strict=True):
                 sink.store(0, slot - given, value)
-        function = Function(graph, lanes, (source, given), (sink, self._returned))
+        regions, width = ((source, given), (sink, self._returned)), lanes or native_lanes()
+        function = Function(graph, width, *regions)
+        instructions = function.text.count("\n")
+        self._cost = instructions / width
+        if lanes is None and width == 4 and instructions < _WORTH_TWO_VECTORS:
+            function = Function(graph, width := 8, *regions)
 
         self._flat_defaults = np.concatenate([[0.0], *self._defaults.values()])
         digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes()).digest()
         self.key = int.from_bytes(digest[:8], signed=True)
-        self._cost = function.text.count("\n") / lanes
         code = Code(function.text)
-        work, self._run, _ = batch.runner(lanes)
+        work, self._run, _ = batch.runner(width)
         # All that native code reads, for whoever must keep it longer than this object.
         self.memory = code, self._flat_defaults
-        self.entry = batch.Entry(
+        self.entry = Entry(
             code=code.address("kernel"),
             work=work,
             defaults=self._flat_defaults.ctypes.data,

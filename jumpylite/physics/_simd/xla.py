@@ -25,7 +25,8 @@ from jumpylite._types import Arrays, Shape
 from jumpylite.physics import _threads
 from jumpylite.physics._codegen.machine import Code
 from jumpylite.physics._plan import Plan
-from jumpylite.physics._simd.batch import (
+from jumpylite.physics._simd.kernel import Kernel
+from jumpylite.physics._simd.native import (
     TYPES,
     Entry,
     address,
@@ -35,7 +36,6 @@ from jumpylite.physics._simd.batch import (
     members,
     new_job,
 )
-from jumpylite.physics._simd.kernel import Kernel
 
 _TARGET = "jumpylite_step"
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
@@ -67,13 +67,10 @@ def _call_api(name: str, function: int, *arguments: str) -> str:
 
 def _source() -> str:
     create_error, destroy_error, schedule, count_threads = 0, 2, 11, 12
-    # XLA has the inputs and the earlier fields in one list, and the outputs in another.
+    # XLA has the inputs in one list, and the outputs in another.
     collect = f"""%is.input = icmp slt i64 %i, %inputs
-  %is.earlier = icmp sge i64 %i, %fresh
-  %is.operand = or i1 %is.input, %is.earlier
-  %list = select i1 %is.operand, ptr %operands, ptr %results
-  %skipped.0 = select i1 %is.earlier, i64 %outputs, i64 %inputs
-  %skipped = select i1 %is.input, i64 0, i64 %skipped.0
+  %list = select i1 %is.input, ptr %operands, ptr %results
+  %skipped = select i1 %is.input, i64 0, i64 %inputs
   %index = sub i64 %i, %skipped
   {item("buffer", "ptr", "list", "%index")} {_at("data", "ptr", "Buffer", "buffer", 3)}
   %to = getelementptr ptr, ptr %buffers, i64 %i
@@ -129,7 +126,6 @@ describe:
   ret ptr null
 read:
   {_at("api", "ptr", "Frame", "frame", 2)} {_at("context", "ptr", "Frame", "frame", 3)}
-  {_at("operand.count", "i64", "Frame", "frame", 5, 2)}
   {_at("operands", "ptr", "Frame", "frame", 5, 4)}
   {_at("results", "ptr", "Frame", "frame", 6, 4)} {_at("attributes", "ptr", "Frame", "frame", 7, 5)}
   %attribute = load ptr, ptr %attributes
@@ -157,8 +153,7 @@ too.late:
 gone:
   {_call_api("gone.error", create_error, "ptr @gone.text", "i64 5")} ret ptr %gone.error
 prepare:
-  %fresh = add i64 %inputs, %outputs
-  %count = add i64 %operand.count, %outputs
+  %count = add i64 %inputs, %outputs
   %buffers = alloca ptr, i64 %count
   {loop("i", 0, "%count", collect)} %final = sub i64 %outputs, 1
   {item("flags", "ptr", "results", "%final")}
@@ -294,7 +289,12 @@ def call(
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
     operands = [*inputs.values(), *kept]
     operands = settle([*operands, _hold.bind(kernel=lambda: kernel)], operands)
-    return jax.ffi.ffi_call(_TARGET, results, vmap_method="broadcast_all")(*operands, layout=layout)
+    # The step writes over the earlier fields. XLA copies those that something else still needs.
+    reused = {len(inputs) + i: i for i in range(len(kept))}
+    run = jax.ffi.ffi_call(
+        _TARGET, results, vmap_method="broadcast_all", input_output_aliases=reused
+    )
+    return run(*operands, layout=layout)
 
 
 def _like(value: jax.Array, shape: tuple[int, ...], dtype: np.dtype, name: str) -> jax.Array:
