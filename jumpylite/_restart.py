@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-import jax
-
 import jumpylite as jp
 from jumpylite import _noise
 from jumpylite._checks import key_batch_shape
+from jumpylite._sparse import where_any
 from jumpylite._states import compiled_any, maybe_any, select
 from jumpylite._types import Array, Key
 
@@ -26,12 +25,11 @@ def restart(ended: Array, start: Callable[[], Tree], current: Tree) -> Tree:
     if not maybe_any(ended):
         return current
     ended = ended != 0
-    any_ended = compiled_any(ended)
-    if any_ended is None:
+    if compiled_any(ended) is None:
         # In eager JAX, even if nothing ended: skipping would put off compiling these
         # operations until the middle of the user's loop.
         return select(ended, start(), current)
-    return jax.lax.cond(any_ended, lambda: select(ended, start(), current), lambda: current)
+    return where_any(ended, lambda flag: select(flag, start(), current), current)
 
 
 def next_episode_key(key: Key) -> Key:
