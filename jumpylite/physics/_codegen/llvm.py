@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from jumpylite.physics._codegen.graph import Kind, Node, kind_of
 from jumpylite.physics._codegen.lanes import Frames, Lanes, Region, Zeroed
+from jumpylite.physics._codegen.order import by_first_use
 
 _INSTRUCTIONS = {
     "add": "fadd {V} {0}, {1}",
@@ -75,7 +76,8 @@ class Function:
             self._open_tape(max(frames))
             tables.append(f"@wanted = private global i64 {2 * sum(frames)}")
         self._taped = bool(frames)
-        self._write(graph.body)
+        self._bodies = by_first_use(graph.body, self._live, _INSTRUCTIONS)
+        self._write(self._bodies[None])
         declarations = [
             f"declare {names['V']} @llvm.{name}.{names['S']}({', '.join([names['V']] * count)})"
             for name, count in _INTRINSICS.items()
@@ -122,7 +124,7 @@ class Function:
         self._any(node.operands[0], name)
         self._lines.append(f"br i1 {name}, label {name}.body, label {name}.end")
         self._begin(f"{name}.body")
-        self._write(node.body)
+        self._write(self._bodies[node])
         self._lines.append(f"br label {name}.end")
         self._begin(f"{name}.end")
 
@@ -136,7 +138,7 @@ class Function:
                 f"%v{carried.id} = phi {self._types[carried.kind]} "
                 f"[{first}, %{before}], [{later}, {name}.again]"
             )
-        self._write(node.body)
+        self._write(self._bodies[node])
         self._lines.append(f"br label {name}.again")
         self._begin(f"{name}.again")
         for index, mask in enumerate(node.operands):
@@ -156,7 +158,7 @@ class Function:
         self._begin(f"{name}.body")
         position = f"%v{node.body[0].id}"
         self._lines.append(f"{position} = phi i64 [0, %{before}], [{name}.next, {name}.again]")
-        self._write(node.body[1:])
+        self._write(self._bodies[node][1:])
         self._lines.append(f"br label {name}.again")
         self._begin(f"{name}.again")
         self._lines += (
@@ -226,7 +228,7 @@ class Function:
         self._begin(f"{name}.body")
         again = "".join(f", [{x}, {name}.again]" for x in earlier)
         self._lines.append(f"{row} = phi i64 [{last}, %{before}]{again}")
-        self._write(node.body[1:])
+        self._write(self._bodies[node][1:])
         if earlier:
             self._lines.append(f"br label {name}.again")
             self._begin(f"{name}.again")
