@@ -3,7 +3,7 @@
 JAX runs a batched branch for every member and selects afterwards. Few members of a batch end an
 episode on any one step, so nearly all the work of their resets would be thrown away. Here those
 members are gathered, a fixed number in each round of a loop, and their results are written over
-their old rows. Nothing here changes what is computed.
+their old rows. A branch for which that could change more than rounding runs for the whole batch.
 """
 
 import functools
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
+from jax.extend.core import Jaxpr, primitives, subjaxprs
 
 from jumpylite._states import compiled_any
 from jumpylite._types import Array
@@ -30,6 +31,12 @@ _LEAST_MEMBERS = 512
 _LEAST_NUMBERS = 32
 # So many rounds have room for the whole batch.
 _MOST_ROUNDS = 16
+_THREEFRY = jax.random.key_dtype("threefry2x32")
+_WHOLE_BATCH_ONLY = (
+    primitives.custom_vjp_call_p,  # JAX cannot batch a `jvp` of it, which `_sparse` would take.
+    primitives.ppermute_p,  # It reads other members, but declares no effect.
+    primitives.rng_bit_generator_p,  # Under `vmap`, it draws all from the first member's key.
+)
 
 
 def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tree:
@@ -60,8 +67,8 @@ def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tre
 
     large = sum(map(np.size, old)) >= _LEAST_NUMBERS
     alike = traced.out_avals == list(map(jax.typeof, old))
-    # An effect, such as a print or a sum over the batch, would miss the members that are left out.
-    run = _sparse if large and alike and not traced.effects else _dense
+    fit = large and alike and _separable(jaxpr) and _members(taken, *old, *read) >= _LEAST_MEMBERS
+    run = _sparse if fit else _dense
     new = dict(zip(changed, run(program, taken, old, read), strict=True))
     return jax.tree.unflatten(structure, [new.get(i, x) for i, x in enumerate(leaves)])
 
@@ -72,19 +79,33 @@ def _for_all(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tree
     return lax.cond(needed, lambda: branch(taken), lambda: other)
 
 
-def _members(flag: Array) -> int:
-    """The size of the nearest `vmap` over `flag`, or 0 if it has none whose rows may be moved."""
+def _members(flag: Array, *others: Array) -> int:
+    """The size of the nearest `vmap` over any of these, if it has `flag` in rows that may be moved.
+
+    Otherwise 0.
+    """
     sizes = []
-    probe = jax.custom_batching.custom_vmap(lambda x: x)
+    probe = jax.custom_batching.custom_vmap(lambda x, *_: x)
 
     @probe.def_vmap
-    def _(size: int, batched: list[bool], x: jax.Array) -> tuple[jax.Array, bool]:
-        if isinstance(size, int) and not any(jax.typeof(x).sharding.spec):
+    def _(size: int, batched: list[bool], x: jax.Array, *_: jax.Array) -> tuple[jax.Array, bool]:
+        if batched[0] and isinstance(size, int) and not any(jax.typeof(x).sharding.spec):
             sizes.append(size)
         return x, batched[0]
 
-    probe(flag)
+    probe(flag, *lax.stop_gradient(others))
     return sizes[0] if sizes else 0
+
+
+def _separable(jaxpr: Jaxpr) -> bool:
+    """Whether a member gets the same from `jaxpr` in any part of the batch as in all of it."""
+    # An effect, such as a print or a sum over the batch, would miss the members that are left out.
+    if jaxpr.effects or any(x.primitive in _WHOLE_BATCH_ONLY for x in jaxpr.eqns):
+        return False
+    # What other generators, such as 'rbg', draw for a key can depend on the rest of the batch.
+    dtypes = {getattr(x.aval, "dtype", np.dtype(bool)) for eqn in jaxpr.eqns for x in eqn.invars}
+    keys = {x for x in dtypes if jax.dtypes.issubdtype(x, jax.dtypes.prng_key)}
+    return keys <= {_THREEFRY} and all(map(_separable, subjaxprs(jaxpr)))
 
 
 def _dense(program: Program, taken: Array, old: Leaves, read: Leaves) -> Leaves:
@@ -125,30 +146,30 @@ def _(program: Program, primals: tuple, tangents: tuple) -> tuple[Leaves, Leaves
 def _in_rounds(
     program: Program, size: int, batched: Sequence, taken: jax.Array, old: Leaves, read: Leaves
 ) -> tuple[Leaves, list[bool]]:
-    taken, *old = (
+    old = [
         x if has_rows else lax.broadcast(x, (size,))
-        for x, has_rows in zip([taken, *old], [batched[0], *batched[1]], strict=True)
-    )
+        for x, has_rows in zip(old, batched[1], strict=True)
+    ]
     axes = [0 if has_rows else None for has_rows in batched[2]]
     room = 8 * -(-size // (8 * _MOST_ROUNDS))  # Whole vectors of the physics.
+    wanted = _in_any(taken)
     # The loop counts rounds and not rows: XLA gets the length of a constant loop wrong if its step
     # is not 1, and drops the last turn.
-    rounds = _largest(lax.div(taken.sum(dtype=np.int32) + (room - 1), np.int32(room)))
-    none = jnp.full_like(taken, size, np.int32, shape=size + room)
-    order = lax.cond(rounds > 0, lambda: _listed(taken, none), lambda: none)
+    rounds = lax.div(wanted.sum(dtype=np.int32) + (room - 1), np.int32(room))
+    none = jnp.full_like(wanted, size, np.int32, shape=size + room)
+    order = lax.cond(rounds > 0, lambda: _listed(wanted, none), lambda: none)
 
     def one_round(loop: tuple[Array, Leaves]) -> tuple[Array, Leaves]:
         number, leaves = loop
         rows = lax.dynamic_slice_in_dim(order, number * room, room, allow_negative_indices=False)
-        # Spare room repeats a member, because `checkify` would report an index out of range. Only a
-        # round that another member of an outer `vmap` needs has none to repeat, and writes nothing.
+        # Spare room repeats a member, because `checkify` would report an index out of range.
         rows = jnp.where(rows < size, rows, rows[0])
 
         def theirs(x: jax.Array, axis: int | None = 0) -> jax.Array:
             return x if axis is None else x.at[rows].get(mode="clip", wrap_negative_indices=False)
 
         given = list(map(theirs, leaves)), list(map(theirs, read, axes))
-        new = jax.vmap(program, (0, 0, axes))(jnp.ones_like(taken, shape=room), *given)
+        new = jax.vmap(program, (0, 0, axes))(_flags_at(taken, rows), *given)
         return number + 1, [
             x.at[rows].set(y, mode="drop", wrap_negative_indices=False)
             for x, y in zip(leaves, new, strict=True)
@@ -162,7 +183,7 @@ def _in_rounds(
 
 def _listed(flags: jax.Array, into: jax.Array) -> jax.Array:
     """`into`, with the indices of the true flags at its start, and any index in its last place."""
-    size, bits = len(flags), lax.iota(np.uint32, 32)
+    size, bits = len(flags), lax.broadcasted_iota(np.uint32, (1, 32), 1)
     # A running sum over words of 32 flags, and then counts of bits, is quicker than one over flags.
     rows = jnp.pad(flags, (0, -size % 32)).reshape(-1, 32)
     words = (rows.astype(np.uint32) << bits).sum(1, dtype=np.uint32, keepdims=True)
@@ -173,11 +194,26 @@ def _listed(flags: jax.Array, into: jax.Array) -> jax.Array:
 
 
 @jax.custom_batching.custom_vmap
-def _largest(count: jax.Array) -> jax.Array:
-    """The most in any enclosing `vmap`. A loop of batched length selects all that it carries."""
-    return count.max(initial=0)
+def _in_any(flags: jax.Array) -> jax.Array:
+    """The flags that are true in any member of an outer `vmap`, which then all use the same rows.
+
+    A loop of batched length selects all that it carries, and `checkify` fails on a scatter whose
+    indices are batched.
+    """
+    return flags
 
 
-@_largest.def_vmap
-def _(size: int, batched: list[bool], count: jax.Array) -> tuple[jax.Array, bool]:
-    return _largest(count), False
+@_in_any.def_vmap
+def _(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return _in_any(flags.any(0)), False
+
+
+@jax.custom_batching.custom_vmap
+def _flags_at(flags: jax.Array, rows: jax.Array) -> jax.Array:
+    """`flags[rows]`. Without an outer `vmap` all are true, and XLA drops the selects on them."""
+    return jnp.ones_like(flags, shape=rows.shape)
+
+
+@_flags_at.def_vmap
+def _(size: int, batched: list[bool], flags: jax.Array, rows: jax.Array) -> tuple[jax.Array, bool]:
+    return flags[:, rows], True

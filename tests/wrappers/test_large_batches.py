@@ -106,6 +106,42 @@ def test_a_reset_that_sums_over_the_batch_sees_all_of_it():
     assert_array_equal(step(reset(KEYS), actions_that_end([7])).obs, SIZE)
 
 
+def test_a_reset_that_reads_its_neighbour_sees_it():
+    def passed_on(tag):
+        return jax.lax.ppermute(tag, "envs", [(i, (i + 1) % SIZE) for i in range(SIZE)])
+
+    def tags(on_start, members):
+        env = wrappers.AutoResetWrapper(Board(on_start=on_start))
+        reset, step = (jax.jit(jax.vmap(f, axis_name="envs")) for f in (env.reset, env.step))
+        return step(reset(KEYS), actions_that_end(members)).obs
+
+    assert tags(passed_on, [7])[7] == tags(lambda x: x, [6])[6]
+
+
+def raw_bits(tag):
+    state = jnp.full(4, jax.lax.bitcast_convert_type(tag, jnp.uint32))
+    return jax.lax.rng_bit_generator(state, ())[1].astype(tag.dtype)
+
+
+@pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg", "bits without a key"])
+def test_a_start_does_not_depend_on_who_else_ends_with_any_generator(generator):
+    if generator.endswith("rbg"):
+        env, state = started(Board(), jax.random.split(jax.random.key(0, impl=generator), SIZE))
+    else:
+        env, state = started(Board(on_start=jax.jit(raw_bits)))
+    step = jax.jit(env.step)
+    starts = [step(state, actions_that_end(x)).obs[100] for x in ([100], [5, 100], range(SIZE))]
+    assert starts[0] == starts[1] == starts[2] != state.obs[100]
+
+
+def test_it_needs_no_promotion_of_ranks_or_dtypes():
+    env, state = started(Board())
+    action = actions_that_end([3, 9])
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        got = jax.jit(env.step)(state, action)
+    assert_same(got, env.step(state, action))
+
+
 def two_steps(scale, key, action):
     """The reward of the second step is `scale` after a reset, and else `2 * scale + action`."""
     env = wrappers.AutoResetWrapper(Board(scale))
@@ -139,6 +175,20 @@ def test_derivatives_pass_through_a_reset(order):
     assert_array_equal(by_action, 1 - action)
 
 
+@pytest.mark.parametrize("around", [lambda f: f, jax.jit], ids=["plain", "jitted"])
+def test_a_reset_may_have_its_own_reverse_rule(around):
+    tripled = jax.custom_vjp(lambda x: x)
+    tripled.defvjp(lambda x: (x, None), lambda _, slope: (3 * slope,))
+
+    def total(scale):
+        board = Board(on_start=around(lambda tag: tripled(scale * tag)))
+        env = wrappers.VmapWrapper(wrappers.AutoResetWrapper(board))
+        return env.step(env.reset(KEYS), actions_that_end([3, 9])).obs.sum()
+
+    value, slope = jax.jit(jax.value_and_grad(total))(1.0)
+    assert_allclose(slope, 3 * value, rtol=1e-5)
+
+
 def test_an_outer_vmap_may_have_members_in_which_nothing_ends():
     env, state = started(Board())
     actions = np.stack([actions_that_end(members) for members in ENDINGS])
@@ -156,6 +206,33 @@ def test_what_an_outer_vmap_shares_gains_no_axis():
     cells, age = jax.jit(jax.vmap(ages, out_axes=(0, None)))(jnp.array([1.0, 3.0]))
     assert_array_equal(age, np.arange(SIZE) != 7)
     assert_array_equal(cells, np.outer([1, 3], 1 + age))
+
+
+def test_two_outer_vmaps_under_checkify():
+    env, state = started(Board())
+    actions = np.stack([actions_that_end(x) for x in ([], [0], [3, 9], range(41))])
+    step = jax.vmap(jax.vmap(env.step, (None, 0)), (None, 0))
+    checked = jax.jit(checkify.checkify(step, checkify.all_checks))
+    error, got = checked(state, actions.reshape(2, 2, SIZE, 1))
+    assert error.get() is None
+    assert_array_equal(got.pipeline_state["age"].ravel(), 1 - actions.ravel())
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_an_inner_vmap_over_what_does_not_decide_the_ending(count):
+    scales = np.arange(count, dtype=np.float32)
+
+    def member(key, action):
+        def fields(scale):
+            env = wrappers.AutoResetWrapper(Board(scale))
+            data = env.step(env.reset(key), action).pipeline_state
+            return data["cells"][0], data["age"]
+
+        return jax.vmap(fields, out_axes=(0, None))(scales)
+
+    cells, age = jax.jit(jax.vmap(member))(KEYS, actions_that_end([7]))
+    assert_array_equal(age, np.arange(SIZE) != 7)
+    assert_array_equal(cells, np.outer(1 + age, scales))
 
 
 def test_checkify_finds_nothing_but_what_is_there():
