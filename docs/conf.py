@@ -42,11 +42,13 @@ class Mirrored(SphinxDirective):
 
     def run(self):
         ours, theirs = map(importlib.import_module, self.arguments)
-        paragraph = nodes.paragraph()
+        paragraph, domain = nodes.paragraph(), self.env.domains["py"]
         for name in sorted(ours.__all__):
+            path = f"{ours.__name__}.{name}"
+            if path in domain.objects:  # It is described in full above.
+                continue
             if hasattr(theirs, name) and not inspect.ismodule(getattr(ours, name)):
-                path = f"{ours.__name__}.{name}"
-                self.env.domains["py"].note_object(path, "data", path)
+                domain.note_object(path, "data", path)
                 paragraph += [nodes.literal(text=name, ids=[path]), nodes.Text(" ")]
         return [paragraph]
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from jumpylite._core.array import promote, wrap
 from jumpylite._core.backend import dispatched, jax_function
@@ -15,7 +14,7 @@ from jumpylite._core.convert import backend_of, to_numpy
 from jumpylite._core.crossing import missing_from
 from jumpylite._core.loops import fori_loop, scan, while_loop
 from jumpylite._core.loops import map_leading as map
-from jumpylite._core.ordering import argsort
+from jumpylite._core.ordering import largest
 from jumpylite._core.slices import (
     dynamic_index_in_dim,
     dynamic_slice,
@@ -88,8 +87,4 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
 @dispatched("lax")
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> Sequence[Array]:
     """The `k` largest entries along `axis`, largest first, and their indices: each (..., k)."""
-    (x,) = promote(operand)
-    if not 0 <= k <= x.shape[normalize_axis_index(axis, x.ndim)]:
-        raise ValueError(f"Cannot take the top {k} along axis {axis} of shape {x.shape}.")
-    index = argsort(x, axis, descending=True, dtype=np.int32).take(np.arange(k), axis)
-    return wrap([np.take_along_axis(x, index, axis), index])
+    return wrap(largest(promote(operand)[0], k, axis))

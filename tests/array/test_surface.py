@@ -34,6 +34,7 @@ GROUPS = {
 CONTROL_FLOW = {"cond", "fori_loop", "map", "scan", "switch", "vmap", "while_loop"}
 OURS = {"at", "backend_of", "numpy_only", "safe_arccos", "safe_arcsin", "safe_norm", "to_jax"}
 OURS |= {"to_numpy", "fft", "lax", "linalg", "nn", "random", "call_jax", "custom_jvp"}
+NEWER_THAN_THE_OLDEST_JAX = {"minmax", "top_k"}
 FILES_AND_PRINTING = {"fromfile", "fromiter", "load", "save", "savez"}
 FILES_AND_PRINTING |= {"printoptions", "set_printoptions"}
 
@@ -189,7 +190,8 @@ def test_every_exported_name_has_a_case():
     for module in (jp, jp.linalg, jp.fft, jp.lax, jp.nn):
         covered = {case.name for case in CASES if GROUPS[case.group][1] is module}
         elsewhere = OURS | CONTROL_FLOW | FILES_AND_PRINTING if module in (jp, jp.lax) else set()
-        assert set(module.__all__) - elsewhere == covered
+        newer = NEWER_THAN_THE_OLDEST_JAX if module is jp else set()
+        assert set(module.__all__) - elsewhere - newer == covered
 
 
 @pytest.mark.parametrize("path", ["", ".linalg", ".fft"])
