@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from jumpylite._core.array import promote, wrap
 from jumpylite._core.backend import dispatched, jax_function
@@ -14,7 +15,7 @@ from jumpylite._core.convert import backend_of, to_numpy
 from jumpylite._core.crossing import missing_from
 from jumpylite._core.loops import fori_loop, scan, while_loop
 from jumpylite._core.loops import map_leading as map
-from jumpylite._core.ordering import largest
+from jumpylite._core.ordering import argsort
 from jumpylite._core.slices import (
     dynamic_index_in_dim,
     dynamic_slice,
@@ -87,4 +88,14 @@ def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
 @dispatched("lax")
 def top_k(operand: ArrayLike, k: int, *, axis: int = -1) -> Sequence[Array]:
     """The `k` largest entries along `axis`, largest first, and their indices: each (..., k)."""
-    return wrap(largest(promote(operand)[0], k, axis))
+    (x,) = promote(operand)
+    if not 0 <= k <= x.shape[normalize_axis_index(axis, x.ndim)]:
+        raise ValueError(f"Cannot take the top {k} along axis {axis} of shape {x.shape}.")
+    if x.dtype.kind == "c":
+        raise ValueError("top_k cannot order complex numbers. Pass their real parts or sizes.")
+    key = x
+    if x.dtype.kind not in "biu":  # Unlike the sorts, it orders zeros and NaNs by their signs.
+        bits = x.view(f"i{x.itemsize}")
+        key = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    index = argsort(key, axis, descending=True, dtype=np.int32).take(np.arange(k), axis)
+    return wrap([np.take_along_axis(x, index, axis), index])

@@ -47,20 +47,6 @@ def argsort(
     return order if dtype is None else order.astype(dtype)
 
 
-def largest(a: ndarray, k: int, axis: int) -> list[ndarray]:
-    """`lax.top_k`. Unlike the sorts, it orders zeros and NaNs by their signs."""
-    if not 0 <= k <= a.shape[normalize_axis_index(axis, a.ndim)]:
-        raise ValueError(f"Cannot take the top {k} along axis {axis} of shape {a.shape}.")
-    if a.dtype.kind == "c":
-        raise ValueError("top_k cannot order complex numbers. Pass their real parts or sizes.")
-    key = a
-    if a.dtype.kind not in "biu":
-        bits = a.view(f"i{a.itemsize}")
-        key = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
-    index = argsort(key, axis, descending=True, dtype=I32).take(np.arange(k), axis)
-    return [np.take_along_axis(a, index, axis), index]
-
-
 @host_version("partition")
 def _partition(a: ndarray, kth: int, axis: int = -1) -> ndarray:
     low, high = np.split(np.sort(a, axis), [normalize_axis_index(kth, a.shape[axis]) + 1], axis)

@@ -5,18 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from jumpylite._core.array import promote, wrap
-from jumpylite._core.backend import holds_jax, jax_function
+from jumpylite import lax
+from jumpylite._core.array import promote
+from jumpylite._core.backend import holds_jax
 from jumpylite._core.namespace import NUMPY
-from jumpylite._core.ordering import largest
 
 if TYPE_CHECKING:
     from jumpylite._types import Array, ArrayLike
-
-_jax_top_k = jax_function("lax.top_k")
 
 
 def minmax(
@@ -51,19 +48,11 @@ def top_k(
     if mode not in ("largest", "smallest"):
         raise ValueError(f"mode must be 'largest' or 'smallest', got {mode!r}.")
     x = cast("Array", a if holds_jax((a,)) else promote(a)[0])
-    if mode == "largest":
-        return _largest(x, k, axis)
-    values, indices = _largest(_reversed(x), k, axis)
-    return _reversed(values), indices
-
-
-def _largest(x: Array, k: int, axis: int) -> tuple[Array, Array]:
     axis = normalize_axis_index(axis, x.ndim)
-    if holds_jax((x,)):
-        values, indices = _jax_top_k(x, k, axis=axis)
-    else:
-        values, indices = wrap(largest(np.asarray(x), k, axis))
-    return values, indices
+    if mode == "largest":
+        return tuple(lax.top_k(x, k, axis=axis))
+    values, indices = lax.top_k(_reversed(x), k, axis=axis)
+    return _reversed(values), indices
 
 
 def _reversed(x: Array) -> Array:
