@@ -129,6 +129,11 @@ def with_sys(env: EnvLike, sys: PyTree) -> EnvLike:
     return with_base(env, lambda base: copy_with(base, sys=sys))
 
 
+def in_episode(env: EnvLike, state: State) -> EnvLike:
+    """A view of the single env `env` with the model that was drawn for the episode of `state`."""
+    return rebuild(env, lambda x: x._in_episode(state) if isinstance(x, Layer) else x)
+
+
 def reset(env: EnvLike, rng: Key) -> State:
     """Reset any env. The result has arrays of the key's backend, and float `reward` and `done`."""
     key_batch_shape(rng)
@@ -169,6 +174,9 @@ def is_ours(env: EnvLike) -> bool:
 class Layer(Wrapper):
     """The direct base of our wrappers, which return states as `reset` and `stepper` do."""
 
+    # The keys of `info` that this wrapper writes, which `keep=True` leaves to it.
+    _own_keys: tuple[str, ...] = ()
+
     def reset(self, rng: Key) -> State:
         """Reset the wrapped env."""
         return reset(self.env, rng)
@@ -186,6 +194,10 @@ class Layer(Wrapper):
                         "would change nothing. Make a new wrapper."
                     )
         super().__setattr__(name, value)
+
+    def _in_episode(self, state: State) -> EnvLike:
+        """What stands for this wrapper in the episode of `state`, with nothing left to draw."""
+        return self
 
     def _traced_with(self) -> Iterator[object]:
         return (layer.env for layer in layers(self))

@@ -13,10 +13,10 @@ import pytest
 PACKAGE = Path(__file__).parent.parent / "jumpylite"
 # Whatever is not named here is the array layer, on top.
 LAYERS = [
-    {"_checks", "_files", "_kernels", "_noise", "_progress", "_sparse", "_states"},
+    {"_checks", "_files", "_kernels", "_memberwise", "_noise", "_progress", "_sparse", "_states"},
     {"physics"},
     {"base", "protocol"},
-    {"_guard", "_lasting", "_restart", "_stack"},
+    {"_guard", "_keep", "_lasting", "_restart", "_stack"},
     {"wrappers"},
     {"envs"},
     {"rollouts"},
