@@ -108,27 +108,36 @@ class Model:
                     f"The model enables {flag}, for which MuJoCo keeps data between steps that a "
                     f'state cannot hold. Remove <flag {flag}="enable"/>.'
                 )
+        if (flexes := np.flatnonzero(self.mj.flex_ipc)).size:
+            name = mujoco.mj_id2name(self.mj, mujoco.mjtObj.mjOBJ_FLEX, flexes[0])
+            raise ValueError(
+                f"The flex {name or int(flexes[0])!r} has ipc contact, for which MuJoCo keeps data "
+                'between steps that a state cannot hold. Remove ipc="true" from its <contact>.'
+            )
         return self
 
     def edited(self, changes: Mapping[str, ArrayLike]) -> Model:
         """A model with these fields changed, and the constants derived from them up to date."""
-        model, written = Model(copy.copy(self.mj)), {}
+        model = Model(mj := copy.copy(self.mj))
         for field, value in changes.items():
             owner, name = model.owner(field)
-            old = getattr(owner, name)
-            if np.asarray(old).dtype.kind != "f" and np.any(np.asarray(value, float) % 1):
-                raise ValueError(f"{field!r} takes whole numbers, got {value}.")
-            setattr(owner, name, value if np.ndim(value) else type(old)(value))
-            written[field] = np.array(getattr(owner, name))
-        mujoco.mj_setConst(model.checked().mj, mujoco.MjData(model.mj))
-        for field, value in written.items():
-            now = getattr(*model.owner(field))
-            if not np.allclose(now, value, rtol=1e-5, equal_nan=True):
-                raise ValueError(
-                    f"MuJoCo derives {field!r} from other fields, so it cannot be set to this "
-                    "value. Change those fields, or the model file."
-                )
+            setattr(owner, name, value if np.ndim(value) else type(getattr(owner, name))(value))
+        if "body_ipos" in changes or "body_iquat" in changes:
+            moved = mj.body_ipos.any(axis=1) | mj.body_iquat[:, 1:].any(axis=1)
+            mj.body_simple[moved & needlessly_simple(mj)] = 0
+        try:
+            mujoco.mj_setConst(model.checked().mj, mujoco.MjData(mj))
+        except mujoco.FatalError as error:
+            raise ValueError(
+                f"MuJoCo cannot take this change to {', '.join(map(repr, changes))} ({error}). "
+                "Change the model file, or an MjSpec of it, and load that."
+            ) from None
         return model
+
+
+def needlessly_simple(mj: mujoco.MjModel) -> np.ndarray:
+    """The "simple" bodies without joints. The flag saves nothing, and pins the centre of mass."""
+    return (mj.body_simple != 0) & (mj.body_dofnum == 0) & (np.arange(mj.nbody) > 0)
 
 
 class PlannedModel(Model):

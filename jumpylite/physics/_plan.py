@@ -12,7 +12,7 @@ from mujoco.batch import DATA_FIELDS
 from jumpylite._checks import suggestion
 from jumpylite._types import Shape
 from jumpylite.physics._clock import REMAINDER, remainder_shape
-from jumpylite.physics._model import Model, kept_with_model
+from jumpylite.physics._model import Model, PlannedModel, kept_with_model, needlessly_simple
 
 # MuJoCo takes a value past this for a sign that the simulation has blown up.
 MAX_VALUE = mujoco.mjMAXVAL
@@ -99,6 +99,8 @@ def plan_for(
         else:
             hint = suggestion(name, available)
         raise ValueError(f"{name!r} is not an MjData field that a step can return.{hint}")
+    if "body_ipos" in varied and (pinned := needlessly_simple(model.mj)).any():
+        model = PlannedModel(model.edited({"body_simple": model.mj.body_simple * ~pinned}))
     data = mujoco.MjData(model.mj)
     names = {*_ALWAYS, *(name for name in _MODEL_STATE if getattr(data, name).size), *fields}
     shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - _OUR_OWN)}

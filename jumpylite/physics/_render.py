@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import copy
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import mujoco
@@ -12,7 +12,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import flag, positive_int
-from jumpylite._types import PyTree
+from jumpylite._types import PyTree, Shape
 from jumpylite.physics import _gl
 from jumpylite.physics._system import System
 
@@ -45,15 +45,18 @@ def render(
     depth: bool = False,
     visual_options: Mapping[int, bool] | None = None,
 ) -> np.ndarray:
-    """Draw `states` of the model `sys`. The arguments are those of `PipelineEnv.render`."""
-    mj = copy.copy(sys.mj_model)
+    """Draw `states` of the model `sys`. The arguments are those of `PipelineEnv.render`.
+
+    A field of `sys` may have the leading axes of the states, or only their batch's, and then each
+    frame is drawn with its own model.
+    """
     height, width = positive_int("height", height), positive_int("width", width)
     poses = _poses(states, member)
     times = poses["qpos"].shape[:-1]
-    if poses["qpos"].shape[-1] != mj.nq:
+    if poses["qpos"].shape[-1] != sys.nq:
         raise ValueError(
             f"These states have {poses['qpos'].shape[-1]} joint positions, and this env's have "
-            f"{mj.nq}. Render them with the env that made them."
+            f"{sys.nq}. Render them with the env that made them."
         )
     depth = flag("depth", depth)
     size = math.prod(times) * height * width * (4 if depth else 3)
@@ -63,37 +66,64 @@ def render(
             f"call draws at most {_MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a "
             "smaller size, or fewer states."
         )
-    mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
-    view, follows = _view(mj, camera)
-    data, options = mujoco.MjData(mj), mujoco.MjvOption()
+    options = mujoco.MjvOption()
     for option, value in (visual_options or {}).items():
         if isinstance(option, str) or int(option) not in range(len(options.flags)):
             raise ValueError(f"visual_options takes mujoco.mjtVisFlag values, got {option!r}.")
         options.flags[int(option)] = flag("A visual option", value)
-    scene = mujoco.MjvScene(mj, maxgeom=mj.ngeom + 10_000)
     viewport = mujoco.MjrRect(0, 0, width, height)
     shape = (*times, height, width)
     frames = np.empty(shape, np.float32) if depth else np.empty((*shape, 3), np.uint8)
 
-    with _gl.context(width, height):
-        painter = mujoco.MjrContext(mj, mujoco.mjtFontScale.mjFONTSCALE_100)
-        try:
-            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, painter)
-            for time in np.ndindex(times):
-                for name, values in poses.items():
-                    getattr(data, name)[:] = values[time]
-                mujoco.mj_fwdPosition(mj, data)
-                view.lookat[:follows] = data.subtree_com[max(view.trackbodyid, 0), :follows]
-                mujoco.mjv_updateScene(
-                    mj, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
-                )
-                mujoco.mjr_render(viewport, scene, painter)
-                buffers = (None, frames[time]) if depth else (frames[time], None)
-                mujoco.mjr_readPixels(*buffers, viewport, painter)
-                frames[time] = frames[time][::-1]  # OpenGL's first row is the bottom one.
-        finally:
-            painter.free()
+    for mj, moments in _models(sys, times, member):
+        mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
+        view, follows = _view(mj, camera)
+        data, scene = mujoco.MjData(mj), mujoco.MjvScene(mj, maxgeom=mj.ngeom + 10_000)
+        with _gl.context(width, height):
+            painter = mujoco.MjrContext(mj, mujoco.mjtFontScale.mjFONTSCALE_100)
+            try:
+                mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, painter)
+                for time in moments:
+                    for name, values in poses.items():
+                        getattr(data, name)[:] = values[time]
+                    mujoco.mj_fwdPosition(mj, data)
+                    view.lookat[:follows] = data.subtree_com[max(view.trackbodyid, 0), :follows]
+                    mujoco.mjv_updateScene(
+                        mj, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene
+                    )
+                    mujoco.mjr_render(viewport, scene, painter)
+                    buffers = (None, frames[time]) if depth else (frames[time], None)
+                    mujoco.mjr_readPixels(*buffers, viewport, painter)
+                    frames[time] = frames[time][::-1]  # OpenGL's first row is the bottom one.
+            finally:
+                painter.free()
     return frames
+
+
+def _models(
+    sys: System, times: Shape, member: int | None
+) -> Iterator[tuple[mujoco.MjModel, list[Shape]]]:
+    """For each run of frames that share a model, a copy of that model and the frames' indices."""
+    leaves = {}
+    for field, whole in sys._varied.items():
+        value, own = np.asarray(jp.to_numpy(whole)), sys._shape_of(field)
+        axes = value.shape[: value.ndim - len(own)]
+        if axes and member is not None and member in range(-axes[-1], axes[-1]):
+            value = value.take(member, axis=len(axes) - 1)
+        if value.shape not in (own, (*times, *own)):
+            raise ValueError(
+                f"sys.{field} has the leading axes {axes}, which these states do not have. Pass "
+                "the states of the whole batch and member=0, or the model of one env."
+            )
+        leaves[field] = np.broadcast_to(value, (*times, *own))
+
+    def contents(time: Shape) -> list[bytes]:
+        return [value[time].tobytes() for value in leaves.values()]
+
+    for _, run in itertools.groupby(np.ndindex(times), contents):
+        moments = list(run)
+        one = sys._with_leaves({field: value[moments[0]] for field, value in leaves.items()})
+        yield one.mj_model, moments
 
 
 def _poses(states: PyTree, member: int | None) -> dict[str, np.ndarray]:

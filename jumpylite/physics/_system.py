@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,32 +11,17 @@ import mujoco
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import _core
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype, is_tracer
 from jumpylite._types import Array, Arrays, PyTree
+from jumpylite.physics import _copied
+from jumpylite.physics._constants import derived
+from jumpylite.physics._fields import COMPILED_IF_PLAIN, DERIVED, PARTLY_DERIVED, UNIT, VARIABLE
 from jumpylite.physics._ignored import warn_if_ignored
 from jumpylite.physics._model import Model, kept_with_model
-from jumpylite.physics._named import KINDS, Element
-
-# The fields that may differ between the envs of a batch, or between episodes.
-VARIABLE = tuple(
-    """actuator_biasprm actuator_forcerange actuator_gainprm actuator_gear body_inertia body_ipos
-    body_mass body_pos dof_armature dof_damping dof_frictionloss geom_friction geom_pos geom_size
-    geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity pair_friction qpos0
-    site_quat""".split()  # noqa: SIM905
-)
-# What MuJoCo derives from those. It follows replaced values, unless they are traced or batched.
-_DERIVED = frozenset(
-    """actuator_acc0 actuator_length0 body_invweight0 body_subtreemass bvh_aabb cam_pos0
-    cam_poscom0 dof_M0 dof_invweight0 eq_data geom_aabb geom_rbound geom_sameframe light_pos0
-    light_poscom0 site_sameframe tendon_invweight0 tendon_length0""".split()  # noqa: SIM905
-)
-# Of the variable fields, those whose plain values are compiled into the model, as any other field's
-# are. They become leaves only when they are traced or batched, and then they stay leaves.
-_COMPILED_IF_PLAIN = frozenset(
-    """actuator_forcerange body_pos geom_pos geom_size geom_solimp geom_solref jnt_range
-    pair_friction site_quat""".split()  # noqa: SIM905
-)
+from jumpylite.physics._named import KINDS, Element, describe
+from jumpylite.physics._refused import refuse_undone, refuse_unsafe
 
 
 class _Actuators(NamedTuple):
@@ -57,15 +41,18 @@ class System:
 
     _model: Model
     _varied: dict[str, PyTree]  # Arrays, or the entries of an `in_axes`.
+    _looks: _copied.Looks  # What was written to the `mj_model` of the System that this came from.
 
-    def __init__(self, model: Model, varied: Arrays | None = None) -> None:
-        self.__dict__.update(_model=model, _varied=dict(varied or {}))
+    def __init__(
+        self, model: Model, varied: Arrays | None = None, looks: _copied.Looks | None = None
+    ) -> None:
+        self.__dict__.update(_model=model, _varied=dict(varied or {}), _looks=looks or {})
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in KINDS:
-            return functools.partial(Element, self._plain._model.mj, self._varied, name)
+            return self._by_name(name)
         if name in ("vis", "stat"):
             # They can be written to, so they must not be the shared model's.
             return getattr(self.mj_model, name)
@@ -74,23 +61,49 @@ class System:
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"A System is immutable. Use sys.tree_replace({{{name!r}: value}}).")
 
+    def _by_name(self, kind: str) -> Callable[..., Element]:
+        return functools.partial(Element, self._plain._model.mj, self._own, kind)
+
     def _field(self, field: str) -> Any:
-        if field in self._varied:
-            return self._varied[field]
-        model = self._plain._model if self._varied and field in _DERIVED else self._model
-        return _read(model, field, float_dtype())
+        if (value := self._own(field)) is not None:
+            return value
+        follows = field in DERIVED and not DERIVED[field].isdisjoint(self._varied)
+        return _read(self._plain._model if follows else self._model, field, float_dtype())
+
+    def _own(self, field: str) -> Array | None:
+        """The value of a leaf, or of a constant that follows from traced or batched leaves."""
+        if field not in DERIVED:
+            return self._varied.get(field)
+        sources = {k: x for k, x in self._varied.items() if k in DERIVED[field] and np.ndim(x)}
+        if all(self._is_plain(*source) for source in sources.items()):
+            return None
+        return derived(self._model, field, sources)
+
+    def _is_plain(self, field: str, value: PyTree) -> bool:
+        return not is_tracer(value) and np.shape(value) == self._shape_of(field)
 
     @functools.cached_property
     def _plain(self) -> System:
-        return self._folded() if self._varied else System(self._model)
+        return System(self._model, self._varied)._folded()
 
     @functools.cached_property
     def mj_model(self) -> mujoco.MjModel:
-        """A copy of the `MjModel`, with all replaced values that are not traced or batched.
+        """A copy of the `MjModel`, with the replaced values.
 
         Pictures are drawn from it. Writing to it does not change the physics: use `tree_replace`.
+        Its attributes show traced and batched values too, but MuJoCo's functions cannot see those.
         """
-        return copy.copy(self._plain._model.mj)
+        mj = _copied.with_looks(self._plain._model.mj, self._looks)
+        return _copied.Varying(mj, self._plain) if self._plain._varied else mj
+
+    def _current_looks(self) -> _copied.Looks:
+        if "mj_model" not in self.__dict__:
+            return self._looks
+        return _copied.looks(self.mj_model, self._plain._model.mj)
+
+    def _with_leaves(self, varied: Arrays) -> System:
+        """The same model with these leaves, which are not checked, in place of its own."""
+        return System(self._model, varied, self._current_looks())
 
     @property
     def opt(self) -> _Options:
@@ -141,47 +154,66 @@ class System:
     def tree_replace(self, changes: Mapping[str, PyTree]) -> System:
         """Return a copy with fields changed, such as `{'body_mass': m, 'opt.timestep': 0.01}`.
 
-        Any field takes a plain value of its own shape. Only some take traced or batched values:
+        A parameter takes a plain value of its own shape. Only some take traced or batched values:
         masses and inertias, gravity, the friction, softness, size and place of geoms, and the like.
-        The error for any other lists them all.
+        The error for any other lists them all. A change that needs the model to be compiled again
+        raises an error, and one that MuJoCo would ignore gives a warning.
         """
-        varied, fixed = dict(self._varied), {}
+        varied, given = dict(self._varied), {}
         for field, value in changes.items():
-            shape = self._shape_of(field)
-            value = jp.asarray(value, float) if isinstance(value, (list, tuple)) else value
             if field in VARIABLE and (value is None or type(value) is int):
                 varied[field] = value  # An entry of vmap's in_axes.
-                continue
-            plain = not is_tracer(value) and np.ndim(value) <= len(shape)
-            if field not in VARIABLE and not plain:
-                raise ValueError(
-                    f"{field!r} cannot vary between envs or episodes. Give it one plain value "
-                    f"of shape {shape}, or vary only {', '.join(VARIABLE)}."
-                )
-            if np.shape(value)[np.ndim(value) - len(shape) :] != shape:
-                raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
-            if field == "body_ipos" and not is_tracer(value):
-                self._refuse_moving_simple_bodies(np.asarray(value))
-            if field == "site_quat":  # As MuJoCo's compiler does.
-                value = value / (value * value).sum(-1, keepdims=True) ** 0.5
-            warn_if_ignored(self._model.mj, field, value, {*changes, *varied})
-            compiled = plain and field in _COMPILED_IF_PLAIN and field not in varied
-            if compiled or field not in VARIABLE:
+            else:
+                given[field] = self._checked(field, value)
+        fixed = {}
+        for field, value in given.items():
+            compiled = field in COMPILED_IF_PLAIN and field not in varied
+            if field in VARIABLE and not (compiled and self._is_plain(field, value)):
+                varied[field] = value
+            elif field not in DERIVED or field in PARTLY_DERIVED:
                 fixed[field] = value
-            else:  # The caller may go on to write to a plain NumPy array.
-                varied[field] = value.copy() if type(value) is np.ndarray else value
-        model = self._model.edited(fixed) if fixed else self._model
-        return System(model, {name: value for name, value in varied.items() if value is not None})
+        new = System(
+            self._model.edited(fixed) if fixed else self._model,
+            {name: value for name, value in varied.items() if value is not None},
+            {name: x for name, x in self._current_looks().items() if name not in changes},
+        )
+        for field, value in given.items():
+            if field in DERIVED:
+                refuse_undone(self._plain._model, new._plain._model, field, np.asarray(value))
+            warn_if_ignored(self._model.mj, new._model.mj, field, value, {*changes, *varied})
+        return new
 
-    def _refuse_moving_simple_bodies(self, ipos: np.ndarray) -> None:
-        mj = self._model.mj
-        moved = ~np.isclose(ipos, mj.body_ipos).all(axis=-1).reshape(-1, mj.nbody).all(axis=0)
-        for body in np.flatnonzero(moved & (mj.body_simple != 0) & (mj.body_dofnum > 0)):
+    def _checked(self, field: str, value: PyTree) -> Array:
+        """`value` as the model will hold it, or an error if `field` cannot take it."""
+        shape = self._shape_of(field)
+        if isinstance(value, (list, tuple)):
+            is_real = np.asarray(getattr(*self._model.owner(field))).dtype.kind == "f"
+            value = jp.asarray(value, float) if is_real else np.asarray(value)
+        if field not in VARIABLE and (is_tracer(value) or np.ndim(value) > len(shape)):
             raise ValueError(
-                f"'body_ipos' cannot vary for the body {mj.body(body).name or int(body)!r}, "
-                "because MuJoCo compiled it as simple. Leave its row as it is, or give it "
-                'simple="false" in the model file.'
+                f"{field!r} cannot vary between envs or episodes. Give it one plain value "
+                f"of shape {shape}, or vary only {', '.join(VARIABLE)}."
             )
+        if np.shape(value)[np.ndim(value) - len(shape) :] != shape:
+            raise ValueError(f"{field!r} has shape {shape}, got {np.shape(value)}.")
+        if field in UNIT:
+            value = self._normalized(field, value)
+        if not is_tracer(value):
+            # An option may be a member of one of MuJoCo's enums.
+            number = int(value) if hasattr(type(value), "__members__") else value
+            refuse_unsafe(self._model, field, np.asarray(number))
+        if field in VARIABLE and isinstance(value, np.ndarray):
+            value = value.copy().view(_core.Array)  # The caller may go on to write to its own.
+            value.flags.writeable = False
+        return value
+
+    def _normalized(self, field: str, value: Array) -> Array:
+        if self._is_plain(field, value) and field not in self._varied:
+            value = np.asarray(value, np.float64)
+        if not is_tracer(value) and (zeros := np.nonzero(~np.asarray(value).any(-1))[-1]).size:
+            where = describe(self._model.mj, field, zeros[0])
+            raise ValueError(f"{field!r} is all zeros for {where}, which gives no direction.")
+        return value / (value * value).sum(-1, keepdims=True) ** 0.5
 
     def _shape_of(self, field: str) -> tuple[int, ...]:
         owner, name = self._model.owner(field)
@@ -197,15 +229,11 @@ class System:
 
     def _folded(self) -> System:
         """The same model with its plain replaced values compiled in, which steps faster."""
-        plain = {
-            field: np.asarray(value)
-            for field, value in self._varied.items()
-            if not is_tracer(value) and np.shape(value) == self._shape_of(field)
-        }
+        plain = {k: np.asarray(x) for k, x in self._varied.items() if self._is_plain(k, x)}
         if not plain:
             return self
         rest = {field: value for field, value in self._varied.items() if field not in plain}
-        return System(self._model.edited(plain), rest)
+        return System(self._model.edited(plain), rest, self._current_looks())
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple], Model]:
         """For JAX. A field that was not replaced is None, which has no leaves."""
