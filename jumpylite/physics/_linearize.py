@@ -93,7 +93,6 @@ def _off_the_limits(mj: mujoco.MjModel, action: jax.Array) -> jax.Array:
     number that lies beyond the corner, where there is no slope at all.
     """
     low, high = mj.actuator_ctrlrange.T.astype(action.dtype)
-    # More than rounding, and more than the step of a central difference.
-    margin = max(4 * np.finfo(action.dtype).eps, 1e-7) * jnp.maximum(abs(action), 1)
+    margin = 4 * np.finfo(action.dtype).eps * jnp.maximum(abs(action), np.fmin(high - low, 1))
     inward = jnp.where(action == low, margin, 0) - jnp.where(action == high, margin, 0)
     return action + jnp.where(mj.actuator_ctrllimited, inward, 0)

@@ -19,6 +19,7 @@ from jumpylite.physics._plan import INPUTS, MAX_VALUE, Plan
 _Warning = mujoco.mjtWarning
 _FATAL = slice(int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_BADCTRL) + 1)
 _FULL = slice(int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_CNSTRFULL) + 1)
+_SAME_FRAME = ("body_sameframe", "geom_sameframe", "site_sameframe")
 # Fields that are known without solving for forces.
 _KINEMATIC = frozenset(
     {"xpos", "xquat", "xmat", "xipos", "ximat", "subtree_com", "cinert", "cvel"}
@@ -26,8 +27,12 @@ _KINEMATIC = frozenset(
 )
 
 
-def run(plan: Plan, inputs: Batch, outputs: Batch) -> None:
-    """Fill `outputs` for a batch of `inputs`. Rows marked diverged hold finite filler."""
+def run(plan: Plan, inputs: Batch, outputs: Batch, nudged: bool = False) -> None:
+    """Fill `outputs` for a batch of `inputs`. Rows marked diverged hold finite filler.
+
+    If the inputs are `nudged`, for differences, frames that are nearly the same stay apart, and
+    failures are not logged.
+    """
     if not (sims := len(inputs["qpos"])):
         return
     scratch = pool.borrow(plan, sims)
@@ -35,7 +40,7 @@ def run(plan: Plan, inputs: Batch, outputs: Batch) -> None:
         rows = slice(start, start + scratch.capacity)
         count = min(scratch.capacity, sims - start)
         piece = {name: value[rows] for name, value in inputs.items()}
-        diverged = outputs["diverged"][rows] = _simulate(plan, scratch, piece, count)
+        diverged = outputs["diverged"][rows] = _simulate(plan, scratch, piece, count, nudged)
         failed = diverged.any()
         for name, value in scratch.outputs.items():
             outputs[name][rows] = _finite(value[:count], diverged) if failed else value[:count]
@@ -60,7 +65,9 @@ def run_one(plan: Plan, inputs: Arrays, dtype: np.dtype) -> Arrays:
     return outputs
 
 
-def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: int) -> np.ndarray:
+def _simulate(
+    plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: int, nudged: bool = False
+) -> np.ndarray:
     batch = scratch.batch
     state = batch.state[:count]
     if not plan.n_frames:  # A step is given all that a step can change.
@@ -83,18 +90,20 @@ def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: 
 
     ids = None if count == scratch.capacity else np.arange(count, dtype=np.int32)
     if plan.varied:
-        _attempt(diverged, batch.set_const, ids)
+        _attempt(diverged, nudged, batch.set_const, ids)
+        for name in _SAME_FRAME if nudged else ():
+            batch.expand(name)[:count] = int(mujoco.mjtSameFrame.mjSAMEFRAME_NONE)
     if plan.n_frames:
-        _attempt(diverged, batch.step, ids, plan.n_frames)
+        _attempt(diverged, nudged, batch.step, ids, plan.n_frames)
     else:
         kinematic = scratch.computed <= _KINEMATIC | INPUTS
         stage = mujoco.mjtStage.mjSTAGE_VEL if kinematic else mujoco.mjtStage.mjSTAGE_ACC
-        _attempt(diverged, batch.forward, ids, int(stage))
+        _attempt(diverged, nudged, batch.forward, ids, int(stage))
 
     # A counter tells of a reset in mid-step. A blow-up in the last substep shows only in the state.
     if np.count_nonzero(counters := batch.warning[:count, _FATAL, 1]):
         diverged |= counters.any(axis=1)
-        if batch.warning[:count, _FULL, 1].any():
+        if not nudged and batch.warning[:count, _FULL, 1].any():
             logging.getLogger("jumpylite").warning(
                 "MuJoCo ran out of memory for contacts, so the simulation is marked as diverged. "
                 'Raise <size memory="..."/> in the model.'
@@ -103,13 +112,16 @@ def _simulate(plan: Plan, scratch: pool.Scratch, inputs: Batch | Arrays, count: 
     return diverged
 
 
-def _attempt(diverged: np.ndarray, call: Callable[..., None], *arguments: object) -> None:
+def _attempt(
+    diverged: np.ndarray, quiet: bool, call: Callable[..., None], *arguments: object
+) -> None:
     try:
         with profiler.paused:
             call(*arguments)
     except mujoco.batch.SimulationError as error:
         # The other simulations ran to completion.
-        logging.getLogger("jumpylite").warning("%s. They are marked as diverged.", error)
+        if not quiet:
+            logging.getLogger("jumpylite").warning("%s. They are marked as diverged.", error)
         diverged[error.ids] = True
 
 
