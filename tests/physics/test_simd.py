@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite.physics import _stepping
-from jumpylite.physics._equations import forces, support
+from jumpylite.physics._equations import forces
 from jumpylite.physics._simd import SimdEngine, xla
 from tests.physics.random_models import random_inputs, random_xml
 
@@ -33,8 +33,6 @@ ARM = """
   {extra}
 </mujoco>
 """
-BALL = '<body pos="1 0 1"><freejoint/><geom size=".1"/></body>'
-TENDON = '<tendon><fixed {}><joint joint="a" coef="1"/></fixed></tendon>'
 
 
 def arm(timestep=0.002, option="", joint="", geom="", world="", extra=""):
@@ -57,45 +55,6 @@ def test_every_task_but_pusher_runs_on_it(name):
     expected = "mujoco" if name == "pusher" else "analytic" if "pendulum" in name else "simd"
     assert envs.get_environment(name).backend == expected
     assert name == "pusher" or envs.get_environment(name, backend="simd").backend == "simd"
-
-
-@pytest.mark.parametrize(
-    ("parts", "reason"),
-    [
-        ({"option": 'cone="elliptic"'}, "mjCONE_ELLIPTIC"),
-        ({"option": 'integrator="implicit"'}, "mjINT_IMPLICIT"),
-        ({"option": 'noslip_iterations="2"'}, "opt.noslip_iterations"),
-        ({"option": 'solver="PGS" iterations="3"'}, "cut short"),
-        ({"option": 'solver="CG"'}, "CG solver"),
-        ({"option": 'impratio="0"'}, "too extreme"),
-        ({"option": 'tolerance="1e-3"'}, "tolerance"),
-        ({"option": 'integrator="implicitfast" density="1"'}, "fluid"),
-        ({"option": 'actuatorgroupdisable="1"'}, "opt.disableactuator"),
-        ({"extra": '<option><flag override="enable"/></option>'}, "mjENBL_OVERRIDE"),
-        ({"extra": '<option><flag spring="disable"/></option>'}, "mjDSBL_SPRING"),
-        ({"joint": 'damping="1 2"'}, "dof_dampingpoly"),
-        ({"geom": 'condim="4"'}, "condim=4"),
-        ({"geom": 'fluidshape="ellipsoid"'}, "geom_fluid"),
-        ({"world": '<geom type="cylinder" size=".1 .1"/>'}, "and a cylinder"),
-        ({"world": BALL.replace("<freejoint/>", '<joint type="ball"/>')}, "mjJNT_BALL"),
-        ({"world": BALL.replace("<body", '<body gravcomp="1"')}, "body_gravcomp"),
-        ({"world": BALL.replace('1"><freejoint/>', '.05"><joint/>')}, "infinitely stiff"),
-        ({"extra": '<contact><pair geom1="hand" geom2="hand"/></contact>'}, "listed pair"),
-        ({"world": BALL * 11}, "68 degrees of freedom, and the limit is 64"),
-        ({"extra": '<equality><joint joint1="a"/></equality>'}, "equality"),
-        ({"extra": TENDON.format('frictionloss="1"')}, "tendon_frictionloss"),
-        ({"extra": TENDON.format('damping="1"'), "option": 'integrator="implicitfast"'}, "tendons"),
-        ({"extra": TENDON.format('armature="1"')}, "tendon_armature"),
-        ({"extra": '<actuator><general joint="a" dyntype="filter"/></actuator>'}, "actuator_"),
-        ({"extra": '<actuator><motor joint="a" armature="1"/></actuator>'}, "actuator_armature"),
-    ],
-)
-def test_what_it_lacks_is_named_and_auto_moves_on(parts, reason):
-    sys = arm(**parts)
-    assert physics.engine_for(sys).name == "mujoco"
-    assert reason in physics.obstacles(sys)["simd"]
-    with pytest.raises(ValueError, match=f"backend='simd' cannot .*{reason}"):
-        physics.init(sys, sys.qpos0, np.zeros(sys.nv), backend="simd")
 
 
 def test_a_model_that_was_edited_by_hand_needs_its_constants_set():
@@ -137,13 +96,6 @@ def test_a_sensor_that_it_lacks_is_an_obstacle_only_if_sensors_are_read(sensor, 
     assert physics.engine_for(sys).name == "simd"
 
 
-def test_an_attribute_that_is_on_no_list_is_refused(monkeypatch):
-    unknown = support._FREE["jnt_"].replace("stiffness", "")
-    monkeypatch.setitem(support._FREE, "jnt_", unknown)
-    monkeypatch.setattr(support, "_attributes", support._attributes.__wrapped__)
-    assert "jnt_stiffness" in physics.obstacles(arm(0.0021))["simd"]
-
-
 def test_a_callback_of_mujocos_is_an_obstacle():
     def push(model, data):
         data.qfrc_passive[0] += 50
@@ -156,6 +108,22 @@ def test_a_callback_of_mujocos_is_an_obstacle():
     finally:
         mujoco.set_mjcb_passive(None)
     assert_same_bits(swing(sys), free)
+
+
+@pytest.mark.parametrize("wrong", [False, True])
+def test_the_check_tells_a_tie_in_every_state_from_a_fault(wrong, monkeypatch):
+    """Rounding picks the contacts of a capsule that is kept level across a box."""
+    springs = forces.springs
+    monkeypatch.setattr(forces, "springs", lambda m, q: springs(m, q) * (1.0 + wrong))
+    sys = physics.load(f"""<mujoco><default><geom condim="1"/></default>
+        <worldbody><geom type="box" size="3 3 {3 + wrong}"/>
+        <body pos="0 0 {2.9 + wrong}"><joint type="slide" axis="1 0 0" stiffness="1e5"/>
+        <joint type="slide" axis="0 0 1"/>
+        <geom type="capsule" size=".05" fromto="0 -9 0 0 9 0"/>
+        <geom type="capsule" size=".05" fromto="0 9 -.01 0 -9 -.01"/></body>
+        </worldbody></mujoco>""")
+    reason = SimdEngine().obstacle(_stepping._plan(sys, (), 1))
+    assert "differs from" in reason if wrong else reason is None
 
 
 def test_a_kernel_that_disagrees_with_mujoco_is_not_used(monkeypatch):

@@ -61,6 +61,9 @@ class Function:
         ):
             columns = self._columns.setdefault(region, {})
             columns.setdefault(column, len(columns))
+        for node in sorted((x for x in self._live if x.op == "push"), key=_id):
+            # A row that nothing is read from still tells that its branch was taken.
+            self._columns.setdefault(node.detail, {0: 0})
         self.slots, self._starts = 0, {}
         tables: list[str] = []
         for region, columns in self._columns.items():

@@ -5,5 +5,6 @@ Start from `step.py`, which takes the timesteps, and `dynamics.py`, which is `mj
 
 from jumpylite.physics._equations.step import defaults, simulate
 from jumpylite.physics._equations.support import obstacle
+from jumpylite.physics._equations.wording import lacking
 
-__all__ = ["defaults", "obstacle", "simulate"]
+__all__ = ["defaults", "lacking", "obstacle", "simulate"]

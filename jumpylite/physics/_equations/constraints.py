@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from jumpylite.physics._equations.collision import PairSet, pair_sets
 from jumpylite.physics._equations.flow import Bag, Flow, Memory, Table
 from jumpylite.physics._equations.kinematics import Pose, body_motions
-from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.model import FREE, Model
 from jumpylite.physics._equations.numbers import Index, Mask, Number, clip, divide, maximum, where
 from jumpylite.physics._equations.pairs import Material
 from jumpylite.physics._equations.shapes import Touch
@@ -168,7 +168,7 @@ def _limits(m: Model, kind: str) -> list[Limit]:
 
 
 def limited_joints(m: Model) -> list[Limit]:
-    return _limits(m, "jnt")
+    return [limit for limit in _limits(m, "jnt") if m.jnt_type[limit.number] != FREE]
 
 
 def limited_tendons(m: Model) -> list[Limit]:
@@ -297,6 +297,24 @@ class Constraints:
         rubbing = [_friction(m, dof, qd) for dof in rubbing_dofs(m)]
         return rubbing + [_joint_limit(m, limit, q, qd) for limit in limited_joints(m)]
 
+    def onset_of_friction(self, acceleration: Vec) -> Vec:
+        """Zeros, with the slopes that a `frictionloss` of zero has, though its row is left out."""
+        m = self.m
+
+        def sliding() -> Vec:
+            torques = list(zeros(m.nv))
+            for dof in rubbing_dofs(m):
+                row = _friction(m, dof, self._state[1])
+                slip = acceleration[dof] - row.aref
+                against = where(slip < 0.0, 1.0, where(slip > 0.0, -1.0, 0.0))
+                torques[dof] = m.dof_frictionloss[dof] * where(
+                    row.law.stiffness > 0.0, 0.0, against
+                )
+            return Vec(torques)
+
+        still = zeros(m.nv)
+        return self.flow.with_slopes_of(still, sliding) if "dof_frictionloss" in m.varied else still
+
     def past_a_limit(self) -> Mask:
         past: Mask = False
         for limit in limited_joints(self.m):
@@ -350,7 +368,7 @@ class Constraints:
 
     def forces(self, acceleration: Vec) -> tuple[Vec, list[Vec]]:
         """The forces at the joints, and the contacts' spatial force on each body."""
-        m, torques = self.m, list(zeros(self.m.nv))
+        m, torques = self.m, list(self.onset_of_friction(acceleration))
         for dof, sign, aref, law in self.joints():
             torques[dof] += sign * law.force(sign * acceleration[dof] - aref)
         stopped = through_tendons(m, self._tendons, self.tendon_forces(acceleration))

@@ -77,12 +77,25 @@ def springs(m: Model, q: Vec) -> Vec:
 
 def tendon_springs(m: Model, tendons: list[Path], qd: Vec) -> Vec:
     """The force of each tendon's spring and damper. Between two lengths the spring is slack."""
-    stretches = Vec(  # Clipping to a single length would give it a corner, and a wrong slope.
-        path.length - (low if low == high else clip(path.length, low, high))
-        for path, (low, high) in zip(tendons, m.tendon_lengthspring, strict=True)
-    )
-    speeds = Vec(path.speed(qd) for path in tendons)
-    return -stretches.times(m.tendon_stiffness) - speeds.times(m.tendon_damping)
+    found = []
+    for tendon, path in enumerate(tendons):
+        low, high = m.tendon_lengthspring[tendon]
+        # Clipping to a single length would give it a corner, and a wrong slope.
+        stretch = path.length - (low if low == high else clip(path.length, low, high))
+        spring = stretch * m.tendon_stiffness[tendon]
+        damper = path.speed(qd) * m.tendon_damping[tendon]
+        if m.tendon_type[tendon] == mujoco.mjtTendon.mjTENDON_SPATIAL and low == 0 < high:
+            found.append(-_cable_tension(spring, damper))
+        else:
+            found.append(-spring - damper)
+    return Vec(found)
+
+
+def _cable_tension(spring: Number, damper: Number) -> Number:
+    """A cable only pulls: its damper can take away the spring's force, or add twice as much."""
+    taut = spring > TINY
+    most = where(taut, spring, 1.0) * where(damper > 0.0, 2.0, 1.0)
+    return where(taut, spring + divide(most * damper, sqrt(most * most + damper * damper)), 0.0)
 
 
 def external_force(m: Model, pose: Pose, body: int, force: Vec, torque: Vec) -> Vec:
@@ -93,7 +106,7 @@ def external_force(m: Model, pose: Pose, body: int, force: Vec, torque: Vec) -> 
 
 def fluid_force(m: Model, pose: Pose, body: int, velocity: Vec) -> Vec:
     """Viscous and quadratic drag on the box that has the body's mass and inertia."""
-    viscosity, density = m.opt.viscosity, m.opt.density
+    viscosity, density = max(m.opt.viscosity, 0.0), max(m.opt.density, 0.0)
     if not (viscosity > 0 or density > 0):
         return zeros(6)
     mass, moments = m.body_mass[body], m.body_inertia[body]

@@ -21,6 +21,9 @@ from jumpylite.physics._equations.numbers import (
 from jumpylite.physics._equations.softness import Softness, softness
 from jumpylite.physics._equations.vectors import Vec, pick, vec
 
+# The least that a contact yields to a force, over what its bodies do.
+_STIFFEST = 1e-9
+
 
 class Pair(NamedTuple):
     """Two geoms, that of the lower type first, and their `<pair>` if the model lists one."""
@@ -75,18 +78,22 @@ class Material(NamedTuple):
 
 def candidates(m: Model) -> list[Pair]:
     """The pairs that the model lists, and the others that pass MuJoCo's filters."""
+    numbered = enumerate(candidate_geoms(m).tolist())
+    return [Pair(g, h, number if number < m.npair else None) for number, (g, h) in numbered]
+
+
+def candidate_geoms(m: Model) -> np.ndarray:
+    """The geoms of the `candidates`, as an array `(pairs, 2)`."""
     if m.disables("CONTACT", "CONSTRAINT"):
-        return []
-
-    def ordered(g: int, h: int, listed: int | None = None) -> Pair:
-        return Pair(h, g, listed) if m.geom_type[g] > m.geom_type[h] else Pair(g, h, listed)
-
-    listed = list(map(ordered, m.pair_geom1, m.pair_geom2, range(m.npair)))
-    taken = {frozenset(pair.geoms) for pair in listed}
-    return listed + [ordered(*geoms) for geoms in _filtered(m) if frozenset(geoms) not in taken]
+        return np.zeros((0, 2), int)
+    listed, others = np.column_stack([m.mj.pair_geom1, m.mj.pair_geom2]), _filtered(m)
+    taken = np.isin(others @ [m.ngeom, 1], np.sort(listed) @ [m.ngeom, 1])
+    geoms = np.concatenate([listed, others[~taken]])
+    first, second = m.mj.geom_type[geoms.T]
+    return np.where((first > second)[:, None], geoms[:, ::-1], geoms)
 
 
-def _filtered(m: Model) -> list[tuple[int, int]]:
+def _filtered(m: Model) -> np.ndarray:
     mj = m.mj
     active = np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)
     g, h = active[np.array(np.triu_indices(len(active), 1))]
@@ -100,7 +107,7 @@ def _filtered(m: Model) -> list[tuple[int, int]]:
     if not m.disables("FILTERPARENT"):
         parent = mj.body_weldid[mj.body_parentid]
         keep &= (a == 0) | (b == 0) | ((parent[a] != b) & (parent[b] != a))
-    return list(zip(g[keep].tolist(), h[keep].tolist(), strict=True))
+    return np.column_stack([g[keep], h[keep]])
 
 
 def material(m: Model, pair: Pair, edges: int) -> Material:
@@ -117,7 +124,9 @@ def material(m: Model, pair: Pair, edges: int) -> Material:
     else:
         friction = Vec(maximum(x, mujoco.mjMINMU) for x in friction[:2])
         square = friction[0] * friction[0]
-        give = give * (1.0 + square) * square * (2 / m.opt.impratio)
+        # The edges stiffen as the friction vanishes. Past this, rounding picks those that push.
+        least = give * divide(_STIFFEST, 1.0 - minimum(maximum(*solimp[:2]), mujoco.mjMAXIMP))
+        give = maximum(give * (1.0 + square) * square * (2 / m.opt.impratio), least)
     return Material(body, m.link_of(body), other, friction, softness(m, solref, solimp, give))
 
 

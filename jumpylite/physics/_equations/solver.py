@@ -11,6 +11,8 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import mujoco
+
 from jumpylite.physics._equations.constraints import (
     Constraints,
     Contact,
@@ -35,11 +37,12 @@ from jumpylite.physics._equations.line_search import Line, search
 from jumpylite.physics._equations.links import Links
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt, where
-from jumpylite.physics._equations.pairs import candidates
+from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.vectors import Vec, pick, total, vec, zeros
 
 # With fewer iterations than these, where MuJoCo stops is part of a model's physics.
-_ENOUGH_ITERATIONS, _ENOUGH_SEARCHING, _ENOUGH_FOR_TWO_LIMITS = 20, 10, 10
+_ENOUGH = {"iterations": 20, "ls_iterations": 10}
+_ENOUGH_FOR_TWO_LIMITS = {"iterations": 10, "ls_iterations": 5}
 _MOST_ROUNDS = 100
 # Whole steps nearly always settle in so many rounds. They can cycle, so later ones are searched.
 _BOLD_ROUNDS = 4
@@ -71,15 +74,16 @@ class Hessian(NamedTuple):
 def is_simple(m: Model) -> bool:
     """Whether the only constraints are at most two joint limits."""
     return len(limited_joints(m)) <= 2 and not (
-        rubbing_dofs(m) or limited_tendons(m) or candidates(m)
+        rubbing_dofs(m) or limited_tendons(m) or len(candidate_geoms(m))
     )
 
 
 def is_cut_short(m: Model) -> bool:
-    """Whether the model gives its solver too few iterations to be sure to converge."""
-    if is_simple(m):
-        return m.opt.iterations < _ENOUGH_FOR_TWO_LIMITS
-    return m.opt.iterations < _ENOUGH_ITERATIONS or m.opt.ls_iterations < _ENOUGH_SEARCHING
+    """Whether the model gives Newton's method too few iterations to be sure to converge."""
+    if m.opt.solver == mujoco.mjtSolver.mjSOL_PGS:  # It has no line search.
+        return False
+    enough = _ENOUGH_FOR_TWO_LIMITS if is_simple(m) else _ENOUGH
+    return any(getattr(m.opt, name) < least for name, least in enough.items())
 
 
 def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:
@@ -164,7 +168,8 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
     for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.nv))):
         guess, unfinished = turn.state
         _move_to(p, guess, total(unfinished) > 0.5)
-        whole, _ = _newton_step(p)
+        onset = p.constraints.onset_of_friction(guess)
+        whole, _ = _newton_step(p._replace(torques=p.torques + onset))
         results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.nv)])
         for part in table:
             step, tolerance = (whole - guess).times(part), opt.tolerance * (masses @ part)
