@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import jax
 import pytest
@@ -70,6 +71,53 @@ def test_a_private_ray_stays_on_loopback_gives_the_same_results_and_stops(monkey
     assert dict(os.environ) == environment
     assert runs.table() == sweep(*arguments, num_repeats=2, progress=False).table()
     assert sum(map(bool, runs.table()["error"])) == 2
+
+
+LEAVES_THE_PROCESS = """
+import builtins, faulthandler, logging, os, random, resource, signal, sys
+import jumpylite as jp
+from jumpylite.rollouts import sweep
+
+def settings():
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    hooks = sys.excepthook, logging.getLogRecordFactory(), faulthandler.is_enabled()
+    return handlers, hooks, dict(os.environ), random.getstate()
+
+def lent():
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return builtins.print, files, logging.getLogger("ray").level
+
+heard = []
+signal.signal(signal.SIGTERM, lambda *_: heard.append(None))
+resource.setrlimit(resource.RLIMIT_NOFILE, (1000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+before = settings()
+metrics = {"noise": lambda episode: print("A worker's output passes through Ray.") or 0}
+runs = sweep("pendulum", None, jp.random.PRNGKey(0), {"episode_length": 2}, n_episodes=1,
+             metrics=metrics, num_workers=1, progress=False)
+borrowed = lent()
+for result in runs:
+    assert result.error is None and settings() == before
+    signal.raise_signal(signal.SIGTERM)
+assert settings() == before and lent() == borrowed
+# Python does not know when C code has reset a handler, so send the signal itself.
+signal.raise_signal(signal.SIGTERM)
+assert len(heard) == 2
+"""
+
+
+def test_a_private_ray_leaves_the_process_as_it_was():
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", LEAVES_THE_PROCESS], check=True, cwd=root)
+
+
+def test_no_hook_sends_the_workers_through_uv(monkeypatch):
+    module = "ray._private.runtime_env.uv_runtime_env_hook"
+    monkeypatch.setenv("RAY_RUNTIME_ENV_HOOK", f"{module}.hook")
+    monkeypatch.setattr(f"{module}._get_uv_run_cmdline", lambda: ["uv", "run", "sweep.py"])
+    monkeypatch.setattr(f"{module}.hook", lambda env: pytest.fail("The hook was called."))
+    monkeypatch.setattr("ray._private.node.Node.__init__", lambda *_, **__: 1 / 0)
+    with pytest.raises(RuntimeError, match="division by zero"):
+        sweep(Dial, still, KEY, num_workers=1).table()
 
 
 def test_a_start_that_fails_half_way_leaves_no_process(monkeypatch):

@@ -1,8 +1,12 @@
 """A private Ray on this machine, which listens on loopback and contacts nothing else."""
 
+import builtins
 import contextlib
+import faulthandler
 import logging
 import os
+import random
+import signal
 import sys
 import warnings
 from collections.abc import Iterator
@@ -10,34 +14,89 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
+from jumpylite._checks import import_extra
+
 _ENVIRONMENT = {
     # Despite its name, this is Ray's switch for single-machine use on every system.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
 }
+_SWITCHES = {
+    # Left on, Ray swaps 127.0.0.1 for the address that routes to a public DNS server, and listens
+    # on every interface. It read the variable above when it was imported.
+    "ENABLE_RAY_CLUSTER": False,
+    # Under `uv run`, each worker would run it again, in a copy of the working directory.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False,
+    # Ray's C++ would take SIGTERM and the signals of a crash, and reset them all as it stops.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,
+}
+
+
+def import_ray() -> ModuleType:
+    """Import Ray, and take out the hooks that importing it puts into the whole process."""
+    hook, factory = sys.excepthook, logging.getLogRecordFactory()
+    try:
+        with _environment({}):
+            return import_extra("ray", "ray")
+    finally:
+        sys.excepthook = hook
+        logging.setLogRecordFactory(factory)
 
 
 @contextlib.contextmanager
 def local_ray(ray: ModuleType, num_cpus: int) -> Iterator[None]:
-    """Start Ray, and stop it and all of its processes afterwards."""
+    """Start Ray. Afterwards stop it and all of its processes, and leave this one as it was."""
     nodes: list[Any] = []
-    # Ray has no argument for either of these two settings. If a release of Ray renames one, the
-    # patch raises before anything has started.
+    # Ray has no argument for any of these settings. If a release of Ray renames one, the patch
+    # raises before anything has started.
     with (
-        # Left on, Ray swaps 127.0.0.1 for the address that routes to a public DNS server, and
-        # listens on every interface. It read the variable above when it was imported.
-        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch.multiple("ray._private.ray_constants", **_SWITCHES),  # type: ignore[call-overload]
         # Even with the dashboard and usage statistics off, the API server asks the metadata servers
         # of three clouds where it is running. Tasks do not need it.
         mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: nodes.append(node)),
+        _lent_while_ray_runs(),
     ):
         try:
             _start(ray, num_cpus)
             yield
         finally:
-            ray.shutdown()
-            for node in nodes:  # shutdown does not know of a node whose start failed half way.
-                node.kill_all_processes(check_alive=False, wait=True)
+            with _given_back_at_once():
+                ray.shutdown()
+                for node in nodes:  # shutdown does not know of a node whose start failed half way.
+                    node.kill_all_processes(check_alive=False, wait=True)
+
+
+@contextlib.contextmanager
+def _lent_while_ray_runs() -> Iterator[None]:
+    """Afterwards put back `print`, the level of Ray's logger and the limit on open files."""
+    with contextlib.ExitStack() as undo:
+        logger = logging.getLogger("ray")
+        undo.callback(logger.setLevel, logger.level)
+        for handler in logger.handlers:
+            undo.callback(handler.setFormatter, handler.formatter)
+        undo.callback(setattr, builtins, "print", print)
+        if sys.platform != "win32":
+            import resource
+
+            files = resource.RLIMIT_NOFILE
+            undo.callback(resource.setrlimit, files, resource.getrlimit(files))
+        yield
+
+
+@contextlib.contextmanager
+def _given_back_at_once() -> Iterator[None]:
+    """Afterwards put back what the caller's own code may need between two results."""
+    handler, draws = signal.getsignal(signal.SIGTERM), random.getstate()
+    reports_faults = faulthandler.is_enabled()
+    try:
+        yield
+    finally:
+        # Ray sets none outside the main thread, and Python cannot put back one that C has set.
+        if handler is not None and signal.getsignal(signal.SIGTERM) is not handler:
+            signal.signal(signal.SIGTERM, handler)
+        random.setstate(draws)
+        if not reports_faults:
+            faulthandler.disable()
 
 
 @contextlib.contextmanager
@@ -56,7 +115,8 @@ def _environment(variables: dict[str, str]) -> Iterator[None]:
 def _start(ray: ModuleType, num_cpus: int) -> None:
     # With our path, workers can import whatever this process has.
     path = os.pathsep.join(map(os.path.abspath, sys.path))
-    with _environment(_ENVIRONMENT | {"PYTHONPATH": path}), warnings.catch_warnings():
+    variables = _ENVIRONMENT | {"PYTHONPATH": path}
+    with _environment(variables), _given_back_at_once(), warnings.catch_warnings():
         # JAX warns of every fork, but each of Ray's is followed at once by an exec.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
         try:
@@ -70,6 +130,8 @@ def _start(ray: ModuleType, num_cpus: int) -> None:
                 # Only jobs and results pass through it. The default is 30% of all memory.
                 object_store_memory=2**28,
                 logging_level=logging.ERROR,
+                # RAY_RUNTIME_ENV_HOOK is the other way to send workers through `uv`.
+                _skip_env_hook=True,
             )
         except Exception as error:
             raise RuntimeError(

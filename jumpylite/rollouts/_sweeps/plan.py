@@ -15,7 +15,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite._checks import import_extra, key_batch_shape, positive_int
+from jumpylite._checks import key_batch_shape, positive_int
 from jumpylite._files import PathLike
 from jumpylite._progress import Progress
 from jumpylite._types import EnvLike, Key
@@ -23,6 +23,7 @@ from jumpylite.rollouts._policies.policy import PolicyLike, as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.job import Job, Measure, Reducer
+from jumpylite.rollouts._sweeps.local_ray import import_ray
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import count, expand
 from jumpylite.rollouts._sweeps.results import COLUMNS, Sweep
@@ -97,7 +98,7 @@ def sweep(
     runs = _plan(label, key, options, num_repeats, max_runs)
     execute = _executor(job, runs, num_workers, timeout)
     settings = job.settings() | jax_settings()
-    store = None if out is None else Store(Path(out).expanduser(), settings, job.code())
+    store = None if out is None else Store(Path(out).expanduser().absolute(), settings, job.code())
     return Sweep(runs, list(job.metrics), execute, store, progress)
 
 
@@ -165,7 +166,7 @@ def _executor(job: Job, runs: list[Run], num_workers: int | None, timeout: float
     if num_workers is None:
         return functools.partial(_run_here, job)
     workers = positive_int("num_workers", num_workers)
-    ray = import_extra("ray", "ray")
+    ray = import_ray()
     job = dataclasses.replace(job, files=ModelFiles(job.make_env, (run.options for run in runs)))
     return functools.partial(run_on_ray, ray, job, workers, float(timeout))
 
