@@ -32,8 +32,6 @@ def command(arguments: argparse.Namespace) -> int:
         table = runs.table()
     except KeyboardInterrupt:
         return _interrupts.report("The same command resumes the sweep." if arguments.out else "")
-    if arguments.out:
-        say(f"wrote {runs.to_csv(arguments.out / _RESULTS)}")
     # Each error was logged in full as it came.
     errors = table.pop("error")
     del table["seed"]
@@ -41,7 +39,11 @@ def command(arguments: argparse.Namespace) -> int:
     names = list(table)
     for name in names[: names.index("repeat")]:
         table[name] = list(map(str, table[name]))
-    print_table(table)
+    try:
+        print_table(table)
+    finally:  # Each is wanted even without the other.
+        if arguments.out:
+            say(f"wrote {runs.to_csv(arguments.out / _RESULTS)}")
     if failed := sum(map(bool, errors)):
         say(f"error: {failed} of {len(runs)} runs failed.")
     return 1 if failed else 0

@@ -60,13 +60,14 @@ class Sweep:
         ):
             report(len(self._finished), len(self))
             for (run, _), outcome in outcomes:
-                result = self._record(run, outcome)
                 if outcome.error:
                     logging.getLogger("jumpylite").warning(
                         "Run %s with %s failed. %s", run.id, run.options, outcome.error
                     )
                 elif self._store:
                     self._store.save(run, outcome)
+                # Only once it is saved, so that a run whose save fails is still to be done.
+                result = self._record(run, outcome)
                 if outcome.diverged.any():
                     logging.getLogger("jumpylite").warning(
                         "Run %s with %s: %d of %d episodes diverged and were cut short.",
