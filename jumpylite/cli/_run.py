@@ -16,7 +16,14 @@ from jumpylite._progress import reporter
 from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
-from jumpylite.rollouts import StorageError, _is_policy_file, _load_policy, _Trial, random_policy
+from jumpylite.rollouts import (
+    StorageError,
+    _is_policy_file,
+    _load_policy,
+    _made_for_another,
+    _Trial,
+    random_policy,
+)
 
 _FILM_FRAMES = 500
 _FILM_FPS = 50
@@ -33,6 +40,8 @@ def command(arguments: argparse.Namespace) -> int:
     _names.register(arguments.name)
     env = envs.create(arguments.name, batch_size=num_envs, **options)
     policy = _load_policy(arguments.policy) if arguments.policy else random_policy(env)
+    if note := _made_for_another(policy, env):
+        say(f"warning: {note}")
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
     if arguments.debug:
         return _debug.command(env, policy, key, arguments.steps)
@@ -111,6 +120,11 @@ def _print_figures(trial: _Trial, engine: str, num_envs: int, ready: float) -> N
     )
     if not trial.episodes_finished:
         say("no episode finished; raise --steps.")
+    elif unfinished := trial.envs_unfinished():
+        say(
+            f"{unfinished:,} of {num_envs:,} envs finished no episode, so a mean would favour "
+            "short episodes; raise --steps."
+        )
 
 
 def _only_value(name: str, values: list[object]) -> object:

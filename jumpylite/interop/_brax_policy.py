@@ -38,6 +38,12 @@ def converted(make_policy: MakePolicy, params: PyTree, temperature: float) -> Po
             "to_policy takes the first two results of a brax trainer: make_policy, params, _ = "
             f"ppo.train(...). These params have the structure {jax.tree.structure(params)}."
         ) from None
+    # A single network has a bias, which has one axis.
+    if members := min(map(np.shape, jax.tree.leaves(tree)), key=len, default=())[:-1]:
+        raise ValueError(
+            f"These params are a stack of networks, with the leading axes {members}, as from vmap "
+            "or pmap. Take one with jax.tree.map(lambda x: x[0], params)."
+        )
     if not all(np.isfinite(x).all() for x in jax.tree.leaves((mean, std, tree))):
         raise ValueError("These params hold NaN or infinity: training diverged. Try a lower rate.")
     try:

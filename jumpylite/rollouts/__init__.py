@@ -9,6 +9,7 @@ from jumpylite.rollouts._collection.rollout import Trajectory, rollout
 from jumpylite.rollouts._collection.trial import Trial as _Trial  # noqa: F401
 from jumpylite.rollouts._policies.actor import Actor as _Actor  # noqa: F401
 from jumpylite.rollouts._policies.policy import Policy
+from jumpylite.rollouts._policies.policy import made_for_another as _made_for_another  # noqa: F401
 from jumpylite.rollouts._policies.sampling import sample_categorical, sample_gaussian
 from jumpylite.rollouts._policies.standard import (
     linear_policy,

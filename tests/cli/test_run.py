@@ -11,6 +11,7 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite.envs import _registry
 from jumpylite.rollouts import load, random_policy, replay_policy, rollout
+from tests.rollouts.counters import Counter
 from tests.rollouts.data.dial import Dial
 
 
@@ -37,12 +38,12 @@ def test_figures_and_saved_episodes_are_those_of_a_rollout_with_that_seed(cli):
     env = envs.create("inverted_pendulum", batch_size=100)
     traj = rollout(env, random_policy(env), jax.random.PRNGKey(3), 41)
     returns = [
-        piece.sum()
+        [piece.sum() for piece in np.split(reward, np.flatnonzero(done) + 1)[:-1]]
         for reward, done in zip(np.array(traj.reward.T), np.array(traj.done.T), strict=True)
-        for piece in np.split(reward, np.flatnonzero(done) + 1)[:-1]
     ]
+    mean, returns = np.mean(list(map(np.mean, returns))), np.concatenate(returns)
     assert int(shown["episodes finished"]) == len(returns) > 100
-    assert float(shown["mean return"]) == pytest.approx(np.mean(returns), rel=1e-5)
+    assert float(shown["mean return"]) == pytest.approx(mean, rel=1e-5)
     episodes = load("new/e.npz")
     assert sorted(episodes.returns) == sorted(returns) and not episodes.aborted
 
@@ -108,3 +109,18 @@ def test_a_film_shows_the_first_env(cli, name):
         for member in (0, 1)
     )
     assert first < second
+
+
+def test_no_mean_is_given_while_only_short_episodes_have_finished(cli, monkeypatch):
+    monkeypatch.setitem(_registry._ENVS, "dial", lambda: Counter(1, 9))
+    done = cli("run dial --numpy --envs 6 --steps 8")
+    assert fields(done)["mean length"] == "-" and "envs finished no episode" in done.err
+    assert 1 < float(fields(cli("run dial --numpy --envs 6 --steps 9"))["mean length"]) < 9
+
+
+@pytest.mark.parametrize(("task", "warned"), [("dial", False), ("Dial", False), ("ant", True)])
+def test_a_policy_for_another_task_runs_with_a_warning(cli, task, warned):
+    replay_policy([[0.5]]).replace(made_for=task).save("policy.npz")
+    done = cli("run dial --numpy --steps 3 --policy policy.npz")
+    assert done.status == 0 and ("made for ant, and this env is Dial" in done.err) == warned
+    assert ("warning" in done.err) == warned

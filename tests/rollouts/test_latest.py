@@ -2,14 +2,16 @@
 
 import io
 import os
+import shutil
 
 import numpy as np
 import pytest
 
-from jumpylite.rollouts import StorageError, load, replay_policy
+from jumpylite.rollouts import StorageError, load, replay_policy, save_shard, wait_for_episodes
 from jumpylite.rollouts._storage import latest
+from tests.rollouts.data.released import FOLDER
 from tests.rollouts.data.samples import counting_episodes
-from tests.rollouts.test_storage import checkpoints
+from tests.rollouts.test_storage import checkpoints, rewrite
 
 
 def chosen(directory):
@@ -75,3 +77,43 @@ def test_a_trainer_may_replace_the_latest_meanwhile(
 
     monkeypatch.setattr(latest, "_holds_policy", interrupted)
     assert chosen(tmp_path) == 7
+
+
+def test_unlike_names_go_by_what_the_files_record_and_not_by_their_times(tmp_path):
+    names = ["step_10.npz", "best.npz", "step_3.npz", "final.npz"]
+    checkpoints(tmp_path, names)
+    for age, name in enumerate(names):
+        os.utime(tmp_path / name, (100 - age, 100 - age))
+    assert chosen(tmp_path) == 3
+    shutil.copyfile(tmp_path / "best.npz", tmp_path / "copy.npz")
+    (tmp_path / "link.npz").symlink_to("final.npz")
+    assert chosen(tmp_path) == 3
+
+
+@pytest.mark.parametrize("names", [["a.npz", "b.npz"], ["step_1.npz", "step_01.npz"]])
+@pytest.mark.parametrize("times", [(0, 0), (0, 5), (5, 5)])
+def test_files_that_nothing_puts_in_order_are_listed(tmp_path, names, times):
+    checkpoints(tmp_path, names)
+    for name, time in zip(names, times, strict=True):
+        rewrite(tmp_path / name, {"saved_ns": time})
+    with pytest.raises(StorageError, match=f"{min(names)}, {max(names)}. Give the path"):
+        load(tmp_path)
+    assert chosen(tmp_path / names[1]) == 1
+
+
+def test_released_files_need_no_time_where_a_name_outranks_them(tmp_path):
+    shutil.copytree(FOLDER / "policies", tmp_path, dirs_exist_ok=True)
+    with pytest.raises(StorageError, match=r"damping\.npz, network\.npz, replay\.npz, uniform"):
+        load(tmp_path)
+    for number, path in enumerate(sorted(tmp_path.iterdir())):
+        path.rename(tmp_path / f"step_{number}.npz")
+    checkpoints(tmp_path, ["step_9.npz", "final.npz"])
+    os.truncate(tmp_path / "step_1.npz", 900)
+    assert chosen(tmp_path) == 1
+
+
+def test_the_latest_tags_of_shards_go_by_their_names(tmp_path):
+    for epoch in range(7):
+        os.utime(save_shard(counting_episodes([1]), tmp_path, epoch=epoch).parent, (0, 9 - epoch))
+    with pytest.raises(TimeoutError, match=r"written: train-epoch2-.*epoch6-temperature1\.0\.$"):
+        wait_for_episodes(tmp_path, 2, timeout=0)

@@ -134,10 +134,10 @@ def test_a_typed_key_that_a_function_holds_is_saved(tmp_path):
     assert action(loaded) == action(saved)
 
 
-def test_a_float_that_has_no_place_in_like_is_named(tmp_path):
+def test_a_number_that_has_no_place_in_like_is_named(tmp_path):
     path = Policy(closure(1.5)).save(tmp_path / "p")
     with pytest.warns(UserWarning, match="closes over.*weight"):
-        load(path, like=Policy(closure(0)))
+        load(path, like=Policy(closure(None)))
 
 
 def test_a_function_may_hold_what_is_no_weight(tmp_path):

@@ -1,10 +1,13 @@
 """Episodes know the name and options of their env."""
 
 import dataclasses
+import gc
 import json
 import math
+import weakref
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -12,7 +15,8 @@ import jumpylite as jp
 from jumpylite import envs, wrappers
 from jumpylite.cli import main
 from jumpylite.envs import _registry
-from jumpylite.rollouts import Episodes, collect, load, random_policy
+from jumpylite.rollouts import Episodes, collect, load, random_policy, sweep
+from jumpylite.rollouts._storage.origin import _remade
 from tests.wrappers.counter import Counter
 
 KEY = jp.random.PRNGKey(0)
@@ -51,10 +55,6 @@ class Shaped(envs.Pendulum):
 
 
 def test_what_is_not_known_is_none(monkeypatch):
-    def origin(env):
-        episodes = collected(env)
-        return episodes.env_name, episodes.env_options
-
     assert origin(Shaped()) == origin(Counter()) == (None, None)
     monkeypatch.setattr(_registry, "_ENVS", {"shaped": Shaped, "counter": Counter})
     assert origin(Counter()) == ("counter", None)
@@ -94,3 +94,107 @@ def test_a_time_limit_of_ones_own_need_not_repeat_actions():
 
     episodes = collected(Limit(envs.get_environment("pendulum")))
     assert episodes.env_options == {"episode_length": 2, "action_repeat": 1}
+
+
+def origin(env):
+    episodes = collected(env)
+    return episodes.env_name, episodes.env_options
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "change"),
+    [
+        ("hopper", "sys", lambda env: env.sys.tree_replace({"body_mass": 2 * env.sys.body_mass})),
+        ("hopper", "sys", lambda env: env.sys.tree_replace({"opt.iterations": 50})),
+        ("hopper", "healthy", lambda env: lambda data: True),
+        ("pendulum", "dt", lambda env: 0.01),
+        ("pendulum", "action_range", lambda env: (-jp.ones(1), jp.ones(1))),
+    ],
+)
+def test_an_assignment_that_is_no_option_takes_the_options_away(task, name, change):
+    env = envs.get_environment(task)
+    assert origin(env) == (task, {})
+    setattr(env, name, change(env))
+    assert origin(env) == (task, None)
+
+
+def test_so_does_an_option_that_changed_after_the_constructor_used_it(monkeypatch):
+    @dataclasses.dataclass(kw_only=True)
+    class Doubled(envs.Pendulum):
+        def __post_init__(self):
+            self._twice = 2 * self.g
+
+    monkeypatch.setitem(_registry._ENVS, "doubled", Doubled)
+    env = Doubled(g=3.0)
+    assert origin(env) == ("doubled", {"g": 3.0})
+    env.g = 4.0
+    assert origin(env) == ("doubled", None)
+
+
+class Bonus(wrappers.EpisodeWrapper):
+    def step(self, state, action):
+        state = super().step(state, action)
+        return state.replace(reward=state.reward + 1)
+
+
+def heavier(sys, key):
+    return sys.tree_replace({"body_mass": jp.random.uniform(key, (), float, 1, 2) * sys.body_mass})
+
+
+@pytest.mark.parametrize(
+    ("wrap", "options"),
+    [
+        (wrappers.ClipActionWrapper, None),
+        (wrappers.NormalizeObservationWrapper, None),
+        (wrappers.NormalizeRewardWrapper, None),
+        (lambda env: wrappers.RandomizeWrapper(env, heavier), None),
+        (lambda env: Bonus(env, 5), None),
+        (lambda env: wrappers.EvalWrapper(envs.Wrapper(env)), {}),
+        (lambda env: wrappers.VmapWrapper(wrappers.AutoResetWrapper(env), 2), {}),
+    ],
+)
+def test_a_wrapper_that_changes_steps_takes_them_away(wrap, options):
+    assert origin(wrap(envs.get_environment("hopper"))) == ("hopper", options)
+
+
+def test_a_relative_path_is_recorded_so_that_it_holds_in_another_folder(tmp_path, monkeypatch):
+    stock = Path(gymnasium.__file__).parent / "envs/mujoco/assets/hopper.xml"
+    (tmp_path / "hopper.xml").write_text(stock.read_text().replace("<motor ", '<motor group="1" '))
+    monkeypatch.chdir(tmp_path)
+    assert origin(envs.Hopper()) == ("hopper", {})
+    made = [envs.Hopper(xml_file=x) for x in ("./hopper.xml", Path("hopper.xml"))]
+    for env in made:
+        assert origin(env) == ("hopper", {"xml_file": str(tmp_path / "hopper.xml")})
+    monkeypatch.chdir(tmp_path.parent)
+    assert [origin(env)[1] for env in made] == [None, None]
+
+
+def test_a_stock_name_is_given_only_to_the_stock_task(monkeypatch):
+    monkeypatch.setitem(_registry._ENVS, "hopper", Shaped)
+    monkeypatch.setitem(_registry._ENVS, "inverted_pendulum", envs.Reacher)
+    assert origin(envs.get_environment("hopper")) == (None, None)
+    assert origin(envs.get_environment("inverted_pendulum")) == ("reacher", {})
+
+
+def test_a_sweep_leaves_a_name_with_the_class_that_it_was_given_since(monkeypatch):
+    monkeypatch.setitem(_registry._ENVS, "mine", envs.Pendulum)
+    runs = sweep("mine", None, KEY, {"episode_length": 2}, n_episodes=1, progress=False)
+    envs.register_environment("mine", Shaped)
+    assert runs.table()["error"] == [None]
+    assert type(envs.get_environment("mine")) is Shaped
+
+
+def test_the_options_name_an_engine_that_was_asked_for_and_a_limit_that_was_lifted():
+    assert origin(envs.Hopper(backend="mujoco")) == ("hopper", {"backend": "mujoco"})
+    env = envs.Pendulum()
+    long = collect(env, random_policy(env), KEY, n_trajectories=1, max_timestep=201)
+    assert long.env_options == {"episode_length": None}
+
+
+def test_asking_for_the_origin_keeps_no_env_alive():
+    env = envs.Pendulum(g=2.0)
+    origin(env)
+    key, alive = id(env), weakref.ref(env)
+    del env
+    gc.collect()
+    assert alive() is None and key not in _remade

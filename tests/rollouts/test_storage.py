@@ -132,7 +132,7 @@ def test_a_policy_with_its_own_function_loads_with_like(tmp_path):
 def checkpoints(directory, names):
     """Save policies that are told apart by their place in `names`, each later than the last."""
     for index, name in enumerate(names):
-        os.utime(replay_policy([[index]]).save(directory / name), (index, index))
+        replay_policy([[index]]).save(directory / name)
 
 
 def test_a_directory_means_the_highest_number_whatever_the_times(tmp_path):

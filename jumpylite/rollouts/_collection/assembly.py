@@ -17,14 +17,17 @@ _SLACK = 1.1
 class Assembly:
     """Numbers the episodes in the order in which they start, and keeps the first that suffice.
 
-    Taking those that finish first would favour short ones.
+    Taking those that finish first would favour short ones. Where the envs differ, so does taking
+    those that start first. With `in_turns`, env `i` of `N` plays the episodes `i`, `i + N` and so
+    on, and `total` must count episodes.
 
     Attributes:
         num_rows: the steps that are held.
         num_ends: the ends of episodes that are held.
     """
 
-    def __init__(self, total: int, by_steps: bool, num_envs: int) -> None:
+    def __init__(self, total: int, by_steps: bool, num_envs: int, in_turns: bool = False) -> None:
+        self._begun = np.zeros(num_envs, np.int64) if in_turns else None
         self._total, self._by_steps = total, by_steps
         self._wanted = total  # No episode from this number on can be needed.
         self._started = 0
@@ -38,12 +41,9 @@ class Assembly:
         """Take in a chunk `(T, N, ...)`. Returns how much of `total` is finished."""
         age = chunk["age"]
         ends = chunk["terminated"] | chunk["truncated"]
-        starts = age == 0
-        numbers = np.where(starts, np.cumsum(starts).reshape(age.shape) + (self._started - 1), 0)
-        np.maximum(numbers[0], self._current, out=numbers[0])
-        np.maximum.accumulate(numbers, out=numbers)
+        numbers = self._numbered(age == 0)
         self._current = numbers[-1].copy()
-        self._started += int(np.count_nonzero(starts))
+        self._started = max(self._started, int(self._current.max()) + 1)
         self._simulated += age.size
 
         if self._started > len(self._lengths):
@@ -82,6 +82,16 @@ class Assembly:
         count = needed - int(self._lengths[under_way].sum())
         # An earlier episode must finish, even if later ones add up.
         return min(count, self._total - 1) if len(under_way) else count
+
+    def _numbered(self, starts: np.ndarray) -> np.ndarray:
+        """The number of the episode of each step, `(T, N)`."""
+        if self._begun is not None:
+            begun, size = self._begun + np.cumsum(starts, axis=0), len(self._begun)
+            self._begun = begun[-1]
+            return np.minimum((begun - 1) * size + np.arange(size), self._total)
+        numbers = np.where(starts, np.cumsum(starts).reshape(starts.shape) + (self._started - 1), 0)
+        np.maximum(numbers[0], self._current, out=numbers[0])
+        return np.maximum.accumulate(numbers, out=numbers)
 
     def _keep(self, chosen: np.ndarray) -> None:
         for parts in (self._steps, self._ends):

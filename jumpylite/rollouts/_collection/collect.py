@@ -16,6 +16,7 @@ from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes
 from jumpylite.rollouts._storage.origin import origin_of
+from jumpylite.rollouts._storage.roles import envs_may_differ
 
 
 def collect(
@@ -33,6 +34,9 @@ def collect(
     max_bytes: float = MAX_BYTES,
 ) -> Episodes:
     """Gather whole episodes, in the order in which they start, so short ones are not favoured.
+
+    If the envs of a batch may differ for good, as when each has its own model, each plays an equal
+    share of `n_trajectories`, as in `evaluate`.
 
     Args:
         env: any brax-style env, single or a batch `(N,)`, with auto-reset or without.
@@ -77,7 +81,7 @@ def collect(
         cure = "Ask for fewer at a time, lower max_timestep, use n_observations"
     check_size(request, size, max_bytes, cure)
 
-    assembly = Assembly(total, by_steps, chunks.num_envs)
+    assembly = Assembly(total, by_steps, chunks.num_envs, not by_steps and envs_may_differ(env))
 
     def must_stop() -> bool:
         if assembly.num_rows * step_bytes + assembly.num_ends * end_bytes > max_bytes:
@@ -92,7 +96,8 @@ def collect(
     aborted = chunks.feed(assembly.add, total, unit, must_stop, progress)
     with chunks.stopwatch("assemble"):
         columns = assembly.finish()
-    return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds, **origin_of(env))
+    origin = origin_of(env, chunks.limit)
+    return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds, **origin)
 
 
 def step_row(env: EnvLike, before: Running, state: State, record: Record) -> Record:

@@ -104,7 +104,8 @@ def evaluate(
     """Run exactly `n_episodes` episodes to their end, and keep only their totals.
 
     Each of `N` envs has its share fixed beforehand, so short episodes are not favoured: env `i`
-    plays the episodes `i`, `i + N` and so on. The other arguments are those of `collect`.
+    plays the episodes `i`, `i + N` and so on. For the same reason, an aborted result has as many
+    episodes from each env as the slowest one finished. The other arguments are those of `collect`.
     """
     total = positive_int("n_episodes", n_episodes)
     chunks = Chunks(env, policy, key, _report, max_timestep, chunk_steps)
@@ -125,7 +126,9 @@ def evaluate(
 
     aborted = chunks.feed(add, total, "episodes", abort_fn, progress)
     if aborted:
-        columns = rows_where(columns, columns["lengths"] > 0)
+        # Short episodes finish first, so keep only the rounds that every env has finished.
+        rounds = np.argmin(columns["lengths"] > 0) // chunks.num_envs
+        columns = rows_where(columns, np.arange(total) < rounds * chunks.num_envs)
     return Evaluation(**columns, aborted=aborted)
 
 

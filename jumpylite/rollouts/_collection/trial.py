@@ -5,6 +5,7 @@ import operator
 from typing import Any
 
 import jax
+import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import positive_int
@@ -57,7 +58,7 @@ class Trial:
         # Chunks of one length compile once, and this length wastes few steps in the last.
         length = math.ceil(num_steps / math.ceil(num_steps / most))
         self._chunks = Chunks(env, policy, key, report, None, length)
-        self._origin = origin_of(env)
+        self._env = env
         row: Record = self._chunks.row() | {"state": None, "next_obs": None}
         self._tally = Tally(env.batch_size, row.pop("gains"))
         rows = num_steps * env.batch_size
@@ -70,8 +71,9 @@ class Trial:
         self._keeps_episodes, self._keep_states = keep_episodes, keep_states
         self._num_steps = num_steps
         self.states: list[PyTree] = []
-        self._total_return = 0.0
-        self._total_length = self._simulated = 0
+        # For each env: its finished episodes, and the sums of their returns and of their lengths.
+        self._totals = np.zeros((env.batch_size, 3))
+        self._simulated = 0
         self.steps = self.episodes_finished = self.diverged = 0
 
     def advance(self) -> None:
@@ -87,16 +89,26 @@ class Trial:
         if self._keeps_episodes:
             self._assembly.add(chunk)
         ended = self._tally.add(chunk)
-        self._total_return += ended["returns"].sum()
-        self._total_length += int(ended["lengths"].sum())
+        gains = np.stack([np.ones_like(ended["lengths"]), ended["returns"], ended["lengths"]], 1)
+        np.add.at(self._totals, ended["number"] % len(self._totals), gains)
         self.episodes_finished += len(ended["lengths"])
         self.diverged += int(ended["diverged"].sum())
         self.steps += len(chunk["age"])
 
+    def envs_unfinished(self) -> int:
+        """How many envs are still in their first episode."""
+        return int(np.sum(self._totals[:, 0] == 0))
+
     def means(self) -> tuple[float, float] | None:
-        """The mean return and length of the finished episodes, if there are any."""
-        count = self.episodes_finished
-        return (self._total_return / count, self._total_length / count) if count else None
+        """The mean return and length of an episode, or None until each env has finished one.
+
+        An env whose episodes are short finishes more of them, so a mean over all that finished
+        would favour those. The mean over the envs of each env's own mean does not.
+        """
+        if self.envs_unfinished():
+            return None
+        mean_return, mean_length = (self._totals[:, 1:] / self._totals[:, :1]).mean(axis=0)
+        return float(mean_return), float(mean_length)
 
     def steps_per_second(self) -> float:
         """Over all envs, without the time to compile."""
@@ -105,4 +117,5 @@ class Trial:
     def episodes(self) -> Episodes:
         """The finished episodes, with `keep_episodes`. Call it once, at the end."""
         aborted, timing = self.steps < self._num_steps, self._chunks.stopwatch.seconds
-        return Episodes(**self._assembly.finish(), aborted=aborted, timing=timing, **self._origin)
+        origin = origin_of(self._env, self._chunks.limit)
+        return Episodes(**self._assembly.finish(), aborted=aborted, timing=timing, **origin)

@@ -49,6 +49,9 @@ class Actor:
         """The policy of this network with these arrays."""
         return from_rule(self, params=params, temperature=as_temperature(temperature))
 
+    def stacked(self, policy: Policy) -> Shape:
+        return jp.shape(policy.params["centre"]["bias"])[:-1]
+
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         return jp.random.normal(key, batch + policy.params["centre"]["bias"].shape)
 

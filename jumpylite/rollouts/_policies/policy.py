@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
+import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Protocol, TypeAlias
 from urllib.parse import quote
@@ -13,16 +15,18 @@ import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import envs
 from jumpylite._core import is_tracer
 from jumpylite._files import PathLike
 from jumpylite._types import Array, EnvLike, Json, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
-from jumpylite.rollouts._policies.held import checksum, held_by
+from jumpylite.rollouts._policies.held import Held, held_by
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
 from jumpylite.rollouts._storage.archive import write
 from jumpylite.rollouts._storage.layout import to_arrays
+from jumpylite.rollouts._storage.origin import is_called, task_name
 
 FIELDS = ("params", "memory", "temperature", "transforms")
 # The kind that a file records for a function or transform of the user's own.
@@ -48,6 +52,9 @@ class Rule(Protocol):
     ) -> Decision:
         """Return `(action, memory, extras)`."""
 
+    def stacked(self, policy: Policy) -> Shape:
+        """The leading axes that the policy's arrays have from stacking, as far as it knows them."""
+
 
 class Policy:
     """A policy that can be an argument of a jitted function. New values in it never recompile.
@@ -67,6 +74,8 @@ class Policy:
         memory: what one env remembers as an episode starts: a pytree of arrays, or None.
         temperature: the temperature `()` of a linear or MLP policy that samples, or None.
         transforms: a tuple of `Transform`s.
+        made_for: the name of the stock task, or else of the env's class, that the policy was made
+            for; or None if that is not known. It is not a leaf, and a file records it.
     """
 
     def __init__(
@@ -81,18 +90,29 @@ class Policy:
         self.memory = memory
         self.temperature: Array | None = None
         self.transforms: tuple[Transform, ...] = ()
+        self.made_for: str | None = None
 
     def replace(self, **changes: PyTree) -> Policy:
-        """Return a copy with new `params`, `memory`, `temperature` or `transforms`."""
-        for name in sorted(changes.keys() - set(FIELDS)):
-            raise TypeError(f"A Policy has no field {name!r}. It has {', '.join(FIELDS)}.")
+        """Return a copy with new `params`, `memory`, `temperature`, `transforms` or `made_for`.
+
+        `made_for` takes an env, a name or None.
+        """
+        for name in sorted(changes.keys() - {*FIELDS, "made_for"}):
+            raise TypeError(
+                f"A Policy has no field {name!r}. It has {', '.join(FIELDS)} and made_for."
+            )
+        if "made_for" in changes:
+            changes["made_for"] = _name_of(changes["made_for"])
         if "temperature" in changes:
             if self.temperature is None:
                 raise ValueError(
                     "This policy has no temperature. Make a linear or MLP policy with "
                     "sampling='gaussian' or 'categorical', or keep one among your own params."
                 )
-            changes["temperature"] = as_temperature(changes["temperature"])
+            # Stacked policies have one each, and take one for all.
+            new, members = changes["temperature"], np.shape(self.temperature)
+            new = as_temperature(new, members if np.shape(new) == members else ())
+            changes["temperature"] = jp.broadcast_to(new, members) if members else new
         changes["transforms"] = tuple(changes.get("transforms", self.transforms))
         for transform in changes["transforms"]:
             if not isinstance(transform, Transform):
@@ -103,19 +123,30 @@ class Policy:
         """Return a copy with more transforms. Observations and actions pass them in this order."""
         return self.replace(transforms=self.transforms + transforms)
 
-    def with_wrappers(self, env: EnvLike, state: State | None = None) -> Policy:
+    def with_wrappers(
+        self, env: EnvLike, state: State | None = None, *, leave_out: type | Iterable[type] = ()
+    ) -> Policy:
         """Return a copy that does for itself what the wrappers of `env` did for it in training.
 
         Each wrapper that normalizes, rescales or clips becomes a transform, with its statistics
         frozen as they are in `state`. The result acts in the env without those wrappers, and is
         saved with the statistics. Those of observations are the first transform, and those of
-        returns are the last. Wrappers of your own are left out.
+        returns are the last. Its `made_for` is the task of `env`.
+
+        Args:
+            leave_out: classes of wrappers whose own code the policy is to do without, because they
+                change only rewards, say, or because the env that it acts in will have them too.
+
+        Raises:
+            ValueError: another wrapper may change observations or actions.
         """
-        before, after = transforms_of(env, state)
-        return self.replace(transforms=(*before, *self.transforms, *after))
+        classes = (leave_out,) if isinstance(leave_out, type) else tuple(leave_out)
+        before, after = transforms_of(env, state, classes)
+        return self.replace(transforms=(*before, *self.transforms, *after), made_for=env)
 
     def updated(self, obs: PyTree) -> Policy:
         """Return a copy whose transforms have learned from `obs`, `(..., observation_size)`."""
+        _refuse_stacked(self)
         transforms = []
         for transform in self.transforms:
             transforms.append(transform.updated(obs))
@@ -127,6 +158,7 @@ class Policy:
 
         A policy with memory returns `(action, memory, extras)`. Without `memory`, it starts afresh.
         """
+        _refuse_stacked(self)
         batch = min(map(np.shape, jax.tree.leaves(obs)), key=len)[:-1]
         memory = first_memory(self, batch) if memory is None else memory
         action, memory, extras = act(self, memory, obs, draw(self, key, batch), batch)
@@ -139,22 +171,22 @@ class Policy:
         config = {} if kind == CUSTOM else vars(self._rule)
         content: Json = {"kind": kind, "config": config, "transforms": transforms, "layout": layout}
         content["classes"] = [type(transform).__name__ for transform in self.transforms]
+        held = held_in(self)
+        content |= {"made_for": self.made_for, "checksums": held.checksums()}
         if isinstance(self._rule, Function):
-            own, shared = held_by(self._rule.apply)
-            names = {name: f"held/{quote(name, safe='')}" for name in own}
-            arrays |= {names[name]: x for name, x in own.items()}
-            content["held"] = {"dict": list(names.items())}
-            content["checksums"] = {name: checksum(x) for name, x in shared.items()}
-            left = [name for name, x in shared.items() if x.ndim]
-            # A few constants beside the saved weights are usual, and `load` tells if they change.
-            if sum(shared[name].size for name in left) > sum(x.size for x in arrays.values()):
-                warnings.warn(
-                    f"The policy {self._rule} reads the arrays {left} from a global variable, an "
-                    "object or a jitted function, and they are not saved. To save them, make them "
-                    "its params: Policy(apply, params), with apply(params, obs, key).",
-                    stacklevel=2,
-                )
-        return write(path, "policy", {"content": content}, arrays)
+            names = {name: f"held/{quote(name, safe='')}" for name in held.own}
+            arrays |= {names[name]: x for name, x in held.own.items()}
+            content |= {"held": {"dict": list(names.items())}, "integers": held.integers}
+        left = [name for name, x in held.shared.items() if x.ndim]
+        # A few constants beside the saved weights are usual, and `load` tells if they change.
+        if sum(held.shared[name].size for name in left) > sum(x.size for x in arrays.values()):
+            warnings.warn(
+                f"The policy {self._rule} reads the arrays {left} from a global variable, an "
+                "object or a jitted function, and they are not saved. To save them, make them "
+                "its params: Policy(apply, params), with apply(params, obs, key).",
+                stacklevel=2,
+            )
+        return write(path, "policy", {"saved_ns": time.time_ns(), "content": content}, arrays)
 
     def __repr__(self) -> str:
         shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})
@@ -164,14 +196,54 @@ class Policy:
 
 jax.tree_util.register_pytree_with_keys(
     Policy,
-    lambda self: ([(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in FIELDS], self._rule),
-    lambda rule, children: from_rule(rule, **dict(zip(FIELDS, children, strict=True))),
+    lambda self: (
+        [(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in FIELDS],
+        (self._rule, self.made_for),
+    ),
+    lambda static, children: from_rule(
+        static[0], made_for=static[1], **dict(zip(FIELDS, children, strict=True))
+    ),
 )
 
 
 def from_rule(rule: Rule, **fields: PyTree) -> Policy:
     """A policy made of its parts. Those left out are None, or no transforms."""
-    return with_fields(Policy, {"_rule": rule, **dict.fromkeys(FIELDS), "transforms": (), **fields})
+    blank = dict.fromkeys((*FIELDS, "made_for")) | {"transforms": ()}
+    return with_fields(Policy, {"_rule": rule, **blank, **fields})
+
+
+def _name_of(env: EnvLike | str | None) -> str | None:
+    if hasattr(env, "step"):
+        return task_name(env)  # type: ignore[arg-type]
+    if not isinstance(env, str | None):
+        raise TypeError(f"made_for takes an env, its name or None, got {env!r}.")
+    with contextlib.suppress(TypeError, ValueError):  # It need not be registered here.
+        return envs._lookup(env)[0]  # type: ignore[arg-type]
+    return env
+
+
+def made_for_another(policy: Policy, env: EnvLike) -> str | None:
+    """A sentence that says so, if the policy records another task than that of `env`."""
+    if policy.made_for is None or is_called(env, policy.made_for):
+        return None
+    return f"The policy was made for {policy.made_for}, and this env is {task_name(env)}."
+
+
+def _refuse_stacked(policy: Policy) -> None:
+    found = [transform._stacked() for transform in policy.transforms]
+    if members := policy._rule.stacked(policy) or max(found, default=()):
+        raise ValueError(
+            f"This is a stack of policies: its arrays have the leading axes {members}. Map over "
+            "it, as in jax.vmap(lambda policy: rollout(env, policy, key, 100))(stack), or take one "
+            "with jax.tree.map(lambda x: x[0], stack)."
+        )
+
+
+def held_in(policy: Policy) -> Held:
+    """What the code of the user's own in a policy holds, and the static fields of its arrays."""
+    function = policy._rule.apply if isinstance(policy._rule, Function) else None
+    classes = [type(x) for x in policy.transforms if stored_kind(x) == CUSTOM]
+    return held_by(function, stored_parts(policy), classes)
 
 
 def stored_parts(policy: Policy) -> dict[str, PyTree]:
@@ -207,6 +279,9 @@ class Function:
     def __repr__(self) -> str:
         return getattr(self.apply, "__name__", type(self.apply).__name__)
 
+    def stacked(self, policy: Policy) -> Shape:
+        return ()
+
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         return key
 
@@ -230,6 +305,7 @@ class Function:
 def as_policy(policy: PolicyLike) -> Policy:
     """Make a `Policy` of a function. The arrays in a callable pytree become its parameters."""
     if isinstance(policy, Policy):
+        _refuse_stacked(policy)
         return policy
     leaves = jax.tree.leaves(policy)
     if callable(policy) and all(hasattr(x, "dtype") or isinstance(x, int | float) for x in leaves):
@@ -241,9 +317,11 @@ def _call(policy: Callable[[PyTree, Key], PyTree], obs: PyTree, key: Key) -> PyT
     return policy(obs, key)
 
 
-def as_temperature(value: float | Array) -> Array:
-    """Return `value` as a float `()`, having checked it if it is known."""
-    if not is_tracer(value) and (np.ndim(value) or not 0 <= value < np.inf):
+def as_temperature(value: PyTree, shape: Shape = ()) -> Array:
+    """Return `value` as floats of this shape, having checked it if it is known."""
+    if not is_tracer(value) and (
+        np.shape(value) != shape or not all(0 <= x < np.inf for x in np.ravel(value).tolist())
+    ):
         raise ValueError(f"temperature must be one number, 0 or more, got {value!r}.")
     return jp.asarray(value, float)
 

@@ -7,16 +7,17 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._types import Json
+from jumpylite._types import Json, PyTree
 from jumpylite.rollouts._policies import standard, transforms
 from jumpylite.rollouts._policies.actor import Actor
-from jumpylite.rollouts._policies.held import checksum, held_by, holding
+from jumpylite.rollouts._policies.held import Held, holding
 from jumpylite.rollouts._policies.policy import (
     CUSTOM,
     Function,
     Policy,
     Rule,
     from_rule,
+    held_in,
     stored_kind,
     stored_parts,
 )
@@ -34,7 +35,7 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
     for name in sorted(({kind} - _RULES.keys() | set(kinds) - _TRANSFORMS.keys()) - {CUSTOM}):
         raise ValueError(f"{name!r} is not a policy or transform of this version of jumpylite.")
     own = from_arrays(arrays, content.get("held"))
-    arrays = jp.to_numpy({name: x for name, x in arrays.items() if not name.startswith("held/")})
+    arrays = {name: _narrowed(x) for name, x in arrays.items() if not name.startswith("held/")}
     rule: Rule
     classes: list[type[transforms.Transform]]
     if like is None:
@@ -53,12 +54,30 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
             raise ValueError(
                 f"The saved policy has the arrays {sorted(arrays)}, but `like` has {sorted(names)}."
             )
-        parts = jax.tree.unflatten(jax.tree.structure(model), [arrays[name] for name in names])
-        rule = _rule(like, own, content) if kind == CUSTOM else _RULES[kind](**content["config"])
+        leaves, structure = jax.tree.flatten(model)
+        parts = structure.unflatten(map(_keyed_like, leaves, (arrays[name] for name in names)))
+        held = held_in(like)
+        _compare(held, content.get("checksums", {}))
+        rule = (
+            _rule(like, held, own, content) if kind == CUSTOM else _RULES[kind](**content["config"])
+        )
         classes = _classes(like, content)
     pairs = zip(classes, parts["transforms"], strict=True)
     parts["transforms"] = tuple(transforms.with_fields(cls, fields) for cls, fields in pairs)
-    return from_rule(rule, **parts)
+    return from_rule(rule, made_for=content.get("made_for"), **parts)
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """`array` in the precision of NumPy mode, unless its whole numbers do not fit into that."""
+    narrow = jp.to_numpy(array)
+    return array if array.dtype.kind in "iu" and not np.array_equal(array, narrow) else narrow
+
+
+def _keyed_like(leaf: PyTree, array: np.ndarray) -> PyTree:
+    """A file holds the words of a typed key, and `like` knows its type."""
+    if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return jax.random.wrap_key_data(jp.to_jax(array), impl=jax.random.key_impl(leaf))
+    return array
 
 
 def _check_kinds(saved: Sequence[str], given: Sequence[str]) -> None:
@@ -79,31 +98,33 @@ def _classes(like: Policy, content: Json) -> list[type[transforms.Transform]]:
     return classes
 
 
-def _rule(like: Policy, own: dict[str, np.ndarray] | None, content: Json) -> Rule:
+def _compare(held: Held, saved: dict[str, int]) -> None:
+    if differing := [name for name, x in held.checksums().items() if saved.get(name, x) != x]:
+        _warn(
+            f"The code of `like` reads {differing}, which had other values when the policy was "
+            "saved. The file does not hold them, so the loaded policy may act differently. Give "
+            "them the values that they had, and keep weights in params: Policy(apply, params)."
+        )
+
+
+def _rule(like: Policy, held: Held, own: dict[str, np.ndarray] | None, content: Json) -> Rule:
     """The rule of `like`, with the values that the saved function held."""
     if not isinstance(like._rule, Function):
         return like._rule
-    given, shared = held_by(like._rule.apply)
     if own is None:  # The file is from a version that did not look into functions.
-        arrays = [name for name, x in (given | shared).items() if x.ndim]
+        arrays = [name for name, x in (held.own | held.shared).items() if x.ndim]
         if arrays and like.params is None:
             _warn(f"The file holds no weights, so {arrays} keep the values that `like` has.")
         return like._rule
-    sums = content["checksums"]
-    differing = [name for name, x in shared.items() if name in sums and sums[name] != checksum(x)]
-    if differing:
-        _warn(
-            f"The function of `like` reads {differing}, which had other values when the policy was "
-            "saved. The file does not hold them, so the loaded policy acts differently. Keep "
-            "weights in params: Policy(apply, params)."
-        )
-    if unmatched := sorted(own.keys() ^ given.keys()):
+    # A file without `integers` says nothing of them, so those of `like` stand.
+    saved = content.get("integers", held.integers) | own
+    if unmatched := sorted(saved.keys() ^ (held.own.keys() | held.integers.keys())):
         _warn(
             f"Only one of the saved function and that of `like` closes over {unmatched[:10]}, so "
-            "these were not loaded. Build `like` as the saved policy was built, with a float "
+            "these were not loaded. Build `like` as the saved policy was built, with a number "
             "wherever it had one."
         )
-    return Function(holding(like._rule.apply, own))
+    return Function(holding(like._rule.apply, saved))
 
 
 def _warn(message: str) -> None:

@@ -16,6 +16,7 @@ from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import Wrapper
 from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
 from jumpylite.rollouts._policies.sampling import categorical, gaussian
+from jumpylite.rollouts._storage.origin import task_name
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jp.tanh,
@@ -28,6 +29,9 @@ _SAMPLINGS = (None, "gaussian", "categorical")
 @dataclasses.dataclass(frozen=True)
 class Uniform:
     _stored_as = "random"
+
+    def stacked(self, policy: Policy) -> Shape:
+        return np.shape(policy.params["low"])[:-1]
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         low, high = policy.params["low"], policy.params["high"]
@@ -47,7 +51,12 @@ def random_policy(env: EnvLike) -> Policy:
     )
     if jp.backend_of(low, high) == "numpy" and not np.isfinite([low, high]).all():
         raise ValueError(f"A random policy needs a finite action_range, got {low} to {high}.")
-    return from_rule(Uniform(), params={"low": low, "high": high})
+    return from_rule(Uniform(), params={"low": low, "high": high}, made_for=_task(env))
+
+
+def _task(env: EnvLike) -> str | None:
+    # Anything that has the sizes will do in place of an env.
+    return task_name(env) if hasattr(env, "step") else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +72,9 @@ class Network:
         for name, valid in (("activation", tuple(_ACTIVATIONS)), ("sampling", _SAMPLINGS)):
             if getattr(self, name) not in valid:
                 raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
+
+    def stacked(self, policy: Policy) -> Shape:
+        return np.shape(policy.params["layers"][0]["weight"])[:-2]
 
     def inputs(self, obs: PyTree) -> PyTree:
         """The part of an observation, or of its sizes, that the network reads."""
@@ -154,7 +166,7 @@ def mlp_policy(
     if sampling is None and temperature != 1:
         raise ValueError("temperature needs sampling='gaussian' or sampling='categorical'.")
     scale = as_temperature(temperature) if sampling else None
-    return from_rule(rule, params=params, temperature=scale)
+    return from_rule(rule, params=params, temperature=scale, made_for=_task(env))
 
 
 def linear_policy(env: EnvLike, key: Key | None = None, **options: Any) -> Policy:
@@ -168,6 +180,9 @@ def linear_policy(env: EnvLike, key: Key | None = None, **options: Any) -> Polic
 @dataclasses.dataclass(frozen=True)
 class Replay:
     _stored_as = "replay"
+
+    def stacked(self, policy: Policy) -> Shape:
+        return np.shape(policy.memory)
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> None:
         return None

@@ -9,7 +9,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._statistics import including
-from jumpylite._types import Array, ArrayLike, PyTree
+from jumpylite._types import Array, ArrayLike, PyTree, Shape
 
 _T = TypeVar("_T")
 
@@ -39,6 +39,10 @@ class Transform:
     def updated(self, obs: PyTree) -> Self:
         """Return this transform after learning from `obs`, `(..., observation_size)`."""
         return self
+
+    def _stacked(self) -> Shape:
+        """The leading axes that its arrays have from stacking, as far as it knows them."""
+        return ()
 
     def __repr__(self) -> str:
         fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
@@ -86,6 +90,9 @@ class NormalizeObs(Transform):
         if not len(jax.tree.leaves(rows)[0]):
             return self
         return with_fields(type(self), vars(self) | vars(including(self, rows)))
+
+    def _stacked(self) -> Shape:
+        return np.shape(self.epsilon) if np.ndim(self.count) else ()
 
 
 def _checked(x: Array, mean: Array) -> Array:

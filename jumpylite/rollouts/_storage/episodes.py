@@ -66,7 +66,8 @@ class Episodes:
         timing: the seconds that each part of collection took.
         env_name: the registered name of the task that they came from, or None if it is not known.
         env_options: the task's options that differ from their defaults, with `episode_length` and
-            `action_repeat` if it had a time limit; or None if they are not known.
+            `action_repeat` if it had a time limit; or None unless `envs.create` makes the env
+            from them.
     """
 
     offsets: np.ndarray

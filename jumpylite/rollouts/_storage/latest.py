@@ -21,7 +21,8 @@ _NUMBER = re.compile(
 def latest_policy(directory: Path) -> Path:
     """The file that `load` takes from `directory`.
 
-    Raises `FileNotFoundError` if there is none, or if the one that it would be has just gone.
+    Raises `FileNotFoundError` if there is none, or if the one that it would be has just gone,
+    and `StorageError` if it can't be told.
     """
     files = [file for file in directory.iterdir() if not file.name.startswith(".")]
     found, unreadable, gone = [], [], []
@@ -42,11 +43,40 @@ def latest_policy(directory: Path) -> Path:
             f"There is no saved policy in the directory {directory}. Give the path of a file, or "
             "save one there with policy.save(directory / 'step_1.npz')."
         )
-    # Numbers come first because copying a directory changes its files' times.
-    if len(set(map(_pattern, found))) == 1:
-        highest = max(map(_numbers, found))
-        found = [file for file in found if _numbers(file) == highest]
-    return max(found, key=lambda file: (file.stat().st_mtime_ns, file.name))
+    highest: dict[str, list[decimal.Decimal]] = {}
+    for file in found:
+        highest[_pattern(file)] = max(highest.get(_pattern(file), []), _numbers(file))
+    leading = {file for file in found if _numbers(file) == highest[_pattern(file)]}
+    if len(highest) == 1:
+        return _saved_last(leading, leading)
+    return _saved_last(set(found), leading)
+
+
+def _saved_last(files: set[Path], leading: set[Path]) -> Path:
+    """The file that records the latest time. Its time on disk is no guide: a copy changes that.
+
+    A file that records none is passed over only if it is not `leading` among names like its own.
+    """
+    if len(files) == 1:
+        return min(files)
+    times = {}
+    for file in sorted(files):
+        try:
+            with opened(file, ("policy",)) as policy:
+                times[file] = int(policy.header.get("saved_ns", 0))
+        except (StorageError, OSError):
+            if file in leading:
+                raise
+    last = max(times.values())
+    tied = [file for file, time in times.items() if (time == last if time else file in leading)]
+    # A copy of a file, or a link to it, is the same policy.
+    if any(file.read_bytes() != tied[0].read_bytes() for file in tied[1:]):
+        raise StorageError(
+            f"Which policy in {tied[0].parent} is the latest is settled neither by the names nor "
+            f"by what the files record: {', '.join(file.name for file in tied)}. Give the path of "
+            "the one that you want."
+        )
+    return tied[0]
 
 
 def is_policy_file(path: PathLike) -> bool:

@@ -22,14 +22,16 @@ def load(path: PathLike, *, like: Policy | None = None, max_bytes: float = MAX_B
 
     Args:
         path: a file, or a directory of saved policies, which means the latest. That is the one
-            with the highest number if their names differ only in numbers, else the last written.
+            with the highest number if their names differ only in numbers, else the one that
+            records the latest time of saving.
         like: for a policy with a function or transform of your own, a `Policy` built the same way.
             It gives that code, and the file gives the arrays and the built-in parts.
         max_bytes: a file with more data is refused. The default is 4 GiB.
 
     Raises:
         FileNotFoundError: there is no such file, or no policy in the directory.
-        StorageError: the file is damaged, foreign, too large or from a newer version.
+        StorageError: the file is damaged, foreign, too large or from a newer version; or it
+            can't be told which policy in the directory is the latest.
     """
     if like is not None and not isinstance(like, Policy):
         raise TypeError(f"like must be a Policy, got {like!r}.")

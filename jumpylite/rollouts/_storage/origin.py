@@ -1,32 +1,89 @@
 """The name and options of the env that episodes came from, as far as they can be known."""
 
 import dataclasses
+import functools
 import inspect
 import math
+import numbers
 import os
+import weakref
 
+import jax
 import numpy as np
 
-from jumpylite import _stack, envs
+from jumpylite import _stack, envs, wrappers
 from jumpylite._core import is_jax
 from jumpylite._types import EnvLike, Json, PyTree
+from jumpylite.rollouts._storage.roles import changes_no_step, varies_the_model
+
+# Each task that comes with jumpylite has the name of its file, whatever has been registered since.
+_STOCK = {
+    cls: cls.__module__.rpartition(".")[2]
+    for cls in (getattr(envs, name) for name in envs.__all__)
+    if isinstance(cls, type) and issubclass(cls, envs.Task | envs.Pendulum) and cls is not envs.Task
+}
+# By the id of a task that is alive: its options, and the task that they made.
+_remade: dict[int, tuple[Json, object]] = {}
 
 
-def origin_of(env: EnvLike) -> Json:
-    """`env_name` and `env_options` for `Episodes`. Either is left out if it is not known."""
-    layers = list(_stack.layers(env))
-    task: PyTree = layers[-1].env if layers else env
-    names = [name for name in envs.names() if envs._lookup(name)[1] is type(task)]
+def task_name(env: EnvLike) -> str:
+    """The name of the stock task beneath the wrappers, or else that of its class."""
+    cls = type(_task_of(env))
+    return _STOCK.get(cls, cls.__name__)
+
+
+def is_called(env: EnvLike, name: str) -> bool:
+    """Whether `name` is the `task_name` of `env`, or a name that its class is registered under."""
+    registered = name in envs.names() and name not in _STOCK.values()
+    return name == task_name(env) or (registered and envs._lookup(name)[1] is type(_task_of(env)))
+
+
+def origin_of(env: EnvLike, longest: int | None) -> Json:
+    """`env_name` and `env_options` for episodes of at most `longest` steps, if that is known.
+
+    The options are left out unless `envs.create` makes this env from them.
+    """
+    task = _task_of(env)
+    # In another process, the name of a stock task means that task.
+    names = [
+        name
+        for name in envs.names()
+        if envs._lookup(name)[1] is type(task)
+        and (name == _STOCK.get(type(task)) or name not in _STOCK.values())
+    ]
     if not names:
         return {}
     try:
-        options = _options(task)
-        for limit in _stack.find(env, "time_limit")[:1]:
-            options["episode_length"] = limit.episode_length
-            options["action_repeat"] = _stack.action_repeat(limit)
-        return {"env_name": names[0], "env_options": decoded(encoded(options))}
-    except TypeError:
-        return {"env_name": names[0]}
+        limit = _limit(env, longest)
+        options = decoded(encoded(_options(task)))
+        if _settings_agree(task, _made_from(options, task)):
+            return {"env_name": names[0], "env_options": options | limit}
+    # The class may be the user's, and whatever it raises must not cost them their episodes.
+    except Exception:
+        pass
+    return {"env_name": names[0]}
+
+
+def _task_of(env: EnvLike) -> PyTree:
+    layers = list(_stack.layers(env))
+    return layers[-1].env if layers else env
+
+
+def _limit(env: EnvLike, longest: int | None) -> Json:
+    """The options that stand for the wrappers. Raises `TypeError` if there are none that do."""
+    for layer in _stack.layers(env):
+        keeps_info = isinstance(layer, wrappers.AutoResetWrapper) and layer._keep
+        if not changes_no_step(layer) or varies_the_model(layer) or keeps_info:
+            raise TypeError(f"No option describes a {type(layer).__name__}.")
+    limits = _stack.find(env, "time_limit")
+    if not limits:
+        usual = getattr(env, "default_episode_length", 1000)
+        return {} if longest and (usual is None or longest <= usual) else {"episode_length": None}
+    repeats = [int(_stack.action_repeat(limit)) for limit in limits]
+    if len(limits) > 1 and max(repeats) > 1:
+        raise TypeError("No option describes two time limits that count different steps.")
+    length = min(int(limit.episode_length) for limit in limits)
+    return {"episode_length": length, "action_repeat": repeats[0]}
 
 
 def _options(task: PyTree) -> Json:
@@ -35,18 +92,58 @@ def _options(task: PyTree) -> Json:
     if not parameters:
         return {}
     fields = {field.name for field in dataclasses.fields(task)}
-    # `backend` chooses how the task is computed, and not what it is.
     if parameters.keys() - fields - {"backend"}:
         raise TypeError("The constructor has arguments that are not fields.")
-    values = {name: getattr(task, name) for name in parameters if name != "backend"}
-    defaults = {name: getattr(type(task), name, parameters[name].default) for name in values}
-    return {name: x for name, x in values.items() if not _same(x, defaults[name])}
+    options = {}
+    for name in parameters.keys() & fields - {"backend"}:
+        value = getattr(task, name)
+        default = getattr(type(task), name, parameters[name].default)
+        is_path = isinstance(value, os.PathLike) or (name == "xml_file" and value != default)
+        # A relative path means another file to a reader in another folder.
+        if is_path and value is not default and os.path.exists(value):
+            value = os.path.abspath(value)
+        if not _same(value, default):
+            options[name] = value
+    backend = getattr(task, "_backend", "auto") if "backend" in parameters else "auto"
+    return dict(sorted(options.items())) | ({} if backend == "auto" else {"backend": backend})
 
 
-def _same(value: object, default: object) -> bool:
-    return value is default or (
-        default is not inspect.Parameter.empty and encoded(value) == encoded(default)
+def _made_from(options: Json, task: object) -> object:
+    """Another task of this class. It is kept while `task` lives, as a model can be slow to load."""
+    if id(task) not in _remade or _remade[id(task)][0] != options:
+        made = type(task)(**options)
+        if id(task) not in _remade:
+            weakref.finalize(task, _remade.pop, id(task), None)
+        _remade[id(task)] = decoded(encoded(options)), made
+    return _remade[id(task)][1]
+
+
+def _settings_agree(task: object, made: object) -> bool:
+    """Whether nothing has been assigned to `task` that its options fail to say."""
+    names = {name for name in vars(task) | vars(made) if name[0] != "_"} | {"sys"}
+    # What the constructor worked out from an option that has changed since. Others are caches.
+    worked_out = numbers.Number | np.ndarray | jax.Array
+    names |= {name for name, x in vars(made).items() if isinstance(x, worked_out)}
+    return all(
+        _same(getattr(task, name, None), getattr(made, name, None))
+        or _same_file(getattr(task, name, None), getattr(made, name, None))
+        for name in names
+        if not isinstance(getattr(type(task), name, None), functools.cached_property)
     )
+
+
+def _same_file(value: object, other: object) -> bool:
+    return isinstance(value, str | os.PathLike) and os.path.abspath(value) == other
+
+
+def _same(value: PyTree, other: PyTree) -> bool:
+    if value is other:
+        return True
+    try:
+        return encoded(value) == encoded(other)
+    except TypeError:
+        (leaves, structure), (others, like) = jax.tree.flatten(value), jax.tree.flatten(other)
+        return structure == like and all(map(np.array_equal, leaves, others))
 
 
 def encoded(value: PyTree) -> PyTree:

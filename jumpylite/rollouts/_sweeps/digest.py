@@ -12,8 +12,6 @@ import inspect
 import json
 import numbers
 import os
-import site
-import sys
 import types
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,12 +22,10 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.rollouts._policies.held import globals_read
+from jumpylite.rollouts._policies.parts import globals_read, is_users
 from jumpylite.rollouts._policies.policy import FIELDS, Policy
 from jumpylite.rollouts._sweeps.behaviour import model_digest
 
-# The globals and private attributes of a library hold caches, which fill as it is used.
-_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 _DATA = (numbers.Number, str, os.PathLike, np.ndarray, np.generic, jax.Array, Policy)
 
 
@@ -90,7 +86,7 @@ def _parts(value: object) -> object:
         closed = [
             cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
         ]
-        scope = value.__globals__ if _is_users(value.__globals__.get("__name__")) else {}
+        scope = value.__globals__ if is_users(value.__globals__.get("__name__")) else {}
         read = {name: _data(scope[name]) for name in globals_read(value.__code__) if name in scope}
         return value.__code__, value.__defaults__, value.__kwdefaults__, closed, read
     if isinstance(value, types.CodeType):
@@ -107,17 +103,10 @@ def _parts(value: object) -> object:
     }
     # A jitted function is told by the one it wraps.
     attributes = {name: x for name, x in fields.items() if name == "__wrapped__" or name[0] != "_"}
-    if _is_users(type(value).__module__):
+    if is_users(type(value).__module__):
         private = {name: x for name, x in fields.items() if name.startswith("_")}
         attributes["_"] = _data(private), _data(inspect.getattr_static(value, "__call__", None))
     return attributes, [leaf for leaf in jax.tree.leaves(value) if leaf is not value]
-
-
-def _is_users(module: str | None) -> bool:
-    if not module or module.partition(".")[0] in {"jumpylite", *sys.stdlib_module_names}:
-        return False
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return module == "__main__" or not file.startswith(_LIBRARIES)
 
 
 def _data(value: Any) -> object:
@@ -128,4 +117,4 @@ def _data(value: Any) -> object:
         return list(map(_data, value))
     is_code = isinstance(inspect.unwrap(value), (types.FunctionType, functools.partial))
     is_data = isinstance(value, _DATA) or dataclasses.is_dataclass(value)
-    return value if is_code or is_data or _is_users(type(value).__module__) else None
+    return value if is_code or is_data or is_users(type(value).__module__) else None

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from jumpylite import envs
 from jumpylite._types import ArrayLike, EnvLike
 from jumpylite.rollouts._collection.chunks import default_max_timestep
 from jumpylite.rollouts._collection.collect import collect
-from jumpylite.rollouts._policies.policy import Policy, stored_kind
+from jumpylite.rollouts._policies.policy import Policy, made_for_another, stored_kind
 from jumpylite.rollouts._policies.standard import random_policy
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
 from jumpylite.rollouts._sweeps.behaviour import model_of, trace_of
@@ -53,6 +54,9 @@ class Job:
             with provided(run.options) as options:
                 if self._latest is None or self._latest[0] != setting:
                     env = self._make(options)
+                    note = self.policy and made_for_another(self.policy, env)
+                    if note and self._latest is None:
+                        logging.getLogger("jumpylite").warning(note)
                     self._latest = setting, env, model_of(env) if self.stored else {}
                 _, env, model = self._latest
                 episodes = self._collect(env, run.seed, steps)
@@ -97,8 +101,12 @@ class Job:
             is_batched = np.ndim(env.reset(jp.random.PRNGKey(0)).done)
             return env if is_batched else VmapWrapper(env, self.batch_size)
         # A worker does not know what was registered in the caller's process.
+        before = envs._lookup(self.name)[1] if self.name in envs.names() else self.make_env
         envs.register_environment(self.name, self.make_env)
-        return envs.create(self.name, **{"batch_size": self.batch_size, **options})
+        try:
+            return envs.create(self.name, **{"batch_size": self.batch_size, **options})
+        finally:  # The caller may have given the name to another class since planning the sweep.
+            envs.register_environment(self.name, before)
 
 
 def _reduce(name: str, measure: Measure, reduce: Reducer, episodes: Episodes) -> float:

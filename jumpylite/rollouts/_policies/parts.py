@@ -1,0 +1,167 @@
+"""What functions and objects are made of, and whose code they are."""
+
+import argparse
+import collections
+import contextlib
+import dis
+import enum
+import functools
+import inspect
+import numbers
+import site
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+_NOT_WEIGHTS = {"jumpylite", "jax", "jaxlib", "numpy", "mujoco", *sys.stdlib_module_names}
+# The globals and private attributes of a library hold caches, which fill as it is used.
+_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
+SPELT_OUT = (str, bytes, numbers.Number, enum.Enum, range, slice, np.dtype, types.NoneType)
+
+_Parts: TypeAlias = list[tuple[str, object]]
+
+
+def own_parts(node: Any) -> tuple[_Parts, Callable[[list[Any]], object]]:
+    """What `node` is made of, and how to make another from a list of such parts."""
+    if isinstance(node, types.FunctionType):
+        return _function_parts(node)
+    if isinstance(node, types.MethodType):
+        return [("", node.__func__), ("self", node.__self__)], lambda x: types.MethodType(*x)
+    if isinstance(node, functools.partial):
+        parts: _Parts = [("", node.func), ("args", node.args), ("", node.keywords)]
+        return parts, lambda x: type(node)(x[0], *x[1], **x[2])
+    if type(node) is dict:  # JAX would sort the keys, and not all keys can be sorted.
+        return [(str(k), x) for k, x in node.items()], lambda x: dict(zip(node, x, strict=True))
+    if type(node) is collections.defaultdict:
+        parts, factory = own_parts(dict(node))[0], node.default_factory
+        return parts, lambda x: collections.defaultdict(factory, zip(node, x, strict=True))
+    if type(node) is list:  # It may hold itself.
+        return [(str(index), x) for index, x in enumerate(node)], list
+    if jax.tree_util.all_leaves([node]):
+        return [], lambda _: node
+    children, tree = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
+    parts = [(jax.tree_util.keystr(path, simple=True), x) for path, x in children]
+    return parts, functools.partial(jax.tree.unflatten, tree)
+
+
+def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _closed_over(function: types.FunctionType) -> dict[str, object]:
+    # An empty cell equals a new one.
+    return {name: x.cell_contents for name, x in _cells(function).items() if x != types.CellType()}
+
+
+def _function_parts(old: types.FunctionType) -> tuple[_Parts, Callable[[list[Any]], object]]:
+    cells, closed = _cells(old), _closed_over(old)
+
+    def rebuild(parts: list[Any]) -> types.FunctionType:
+        values, defaults, keywords = parts
+        changed = {n: types.CellType(x) for n, x in values.items() if x is not closed[n]}
+        closure = tuple((cells | changed).values())
+        new = types.FunctionType(old.__code__, old.__globals__, old.__name__, defaults, closure)
+        new.__kwdefaults__ = keywords
+        vars(new).update(vars(old))
+        return new
+
+    return [("", closed), ("defaults", old.__defaults__), ("", old.__kwdefaults__)], rebuild
+
+
+def shared_parts(node: object) -> _Parts:
+    """What `node` reads or holds that a copy of it could not have changed."""
+    if isinstance(node, types.FunctionType):
+        scope = {} if is_plumbing(node.__globals__.get("__name__")) else node.__globals__
+        names = dict.fromkeys(globals_read(node.__code__))
+        parts = [(name, scope[name]) for name in names if name in scope]
+        return parts + _attributes_read(node, [*parts, *_closed_over(node).items()])
+    # `all_leaves` sorts a dict's keys, and not all keys can be sorted.
+    if isinstance(node, (type, types.ModuleType)) or type(node) in (dict, collections.defaultdict):
+        return []
+    if not jax.tree_util.all_leaves([node]):
+        return _static_fields(node)
+    fields = dict(getattr(node, "__dict__", {}))
+    if isinstance(node, (argparse.Namespace, types.SimpleNamespace)):
+        return list(fields.items())
+    if type(node).__module__.startswith("jumpylite.rollouts."):  # The rule of another policy.
+        return list(fields.items())
+    if is_plumbing(type(node).__module__):
+        return [("", fields.get("__wrapped__")), *_items(node)]  # As a jitted function has.
+    call = inspect.getattr_static(node, "__call__", None)
+    return [*(_declared(node) | fields).items(), *_items(node), ("", call)]
+
+
+def _attributes_read(function: types.FunctionType, variables: _Parts) -> _Parts:
+    """What the function may read from the user's modules and classes, such as `config.GAIN`."""
+    found: _Parts = []
+    for name, x in variables:
+        if isinstance(x, (type, types.ModuleType)):
+            module = x.__module__ if isinstance(x, type) else x.__name__
+            read = _names_read(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
+            found += [
+                (f"{name}.{y}", vars(x)[y])
+                for y in dict.fromkeys(read)
+                if is_users(module) and y in vars(x)
+            ]
+    return found
+
+
+def _static_fields(node: object) -> _Parts:
+    """What a pytree holds beside its children. An env is all static, and is no part of a policy."""
+    if isinstance(node, (dict, list, tuple, functools.partial, types.NoneType)):
+        return []
+    data = jax.tree.structure(node, is_leaf=lambda x: x is not node).node_data()
+    return [("static", data[1])] if data and data[1] is not node else []
+
+
+def _items(node: object) -> _Parts:
+    """What is in a container that JAX does not know, such as a subclass of `dict`."""
+    if isinstance(node, (dict, types.MappingProxyType, collections.UserDict)):
+        return [(str(key), x) for key, x in node.items()]
+    if isinstance(node, (list, tuple, collections.deque)):
+        return [(str(index), x) for index, x in enumerate(node)]
+    return []
+
+
+def _declared(node: object) -> dict[str, object]:
+    """The values in an object's slots, and the data among the attributes of its class."""
+    found: dict[str, object] = {}
+    for cls in reversed(type(node).__mro__):
+        for name, x in () if is_plumbing(cls.__module__) else vars(cls).items():
+            if isinstance(x, types.MemberDescriptorType):
+                with contextlib.suppress(AttributeError):  # The slot is empty.
+                    found[name] = x.__get__(node)
+            elif isinstance(x, (np.ndarray, jax.Array)) or (
+                isinstance(x, SPELT_OUT) and name[:2] != "__" and is_users(cls.__module__)
+            ):
+                found[name] = x
+    return found
+
+
+def globals_read(code: types.CodeType) -> Iterator[str]:
+    """The globals that `code` reads, and those that the functions inside it read."""
+    return _names_read(code, "LOAD_GLOBAL")
+
+
+def _names_read(code: types.CodeType, *opnames: str) -> Iterator[str]:
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname in opnames)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_read(constant, *opnames)
+
+
+def is_users(module: str | None) -> bool:
+    """Whether this module is the user's own code, and not an installed library."""
+    if not module or module.partition(".")[0] in {"jumpylite", *sys.stdlib_module_names}:
+        return False
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return module == "__main__" or not file.startswith(_LIBRARIES)
+
+
+def is_plumbing(module: str | None) -> bool:
+    """Whether this module is one of those that hold no weights of their own."""
+    return module != "__main__" and (module or "").partition(".")[0] in _NOT_WEIGHTS

@@ -1,0 +1,74 @@
+"""No mean favours the episodes that finish first."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import jumpylite as jp
+from jumpylite import envs, wrappers
+from jumpylite.rollouts import collect, evaluate, sweep
+from jumpylite.rollouts._collection.trial import Trial
+from tests.rollouts.counters import Counter, idle, key_for
+
+KEY = key_for("numpy")
+
+
+class Scripted(envs.Env):
+    """Env `i` plays episodes of the lengths `scripts[i]`, and pays 1 for each step."""
+
+    action_size = 1
+
+    def __init__(self, scripts):
+        self.ends, self.batch_size = np.cumsum(scripts, axis=1), len(scripts)
+
+    def reset(self, rng):
+        zero = jp.zeros(self.batch_size)
+        return envs.State(None, zero[:, None], zero, zero)
+
+    def step(self, state, action):
+        obs = state.obs + 1
+        return state.replace(obs=obs, reward=state.reward * 0 + 1, done=(obs == self.ends).any(1))
+
+
+class GoesOn(envs.Wrapper):
+    wrapper_role = "auto_reset"
+
+
+@pytest.mark.parametrize("steps", [4, 5, 6])
+def test_over_all_that_can_happen_a_trial_gives_the_true_mean(steps):
+    # Each episode lasts 1 or 4 steps by the toss of a coin. There is an env for each outcome.
+    env = GoesOn(Scripted(list(itertools.product([1, 4], repeat=steps))))
+    trial = Trial(env, idle, KEY, steps)
+    while trial.steps < steps:
+        trial.advance()
+        assert trial.steps >= 4 or trial.means() is None
+    assert trial.means() == pytest.approx((2.5, 2.5))
+
+
+def replaying():
+    return wrappers.VmapWrapper(wrappers.AutoResetWrapper(Counter(1, 9), mode="first"), 4)
+
+
+@pytest.mark.parametrize(("backend", "chunk_steps"), [("numpy", None), ("jax", 5)])
+def test_envs_that_replay_their_start_play_equal_shares(backend, chunk_steps):
+    env = replaying()
+    lengths = env.reset(KEY).obs[:, 1].tolist()
+    assert set(lengths) == {1, 9}
+    episodes = collect(env, idle, key_for(backend), n_trajectories=10, chunk_steps=chunk_steps)
+    assert episodes.lengths.tolist() == (3 * lengths)[:10]
+    for episode in episodes:
+        assert episode.obs[:, 0].tolist() == list(range(len(episode) + 1))
+
+
+def test_and_so_they_do_in_a_sweep():
+    for result in sweep(replaying, idle, KEY, num_repeats=3, n_episodes=12, progress=False):
+        lengths = replaying().reset(jp.random.PRNGKey(result.seed)).obs[:, 1]
+        assert result.mean_length == lengths.mean()
+
+
+def test_an_aborted_evaluation_has_as_many_episodes_from_each_env():
+    options = {"abort_fn": lambda: True, "chunk_steps": 20}
+    report = evaluate(replaying(), idle, key_for("jax"), 100, **options)
+    assert report.aborted
+    assert report.lengths.tolist() == 2 * replaying().reset(KEY).obs[:, 1].tolist()
