@@ -1,11 +1,12 @@
 """Arithmetic for starts that gives the same bits in NumPy and in compiled code.
 
-One addition, product, quotient or square root rounds alike everywhere. But a compiler may merge a
+One addition, product, quotient or square root rounds alike on any CPU. But a compiler may merge a
 product with the operation after it, and each library has a logarithm and a cosine of its own. In a
 chaotic task, a difference in the start's last bit makes another episode within 40 steps.
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ import numpy as np
 
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
+from jumpylite._states import settle
 from jumpylite._types import Array, ArrayLike, PyTree
 
 # Taylor series in x**2, highest power first: of sin(2 pi x) / x, and of 2 artanh(x) / x.
@@ -41,14 +43,34 @@ def centred(draws: Array, scale: ArrayLike) -> Array:
 
 def normal(first: Array, second: Array, scale: ArrayLike) -> Array:
     """Turn two arrays of draws from [0, 1) into normal draws, by the Box-Muller transform."""
-    if is_jax(first):
-        return product(scale, _box_muller(first, second))
-    return product(scale, _box_muller(np.asarray(first), np.asarray(second)).view(HostArray))
+    return product(scale, _on_a_cpu(_box_muller, first, second))
+
+
+def root(draws: Array) -> Array:
+    """The square roots of draws from [0, 1)."""
+    return _on_a_cpu(_root, draws)
+
+
+def _on_a_cpu(function: Callable[..., PyTree], *draws: Array) -> Array:
+    """`function` of draws of one shape. A GPU rounds quotients and square roots in its own way."""
+
+    def in_numpy(*draws: Array) -> np.ndarray:
+        return np.asarray(function(*map(np.asarray, draws)))
+
+    if not is_jax(draws[0]):
+        return in_numpy(*draws).view(HostArray)  # type: ignore[return-value]
+    if jax.default_backend() == "cpu":
+        return function(*draws)
+    result = jax.ShapeDtypeStruct(draws[0].shape, draws[0].dtype)
+    return settle(jax.pure_callback(in_numpy, result, *draws, vmap_method="broadcast_all"), draws)
+
+
+def _root(x: PyTree) -> PyTree:
+    return jnp.sqrt(x) if is_jax(x) else np.sqrt(x)
 
 
 def _box_muller(first: PyTree, second: PyTree) -> PyTree:
-    sqrt = jnp.sqrt if is_jax(first) else np.sqrt
-    return product(sqrt(abs(2 * _log(1 - first))), cosine(second))
+    return product(_root(abs(2 * _log(1 - first))), cosine(second))
 
 
 def cosine(turns: Array) -> Array:

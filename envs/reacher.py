@@ -6,7 +6,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._types import Array, Arrays, Key
 from jumpylite.envs._parts import squared, uniform
-from jumpylite.envs._portable import centred, cosine, product, sine
+from jumpylite.envs._portable import centred, cosine, product, root, sine
 from jumpylite.envs._task import ModelFile, Task
 
 _TARGET_RADIUS = 0.2
@@ -32,7 +32,7 @@ class Reacher(Task):
         # Uniform over the disc, hence the square root.
         area, turn = draws[:1], draws[1:2]
         direction = jp.concatenate([cosine(turn), sine(turn)])
-        target = product(product(_TARGET_RADIUS, jp.sqrt(area)), direction)
+        target = product(product(_TARGET_RADIUS, root(area)), direction)
         return jp.concatenate([arm, target]), jp.concatenate([speed, jp.zeros(2)])
 
     def _miss(self, data: physics.State) -> Array:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Iterator, Mapping
+
 from jumpylite.physics._analytic import AnalyticEngine
 from jumpylite.physics._engine import Engine
 from jumpylite.physics._mjx import MjxEngine
@@ -12,21 +15,16 @@ from jumpylite.physics._simd import SimdEngine
 Backend = str | Engine
 
 ENGINES = {e.name: e for e in (SimdEngine(), C_ENGINE, MjxEngine(), AnalyticEngine())}
-_FOR_PENDULUMS = AnalyticEngine(only_small=True)
-_ON_A_CPU = (_FOR_PENDULUMS, SimdEngine(warns=True), C_ENGINE)
-_ON_AN_ACCELERATOR = (_FOR_PENDULUMS, ENGINES["mjx"], C_ENGINE)
+_AUTO = (AnalyticEngine(only_small=True), SimdEngine(warns=True), C_ENGINE)
 _BRAX_BACKENDS = ("generalized", "spring", "positional")
 
 
-def engines(backend: Backend = "auto", *, accelerator: bool = False) -> tuple[Engine, ...]:
-    """The engines that `backend` stands for, in order of preference.
-
-    `accelerator` says that the values are JAX's and on a GPU or TPU.
-    """
+def engines(backend: Backend = "auto") -> tuple[Engine, ...]:
+    """The engines that `backend` stands for, in order of preference, on every device."""
     if isinstance(backend, Engine):
         return (backend,)
     if backend == "auto":
-        return _ON_AN_ACCELERATOR if accelerator else _ON_A_CPU
+        return _AUTO
     if backend in _BRAX_BACKENDS:
         raise ValueError(
             f"{backend!r} is one of brax's own physics pipelines, which jumpylite does not have. "
@@ -40,14 +38,36 @@ def engines(backend: Backend = "auto", *, accelerator: bool = False) -> tuple[En
     return (ENGINES[backend],)
 
 
-def choose(plan: Plan, backend: Backend, platform: str | None) -> Engine:
-    """The first engine of `backend` that can carry out `plan`. NumPy values have no `platform`."""
-    for engine in engines(backend, accelerator=platform not in (None, "cpu")):
-        if platform is None and not engine.takes_numpy:
+def choose(plan: Plan, backend: Backend, numpy: bool) -> Engine:
+    """The first engine of `backend` that can carry out `plan`, on `numpy` values or on JAX's."""
+    for engine in engines(backend):
+        if numpy and not engine.takes_numpy:
             return C_ENGINE
         if not (reason := engine.obstacle(plan)):
             return engine
     raise ValueError(
         f"backend={engine.name!r} cannot run this simulation: {reason}. Use backend='auto', or "
-        "backend='mujoco' for the C engine, which runs any model on any platform."
+        "backend='mujoco' for the C engine, which runs any model."
     )
+
+
+class Obstacles(Mapping[str, str | None]):
+    """Each engine's obstacle to a plan. An engine is asked only when its entry is read."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._find = functools.cache(lambda name: ENGINES[name].obstacle(plan))
+
+    def __getitem__(self, name: str) -> str | None:
+        return self._find(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in ENGINES
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(ENGINES)
+
+    def __len__(self) -> int:
+        return len(ENGINES)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))

@@ -1,4 +1,4 @@
-"""Giving JAX the derivatives of an engine that it cannot see into."""
+"""Giving JAX the derivatives of an engine, apart from its values."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
-from jumpylite._types import Arrays
+from jumpylite._types import Array, Arrays
 from jumpylite.physics._plan import Plan
 
 # The fields after a plan, from its inputs and the fields before it.
 Advance = Callable[[Plan, Arrays, Arrays | None], Arrays]
-# The tangents of those fields, from the inputs and the tangents of some of them.
-Changes = Callable[[Plan, Arrays, Arrays], Arrays]
+# The tangents of those fields, from the inputs, the tangents of some, and whether it diverged.
+Changes = Callable[[Plan, Arrays, Arrays, Array], Arrays]
 _Arguments = tuple[Arrays, Arrays | None]
 
 
@@ -26,6 +26,26 @@ def differentiable(
 ) -> Arrays:
     """`advance`, with `changes` for its derivative."""
     return advance(plan, inputs, before)
+
+
+def through(
+    run: Callable[[Plan, Arrays], Arrays],
+    plan: Plan,
+    inputs: Arrays,
+    directions: Arrays,
+    diverged: Array,
+) -> Arrays:
+    """The `Changes` that JAX finds in `run`."""
+
+    def cut(x: Array) -> Array:
+        # A zero that passes backwards through a blow-up comes out as NaN.
+        return jnp.where(diverged, jax.lax.stop_gradient(x), x)
+
+    def fields(moved: Arrays) -> Arrays:
+        after = run(plan, jax.tree.map(cut, inputs | moved))
+        return {name: after[name] for name in plan.shapes}
+
+    return jax.jvp(fields, ({name: inputs[name] for name in directions},), (directions,))[1]
 
 
 def refuse_second_order(*_: object) -> NoReturn:
@@ -41,19 +61,20 @@ def _jvp(
 ) -> tuple[Arrays, Arrays]:
     (inputs, before), (directions, kept) = primals, tangents
     outputs = differentiable(advance, changes, plan, inputs, before)
+    diverged = outputs["diverged"] != 0
     moved = {
         name: direction
         for name, direction in directions.items()
         if not isinstance(direction, SymbolicZero) and direction.size
     }
     if moved:
-        found = changes(plan, inputs, moved)
+        found = changes(plan, inputs, moved, diverged)
     else:
         found = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
-    if kept is not None:  # A simulation that diverges keeps its fields, and so their derivatives.
-        for name, change in found.items():
-            own = 0 if isinstance(kept[name], SymbolicZero) else kept[name]
-            found[name] = jnp.where(outputs["diverged"] != 0, own, change)
+    # A simulation that diverges keeps its fields, and so their derivatives.
+    for name, change in found.items():
+        own = 0 if kept is None or isinstance(kept[name], SymbolicZero) else kept[name]
+        found[name] = jnp.where(diverged, own, change)
     found["diverged"] = zero_from_primal(outputs["diverged"], symbolic_zeros=True)
     return outputs, found
 

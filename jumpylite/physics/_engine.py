@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import abc
+import functools
+from collections.abc import Iterable
 from typing import Literal
 
+from jumpylite._core import holds_jax
 from jumpylite._types import Arrays
 from jumpylite.physics._bounds import contain
+from jumpylite.physics._derivatives import differentiable, through
 from jumpylite.physics._plan import Plan
 
 Derivatives = Literal["exact", "differences"]
+
+
+def joined(obstacles: Iterable[str | None]) -> str | None:
+    """Several obstacles as one text, or None if there are none."""
+    return "; ".join(filter(None, obstacles)) or None
 
 
 class Engine(abc.ABC):
@@ -45,6 +54,12 @@ class Engine(abc.ABC):
 
         Override this only to do the same more quickly.
         """
+        if holds_jax(inputs.values()) and self.derivatives(plan) == "exact":
+            changes = functools.partial(through, self.run)
+            return differentiable(self._contained, changes, plan, inputs, before)
+        return self._contained(plan, inputs, before)
+
+    def _contained(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
         return contain(before, self.run(plan, inputs))
 
     def __repr__(self) -> str:

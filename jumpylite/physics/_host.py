@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from jumpylite import _memberwise
 from jumpylite._core import holds_jax
 from jumpylite._states import settle
 from jumpylite._types import Arrays, Shape
@@ -55,6 +56,7 @@ def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arr
         sims = math.prod(batch)
         return {k: np.asarray(v).reshape(sims, *v.shape[len(batch) :]) for k, v in arrays.items()}
 
+    @_memberwise.declare
     def in_place(_: object, outputs: Batch, *inputs: Batch) -> None:
         keep_out_of_callbacks()  # A notebook puts Python's handler back before each cell.
         batch = tuple(inputs[0]["qpos"].shape[:-1])

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import cast
 
 import jax
@@ -15,11 +14,10 @@ from jumpylite._checks import positive_int
 from jumpylite._core import float_dtype, holds_jax
 from jumpylite._types import Array, ArrayLike, Arrays, Shape
 from jumpylite.physics import _differences
-from jumpylite.physics._choice import ENGINES, Backend, choose
+from jumpylite.physics._choice import Backend, Obstacles, choose
 from jumpylite.physics._clock import REMAINDER, on_the_tick
 from jumpylite.physics._derivatives import differentiable
 from jumpylite.physics._engine import Engine
-from jumpylite.physics._host import HostEngine
 from jumpylite.physics._model import Model, PlannedModel, kept_with_model
 from jumpylite.physics._mujoco import C_ENGINE
 from jumpylite.physics._plan import MAX_VALUE, Plan, plan_for
@@ -93,13 +91,15 @@ def engine_for(
     sys: System, *, fields: Iterable[str] = (), backend: Backend = "auto", numpy: bool = False
 ) -> Engine:
     """The engine that steps JAX values, or else `numpy` ones, given these arguments of `init`."""
-    return choose(_plan(sys, fields, 1), backend, None if numpy else jax.default_backend())
+    return choose(_plan(sys, fields, 1), backend, numpy)
 
 
-def obstacles(sys: System, *, fields: Iterable[str] = ()) -> dict[str, str | None]:
-    """For `'simd'`, `'analytic'` and the other engines, why it cannot step this model, or None."""
-    plan = _plan(sys, fields, 1)
-    return {name: engine.obstacle(plan) for name, engine in ENGINES.items()}
+def obstacles(sys: System, *, fields: Iterable[str] = ()) -> Mapping[str, str | None]:
+    """For `'simd'`, `'analytic'` and the other engines, why it cannot step this model, or None.
+
+    An engine is asked only when you read its entry, so one costs nothing for the others.
+    """
+    return Obstacles(_plan(sys, fields, 1))
 
 
 def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = False) -> Plan:
@@ -143,15 +143,15 @@ def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend
         if name.endswith("range"):  # An open end must not pass for a blow-up.
             inputs[name] = jp.clip(inputs[name], -MAX_VALUE / 2, MAX_VALUE / 2)
     traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
-    advance = _advancer(sys._model, plan, backend, jax.default_backend() if traced else None)
+    advance = _advancer(sys._model, plan, backend, not traced)
     return State(advance(inputs, before), sys._model.layout)
 
 
 @kept_with_model
 def _advancer(
-    model: Model, plan: Plan, backend: Backend, platform: str | None
+    model: Model, plan: Plan, backend: Backend, numpy: bool
 ) -> Callable[[Arrays, Arrays | None], Arrays]:
-    engine = choose(plan, backend, platform)
+    engine = choose(plan, backend, numpy)
     timestep, ticks = plan.mj.opt.timestep, plan.n_frames and REMAINDER not in plan.shapes
 
     def timed(inputs: Arrays, after: Arrays) -> Arrays:
@@ -162,7 +162,7 @@ def _advancer(
         )
         return {**after, "time": time}
 
-    if platform is None:
+    if numpy:
         return lambda inputs, before: timed(inputs, engine.advance(plan, inputs, before))
 
     @jax.jit  # So that an eager loop traces and compiles each engine once.
@@ -171,11 +171,13 @@ def _advancer(
         if engine.derivatives(plan) == "exact":
             after = engine.advance(plan, inputs, before)
         else:
-            source = engine if isinstance(engine, HostEngine) else C_ENGINE
-            changes = functools.partial(_differences.changes, source)
-            after = differentiable(engine.advance, changes, plan, inputs, before)
+            after = differentiable(engine.advance, _by_differences, plan, inputs, before)
         after = timed(inputs, after)
         # A flag has no derivative, and must not bring one into code that reads it.
         return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
 
     return physics_step
+
+
+def _by_differences(plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
+    return _differences.changes(C_ENGINE, plan, inputs, directions)

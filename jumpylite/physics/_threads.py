@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import ctypes
+import functools
 import sys
 
 from jumpylite._checks import positive_int, usable_cores
@@ -12,7 +14,7 @@ _setting = ctypes.c_int64(sys.maxsize)
 
 
 def set_num_threads(count: int | None) -> None:
-    """Set how many threads step a batch on a CPU. None uses every core we may run on.
+    """Set how many threads step a batch on the host. None uses every core we may run on.
 
     It applies at once, to compiled code too. Results do not depend on it.
     """
@@ -29,3 +31,9 @@ def setting() -> ctypes.c_int64:
 def num_threads() -> int:
     """The most threads that a batch may use now."""
     return _count or usable_cores()
+
+
+@functools.cache
+def workers() -> concurrent.futures.ThreadPoolExecutor:
+    """Threads for a batch that XLA's own cannot take, because the program is on another device."""
+    return concurrent.futures.ThreadPoolExecutor(usable_cores(), "jumpylite")

@@ -58,6 +58,7 @@ class PlainMujoco(physics.Engine):
                 setattr(data, name, value)
             mujoco.mj_forward(plan.mj, data)
             mujoco.mj_step(plan.mj, data, plan.n_frames)
+            diverged |= any(warning.number for warning in data.warning)
             if not plan.starts:
                 mujoco.mj_rnePostConstraint(plan.mj, data)
             outputs = {name: np.array(getattr(data, name), dtype) for name in plan.shapes}
@@ -70,7 +71,7 @@ class PlainMujoco(physics.Engine):
         return jax.pure_callback(simulate, results, inputs, vmap_method="sequential")
 
 
-class AsOnAnAccelerator(AnalyticEngine):
+class Traced(AnalyticEngine):
     """Takes its values from tracers too, and not from a kernel."""
 
     name = "traced"
@@ -80,7 +81,7 @@ class AsOnAnAccelerator(AnalyticEngine):
 NAMES = ("simd", "mujoco", "mjx", "analytic")
 ENGINES = [
     *(engine for name in NAMES for engine in physics.engines(name)),
-    AsOnAnAccelerator(),
+    Traced(),
     PlainMujoco(),
 ]
 
@@ -172,6 +173,32 @@ def test_gradients_match_differences_of_mujoco(engine):
 
     slope = jax.grad(lambda action: stepped(engine, action=action).qvel[1])(jnp.array(ACTION))
     np.testing.assert_allclose(slope, (speed(ACTION + 1e-5) - speed(ACTION - 1e-5)) / 2e-5, 1e-3)
+
+
+@pytest.mark.parametrize("mode", [jax.jacrev, jax.jacfwd])
+def test_a_diverged_simulation_adds_nothing_to_the_gradient_of_another(engine, mode):
+    sys = physics.load(CART)
+
+    def speeds(action, qd):
+        start = physics.init(sys, Q, qd, backend=engine)
+        state = physics.step(sys, start, action, 3, engine)
+        return state.qvel[1], state.diverged
+
+    # The second blows up within the step, and the others before it.
+    wild = jnp.array([QD, [0, 5e9], [np.inf, 0], [0, np.nan]])
+    slopes, diverged = jax.jit(mode(jax.vmap(speeds, (None, 0)), has_aux=True))(ACTION, wild)
+    alone = jax.jacfwd(lambda action: stepped("mujoco", action=action).qvel[1])(ACTION)
+    np.testing.assert_array_equal(diverged, [0, 1, 1, 1])
+    np.testing.assert_allclose(slopes, [alone, [0], [0], [0]], 1e-3)
+
+
+def test_one_engine_is_asked_for_its_obstacle_and_no_other(monkeypatch):
+    found = physics.obstacles(physics.load(CART), fields=["energy"])
+    with monkeypatch.context() as patch:
+        patch.setattr(*physics.engines("mjx"), "obstacle", None)
+        assert "energy" in found["simd"] and "mjx" in found
+    assert [name for name, reason in found.items() if not reason] == ["mujoco"]
+    assert repr(found) == repr(dict(found))
 
 
 def test_an_env_takes_an_engine_and_reports_its_obstacle():

@@ -216,12 +216,14 @@ def test_numpy_values_run_the_c_engine():
         assert_close(first_step("mjx"), first_step("mujoco"), 0)
 
 
-def test_auto_picks_mjx_on_an_accelerator(monkeypatch):
-    for platform, engine in (("cpu", "simd"), ("gpu", "mjx"), ("tpu", "mjx")):
-        monkeypatch.setattr(jax, "default_backend", lambda platform=platform: platform)
-        assert envs.get_environment("hopper").backend == engine
-        assert envs.get_environment("inverted_pendulum").backend == "analytic"
-    assert physics.engine_for(puck(option='noslip_iterations="3"')).name == "mujoco"
+@slow
+def test_a_ball_that_lands_needs_the_whole_line_search(x64):
+    model = physics.load("""<mujoco><option cone="elliptic" impratio="50"/><worldbody>
+      <geom type="plane" size="1 1 1"/><body pos="0 0 .199"><freejoint/><geom size=".2"/></body>
+    </worldbody></mujoco>""")
+    start = physics.init(model, model.qpos0, [0.04, 0, -0.1, 0, 0, 0])
+    got, expected = (physics.step(model, start, jnp.zeros(0), 1, x).qd for x in ("mjx", "mujoco"))
+    np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 @slow

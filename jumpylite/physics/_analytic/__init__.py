@@ -1,4 +1,4 @@
-"""The equations on `jp` numbers: floats for a debugger, and JAX's for derivatives and devices."""
+"""The equations on `jp` numbers: floats for a debugger, and JAX's for derivatives."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from jumpylite._core import Array, float_dtype, holds_jax
 from jumpylite._types import Arrays
 from jumpylite.physics import _equations
-from jumpylite.physics._bounds import contain
 from jumpylite.physics._codegen.graph import Graph, Node
 from jumpylite.physics._codegen.traced import evaluate
+from jumpylite.physics._derivatives import differentiable, through
 from jumpylite.physics._engine import Engine
 from jumpylite.physics._equations.constraints import limited_joints
 from jumpylite.physics._equations.flow import Flow
@@ -25,7 +25,7 @@ from jumpylite.physics._simd import SimdEngine
 
 
 class AnalyticEngine(Engine):
-    """On a CPU its values come from a kernel that gives the same bits as floats, only sooner.
+    """Its values come from a kernel that gives the same bits as floats, only sooner.
 
     With `only_small`, it takes only the models that XLA compiles quickly in this form.
     """
@@ -53,8 +53,9 @@ class AnalyticEngine(Engine):
         return _on_floats(plan, inputs) if _is_debugged() else self._compiled.run(plan, inputs)
 
     def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        if holds_jax(inputs.values()) and jax.default_backend() == "cpu":
-            return _advance_compiled(self._compiled, plan, inputs, before)
+        if holds_jax(inputs.values()):
+            changes = functools.partial(through, _on_tracers)
+            return differentiable(self._compiled.advance, changes, plan, inputs, before)
         return super().advance(plan, inputs, before)
 
 
@@ -104,16 +105,3 @@ def _on_tracers(plan: Plan, inputs: Arrays) -> Arrays:
         name: jax.numpy.array([next(values) for _ in field], dtype).reshape(shapes[name])
         for name, field in results.items()
     }
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _advance_compiled(engine: Engine, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-    return engine.advance(plan, inputs, before)
-
-
-@_advance_compiled.defjvp
-def _advance_jvp(engine: Engine, plan: Plan, primals: tuple, tangents: tuple) -> tuple:
-    def traced(inputs: Arrays, before: Arrays | None) -> Arrays:
-        return contain(before, _on_tracers(plan, inputs))
-
-    return _advance_compiled(engine, plan, *primals), jax.jvp(traced, primals, tangents)[1]

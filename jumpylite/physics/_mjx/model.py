@@ -31,9 +31,6 @@ _INERT = frozenset(
     geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity
     pair_friction site_quat""".split()  # noqa: SIM905
 )
-# In a batch, MJX's line search always takes all the iterations it is allowed: 50 by default.
-# Newton's method reaches the same solution with a few.
-_LINE_SEARCH_ITERATIONS = 4
 
 
 def model_obstacle(mj: mujoco.MjModel, varied: tuple[str, ...]) -> str | None:
@@ -77,8 +74,6 @@ def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
     mj = copy.copy(mj)
     if mj.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
         mj.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
-    if mj.opt.solver == mujoco.mjtSolver.mjSOL_NEWTON and mj.opt.iterations >= 10:
-        mj.opt.ls_iterations = min(mj.opt.ls_iterations, _LINE_SEARCH_ITERATIONS)
     if "dof_frictionloss" in varied:
         # MJX gives a constraint only to the joints that have friction when it takes the model.
         mj.dof_frictionloss[:] = 1

@@ -8,11 +8,10 @@ import jax
 import mujoco
 
 from jumpylite._core import holds_jax
-from jumpylite._types import Arrays
+from jumpylite._types import Array, Arrays
 from jumpylite.physics import _equations
 from jumpylite.physics._derivatives import differentiable
-from jumpylite.physics._engine import Derivatives
-from jumpylite.physics._host import Batch, HostEngine
+from jumpylite.physics._engine import Engine, joined
 from jumpylite.physics._model import Model, kept_with_model
 from jumpylite.physics._plan import INPUTS, Plan, plan_for
 from jumpylite.physics._simd import check, linear, xla
@@ -22,8 +21,8 @@ from jumpylite.physics._simd.kernel import Kernel, Mode
 _LONGEST_TAPE = 64
 
 
-class SimdEngine(HostEngine):
-    """Computes in 64-bit. NumPy values and JAX's run the same kernel.
+class SimdEngine(Engine):
+    """Computes in 64-bit. NumPy values and JAX's run the same kernel, on the host's cores.
 
     Args:
         warns: whether a kernel that fails its check against MuJoCo is worth a warning.
@@ -41,11 +40,9 @@ class SimdEngine(HostEngine):
     def obstacle(self, plan: Plan) -> str | None:
         hooks = mujoco.get_mjcb_control, mujoco.get_mjcb_passive, mujoco.get_mjcb_contactfilter
         if any(hook() for hook in hooks):
-            return "a callback is installed in MuJoCo, and only the C engine calls it"
+            called = "a callback is installed in MuJoCo, and only the C engine calls it"
+            return joined([called, _equations.obstacle(plan)])
         return _obstacle(plan._model, plan._one_step, self)
-
-    def derivatives(self, plan: Plan) -> Derivatives:
-        return "exact" if jax.default_backend() == "cpu" else "differences"
 
     def run(self, plan: Plan, inputs: Arrays) -> Arrays:
         if holds_jax(inputs.values()):
@@ -53,14 +50,14 @@ class SimdEngine(HostEngine):
         return self.kernel(plan).run_one(plan, inputs)
 
     def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        if holds_jax(inputs.values()) and jax.default_backend() == "cpu":
+        if holds_jax(inputs.values()):
             return differentiable(self._in_xla, self._changes, plan, inputs, before)
         return super().advance(plan, inputs, before)
 
     def _in_xla(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
         return xla.advance(self.kernel(plan), plan, inputs, before)
 
-    def _changes(self, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:
+    def _changes(self, plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
         if plan.n_frames <= _LONGEST_TAPE:
             return linear.changes(self.kernel, plan, inputs, directions)
         count, rest = divmod(plan.n_frames - 1, _LONGEST_TAPE)
@@ -79,9 +76,6 @@ class SimdEngine(HostEngine):
 
         found = jax.jvp(in_pieces, ({name: inputs[name] for name in directions},), (directions,))[1]
         return {name: found[name] for name in plan.shapes}
-
-    def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
-        self.kernel(plan).run_batch(plan, inputs, outputs)
 
     def kernel(self, plan: Plan, mode: Mode = "values") -> Kernel:
         """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""

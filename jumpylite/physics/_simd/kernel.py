@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import ctypes
 import functools
 import hashlib
@@ -29,7 +28,7 @@ from jumpylite.physics._host import Batch
 from jumpylite.physics._plan import Plan
 from jumpylite.physics._simd import batch
 from jumpylite.physics._simd.native import Entry
-from jumpylite.physics._threads import num_threads
+from jumpylite.physics._threads import num_threads, workers
 
 # About as many instructions as run in the time that it takes to wake a thread.
 _WORTH_A_THREAD = 100_000
@@ -53,19 +52,20 @@ class Kernel:
     place. In reverse mode it reads a cotangent of each field, and gives those of the inputs.
 
     Attributes:
+        defaults: each input, flat, with the value that it has when left out.
         inputs, outputs: each field's slots in the workspace. Slot 0 holds the frames.
         key: a digest of the code, which is the same in every process.
     """
 
     def __init__(self, plan: Plan, fused: bool, lanes: int | None, mode: Mode = "values") -> None:
-        self._defaults = _equations.defaults(plan)
+        self.defaults = _equations.defaults(plan)
         self._shapes = plan._outputs
         if mode != "values":
-            ends = {name: x.shape for name, x in self._defaults.items()}, plan.shapes
+            ends = {name: x.shape for name, x in self.defaults.items()}, plan.shapes
             read, written = ends if mode == "forward" else ends[::-1]
-            self._defaults |= {change_of(k): np.zeros(math.prod(x)) for k, x in read.items()}
+            self.defaults |= {change_of(k): np.zeros(math.prod(x)) for k, x in read.items()}
             self._shapes = {change_of(k): x for k, x in written.items()} | {"diverged": ()}
-        self.inputs = _slots({name: x.size for name, x in self._defaults.items()}, 1)
+        self.inputs = _slots({name: x.size for name, x in self.defaults.items()}, 1)
         given = self._given = 1 + sum(map(len, self.inputs.values()))
         self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
         self._returned = sum(map(len, self.outputs.values()))
@@ -90,7 +90,7 @@ class Kernel:
         if lanes is None and width == 4 and instructions < _WORTH_TWO_VECTORS:
             function = Function(graph, width := 8, *regions)
 
-        self._flat_defaults = np.concatenate([[0.0], *self._defaults.values()])
+        self._flat_defaults = np.concatenate([[0.0], *self.defaults.values()])
         digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes()).digest()
         self.key = int.from_bytes(digest[:8], signed=True)
         code = Code(function.text)
@@ -136,7 +136,7 @@ class Kernel:
     def run_one(self, plan: Plan, inputs: Arrays) -> Arrays:
         """`Engine.run` on NumPy values."""
         dtype = float_dtype()
-        given = [np.asarray(inputs.get(name, x)) for name, x in self._defaults.items()]
+        given = [np.asarray(inputs.get(name, x)) for name, x in self.defaults.items()]
         with np.errstate(over="ignore"):
             row = np.concatenate(given, axis=None, dtype=dtype)
         results = np.empty(self._returned, dtype)
@@ -144,12 +144,13 @@ class Kernel:
         size = dtype.itemsize
         fields: dict = {
             name: Array(shape, dtype, results, part.start * size)
-            for name, part, shape in self._parts
+            for name, part, shape in self.parts
         }
         return fields
 
     @functools.cached_property
-    def _parts(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+    def parts(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+        """Each output's name, its columns in a row of results, and its shape."""
         return [
             (name, slice(slots.start - self._given, slots.stop - self._given), self._shapes[name])
             for name, slots in self.outputs.items()
@@ -162,16 +163,20 @@ class Kernel:
         for name, value in inputs.items():
             if slots := self.inputs.get(name):
                 rows[:, slots.start - 1 : slots.stop - 1] = value.reshape(sims, len(slots))
-        results = np.empty((sims, self._returned), dtype)
-        threads = min(num_threads(), sims // (8 * self._least(plan)))
-        if threads < 2:
-            self._call(plan, rows, results, sims)
-        else:
-            with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-                pieces = (np.array_split(x, threads) for x in (rows, results))
-                list(pool.map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
-        for name, part, shape in self._parts:
+        results = self.run_rows(plan, rows)
+        for name, part, shape in self.parts:
             outputs[name][...] = results[:, part].reshape(sims, *shape)
+
+    def run_rows(self, plan: Plan, rows: np.ndarray) -> np.ndarray:
+        """A row of results for each row of inputs, computed on all cores."""
+        results = np.empty((len(rows), self._returned), rows.dtype)
+        threads = min(num_threads(), len(rows) // (8 * self._least(plan)))
+        if threads < 2:
+            self._call(plan, rows, results, len(rows))
+        else:
+            pieces = (np.array_split(x, threads) for x in (rows, results))
+            list(workers().map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
+        return results
 
 
 def _changes(

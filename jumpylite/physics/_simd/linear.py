@@ -44,7 +44,8 @@ class _Map:
         shapes = {change_of(name): (*batch, size) for name, size in self.written.items()}
         given = dict(zip(names, operands, strict=True))
         kernel = self.kernels(self.plan, self.mode)
-        return xla.call(kernel, self.plan, given, {**shapes, "diverged": batch})[:-1]
+        found = xla.call(kernel, self.plan, given, {**shapes, "diverged": batch}, {})
+        return [found[name] for name in shapes]
 
 
 def changes(kernels: Kernels, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:

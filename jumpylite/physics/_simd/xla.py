@@ -13,18 +13,21 @@ import math
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.extend
 import numpy as np
 from jax.interpreters import mlir
 
+from jumpylite import _memberwise
 from jumpylite._states import settle
 from jumpylite._types import Arrays, Shape
 from jumpylite.physics import _threads
+from jumpylite.physics._bounds import contain
 from jumpylite.physics._codegen.machine import Code
 from jumpylite.physics._plan import Plan
+from jumpylite.physics._simd import callback
 from jumpylite.physics._simd.kernel import Kernel
 from jumpylite.physics._simd.native import (
     TYPES,
@@ -37,7 +40,7 @@ from jumpylite.physics._simd.native import (
     new_job,
 )
 
-_TARGET = "jumpylite_step"
+_TARGET = _memberwise.declare("jumpylite_step")
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _ERRORS = {
     "gone": "This program was compiled with a jumpylite physics kernel that this process does not "
@@ -248,7 +251,7 @@ _lock = threading.Lock()
 
 # An empty array that holds a kernel, so that a traced or compiled program keeps its kernel alive.
 # The kernel is inside a function, because JAX's own caches hold those weakly.
-_hold = jax.extend.core.Primitive("hold_kernel")
+_hold = _memberwise.declare(jax.extend.core.Primitive("hold_kernel"))
 _hold.def_impl(lambda kernel: jax.numpy.zeros(0, np.int8))
 _hold.def_abstract_eval(lambda kernel: jax.core.ShapedArray((0,), np.int8))
 
@@ -262,22 +265,22 @@ mlir.register_lowering(_hold, _lower_hold)
 
 
 def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-    """`Engine.advance` on JAX values on a CPU. All enclosing `vmap`s become one batch."""
+    """`Engine.advance` on JAX values. All enclosing `vmap`s become one batch."""
     dtype, shapes = inputs["qpos"].dtype, plan._outputs
     given = {name: inputs[name].astype(dtype) for name in kernel.inputs if name in inputs}
-    kept = [_like(before[k], shape, dtype, k) for k, shape in shapes.items()] if before else []
-    outputs = dict(zip(shapes, call(kernel, plan, given, shapes, kept), strict=True))
-    return settle(outputs, [*given.values(), *kept])
+    kept = {k: _like(before[k], shape, dtype, k) for k, shape in shapes.items()} if before else {}
+    return settle(call(kernel, plan, given, shapes, kept), [*given.values(), *kept.values()])
 
 
 def call(
-    kernel: Kernel,
-    plan: Plan,
-    inputs: Arrays,
-    shapes: Mapping[str, Shape],
-    kept: Sequence[jax.Array] = (),
-) -> Sequence[jax.Array]:
-    """The outputs in `shapes`. The last is the flag of divergence, whose shape is the batch's."""
+    kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, Shape], kept: Arrays
+) -> Arrays:
+    """The outputs in `shapes`, or those in `kept`, if any, for a simulation that diverges.
+
+    The last is the flag of divergence, whose shape is the batch's.
+    """
+    if jax.default_backend() != "cpu":
+        return contain(kept or None, callback.call(kernel, plan, inputs, shapes))
     with _lock:
         _registry().add(kernel)
     dtype, sims = inputs["qpos"].dtype, math.prod(shapes["diverged"])
@@ -287,14 +290,14 @@ def call(
         raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
     layout = kernel.layout(plan, dtype, *slots, contains=bool(kept))
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
-    operands = [*inputs.values(), *kept]
+    operands = [*inputs.values(), *kept.values()]
     operands = settle([*operands, _hold.bind(kernel=lambda: kernel)], operands)
     # The step writes over the earlier fields. XLA copies those that something else still needs.
     reused = {len(inputs) + i: i for i in range(len(kept))}
     run = jax.ffi.ffi_call(
         _TARGET, results, vmap_method="broadcast_all", input_output_aliases=reused
     )
-    return run(*operands, layout=layout)
+    return dict(zip(shapes, run(*operands, layout=layout), strict=True))
 
 
 def _like(value: jax.Array, shape: tuple[int, ...], dtype: np.dtype, name: str) -> jax.Array:
