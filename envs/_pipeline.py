@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _settings, physics
+from jumpylite import _drawn, _settings, physics
 from jumpylite._checks import positive_int
-from jumpylite._copies import reset_pipeline_to
+from jumpylite._copies import CopiesWhole, reset_pipeline_to
 from jumpylite._guard import GuardedEnv
 from jumpylite._types import Array, ArrayLike, Json, Key, PyTree
 from jumpylite.envs._keyframe import at_keyframe
 from jumpylite.protocol import State
 
 
-class PipelineEnv(GuardedEnv):
+class PipelineEnv(GuardedEnv, CopiesWhole):
     """An env on a MuJoCo model. As in brax, a subclass defines `reset` and `step`.
 
     If the physics diverges, the subclass's `step` returns the last good observation, reward 0,
@@ -64,14 +64,21 @@ class PipelineEnv(GuardedEnv):
         """
         sys, fields, backend = self.sys, self._fields, self._backend
         if keyframe is not None:
-            return at_keyframe(sys, keyframe, (q, qd, act, ctrl), fields, backend)
-        if q is None or qd is None:
+            data = at_keyframe(sys, keyframe, (q, qd, act, ctrl), fields, backend)
+        elif q is None or qd is None:
             raise TypeError("pipeline_init takes q and qd, or keyframe= with a keyframe's name.")
-        return physics.init(sys, q, qd, act, ctrl, fields=fields, backend=backend)
+        else:
+            data = physics.init(sys, q, qd, act, ctrl, fields=fields, backend=backend)
+        return _settings.note_physics(self, data)
 
     def pipeline_step(self, pipeline_state: physics.State, action: ArrayLike) -> physics.State:
         """Advance the physics by `dt` under the controls `action` `(nu,)`."""
-        return physics.step(self.sys, pipeline_state, action, self._n_frames, self._backend)
+        data = physics.step(self.sys, pipeline_state, action, self._n_frames, self._backend)
+        return _settings.note_physics(self, data)
+
+    def _jumpylite_forward(self, data: physics.State) -> physics.State:
+        """`data` with its derived fields computed anew, on this env's model and engine."""
+        return physics.forward(self.sys, data, self._backend)
 
     def render(
         self,
@@ -88,7 +95,7 @@ class PipelineEnv(GuardedEnv):
 
         Args:
             states: an env's state or its `pipeline_state`, NumPy or JAX: one, a list of `T`, or
-                `T` stacked on a leading axis.
+                `T` stacked on a leading axis. An env's state is drawn with its episode's model.
             height: in pixels, at most 4096. All frames together may take at most 4 GiB.
             width: likewise.
             camera: the name or index of one of the model's cameras, -1 for a free one, or a dict
@@ -101,14 +108,15 @@ class PipelineEnv(GuardedEnv):
         if camera is None or camera == -1:
             camera = self._default_camera() or camera
         style: Json = {"depth": depth, "visual_options": visual_options}
-        return physics.render(self.sys, states, height, width, camera, member, **style)
+        sys = _drawn.as_simulated(self.sys, states)
+        return physics.render(sys, states, height, width, camera, member, **style)
 
     def _default_camera(self) -> physics.Camera:
         return None
 
     @property
     def backend(self) -> str:
-        """The name of the engine that JAX values run on, such as `'simd'`."""
+        """The name of the engine, such as `'simd'`."""
         if self._backend == "auto":
             return physics.engine_for(self.sys, fields=self._fields).name
         return physics.engines(self._backend)[0].name

@@ -13,8 +13,9 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 import jumpylite as jp
-from jumpylite import _settings, physics
+from jumpylite import _drawn, _settings, physics
 from jumpylite._checks import key_batch_shape
+from jumpylite._copies import without_old_traces
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._states import (
@@ -104,8 +105,12 @@ class _Reset(Guard):
                 f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start them all "
                 f"at once, pass batch_size={len(rng)} to envs.create, or use jax.vmap(env.reset)."
             )
+        if traced := _settings.has_traced_settings(env):
+            env = without_old_traces(env)
         with _settings.running(env):
             state = self.__wrapped__(env, *args, **kwargs)
+        if traced:
+            state = _drawn.with_traced_model(env, state)
         info = {**state.info, "diverged": as_float(_diverged(state))}
         state = after_reset(replace(state, info=info), rng)
         _settings.note_trace(env, state)
@@ -121,6 +126,10 @@ class _Step(Guard):
     ) -> State:
         if self._overridden(env):
             return self.__wrapped__(env, state, action, *args, **kwargs)
+        if _settings.has_traced_settings(env):
+            env = without_old_traces(env)
+        if type(action) is not HostArray:
+            action = _with_finite_slopes(action)
         if self.pure and not is_jax(state.done):
             new = self.__wrapped__(env, state, action, *args, **kwargs)
         else:
@@ -136,6 +145,20 @@ class _Step(Guard):
 
 class _PureStep(_Step):
     pure = True
+
+
+def _with_finite_slopes(action: PyTree) -> PyTree:
+    """`action`, with no derivative if it is not finite.
+
+    Such a step's results are dropped, but 0 * NaN would reach whatever the batch's actions share.
+    """
+
+    def cut(x: Array) -> Array:
+        if not (is_tracer(x) and jax.dtypes.issubdtype(x.dtype, np.floating)):
+            return x
+        return jp.where(jp.isfinite(x).all(), x, jax.lax.stop_gradient(x))
+
+    return action if type(action) is np.ndarray else jax.tree.map(cut, action)
 
 
 def _watch_for_partial_gradient(env: EnvLike, state: State) -> None:

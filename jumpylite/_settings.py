@@ -4,6 +4,7 @@ JAX tells envs apart by identity, so it would go on running the code that it com
 settings. We note which envs it has traced, and empty its caches when one of those changes.
 """
 
+import contextvars
 import functools
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -12,54 +13,108 @@ from typing import Generic, Self, TypeVar
 import jax
 
 from jumpylite._core import is_tracer
+from jumpylite._references import References
 from jumpylite._types import PyTree
 
 T = TypeVar("T")
 
 # By identity, because an env need not be hashable.
 _TRACED: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_RUNNING: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("running", default=())
 
 
 def note_trace(env: PyTree, result: PyTree) -> None:
     """Remember `env` if JAX traced it to get the state `result`."""
-    if not (is_tracer(result.reward) or is_tracer(result.done)):
-        return
+    if is_tracer(result.reward) or is_tracer(result.done):
+        _remember(env)
+
+
+def note_physics(env: object, data: T) -> T:
+    """Return the physics state `data`, and remember `env` if JAX traced it to get that."""
+    if is_tracer(data._fields["qpos"]):  # type: ignore[attr-defined]
+        _remember(env)
+    return data
+
+
+def _remember(env: PyTree) -> None:
     # A traced setting, as brax's randomization assigns on every call, is an input of the code.
-    while env is not None and hasattr(env, "__dict__") and not vars(env).get("_traced_settings"):
+    while env is not None and hasattr(env, "__dict__") and not has_traced_settings(env):
         if type(env).__weakrefoffset__:
             _TRACED[id(env)] = env
         env = vars(env).get("_copied_from")
+
+
+def has_traced_settings(env: object) -> bool:
+    """Whether a setting has been assigned a traced value."""
+    return bool(env.__dict__.get("_traced_settings"))
 
 
 class running:
     """Encloses an env's `reset` or `step`. What they assign, such as a count, is no setting."""
 
     def __init__(self, env: object) -> None:
-        self._env = env
+        self._id = id(env)
 
     def __enter__(self) -> None:
-        self._was_traced = _TRACED.pop(id(self._env), None) is not None
+        self._token = _RUNNING.set((self._id, *_RUNNING.get()))
 
     def __exit__(self, *_: object) -> None:
-        if self._was_traced:
-            _TRACED[id(self._env)] = self._env
+        _RUNNING.reset(self._token)
 
 
 def change(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
     """Prepare for `name` to become `value`. Tracing any env `inside` counts as tracing `env`."""
+    if name == "sys":
+        change_model(env, name, value, inside)
+    elif not name.startswith("_"):
+        _change(env, name, value, inside)
+
+
+def change_model(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
+    """`change`, for an attribute that holds the env's model. It raises if that could not act."""
+    if (old := vars(env).get(name, value)) is not value:
+        references = References(env, [old])
+        references.refuse_code_with(old)
+        forget_cached_properties(env)
+        # With a traced model, a copy of the env runs in its place.
+        if references.jit_the_env() and not _is_traced((old, value)):
+            _forget_traces()
+    _change(env, name, value, inside)
+
+
+def _change(env: object, name: str, value: object, inside: Iterable[object]) -> None:
     own = vars(env)
-    if name.startswith("_") or (name in own and own[name] is value):
+    if name in own and own[name] is value:
         return
     own.pop("_derived", None)
-    leaves = [] if isinstance(value, Mapping) else jax.tree.leaves(value)
-    if any(map(is_tracer, leaves)):
+    if _is_traced(value):
         own["_traced_settings"] = own.get("_traced_settings", frozenset()) | {name}
     elif name in own.get("_traced_settings", ()):
         own["_traced_settings"] = own["_traced_settings"] - {name}
     existed = name in own or hasattr(type(env), name)
-    if existed and any(id(x) in _TRACED for x in (env, *inside)):
-        jax.clear_caches()
-        _TRACED.clear()
+    if existed and any(id(x) in _TRACED and id(x) not in _RUNNING.get() for x in (env, *inside)):
+        _forget_traces()
+
+
+def _forget_traces() -> None:
+    jax.clear_caches()
+    _TRACED.clear()
+
+
+def _is_traced(value: object) -> bool:
+    return not isinstance(value, Mapping) and any(map(is_tracer, jax.tree.leaves(value)))
+
+
+def forget_cached_properties(env: object) -> None:
+    """Have those of a user's class computed again, because they may come from the model."""
+    for name in _cached_properties(type(env)):  # type: ignore[arg-type]
+        vars(env).pop(name, None)
+
+
+@functools.lru_cache(64)
+def _cached_properties(cls: type) -> list[str]:
+    theirs = (vars(base) for base in cls.__mro__ if not base.__module__.startswith("jumpylite."))
+    return [k for own in theirs for k, x in own.items() if isinstance(x, functools.cached_property)]
 
 
 class derived(Generic[T]):

@@ -12,7 +12,13 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import _settings, physics
-from jumpylite._copies import copy_with, is_wrapper, pose_arguments
+from jumpylite._copies import (
+    ALREADY_DRAWN,
+    copy_with,
+    has_drawn_its_models,
+    is_wrapper,
+    pose_arguments,
+)
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 
 __all__ = ["Env", "State", "Wrapper"]
@@ -213,6 +219,8 @@ class Wrapper(Env, _settings.Constructed):
             return super().__setattr__(name, value)
         holder = self.env
         while is_wrapper(holder) and not _holds(holder, name):
+            if name == "sys" and has_drawn_its_models(holder):
+                raise AttributeError(ALREADY_DRAWN)
             holder = holder.env
         if not hasattr(holder, name) and (check := getattr(self.env, "_check_new_attribute", None)):
             check(self, name)

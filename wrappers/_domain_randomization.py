@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
+import jax
+import numpy as np
+
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._copies import copy_with, pose_arguments
-from jumpylite._core import is_jax
-from jumpylite._states import after_step
+from jumpylite import _drawn, _settings, _stack, physics
+from jumpylite._copies import ALREADY_DRAWN, copy_with, pose_arguments
+from jumpylite._core import is_jax, is_tracer
+from jumpylite._states import after_step, on_host
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
-from jumpylite.protocol import State
+from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers._randomize import sys_of
 from jumpylite.wrappers._vmap import Pose, key_per_env, per_env, pose_per_env, reset_one
 
@@ -28,7 +31,8 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
 
     def __init__(self, env: EnvLike, randomization_fn: RandomizationFn) -> None:
         super().__init__(env)
-        self._models, self._in_axes = randomization_fn(sys_of(env))
+        self._source = sys_of(env)
+        self._models, self._in_axes = randomization_fn(self._source)
 
     @property
     def sys(self) -> PyTree:
@@ -37,10 +41,52 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
 
     @sys.setter
     def sys(self, value: PyTree) -> None:
-        raise AttributeError(
-            "This batch's models have been drawn, so a new sys would have no effect. Assign it to "
-            "the bare env, and wrap that again."
-        )
+        raise AttributeError(ALREADY_DRAWN)
+
+    def __getattr__(self, name: str) -> PyTree:
+        return self._alike().dt if name == "dt" else super().__getattr__(name)
+
+    @_settings.passed_on
+    def action_range(self) -> tuple[Array, Array]:
+        """The bounds `(low, high)` of an action, under the models that were drawn."""
+        return Wrapper(self._alike()).action_range
+
+    def render(self, states: PyTree, *args: int, **kwargs: int) -> PyTree:
+        """Draw the env `member` of the batch with its own model. See `PipelineEnv.render`."""
+        member = args[3] if len(args) > 3 else kwargs.get("member")
+        if member is None and self._members_look_different():
+            raise ValueError(
+                "Each env of this batch has shapes or places of its own. Render the states of the "
+                "whole batch, and say which env to draw, as with member=0."
+            )
+        return self._member(member or 0).render(states, *args, **kwargs)
+
+    def _member(self, index: int) -> EnvLike:
+        """The env beneath, with the model of one member of the batch."""
+
+        def row(axis: int | None, x: Array) -> Array:
+            if axis is None:
+                return x
+            if index not in range(-(size := x.shape[axis]), size):
+                raise ValueError(f"There is no member {index!r} in a batch of {size}.")
+            return jp.take(on_host(x), index, axis)
+
+        sys = jax.tree.map(row, self._in_axes, self._models, is_leaf=lambda axis: axis is None)
+        return _stack.with_sys(self.env, _drawn.with_looks_of(self._source, sys))
+
+    def _alike(self) -> EnvLike:
+        """The env beneath, with what all the models have in common, such as a timestep."""
+        ours = isinstance(self._source, physics.System)
+        return self.env if ours and self._models._model is self._source._model else self._member(0)
+
+    def _members_look_different(self) -> bool:
+        found = []
+
+        def look(sys: PyTree) -> None:
+            found.append(_drawn.varies_visibly(_stack.with_sys(self.env, sys).unwrapped))
+
+        jax.vmap(look, (self._in_axes,))(self._models)
+        return found[0]
 
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
@@ -64,5 +110,20 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         return _stack.stepper(_stack.with_sys(self.env, sys))(state, action)
 
     def _models_like(self, value: Array) -> PyTree:
+        if not _is_equal(self.env.sys, self._source):
+            raise ValueError(
+                "The env has been given a new sys since this batch's models were drawn from the "
+                "old one. Wrap the env again. To keep both batches, give each an env of its own."
+            )
         # randomization_fn usually draws with jax.random, which must not end NumPy mode.
         return self._models if is_jax(value) else jp.to_numpy(self._models)
+
+
+def _is_equal(sys: PyTree, other: PyTree) -> bool:
+    if sys is other:
+        return True
+    (leaves, structure), (others, theirs) = jax.tree.flatten(sys), jax.tree.flatten(other)
+    return structure == theirs and all(
+        x is y or (not (is_tracer(x) or is_tracer(y)) and np.array_equal(x, y))
+        for x, y in zip(leaves, others, strict=True)
+    )

@@ -2,15 +2,17 @@
 
 import operator
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
+from jax.tree_util import PyTreeDef
 
 import jumpylite as jp
-from jumpylite import _noise, _stack
+from jumpylite import _drawn, _noise, _settings, _stack, physics
 from jumpylite._core import is_jax
 from jumpylite._states import on_host, replace, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
-from jumpylite.protocol import State
+from jumpylite.protocol import State, Wrapper
 
 # Keeps the model's key apart from those that the env splits off the same key.
 _MODEL_STREAM = 0x7E5E7002
@@ -28,49 +30,119 @@ class RandomizeWrapper(_stack.Layer):
     """
 
     def __init__(self, env: EnvLike, sample: Sample) -> None:
-        sys = sys_of(env)
-        # Tracing makes the draws abstract, so a field that can't vary is refused here, in any mode.
-        drawn = jax.eval_shape(lambda key: sample(sys, key), jp.random.PRNGKey(0))
-        if type(drawn) is not type(sys):
-            raise TypeError(
-                f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
-            )
-        # And a value that can't be had is refused here.
-        sample(_with_leaves_of(drawn, sys), jp.random.PRNGKey(0))
+        sys_of(env)
         if _stack.find(env, "randomization"):
             raise ValueError("This env has a RandomizeWrapper already. Draw all in one `sample`.")
-        super().__init__(_stack.with_base(env, lambda base: _Randomized(base, sample, drawn)))
+        super().__init__(_stack.with_base(env, lambda base: _Randomized(base, sample)))
+
+
+class _Draws(NamedTuple):
+    """What all draws from one model have in common."""
+
+    source: PyTreeDef  # The structure of that model.
+    like: PyTree  # A draw, with True for each leaf.
+    structure: PyTreeDef  # It has the plain values that `sample` compiles in, such as a timestep.
+    in_state: PyTreeDef
+    visible: bool
+
+
+class _Latest:
+    """The `draws` that were last worked out, which the copies of a wrapper share."""
+
+    draws: _Draws | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Latest, ()
 
 
 class _Randomized(_stack.Layer):
     wrapper_role = "randomization"
+    _own_keys = ("sys",)
 
-    def __init__(self, env: EnvLike, sample: Sample, like: PyTree) -> None:
+    def __init__(self, env: EnvLike, sample: Sample) -> None:
         super().__init__(env)
-        self._sample, self._like = sample, like
+        self._sample, self._latest = sample, _Latest()
+        # A value that can't be had is refused here.
+        sample(_with_leaves_of(self._current()[1].like, self.env.sys), jp.random.PRNGKey(0))
+
+    def _survey(self) -> _Draws:
+        sys, found = self.env.sys, []
+
+        def draw(key: Key) -> None:
+            drawn = self._sample(sys, key)
+            if type(drawn) is not type(sys):
+                raise TypeError(
+                    f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
+                )
+            like = jax.tree.map(lambda _: True, drawn)
+            found.extend([like, _drawn.varies_visibly(_stack.with_sys(self.env, drawn))])
+
+        # Tracing makes the draws abstract, so a field that can't vary is refused here, in any mode.
+        jax.eval_shape(draw, jp.random.PRNGKey(0))
+        like, visible = found
+        leaves, structure = _drawn.flatten(like)
+        in_state = _drawn.flatten(_drawn.for_a_state(like, leaves))[1]
+        return _Draws(_drawn.flatten(sys)[1], like, structure, in_state, visible)
+
+    def _current(self) -> tuple[list[Array | None], _Draws]:
+        """The leaves of the env's model, which may have been assigned, and the draws from it."""
+        leaves, source = _drawn.flatten(self.env.sys)
+        if (draws := self._latest.draws) is None or draws.source != source:
+            draws = self._latest.draws = self._survey()
+        return leaves, draws
 
     def reset(self, rng: Key) -> State:
-        start = _with_leaves_of(self._like, self.env.sys)
+        own, draws = self._current()
+        start = _with_leaves_of(draws.like, self.env.sys)
         sys = self._sample(start, _noise.fold_in(rng, _MODEL_STREAM))
         # The state carries only the fields that were drawn, so the others stay constants.
-        drawn = self._merge(lambda old, new: None if new is old else new, sys)
+        new = [None if y is x else y for x, y in zip(own, _drawn.flatten(sys)[0], strict=True)]
         # A `sample` written with jax.random must not end NumPy mode.
-        drawn = settle(drawn, rng) if is_jax(rng) else jax.tree.map(on_host, drawn)
-        state = _stack.reset(self._env_with(drawn), rng)
+        new = settle(new, rng) if is_jax(rng) else jax.tree.map(on_host, new)
+        drawn = _drawn.for_a_state(sys, new)
+        state = _stack.reset(_stack.with_sys(self.env, _drawn.merged(sys, drawn)), rng)
         self._claim(["sys"], state.info, "info")
         return replace(state, info={**state.info, "sys": drawn})
 
     def step(self, state: State, action: Array) -> State:
-        return _stack.stepper(self._env_with(state.info["sys"]))(state, action)
+        own, draws = self._current()
+        new, structure = _drawn.flatten(drawn := state.info["sys"])
+        leaves = (x if y is None else y for x, y in zip(own, new, strict=True))
+        if type(drawn) is physics.System and drawn._model != draws.like._model:
+            sys = structure.unflatten(leaves)  # The caller has put a model of its own there.
+        else:
+            sys = draws.structure.unflatten(leaves)
+            if structure != draws.in_state:  # The episode goes on in a newly assigned model.
+                state = replace(state, info={**state.info, "sys": draws.in_state.unflatten(new)})
+        return _stack.stepper(_stack.with_sys(self.env, sys))(state, action)
 
-    def _env_with(self, drawn: PyTree) -> EnvLike:
-        sys = self._merge(lambda old, new: old if new is None else new, drawn)
+    def _in_episode(self, state: State) -> EnvLike:
+        env = self._before_drawing()
+        return _stack.with_sys(env, _drawn.merged(env.sys, state.info["sys"]))
+
+    def _before_drawing(self) -> EnvLike:
+        """The env with what `sample` changes alike in every episode."""
+        own, draws = self._current()
+        if draws.structure == draws.source:
+            return self.env
+        sys = _drawn.with_looks_of(self.env.sys, draws.structure.unflatten(own))
         return _stack.with_sys(self.env, sys)
 
-    def _merge(self, choose: Callable[[PyTree, PyTree], PyTree], sys: PyTree) -> PyTree:
-        old = jax.tree.leaves(self.env.sys, is_leaf=lambda x: x is None)
-        new, structure = jax.tree.flatten(sys, is_leaf=lambda x: x is None)
-        return jax.tree.unflatten(structure, map(choose, old, new))
+    def __getattr__(self, name: str) -> PyTree:
+        return self._before_drawing().dt if name == "dt" else super().__getattr__(name)
+
+    @_settings.passed_on
+    def action_range(self) -> tuple[Array, Array]:
+        return Wrapper(self._before_drawing()).action_range
+
+    def render(self, states: PyTree, *args: object, **kwargs: object) -> PyTree:
+        each = states if type(states) in (list, tuple) else [states]
+        if self._current()[1].visible and any(isinstance(x, physics.State) for x in each):
+            raise ValueError(
+                "Each episode of this env has shapes or places of its own, which a pipeline_state "
+                "does not hold. Render the env's states instead of their pipeline_state."
+            )
+        return self._before_drawing().render(states, *args, **kwargs)
 
 
 def _with_leaves_of(like: PyTree, sys: PyTree) -> PyTree:
@@ -92,8 +164,8 @@ def sys_of(env: EnvLike) -> PyTree:
     """The model that `env` simulates."""
     if not hasattr(env, "sys"):
         name = type(getattr(env, "unwrapped", env)).__name__
-        raise TypeError(
-            f"Only an env with a `sys` can be randomized, and {name} has none. An env of MuJoCo "
-            "Playground gets one from jumpylite.interop.playground.adapt(env)."
-        )
+        cure = "Give it one with jumpylite.interop.playground.adapt(env)."
+        if not hasattr(env, "mjx_model"):
+            cure = "Draw the values in its reset instead, and keep them in the state's info."
+        raise TypeError(f"Only an env with a `sys` can be randomized, and {name} has none. {cure}")
     return env.sys

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 import jax
 from brax import base
-from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
 from jumpylite._types import Array, PyTree
+from jumpylite.interop._adapting import can_be_held
 
 # MjData holds these as rows of 9, and MJX as matrices.
 _MATRICES = ("xmat", "ximat", "geom_xmat", "site_xmat", "cam_xmat")
+USE_OURS = "Start and step the physics with the env's own pipeline_init and pipeline_step."
 
 
 class MissingFieldError(AttributeError):
@@ -26,15 +27,19 @@ class PipelineState(physics.State):
     __slots__ = ()
 
     def __getattr__(self, name: str) -> Array:
+        if name == "_impl":
+            raise AttributeError(f"MJX's functions cannot take an adapted env's state. {USE_OURS}")
         if name.startswith("_") or name in self._fields:
             value = super().__getattr__(name)
             return value.reshape(*value.shape[:-1], 3, 3) if name in _MATRICES else value
-        if name in DATA_FIELDS:
+        if can_be_held(name):
             cure = f"Ask for it with adapt(env, fields=[{name!r}])."
         elif name == "contact":
             cure = "For the contact forces on each body, use adapt(env, fields=['cfrc_ext'])."
         else:
-            cure = "adapt(env, fields=[...]) can add only arrays of MuJoCo's MjData."
+            cure = (
+                "adapt(env, fields=[...]) can add only the arrays of MjData that a step computes."
+            )
         raise MissingFieldError(
             f"This pipeline state has no {name!r}; it has {', '.join(self._fields)}. {cure}",
             name=name,

@@ -10,6 +10,7 @@ import dataclasses
 import warnings
 from collections.abc import Iterator
 
+import jax
 import mujoco
 import numpy as np
 from brax import base
@@ -38,9 +39,27 @@ _TUNING = (
 )
 
 
+class Models:
+    """Our models for the brax `sys` of an env, and for those that replace it."""
+
+    def __init__(self, sys: base.System) -> None:
+        self._first = self._last = sys, converted(sys)
+
+    def model_for(self, sys: base.System) -> physics.System:
+        """Our model for `sys`, which may be a changed copy, or have been loaded anew."""
+        for known, model in (self._first, self._last):
+            if sys is known:
+                return model
+        related = [x for x in (self._first, self._last) if x[0].mj_model is sys.mj_model]
+        model = updated(related[0][1], related[0][0], sys) if related else converted(sys)
+        if not any(map(is_tracer, jax.tree.leaves(sys))):
+            self._last = sys, model  # An eager loop must not load a model on every step.
+        return model
+
+
 def converted(sys: base.System) -> physics.System:
     """Our model for a brax `sys`, with all that has been changed in it since it was loaded."""
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), jax.ensure_compile_time_eval():
         warnings.filterwarnings("ignore", "Brax System")  # The user has had this one already.
         loaded = mjcf.load_model(copy.copy(sys.mj_model))
     return updated(physics.load(sys.mj_model), loaded, sys)._folded()
@@ -99,8 +118,15 @@ def _translated(model: physics.System, path: str, value: PyTree) -> dict[str, Ar
         return {field: jp.asarray(getattr(model, field)).at[index].set(part)}
 
     def bound(kind: str, index: object, part: ArrayLike) -> dict[str, ArrayLike]:
-        ranges = put(f"{kind}range", index, part)
-        return {**ranges, f"{kind}limited": jp.isfinite(*ranges.values()).any(axis=1)}
+        # MuJoCo has 0 for both ends of what has no limit, and brax has infinities.
+        limited = getattr(model, f"{kind}limited")[:, None] != 0
+        ranges = jp.where(limited, getattr(model, f"{kind}range"), jp.array([-np.inf, np.inf]))
+        ranges = ranges.at[index].set(part)
+        if is_tracer(ranges):  # Only the range can vary, so each of these gets a limit.
+            switches = limited[:, 0].at[index[0] if isinstance(index, tuple) else index].set(True)
+        else:
+            switches = np.isfinite(ranges).any(axis=1)
+        return {f"{kind}range": jp.where(switches[:, None], ranges, 0), f"{kind}limited": switches}
 
     affine = {"actuator_biastype": mj.actuator_biastype.clip(int(mujoco.mjtBias.mjBIAS_AFFINE))}
     value = value if is_tracer(value) else np.asarray(value)

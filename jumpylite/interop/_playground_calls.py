@@ -45,7 +45,7 @@ class Physics(abc.ABC):
         return outline(model) == self._outline
 
     @abc.abstractmethod
-    def make_data(self) -> Data:
+    def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
         """The model's default inputs. As in MJX, the derived fields are zero."""
 
     @abc.abstractmethod
@@ -62,7 +62,7 @@ def redirected(physics: Physics) -> Iterator[None]:
     """Send this thread's calls of MJX to `physics`."""
 
     def make_data(m: mujoco.MjModel | mjx.Model, *args: object, **sizes: object) -> Data:
-        return physics.make_data()
+        return physics.make_data(m)
 
     def step(m: mjx.Model, d: Data) -> Data:
         return physics.step(m, d, d.ctrl, 1)

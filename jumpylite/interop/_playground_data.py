@@ -13,6 +13,7 @@ from mujoco.batch import DATA_FIELDS
 from jumpylite import physics
 from jumpylite._states import as_float
 from jumpylite._types import Array, ArrayLike, Shape
+from jumpylite.interop._adapting import can_be_held
 
 # MjData has these as rows of 9.
 _MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
@@ -54,8 +55,11 @@ class Data(physics.State):
         raise self._missing(name)
 
     def _missing(self, name: str) -> AttributeError:
-        cure = "There are only the arrays of MuJoCo's MjData; find contacts with contact sensors."
-        if name in DATA_FIELDS:
+        cure = (
+            "It can have only the arrays of MjData that a step computes. For contacts, add a "
+            "contact sensor to the model, and read data.sensordata."
+        )
+        if can_be_held(name):
             cure = f"Ask for it with adapt(env, fields=[{name!r}])."
         return AttributeError(
             f"This env's data has no {name!r}; it has {', '.join(self._fields)}. {cure}"

@@ -1,34 +1,40 @@
 """A Playground env's own class, with our physics beneath it."""
 
 import functools
-import inspect
-import types
-import warnings
+import itertools
+import operator
 from collections.abc import Iterable
-from typing import Any, Self, TypeVar
+from typing import Any
 
-from mujoco_playground import MjxEnv, State
+import jax
+from mujoco import mjx
+from mujoco_playground import MjxEnv, State, render_array, wrapper
 
-from jumpylite import _settings, physics
-from jumpylite._copies import copy_with, pose_arguments
+from jumpylite import _drawn, _settings, physics
+from jumpylite._copies import CopiesWhole, copy_with, pose_arguments, take_over
 from jumpylite._guard import guard
+from jumpylite._references import References
 from jumpylite._types import Array, ArrayLike, Key, PyTree
+from jumpylite.interop._adapting import pass_sys_on, what_to_do_with
 from jumpylite.interop._playground_calls import redirected
+from jumpylite.interop._playground_data import Data
 from jumpylite.interop._playground_model import Models, with_variables
 from jumpylite.interop._playground_physics import Posing, Simulation
 from jumpylite.interop._playground_survey import fields_used
 
-_Env = TypeVar("_Env")
 
-
-class _Additions(MjxEnv):
+class _Additions(MjxEnv, CopiesWhole):
     """Comes between the user's class and Playground's, so that what their class defines wins."""
 
     _jumpylite: Simulation
 
     def __setattr__(self, name: str, value: object) -> None:
-        _settings.change(self, name, value)
-        super().__setattr__(name, value)
+        if name == "sys":
+            self._assign(value)
+        else:
+            change = _settings.change_model if isinstance(value, mjx.Model) else _settings.change
+            change(self, name, value)
+            super().__setattr__(name, value)
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
         """Run `reset`, with `q` `(nq,)` and `qd` `(nv,)` in its one call of `mjx.forward`."""
@@ -50,21 +56,44 @@ class _Additions(MjxEnv):
 
     @sys.setter
     def sys(self, sys: physics.System) -> None:
+        # Only our randomization comes here, with a copy of the env for one call.
+        old, new = self.mjx_model, with_variables(self.mjx_model, self.sys, sys)
+        References(self, [old]).refuse_code_with(old)
+        vars(self).update(dict.fromkeys(self._holders_of_the_model(), new))
+        self._jumpylite = self._jumpylite.on(Models(new, sys, assigned=True))
+
+    def _assign(self, sys: object) -> None:
         if not isinstance(sys, physics.System):
             raise TypeError(
                 f"sys must be a physics.System, such as env.sys.tree_replace({{...}}), got a "
                 f"{type(sys).__name__}."
             )
-        old = self.mjx_model
-        new = with_variables(old, self.sys, sys)  # The env's code may read what was randomized.
-        holders = [name for name, value in vars(self).items() if value is old]
-        if not holders:
-            raise AttributeError(
-                f"The sys of {type(self).__name__} cannot be replaced, because its mjx_model is "
-                "not one of its attributes. Keep that in self._mjx_model, as Playground does."
+        if not self._jumpylite.simulates(sys._model.mj):
+            raise ValueError(
+                f"The code of {type(self).__name__} is written for its own model, and this one has "
+                "other parts or names. Assign env.sys.tree_replace({...}), or make a new env."
             )
-        self.__dict__.update(dict.fromkeys(holders, new))
-        self._jumpylite = self._jumpylite.on(Models(new, sys))
+        # The env's code may read what has changed, and what MuJoCo derives from that.
+        new = with_variables(self.mjx_model, self.sys._folded(), folded := sys._folded())
+        for name in self._holders_of_the_model():
+            setattr(self, name, new)
+        if not folded._varied:
+            names = [name for name, x in vars(self).items() if x is self.mj_model]
+            vars(self).update(dict.fromkeys(names, sys.mj_model))
+        self._jumpylite = self._jumpylite.on(Models(new, sys, assigned=True))
+
+    def _holders_of_the_model(self) -> list[str]:
+        model = self.mjx_model
+        if names := [name for name, value in vars(self).items() if value is model]:
+            return names
+        raise AttributeError(
+            f"The sys of {type(self).__name__} cannot be replaced, because its mjx_model is "
+            "not one of its attributes. Keep that in self._mjx_model, as Playground does."
+        )
+
+    def _jumpylite_forward(self, data: Data) -> Data:
+        """`data` with its derived fields computed anew, on this env's model and engine."""
+        return self._jumpylite.forward(self.mjx_model, data)
 
     @property
     def backend(self) -> str:
@@ -90,27 +119,36 @@ class _Additions(MjxEnv):
     ) -> PyTree:
         """Draw uint8 frames, from any states that `PipelineEnv.render` takes.
 
-        With `scene_option` or `modify_scene_fns`, this is Playground's own method.
+        With `scene_option` or `modify_scene_fns`, Playground's own renderer draws them.
         """
         if scene_option is not None or modify_scene_fns is not None:
-            return super().render(trajectory, height, width, camera, scene_option, modify_scene_fns)
-        frames = physics.render(self.sys, trajectory, height, width, camera, member)
+            return self._in_playgrounds_way(
+                trajectory, member, (height, width, camera, scene_option), modify_scene_fns
+            )
+        sys = _drawn.as_simulated(self.sys, trajectory)
+        frames = physics.render(sys, trajectory, height, width, camera, member)
         return list(frames) if isinstance(trajectory, list) else frames
 
-    def __copy__(self) -> Self:
-        return _taking_over(self, object.__new__(type(self)))
+    def _in_playgrounds_way(
+        self, trajectory: PyTree, member: int | None, view: tuple, modify_scene_fns: PyTree
+    ) -> PyTree:
+        states = trajectory if isinstance(trajectory, list) else [trajectory]
+        if member is not None:
+            states = [jax.tree.map(operator.itemgetter(member), state) for state in states]
+        frames: list[PyTree] = []
+        for _, run in itertools.groupby(states, lambda x: _drawn.values_in(x, physics.System)):
+            alike = list(run)
+            mj = _drawn.as_simulated(self.sys, alike[0]).mj_model
+            changes = None if modify_scene_fns is None else modify_scene_fns[len(frames) :]
+            frames += render_array(mj, alike, *view, changes)
+        return frames if isinstance(trajectory, list) else frames[0]
 
     def __reduce__(self) -> tuple[object, ...]:
         # pickle cannot find a class made at run time, but it can find the user's.
         return _blank, (type(self).__bases__[0],), vars(self)
 
 
-def _taking_over(env: MjxEnv, copy: _Env) -> _Env:
-    """Give `copy` the attributes of `env`. One that is a method of `env` becomes its own."""
-    for name, value in vars(env).items():
-        is_own = inspect.ismethod(value) and value.__self__ is env
-        vars(copy)[name] = types.MethodType(value.__func__, copy) if is_own else value
-    return copy
+pass_sys_on(wrapper.Wrapper, _Additions)
 
 
 def _blank(cls: type) -> _Additions:
@@ -128,6 +166,8 @@ def _subclass(cls: Any) -> type[_Additions]:
 
         @functools.wraps(cls.step)
         def step(self, state: State, action: Array, *args: object, **kwargs: object) -> State:
+            if type(state.data) is physics.State:  # From physics.forward.
+                state = state.replace(data=Data(state.data._fields, state.data._links))
             with redirected(self._jumpylite):
                 return super().step(state, action, *args, **kwargs)
 
@@ -135,32 +175,17 @@ def _subclass(cls: Any) -> type[_Additions]:
     return Adapted
 
 
-def _holds(value: object, env: MjxEnv) -> bool:
-    """Whether `value` is a closure over `env`, or a method of it that is wrapped, as by `jit`."""
-    function = inspect.unwrap(value) if callable(value) else None
-    if inspect.isfunction(function):
-        return any(x is env for x in inspect.getclosurevars(function).nonlocals.values())
-    return function is not value and getattr(function, "__self__", None) is env
-
-
 def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Additions:
     """A shallow copy of the bare Playground env `env`, on our engines."""
     if not isinstance(env, MjxEnv):
         raise TypeError(
             "adapt takes an env of MuJoCo Playground, such as mujoco_playground.registry.load("
-            f"'CheetahRun'), got a {type(env).__name__}. For one of brax's, use "
-            "jumpylite.interop.brax.adapt."
+            f"'CheetahRun'), {what_to_do_with(env)}"
         )
     if getattr(env, "_config", {}).get("vision"):
         raise ValueError(
             f"{type(env).__name__} has vision switched on, and its pictures need MuJoCo Warp. "
             "Load it with config_overrides={'vision': False}."
-        )
-    for name in (name for name, value in vars(env).items() if _holds(value, env)):
-        warnings.warn(
-            f"{type(env).__name__}.{name} holds on to the original env, so it will not see a model "
-            "that is changed or randomized in the adapted one. Make it a method of the class.",
-            stacklevel=3,
         )
     physics.engines(backend)  # Refuses an unknown name.
     again = isinstance(env, _Additions)
@@ -168,9 +193,10 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
     models = env._jumpylite.models if again else Models.of(env)
     sys = models.sys_for(env.mjx_model)
 
-    plain = _taking_over(env, object.__new__(cls))  # Tracing may leave tracers in an env.
+    plain = take_over(env, object.__new__(cls))  # Tracing may leave tracers in an env.
     held = fields_used(plain, sys) | ({fields} if isinstance(fields, str) else set(fields))
-    copy = _taking_over(env, _blank(cls))
+    held |= env._jumpylite.fields if again else set()
+    copy = take_over(env, _blank(cls))
     copy._jumpylite = Simulation(env.mj_model, models, held, backend)
     if backend != "auto":  # Asking 'auto' would compile a kernel that randomization never uses.
         physics.engine_for(sys, fields=held, backend=backend)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import operator
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -19,14 +18,15 @@ from jumpylite._core import is_tracer
 from jumpylite._types import ArrayLike, PyTree
 
 # MJX's own records, and how MuJoCo stores the inertia matrix, which changes no result.
-_NOT_PHYSICS = re.compile(r"_.*|opt|stat|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
+_LAYOUT = re.compile(r"_.*|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
 
 
 class Models:
-    """An MJX `model`, and the `sys` that stands for it."""
+    """An MJX `model`, and the `sys` that stands for it. An `assigned` one is what it came from."""
 
-    def __init__(self, model: mjx.Model, sys: physics.System) -> None:
+    def __init__(self, model: mjx.Model, sys: physics.System, assigned: bool = False) -> None:
         self._model, self._sys = self._last = model, sys
+        self.assigned = assigned
 
     @classmethod
     def of(cls, env: MjxEnv) -> Models:
@@ -40,6 +40,12 @@ class Models:
             return self._sys
         known, sys = self._last
         if model is not known:
+            if is_tracer(model.opt.timestep) and is_tracer(model.opt.tolerance):
+                raise ValueError(
+                    "This mjx.Model has been an argument of jit, scan or the like, which hides all "
+                    "of its values, and our engines are compiled for them. Let the function read "
+                    "self.mjx_model instead of taking it as an argument."
+                )
             sys = _updated(self._sys, self._model, model)
             if not any(map(is_tracer, jax.tree.leaves(sys))):
                 self._last = model, sys  # An eager loop must not load a model on every step.
@@ -49,8 +55,11 @@ class Models:
 def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -> mjx.Model:
     """`model`, which stands for `old`, changed to stand for `new`."""
     names = old._varied.keys() | new._varied.keys()
-    changes = {name: operator.attrgetter(name)(new) for name in names}
-    for path in set(_paths(model)) - names if old._model != new._model else ():
+    if "body_mass" in names:
+        names.add("body_subtreemass")
+    changes = {name: jax.numpy.asarray(operator.attrgetter(name)(new)) for name in names}
+    paths = _paths(model)
+    for path in paths.keys() - names if old._model != new._model else ():
         before, value = (operator.attrgetter(path)(x._model.mj) for x in (old, new))
         if _differs(before, value):
             if path == "opt.timestep":
@@ -58,7 +67,7 @@ def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -
                     "The timestep of a Playground env also sets its number of substeps. Load the "
                     "env with config_overrides={'sim_dt': ...} instead."
                 )
-            changes[path] = _like(operator.attrgetter(path)(model), value)
+            changes[paths[path]] = _like(operator.attrgetter(paths[path])(model), value)
     return model.tree_replace(changes)
 
 
@@ -93,7 +102,23 @@ def _with_general_free_bodies(env: MjxEnv) -> mujoco.MjModel:
         general = spec.compile()
     except (OSError, TypeError, ValueError, IndexError, NotImplementedError):
         return mj
-    return general if outline(general) == outline(mj) else mj
+    return general if outline(general) == outline(mj) and _filled(general, mj) else mj
+
+
+def _filled(general: object, own: object) -> bool:
+    """Copy in all that the env's code may have set on its `own` model. False if that cannot be."""
+    for name in (x for x in dir(own) if not _LAYOUT.fullmatch(x)):
+        value, target = getattr(own, name), getattr(general, name)
+        if isinstance(value, np.ndarray):
+            if value.shape != target.shape:
+                return False
+            target[...] = value
+        elif isinstance(value, (int, float)):
+            if not isinstance(own, mujoco.MjModel):  # Its own numbers are sizes, and are derived.
+                setattr(general, name, value)
+        elif not callable(value) and not isinstance(value, (bytes, str, tuple)):
+            _filled(target, value)
+    return True
 
 
 def _updated(
@@ -101,19 +126,27 @@ def _updated(
 ) -> physics.System:
     """`sys`, which stands for `old`, changed to stand for `new`."""
     changes = {}
-    for path in _paths(new):
-        before, value = map(operator.attrgetter(path), (old, new))
+    for path, in_mjx in _paths(new).items():
+        before = operator.attrgetter(path if isinstance(old, mujoco.MjModel) else in_mjx)(old)
+        value = operator.attrgetter(in_mjx)(new)
         if _differs(before, value):
             value = value if is_tracer(value) else np.asarray(value)
             changes[path] = value.reshape(sys._shape_of(path))
     return sys.tree_replace(changes)
 
 
-def _paths(model: mjx.Model) -> Iterator[str]:
+def _paths(model: mjx.Model) -> dict[str, str]:
+    """Where `model` has each field that it shares with an `MjModel`, by the path there."""
+    paths = {}
     for prefix, node in (("", model), ("opt.", model.opt)):
         for field in dataclasses.fields(node):
-            if not _NOT_PHYSICS.fullmatch(field.name):
-                yield prefix + field.name
+            if not _LAYOUT.fullmatch(field.name) and field.name not in ("opt", "stat"):
+                paths[prefix + field.name] = prefix + field.name
+    if model.impl == mjx.Impl.JAX:
+        for field in dataclasses.fields(model.opt._impl):
+            if hasattr(mujoco.MjOption, field.name):
+                paths[f"opt.{field.name}"] = f"opt._impl.{field.name}"
+    return paths
 
 
 def _differs(old: ArrayLike, new: ArrayLike) -> bool:

@@ -10,7 +10,7 @@ from mujoco import mjx
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite._types import Array
+from jumpylite._types import Array, ArrayLike
 from jumpylite.interop._playground_calls import Physics
 from jumpylite.interop._playground_data import Data
 from jumpylite.interop._playground_model import Models
@@ -44,9 +44,21 @@ class Simulation(Physics):
         changed.models = models
         return changed
 
-    def make_data(self) -> Data:
-        values = {name: jnp.asarray(x, float) for name, x in self._blank._fields.items()}
-        return Data(values, self._blank._links)
+    def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
+        # An `MjModel` cannot hold the traced values that the env may have been given as `sys`.
+        stands_in = self.models.assigned and isinstance(model, mujoco.MjModel)
+        source = self.models._sys if stands_in else model
+        mocap = np.flatnonzero(np.asarray(model.body_mocapid) >= 0)
+        return self._blank_with(
+            qpos=source.qpos0,
+            eq_active=source.eq_active0,
+            mocap_pos=source.body_pos[mocap],
+            mocap_quat=source.body_quat[mocap],
+        )
+
+    def _blank_with(self, **values: ArrayLike) -> Data:
+        fields = {k: jnp.array(values.get(k, x), float) for k, x in self._blank._fields.items()}
+        return Data(fields, self._blank._links)
 
     def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
         state = physics.forward(self.models.sys_for(model), self._ours(data), self.backend)
@@ -65,7 +77,9 @@ class Simulation(Physics):
             if not is_tracer(force := getattr(data, name)) and force.any():
                 raise self._blank._missing(name)
         names = self._blank._fields.keys() & vars(data).keys()
-        return self.make_data().replace(**{x: jnp.asarray(getattr(data, x), float) for x in names})
+        return self._blank_with().replace(
+            **{x: jnp.asarray(getattr(data, x), float) for x in names}
+        )
 
 
 class Posing(Simulation):

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from mujoco import mjx
-from mujoco.batch import DATA_FIELDS
 from mujoco_playground import MjxEnv, State
 
 from jumpylite import physics
 from jumpylite._types import Array, ArrayLike, Key
+from jumpylite.interop._adapting import can_be_held
 from jumpylite.interop._playground_calls import Physics, redirected
 from jumpylite.interop._playground_data import EMPTY, Data
 from jumpylite.interop._playground_physics import APPLIED_FORCES, blank_data
@@ -51,14 +51,14 @@ class _Survey(Physics):
         self.used.add(name)
         return jnp.zeros(np.shape(value))
 
-    def make_data(self) -> Data:
+    def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
         values = {name: jnp.asarray(x, float) for name, x in self._blank._fields.items()}
         return _Watched(values, self._blank._links)
 
     def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
         if isinstance(data, mjx.Data):  # What the env has written to it cannot be seen.
             self.used.update(APPLIED_FORCES)
-        return self.make_data()
+        return self.make_data(model)
 
     def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
         return self.forward(model, data)
@@ -69,7 +69,7 @@ class _Watched(Data):
     __slots__ = ()
 
     def _absent(self, name: str) -> Array:
-        if name in DATA_FIELDS and name not in EMPTY:
+        if can_be_held(name) and name not in EMPTY:
             return _survey.get().note(name)
         return super()._absent(name)
 

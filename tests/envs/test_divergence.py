@@ -62,3 +62,17 @@ def test_eval_wrapper_says_which_first_episodes_diverged(inside, outside, mode_n
     actions[1, 0] = actions[3, 1] = np.nan  # The second env's first episode is over by then.
     run = play(env, Mode(mode_name), 5, actions=actions)
     assert_array_equal(run.info["eval_diverged"].T, [[0, 1, 1, 1, 1], [0] * 5])
+
+
+@pytest.mark.parametrize("name", ["hopper", "pendulum"])
+def test_a_nan_action_leaves_the_gradient_of_another_env_alone(name):
+    env = envs.get_environment(name)
+    state, shared = env.reset(jax.random.PRNGKey(0)), np.full(env.action_size, 0.3, np.float32)
+
+    def first_reward(action, other):
+        actions = action + jp.stack([0 * shared, other + shared])
+        return jax.vmap(env.step, (None, 0))(state, actions).reward[0]
+
+    gradient = jax.jit(jax.grad(first_reward))
+    assert np.all(gradient(shared, 0.0) != 0)
+    assert_array_equal(gradient(shared, np.nan), gradient(shared, 0.0))

@@ -59,17 +59,19 @@ def test_through_randomization_and_wrappers_that_know_nothing_of_it():
     assert "steps" in state.info
 
 
-def test_a_wrapper_that_would_drop_the_pose_says_so():
+def test_a_wrapper_that_keeps_the_reset_takes_the_pose_and_one_that_would_drop_it_says_so():
     class Holding(envs.Wrapper):
-        def __init__(self, env):
+        def __init__(self, env, starter):
             super().__init__(env)
-            self.held = env.reset
+            self.held = starter.reset
 
         def reset(self, rng):
             return self.held(rng)
 
+    env, pose = envs.Hopper(), (jp.ones(6), jp.ones(6))
+    assert_array_equal(Holding(env, env).reset_to(KEY, *pose).pipeline_state.q, 1)
     with pytest.raises(NotImplementedError, match=r"Holding\.reset does not call"):
-        Holding(envs.get_environment("hopper")).reset_to(KEY, jp.ones(6), jp.ones(6))
+        Holding(env, envs.Hopper()).reset_to(KEY, *pose)
 
 
 def test_an_env_with_a_reset_of_its_own():

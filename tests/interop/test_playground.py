@@ -382,18 +382,10 @@ def test_a_method_that_the_env_keeps_sees_the_model_of_each_copy():
     assert_follows_mujoco(env, gravity=-1.0)
 
 
-def test_a_closure_over_the_original_gets_a_warning():
-    original = Slider()
-    original._size = lambda: original.action_size
-    with pytest.warns(UserWarning, match="Slider._size holds on to the original"):
-        adapt(original)
-
-
 def test_the_envs_code_sees_a_change_to_a_field_that_cannot_vary():
     env = adapt(Slider())
-    env.sys = env.sys.tree_replace(
-        {"actuator_ctrlrange": np.full((2, 2), [-3, 3]), "opt.iterations": 7}
-    )
+    limits = {"actuator_ctrlrange": np.full((2, 2), [-3, 3]), "actuator_ctrllimited": [True] * 2}
+    env.sys = env.sys.tree_replace({**limits, "opt.iterations": 7})
     np.testing.assert_array_equal(env.mjx_model.actuator_ctrlrange, [[-3, 3]] * 2)
     assert env.mjx_model.opt.iterations == 7
     with pytest.raises(ValueError, match="sim_dt"):
