@@ -110,6 +110,17 @@ def test_a_private_ray_leaves_the_process_as_it_was():
     subprocess.run([sys.executable, "-c", LEAVES_THE_PROCESS], check=True, cwd=root)
 
 
+def test_a_sigterm_that_nobody_handles_stops_ray_first():
+    earlier, before = signal.signal(signal.SIGTERM, signal.SIG_DFL), family()
+    try:
+        with pytest.raises(SystemExit, match="143"), local_ray(ray, num_cpus=1):
+            assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+            signal.raise_signal(signal.SIGTERM)
+        assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL and not family() - before
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
 def test_no_hook_sends_the_workers_through_uv(monkeypatch):
     module = "ray._private.runtime_env.uv_runtime_env_hook"
     monkeypatch.setenv("RAY_RUNTIME_ENV_HOOK", f"{module}.hook")

@@ -8,6 +8,7 @@ import os
 import random
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
@@ -15,6 +16,7 @@ from typing import Any
 from unittest import mock
 
 from jumpylite._checks import import_extra
+from jumpylite._types import PyTree
 
 _ENVIRONMENT = {
     # Despite its name, this is Ray's switch for single-machine use on every system.
@@ -55,15 +57,36 @@ def local_ray(ray: ModuleType, num_cpus: int) -> Iterator[None]:
         # of three clouds where it is running. Tasks do not need it.
         mock.patch("ray._private.node.Node.start_api_server", lambda node, **_: nodes.append(node)),
         _lent_while_ray_runs(),
+        contextlib.ExitStack() as later,
     ):
         try:
             _start(ray, num_cpus)
+            later.enter_context(_stopping_on_sigterm())
             yield
         finally:
             with _given_back_at_once():
                 ray.shutdown()
                 for node in nodes:  # shutdown does not know of a node whose start failed half way.
                     node.kill_all_processes(check_alive=False, wait=True)
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """If SIGTERM would end this process on the spot, have it stop Ray's processes on its way."""
+
+    def leave(number: int, _: object) -> None:
+        sys.exit(128 + number)
+
+    def swap(old: object, new: PyTree) -> None:
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and signal.getsignal(signal.SIGTERM) is old:
+            signal.signal(signal.SIGTERM, new)
+
+    swap(signal.SIG_DFL, leave)
+    try:
+        yield
+    finally:
+        swap(leave, signal.SIG_DFL)
 
 
 @contextlib.contextmanager
