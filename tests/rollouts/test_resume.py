@@ -5,6 +5,7 @@ import itertools
 import shutil
 
 import jax
+import mujoco
 import numpy as np
 import pytest
 
@@ -183,3 +184,18 @@ def test_diverged_episodes_are_counted_wherever_returns_are_shown(tmp_path, capl
     assert "1 of 2 episodes diverged" in caplog.text
     header, row = runs.to_csv(tmp_path / "t.csv").read_text().splitlines()
     assert dict(zip(header.split(","), row.split(","), strict=True))["diverged"] == "1"
+
+
+def test_specs_in_a_range_are_told_apart_and_an_edited_one_is_noticed(tmp_path):
+    def start(*masses):
+        specs = [mujoco.MjSpec.from_string(SLIDER.format(reach=1, mass=x)) for x in masses]
+        return dials({"spec": Range(specs)}, env=weighed, n_episodes=1, out=tmp_path)
+
+    assert start(1, 2).table()["mean_return"] == [3, 6]
+    assert "2 finished" in repr(start(1, 2))
+    with pytest.raises(ValueError, match="differs"):
+        start(5, 2)
+
+
+def weighed(spec):
+    return Dial(float(physics.load(spec).body_mass[1]))

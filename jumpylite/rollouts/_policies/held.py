@@ -86,9 +86,7 @@ class _Walk:
         if isinstance(node, (np.ndarray, np.generic, jax.Array, float, complex)):
             return self._value(node, name, shared)
         if isinstance(node, int) and not isinstance(node, enum.Enum) and not (shared or inner):
-            new = self._new.get(_add(self.held.integers, name, node), node)
-            new = new.item() if isinstance(new, np.ndarray) and not new.ndim else new
-            return node if type(new) is type(node) and new == node else new
+            return self._integer(node, name)
         if not inner and name and (text := _spelt(node)) is not None:
             _add(self.held.texts, name, text)
         key = id(node), shared
@@ -103,6 +101,11 @@ class _Walk:
             if any(a is not b for a, (_, b) in zip(new, parts, strict=True)):
                 self._seen[key] = node, rebuild(new)
         return self._seen[key][1]
+
+    def _integer(self, value: int, name: str) -> Value:
+        new = self._new.get(_add(self.held.integers, name, value), value)
+        new = new.item() if isinstance(new, np.ndarray) and not new.ndim else new
+        return value if type(new) is type(value) and new == value else new
 
     def _value(self, value: Value, name: str, shared: bool) -> Value:
         if is_tracer(value) or (isinstance(value, jax.Array) and value.is_deleted()):

@@ -17,6 +17,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from jumpylite._types import PyTree
+
 _NOT_WEIGHTS = {"jumpylite", "jax", "jaxlib", "numpy", "mujoco", *sys.stdlib_module_names}
 # The globals and private attributes of a library hold caches, which fill as it is used.
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
@@ -114,7 +116,8 @@ def _static_fields(node: object) -> _Parts:
     """What a pytree holds beside its children. An env is all static, and is no part of a policy."""
     if isinstance(node, (dict, list, tuple, functools.partial, types.NoneType)):
         return []
-    data = jax.tree.structure(node, is_leaf=lambda x: x is not node).node_data()
+    structure: PyTree = jax.tree.structure(node, is_leaf=lambda x: x is not node)
+    data = structure.node_data()
     return [("static", data[1])] if data and data[1] is not node else []
 
 

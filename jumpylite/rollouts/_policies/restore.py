@@ -55,7 +55,9 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
                 f"The saved policy has the arrays {sorted(arrays)}, but `like` has {sorted(names)}."
             )
         leaves, structure = jax.tree.flatten(model)
-        parts = structure.unflatten(map(_keyed_like, leaves, (arrays[name] for name in names)))
+        parts = jax.tree.unflatten(
+            structure, map(_keyed_like, leaves, map(arrays.__getitem__, names))
+        )
         held = held_in(like)
         _compare(held, content.get("checksums", {}))
         rule = (

@@ -142,7 +142,8 @@ def _same(value: PyTree, other: PyTree) -> bool:
     try:
         return encoded(value) == encoded(other)
     except TypeError:
-        (leaves, structure), (others, like) = jax.tree.flatten(value), jax.tree.flatten(other)
+        flat: PyTree = jax.tree.flatten(value), jax.tree.flatten(other)
+        (leaves, structure), (others, like) = flat
         return structure == like and all(map(np.array_equal, leaves, others))
 
 

@@ -46,6 +46,8 @@ def digest(value: object, models: bool = False) -> str:
             text = json.dumps(_describe(node, visit))
             if models and isinstance(node, (physics.System, mujoco.MjModel)):
                 text += model_digest(node)
+            elif models and isinstance(node, mujoco.MjSpec):
+                text += model_digest(node.copy().compile())
             seen[id(node)] = node, hashlib.sha256(text.encode()).hexdigest()[:16]
         return seen[id(node)][1]
 

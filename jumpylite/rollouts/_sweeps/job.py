@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import mujoco
 import numpy as np
 
 import jumpylite as jp
@@ -22,6 +23,7 @@ from jumpylite.rollouts._storage.episodes import Episode, Episodes
 from jumpylite.rollouts._sweeps.behaviour import model_of, trace_of
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
+from jumpylite.rollouts._sweeps.ranges import leaves
 from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
 from jumpylite.wrappers import VmapWrapper
 
@@ -95,7 +97,8 @@ class Job:
 
     def _make(self, options: dict[str, Any]) -> EnvLike:
         # Runs share the parts of the options that hold no range, and an env may change its own.
-        options = copy.deepcopy(options)
+        specs = {id(x): x.copy() for x in leaves(options) if isinstance(x, mujoco.MjSpec)}
+        options = copy.deepcopy(options, specs)  # It cannot copy a spec itself.
         if self.name is None:
             env = self.make_env(**options)
             is_batched = np.ndim(env.reset(jp.random.PRNGKey(0)).done)
