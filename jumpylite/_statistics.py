@@ -1,4 +1,4 @@
-"""A running mean and variance."""
+"""A running mean and variance that stay right in 32 bits, however many values they take in."""
 
 import dataclasses
 import math
@@ -10,6 +10,11 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import is_jax
 from jumpylite._types import Array, PyTree, Shape
+
+# Among the rows of one call, an entry this many times further out than is typical has blown up.
+_WILD = 1e4
+# It got there by way of smaller values, so then all that are this far out are left out with it.
+_ON_THE_WAY = 10
 
 
 class StatisticsLike(Protocol):
@@ -33,26 +38,65 @@ class Statistics:
     variance: PyTree
 
 
-def including(old: StatisticsLike, rows: PyTree) -> Statistics:
-    """`old` with more values, which lie along the first axis of `rows`.
+def added(total: Array, remainder: Array, term: Array) -> tuple[Array, Array]:
+    """`total + remainder + term`, as a rounded sum and what rounding took from it (Kahan's way)."""
+    term = term + remainder
+    rounded = total + term
+    return rounded, term - (rounded - total)
 
-    An entry that is NaN, infinite or too large to square is left out. It would spoil the statistics
-    for good, and with them the values of every env.
+
+def joined(
+    old: Statistics, remainder: Statistics, new: Statistics
+) -> tuple[Statistics, Statistics]:
+    """The statistics of the arrays in `old` and `new` together, and what rounding took from them.
+
+    Late in a long run, each change is too small to show in 32 bits. `remainder` collects them.
     """
-    added = len(jax.tree.leaves(rows)[0])
-    count = old.count + added
-    kept, share = (old.count / count).reshape(()), (added / count).reshape(())
+    count, count_left = added(old.count, remainder.count, new.count)
+    whole = jp.where(count > 0, count, 1)
+    kept, share = old.count / whole, new.count / whole
+    shift = new.mean - old.mean - remainder.mean
+    mean, mean_left = added(old.mean, remainder.mean, share * shift)
+    spread = new.variance + kept * shift**2
+    late, variance_left = added(old.variance, remainder.variance, share * (spread - old.variance))
+    # At the start, that form would lose a small variance beside the initial 1.
+    early = share >= 0.5
+    variance = jp.where(early, kept * old.variance + share * spread, late)
+    left = Statistics(count_left, mean_left, jp.where(early, 0, variance_left))
+    return Statistics(count, mean, variance), left
 
-    def merged(rows: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-        new_mean, new_variance = _moments(jp.asarray(rows, float), mean, variance)
-        spread = new_variance + kept * (new_mean - mean) ** 2
-        # Late in a long run `kept` rounds to 1, and the second form would grow without end. At the
-        # start the first form would lose a small variance beside the initial 1.
-        late, early = variance + share * (spread - variance), kept * variance + share * spread
-        return mean + share * (new_mean - mean), jp.where(share < 0.5, late, early)
 
-    pairs = jax.tree.map(merged, rows, old.mean, old.variance)
-    return Statistics(count, *jax.tree.transpose(jax.tree.structure(rows), None, pairs))
+def nothing_like(statistics: StatisticsLike) -> Statistics:
+    """Zeros in the shapes of `statistics`: the remainder to start from."""
+    fields = Statistics(statistics.count, statistics.mean, statistics.variance)
+    return jax.tree.map(lambda x: jp.zeros(np.shape(x)), fields)
+
+
+def extended(
+    old: StatisticsLike, remainder: Statistics, rows: PyTree
+) -> tuple[Statistics, Statistics]:
+    """`old` with more values, which lie along the first axis of `rows`, and the new `remainder`.
+
+    An entry that is not finite, or is wild beside the other rows, is left out. It would spoil the
+    statistics for good, and with them the values of every env.
+    """
+    number = jp.asarray(len(jax.tree.leaves(rows)[0]), float)
+
+    def extend(x: Array, mean: Array, variance: Array, *left: Array) -> tuple[tuple, tuple]:
+        before = Statistics(old.count, mean, variance)
+        new = Statistics(number, *_moments(jp.asarray(x, float), before))
+        after, rest = joined(before, Statistics(remainder.count, *left), new)
+        return (after.mean, after.variance), (rest.mean, rest.variance)
+
+    parts = jax.tree.map(extend, rows, old.mean, old.variance, remainder.mean, remainder.variance)
+    after, rest = jax.tree.transpose(jax.tree.structure(rows), None, parts)
+    count, count_left = added(old.count, remainder.count, number)
+    return Statistics(count, *after), Statistics(count_left, *rest)
+
+
+def including(old: StatisticsLike, rows: PyTree) -> Statistics:
+    """`extended`, without a remainder."""
+    return extended(old, nothing_like(old), rows)[0]
 
 
 def usable(values: Array) -> Array:
@@ -77,16 +121,30 @@ def pooled(parts: Statistics) -> Statistics:
     return Statistics(count, mean, variance)
 
 
-def _moments(rows: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
-    """The mean and variance of the usable entries in each column, or those given if it has none."""
+def _moments(rows: Array, old: Statistics) -> tuple[Array, Array]:
+    """The mean and variance of the tame entries in each column, or `old`'s if it has none."""
+    used = _tame(rows, old)
+    mean = _average(rows, used, old.mean)
+    return mean, _average(jp.where(used, rows - mean, 0) ** 2, used, old.variance)
+
+
+def _tame(rows: Array, old: Statistics) -> Array:
+    """Which entries have not blown up. A geometric mean is typical whatever a few rows hold."""
     used = usable(rows)
+    distance = abs(jp.where(used, rows, old.mean) - old.mean)
+    logs = jp.log(jp.where(distance > 0, distance, 1))
+    known = jp.where(old.count > 0, jp.sqrt(old.variance), 0)
+    # An entry that has been at rest may well move by a thousand, so no scale counts as below 1.
+    limit = _WILD * jp.maximum(known, jp.exp(_average(jp.maximum(logs, 0), used, 0)))
+    strict = _ON_THE_WAY * jp.maximum(known, jp.exp(_average(logs, distance > 0, 0)))
+    blown_up = jp.any(distance > limit, 0)
+    return used & (distance <= jp.where(blown_up, jp.minimum(strict, limit), limit))
+
+
+def _average(rows: Array, used: Array, otherwise: Array | float) -> Array:
     fraction = _mean(used)
-
-    def average(x: Array, otherwise: Array) -> Array:
-        return jp.where(fraction > 0, _mean(x) / jp.where(fraction > 0, fraction, 1), otherwise)
-
-    mean = average(jp.where(used, rows, 0), mean)
-    return mean, average(jp.where(used, rows - mean, 0) ** 2, variance)
+    total = _mean(jp.where(used, rows, 0))
+    return jp.where(fraction > 0, total / jp.where(fraction > 0, fraction, 1), otherwise)
 
 
 def _mean(rows: Array) -> Array:

@@ -11,9 +11,11 @@ from jumpylite._states import replace, settle
 from jumpylite._statistics import Statistics, StatisticsLike
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.wrappers import _running
+from jumpylite.wrappers import _ledger, _running
 
 _KEYS = ("obs_statistics", "raw_obs", "raw_final_obs")
+# A block of observations this many times wider than all around it is wild.
+_WILD = 1e3
 
 
 class NormalizeObservationWrapper(Lasting, _stack.Layer):
@@ -31,6 +33,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
         frozen: whether the statistics stay as they are, as for evaluation.
     """
 
+    _own_keys = _KEYS
     _lasting_keys = ("obs_statistics",)
 
     def __init__(
@@ -55,11 +58,14 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
         """Start an episode, and the statistics."""
         state = _stack.reset(self.env, rng)
         self._claim(_KEYS, state.info, "info")
+        batch = np.shape(state.done)
         if self._carried is not None:
-            statistics = self._carried["obs_statistics"]
+            statistics = _running.kept_as(self._carried["obs_statistics"], self._frozen, batch, rng)
         else:
-            statistics = _running.first(self._given, state.obs, np.shape(state.done), rng)
-            statistics = self._updated(statistics, state.obs)
+            statistics = _running.first(self._given, state.obs, batch, rng)
+            statistics = _running.kept_as(statistics, self._frozen, batch, rng)
+            if isinstance(statistics, _ledger.Ledger):
+                statistics = _ledger.entered(statistics, state.obs, jp.zeros(batch, bool), _WILD)
         added = {"obs_statistics": statistics, "raw_obs": state.obs}
         obs = self._normalized(state.obs, statistics)
         if "final_obs" in state.info:
@@ -76,14 +82,14 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
         new.info["raw_obs"] = led_to = new.obs
         if "raw_final_obs" in info:
             new.info["raw_final_obs"] = led_to = new.info["final_obs"]
-        new.info["obs_statistics"] = statistics = self._updated(info["obs_statistics"], led_to)
+        statistics = info["obs_statistics"]
+        if not self._frozen:
+            statistics = _ledger.entered(statistics, led_to, _running.blown_up(state, new), _WILD)
+        new.info["obs_statistics"] = statistics
         # The rollouts make another library's auto-reset leave a `final_obs` after its reset too.
         if "raw_final_obs" in info or ("final_obs" in info and _stack.find(self.env, "auto_reset")):
             new.info["final_obs"] = self._normalized(new.info["final_obs"], statistics)
         return replace(new, obs=self._normalized(new.obs, statistics))
-
-    def _updated(self, statistics: Statistics, obs: PyTree) -> Statistics:
-        return statistics if self._frozen else _running.updated(statistics, obs)
 
     def _normalized(self, obs: PyTree, statistics: Statistics) -> PyTree:
         def normalize(x: Array, mean: Array, variance: Array) -> Array:

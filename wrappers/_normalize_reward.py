@@ -10,10 +10,13 @@ from jumpylite._states import endings, replace, settle
 from jumpylite._statistics import Statistics, StatisticsLike, usable
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.wrappers import _running
+from jumpylite.wrappers import _ledger, _running
 from jumpylite.wrappers._episode import ends
 
 _KEYS = ("return_statistics", "raw_reward", "discounted_return")
+# A block of returns this many times wider than all around it is wild. A prize may be huge and rare,
+# so the bar is higher than for observations.
+_WILD = 1e5
 
 
 class NormalizeRewardWrapper(Lasting, _stack.Layer):
@@ -33,6 +36,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
     """
 
     keeps_observations = True
+    _own_keys = _KEYS
     _lasting_keys = ("return_statistics", "raw_reward")
 
     def __init__(
@@ -61,11 +65,13 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
         state = _stack.reset(self.env, rng)
         self._claim(_KEYS, state.info, "info")
         added: dict[str, PyTree] = {"discounted_return": jp.zeros_like(state.reward)}
+        batch = np.shape(state.done)
         if self._carried is not None:
-            added |= {name: self._carried[name] for name in self._lasting_keys}
+            statistics, raw = (self._carried[name] for name in self._lasting_keys)
         else:
-            statistics = _running.first(self._given, state.reward, np.shape(state.done), rng)
-            added |= {"return_statistics": statistics, "raw_reward": state.reward}
+            statistics, raw = _running.first(self._given, state.reward, batch, rng), state.reward
+        statistics = _running.kept_as(statistics, self._frozen, batch, rng)
+        added |= {"return_statistics": statistics, "raw_reward": raw}
         return replace(state, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
@@ -76,13 +82,27 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
         # As in Gymnasium, the return of a step that terminates is that step's reward alone.
         terminated, _ = endings(new)
         total = jp.where(terminated, 0.0, self._gamma * info["discounted_return"]) + new.reward
-        statistics = info["return_statistics"]
+        statistics = old = info["return_statistics"]
+        variance, blown_up = old.variance, _running.blown_up(state, new)
         if not self._frozen:
-            statistics = _running.updated(statistics, total)
+            statistics = _ledger.entered(old, total, blown_up, _WILD)
+            # Returns that are being kept from the other envs must still scale their own rewards.
+            own = jp.maximum(_part(total, statistics), _part(info["discounted_return"], statistics))
+            variance = jp.maximum(statistics.variance, own)
         ended = new.done if _stack.find(self.env, "time_limit") else ends(state, new)
+        # A wild reward would linger in the return for so long as to pass for a lasting change.
+        limit = 10 * _WILD * jp.sqrt(jp.maximum(old.variance, 1))
+        tame = usable(total) & ~blown_up & ((abs(new.reward) < limit) | (old.count < 1))
         new.info.update(
             return_statistics=statistics,
             raw_reward=new.reward,
-            discounted_return=jp.where((ended == 0) & usable(total), total, 0.0),
+            discounted_return=jp.where((ended == 0) & tame, total, 0.0),
         )
-        return replace(new, reward=new.reward / jp.sqrt(statistics.variance + self._epsilon))
+        return replace(new, reward=new.reward / jp.sqrt(variance + self._epsilon))
+
+
+def _part(total: Array, statistics: Statistics) -> Array:
+    """What the return `total` adds to the variance if it counts. Zero is no return yet."""
+    total = jp.lax.stop_gradient(total)
+    distance = jp.where(usable(total) & (total != 0), total - statistics.mean, 0)
+    return distance * distance / statistics.count

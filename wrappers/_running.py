@@ -7,13 +7,16 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack
-from jumpylite._states import on_host, replace, settle, without_info
-from jumpylite._statistics import Statistics, StatisticsLike, including, pooled
+from jumpylite._states import endings, maybe_any, on_host, replace, settle, without_info
+from jumpylite._statistics import Statistics, StatisticsLike, pooled
 from jumpylite._types import Array, Key, PyTree, Shape
 from jumpylite.protocol import State, Wrapper
+from jumpylite.wrappers._ledger import Ledger, opened
 
 # As in Gymnasium, a mean of 0 and a variance of 1 count as this many values at the start.
 _PRIOR_COUNT = 1e-4
+# No sound simulation multiplies the largest entry of its observation by this in one step.
+_LEAP = 100
 
 
 def checked_epsilon(epsilon: float) -> float:
@@ -62,6 +65,15 @@ def first(given: Statistics | None, values: PyTree, batch: Shape, rng: Key) -> S
     return settle(shared, rng)
 
 
+def kept_as(statistics: Statistics, frozen: bool, batch: Shape, rng: Key) -> Statistics:
+    """`statistics` in the form that a wrapper keeps. They may come from another env's state."""
+    if frozen:
+        return Statistics(statistics.count, statistics.mean, statistics.variance)
+    if isinstance(statistics, Ledger) and statistics.doubt.shape == batch:
+        return statistics
+    return settle(opened(statistics, batch), rng)
+
+
 def step(
     wrapper: Wrapper, state: State, action: Array, own: tuple[str, ...], **raw: PyTree
 ) -> State:
@@ -76,18 +88,33 @@ def step(
     return _stack.stepper(wrapper.env)(replace(without_info(state, own), **raw), action)
 
 
-def updated(statistics: Statistics, values: PyTree) -> Statistics:
-    """`statistics` with one more value from each env. No gradient flows into them."""
+def blown_up(before: State, after: State) -> Array:
+    """Where the simulation has blown up in the step between two states.
 
-    def rows(x: Array) -> Array:
-        x = jp.asarray(x, float)
-        return jp.lax.stop_gradient(x.reshape(-1, *x.shape[statistics.count.ndim :]))
+    A task may find its robot unhealthy, and end the episode, before the physics is known to have
+    diverged. Then the last observation tells.
+    """
+    if "diverged" not in after.info:
+        return jp.zeros(np.shape(after.done), bool)
+    diverged, (terminated, _) = after.info["diverged"] != 0, endings(after)
+    if not maybe_any(terminated):
+        return diverged
 
-    return including(statistics, jax.tree.map(rows, values))
+    def size(obs: PyTree) -> Array:
+        rows = [jp.asarray(x, float).reshape(*diverged.shape, -1) for x in jax.tree.leaves(obs)]
+        return abs(jp.concatenate(rows, -1)).max(-1, initial=1)
+
+    info = after.info
+    last = info.get("raw_final_obs", info.get("raw_obs", info.get("final_obs", after.obs)))
+    return diverged | (
+        terminated & (size(last) / _LEAP > size(before.info.get("raw_obs", before.obs)))
+    )
 
 
 def total(statistics: Statistics, given: Statistics | None) -> Statistics:
     """The statistics of all envs together. Those that they all started from count once."""
     start = 0 if given is None else given.count
-    count = start + jp.sum(statistics.count - start)
-    return dataclasses.replace(pooled(statistics), count=count)
+    own = statistics.count - start
+    if isinstance(statistics, Ledger):
+        own = own + statistics.count_remainder
+    return dataclasses.replace(pooled(statistics), count=start + jp.sum(own))

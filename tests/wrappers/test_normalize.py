@@ -87,7 +87,7 @@ def test_a_nan_in_one_env_does_not_reach_the_others(mode):
     assert np.isnan(states.info["final_obs"][:2, 0]).all() and np.isnan(states.reward[:2, 0]).all()
     assert np.isfinite(states.obs[:, 1:]).all() and np.isfinite(states.reward[:, 1:]).all()
     assert np.isfinite(states.obs[2]).all() and np.isfinite(states.reward[2]).all()
-    close(states.info["obs_statistics"].mean[0, 0], START + actions[0, 1:].mean(0) / 2)
+    close(states.info["obs_statistics"].mean[0, 0], START + actions[0, 1:].sum(0) / 5)
 
 
 def test_a_nan_reward_is_not_carried_on_in_the_return():

@@ -1,0 +1,257 @@
+"""Running statistics late in a long run, and beside values that have blown up."""
+
+import types
+
+import jax
+import numpy as np
+import pytest
+from gymnasium.wrappers.utils import RunningMeanStd
+
+import jumpylite as jp
+from jumpylite import envs, physics, rollouts, wrappers
+from tests.wrappers.gymnasium_twin import normalized
+
+KEY = jp.random.PRNGKey(0)
+
+
+class Echo(envs.Env):
+    """The action is what it observes, what it pays, and whether it has diverged."""
+
+    action_size = 3
+
+    def reset(self, rng):
+        zero = jp.zeros(())
+        return envs.State(None, jp.zeros(1), zero, zero, info={"diverged": zero})
+
+    def step(self, state, action):
+        info = {**state.info, "diverged": action[2]}
+        return state.replace(obs=action[:1], reward=action[1], info=info)
+
+
+def noise(steps, size=1):
+    """Actions for `Echo`, `(steps, size, 3)`."""
+    return np.random.default_rng(0).normal(size=(steps, size, 3)).astype("f") * np.float32(
+        [1, 1, 0]
+    )
+
+
+def shared(size, gamma=0.0, obs=None, returns=None):
+    env = wrappers.VmapWrapper(Echo(), size)
+    env = wrappers.NormalizeObservationWrapper(env, statistics=obs)
+    return wrappers.NormalizeRewardWrapper(env, gamma, statistics=returns)
+
+
+def run(env, actions, library=jax):
+    """The last state, and each step's observations and rewards."""
+
+    def step(state, action):
+        state = env.step(state, action)
+        return state, (state.obs[..., 0], state.reward)
+
+    scan = jax.lax.scan if library is jax else jp.scan
+    return jp.to_numpy(scan(step, env.reset(library.random.PRNGKey(0)), actions))
+
+
+# Compiled once for all tests that have four envs and 600 steps.
+FOUR = shared(4, gamma=0.9)
+run_four = jax.jit(
+    lambda actions: jax.lax.scan(
+        lambda state, action: ((state := FOUR.step(state, action)), (state.obs, state.reward)),
+        FOUR.reset(KEY),
+        actions,
+    )
+)
+
+
+def gymnasiums(actions, gamma=0.9):
+    """The normalized observations and rewards, by Gymnasium's statistics in 64 bits."""
+    of_obs, of_returns, total, rows = RunningMeanStd(), RunningMeanStd(), 0, []
+    of_obs.update(np.zeros(actions.shape[1]))
+    for obs, reward, _ in actions.astype(float).transpose(0, 2, 1):
+        of_obs.update(obs)
+        of_returns.update(total := gamma * total + reward)
+        obs = (obs - of_obs.mean) / np.sqrt(of_obs.var + 1e-8)
+        rows.append((obs[:, None], reward / np.sqrt(of_returns.var + 1e-8)))
+    return tuple(map(np.array, zip(*rows, strict=True)))
+
+
+def after(count, mean, variance, values):
+    """The count, mean and variance of `count` earlier values and these, in 64 bits."""
+    values = values.astype(float).ravel()
+    total = count + len(values)
+    common = mean + (values - mean).sum() / total
+    squares = count * (variance + (mean - common) ** 2) + ((values - common) ** 2).sum()
+    return total, common, squares / total
+
+
+def so_far(count, mean, variance, shape=()):
+    fill = lambda x: np.full(shape, x, "f")  # noqa: E731
+    return types.SimpleNamespace(count=np.float32(count), mean=fill(mean), variance=fill(variance))
+
+
+def assert_moved_as(found, start, want):
+    """The changes are tiny beside the statistics, so it is they that are compared."""
+    got = np.array([x.item() for x in (found.count, found.mean, found.variance)])
+    np.testing.assert_allclose(got - start, np.subtract(want, start), rtol=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["single", "each", "shared"])
+def test_the_statistics_still_move_after_ten_billion_values(order):
+    start = 1e10, 8.0, 4.0
+    given = {"obs": so_far(*start, (1,)), "returns": so_far(*start)}
+    # No step moves the count, the mean or the variance by as much as half their last bit.
+    actions = (noise(40_960, 2) + np.float32([10, 10, 0])) * np.float32([3, 3, 0])
+    env = shared(2, **given)
+    if order != "shared":
+        env = wrappers.NormalizeObservationWrapper(Echo(), statistics=given["obs"])
+        env = wrappers.NormalizeRewardWrapper(env, 0.0, statistics=given["returns"])
+        env = wrappers.VmapWrapper(env, 2) if order == "each" else env
+    actions = actions[:, 0] if order == "single" else actions
+    state, _ = run(env, actions)
+    for found, column in (env.obs_statistics(state), 0), (env.return_statistics(state), 1):
+        want = np.array(after(*start, actions[..., column]))
+        if order == "each":  # Both went on from the same values, so half of the change is each's.
+            want[1:] = (want[1:] + start[1:]) / 2
+        assert_moved_as(found, start, want)
+
+
+def test_numpy_keeps_the_same_books_as_jax():
+    env, actions = shared(2, 0.9, so_far(3e7, 8, 4, (1,))), noise(200, 2)
+    actions[20, 0, :2], actions[150, 1, 2] = 1e9, 1
+    (on_numpy, got), (on_jax, want) = run(env, actions, jp), run(env, actions)
+    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+    assert env.obs_statistics(on_numpy).count == env.obs_statistics(on_jax).count == 3e7 + 402
+
+
+def ordinary(name):
+    actions = noise(600, 4)
+    values = actions[..., :2]
+    match name:
+        case "large":
+            values *= 1e7
+        case "far from zero":
+            values += 1e3
+        case "a lasting change":
+            values[300:] *= 1e5
+        case "a lasting change in one env":
+            values[300:, 0] *= 500
+        case "a rare contact and a rare prize":
+            values[:] = 0
+            values[[200, 450], [1, 2]] = 900, 5e4
+    return actions
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "plain",
+        "large",
+        "far from zero",
+        "a lasting change",
+        "a lasting change in one env",
+        "a rare contact and a rare prize",
+    ],
+)
+def test_ordinary_values_match_gymnasium_at_every_step(name):
+    actions = ordinary(name)
+    for got, want in zip(run_four(actions)[1], gymnasiums(actions), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-4)
+
+
+def test_a_huge_lasting_change_in_one_env_is_learned_late_and_scales_its_own_rewards_at_once():
+    actions = noise(600, 4)
+    actions[200:, 0, :2] *= 3e5
+    (obs, reward), (want_obs, want_reward) = run_four(actions)[1], gymnasiums(actions)
+    np.testing.assert_allclose(obs[400:], want_obs[400:], rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(reward[400:], want_reward[400:], rtol=0.05, atol=1e-4)
+    # One of n returns is at most sqrt(n) deviations out, and a reward is a difference of two.
+    assert (abs(reward[200:, 0]) < 1.9 * np.sqrt(4 * np.arange(201, 601))).all()
+
+
+def test_a_lasting_change_of_any_size_is_learned():
+    actions = noise(600, 4)
+    actions[200:, :, :2] *= 1e12
+    for got, want in zip(run_four(actions)[1], gymnasiums(actions), strict=True):
+        np.testing.assert_allclose(got[400:], want[400:], rtol=0.02, atol=1e-4)
+
+
+def assert_as_without_the_first_env(actions, since):
+    for got, want in zip(run_four(actions)[1], gymnasiums(actions[:, 1:]), strict=True):
+        np.testing.assert_allclose(got[since:, 1:].std(), want[since:].std(), rtol=0.15)
+        assert (got[since:, 1:].std(1) / want[since:].std(1)).min() > 0.5
+
+
+@pytest.mark.parametrize("step", [3, 100, 120])
+@pytest.mark.parametrize("length", [1, 20])
+def test_a_burst_of_wild_values_never_reaches_the_other_envs(step, length):
+    actions = noise(600, 4)
+    actions[step : step + length, 0, :2] = 1e12
+    assert_as_without_the_first_env(actions, step)
+
+
+@pytest.mark.parametrize("growth", [1.07, 2, 30])
+@pytest.mark.parametrize("end", [400, 448, 449])
+def test_the_steps_up_to_a_divergence_are_taken_back(growth, end):
+    actions = noise(600, 4)
+    sizes = growth ** np.arange(np.log(1e7) / np.log(growth))
+    actions[end - len(sizes) : end, 0, :2] *= sizes[:, None]
+    actions[end, 0, 2] = 1
+    assert_as_without_the_first_env(actions, end)
+
+
+def test_an_env_that_blows_up_again_and_again_is_kept_from_the_others():
+    actions = noise(600, 4)
+    phase = np.arange(600) % 7
+    actions[:, 0, :2] *= 10.0 ** phase[:, None]
+    actions[:, 0, 2] = phase == 6
+    assert_as_without_the_first_env(actions, 6)
+
+
+def test_a_single_env_recovers_from_a_wild_value():
+    env, actions = normalized(Echo()), noise(400)[:, 0]
+    actions[70, :2] = 1e9
+    state, _ = run(env, actions)
+    np.testing.assert_allclose(env.obs_statistics(state).variance, 1, rtol=0.2)
+    np.testing.assert_allclose(env.return_statistics(state).variance, 1 / (1 - 0.9**2), rtol=0.4)
+
+
+class Spring(envs.Task):
+    """It falls over, and so ends its episode, before the physics is known to have diverged."""
+
+    xml_file = """<mujoco><worldbody><body>
+      <joint name="x" type="slide" axis="1 0 0"/><geom size=".1" mass="1"/>
+    </body></worldbody><actuator><motor joint="x"/></actuator></mujoco>"""
+    frame_skip = 10
+
+    def start(self, rng):
+        return jp.zeros(1), jp.zeros(1)
+
+    def observe(self, data):
+        return data.qd
+
+    def rewards(self, data, action, report):
+        return {"speed": data.qd[0]}
+
+    def healthy(self, data):
+        return abs(data.qd[0]) < 50
+
+
+def test_an_episode_that_ends_in_a_blow_up_is_taken_back_though_it_has_not_diverged():
+    def springs(sys: physics.System):
+        axes = jax.tree.map(lambda _: None, sys).tree_replace({"jnt_stiffness": 0})
+        return sys.tree_replace({"jnt_stiffness": jp.array([[1e3], [1e3], [1.1e6]])}), axes
+
+    env = normalized(wrappers.wrap(Spring(), randomization_fn=springs))
+    push = rollouts.replay_policy(noise(40)[:, 0, :1])
+    steps = rollouts.rollout(env, push, jp.random.split(KEY, 3), 40)
+    assert steps.terminated[:, 2].sum() > 5 and not steps.diverged.any()
+    assert 0.5 < steps.obs[20:, :2].std() < 2 and steps.reward[20:, :2].std() > 0.3
+
+
+def test_a_reset_goes_on_from_the_statistics_of_a_batch_of_another_size():
+    state, _ = run(shared(2), noise(5, 2), jp)
+    env = wrappers.NormalizeObservationWrapper(wrappers.VmapWrapper(Echo(), 3))
+    state = env.step(wrappers.reset_after(env, state, KEY), jp.zeros((3, 3)))
+    seen = np.append(noise(5, 2)[..., 0], np.zeros(5))
+    np.testing.assert_allclose(env.obs_statistics(state).variance, seen.var(), rtol=1e-3)
