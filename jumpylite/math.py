@@ -58,6 +58,15 @@ def _angle(sine: Array, cosine: Array) -> Array:
     return jp.arctan2(sine, jp.where(sine * sine + cosine * cosine == 0, 1.0, cosine))
 
 
+def _or_no_turn(q: Array) -> Array:
+    """MuJoCo reads a quaternion of length 0 as the identity."""
+    return jp.where(_dot(q, q) == 0, jp.eye(4, dtype=q.dtype)[0], q)
+
+
+def _is_rounding(length: Array, beside: Array | float) -> Array:
+    return length <= 4 * jp.finfo(length.dtype).eps * beside
+
+
 def normalize(x: ArrayLike, axis: ShapeLike | None = None) -> tuple[Array, Array]:
     """`x` scaled to length 1 over `axis`, or over all axes, and its norm. Zero stays zero."""
     norm = safe_norm(x, axis, keepdims=True)
@@ -123,8 +132,8 @@ def quat_rot_axis(axis: ArrayLike, angle: ArrayLike) -> Array:
 
 
 def quat_to_3x3(q: ArrayLike) -> Array:
-    """The rotation matrix `(..., 3, 3)` of a quaternion of any length but 0."""
-    q = _sized(q, 4, "a quaternion")[..., None, :]
+    """The rotation matrix `(..., 3, 3)` of a quaternion of any length. Zero is no turn."""
+    q = _or_no_turn(_sized(q, 4, "a quaternion"))[..., None, :]
     return (rotate(jp.eye(3, dtype=q.dtype), q) / _dot(q, q)).mT
 
 
@@ -136,11 +145,20 @@ def euler_to_quat(v: ArrayLike) -> Array:
 
 
 def quat_to_euler(q: ArrayLike) -> Array:
-    """The turns `(..., 3)` about x, the new y and the new z that give `q`, in radians."""
-    q = _sized(q, 4, "a quaternion")
-    x, y, z = jp.unstack(rotate(jp.eye(3, dtype=q.dtype), q[..., None, :]), axis=-2)
-    roll, yaw = _angle(-z[..., 1], z[..., 2]), _angle(-y[..., 0], x[..., 0])
-    return jp.stack([roll, safe_arcsin(z[..., 0]), yaw], -1)
+    """The turns `(..., 3)` about x, the new y and the new z that give `q`, in radians.
+
+    In gimbal lock the first and the last axis are the same, and the last turn is 0.
+    """
+    w, x, y, z = jp.unstack(_or_no_turn(_sized(q, 4, "a quaternion")), axis=-1)
+    # These two point at half the sum and half the difference of the first and the last turn. Near
+    # gimbal lock one of them shrinks to nothing, and the other keeps all its digits.
+    plus, minus = jp.stack([w + y, x + z], -1), jp.stack([w - y, x - z], -1)
+    long, short = (safe_norm(v, -1, keepdims=True) for v in (plus, minus))
+    a, b = jp.unstack(jp.where(_is_rounding(long, short), minus, plus), axis=-1)
+    c, d = jp.unstack(jp.where(_is_rounding(short, long), plus, minus), axis=-1)
+    pitch = _angle(2 * (w * y + x * z), (long * short)[..., 0])
+    roll, yaw = _angle(b * c + a * d, a * c - b * d), _angle(b * c - a * d, a * c + b * d)
+    return jp.stack([roll, pitch, yaw], -1)
 
 
 def signed_angle(axis: ArrayLike, ref_p: ArrayLike, ref_c: ArrayLike) -> Array:
@@ -163,12 +181,17 @@ def orthogonals(a: ArrayLike) -> tuple[Array, Array]:
 
 
 def from_to(v1: ArrayLike, v2: ArrayLike) -> Array:
-    """The shortest rotation `(..., 4)` that takes the unit vector `v1` to the unit vector `v2`."""
-    v1, v2 = _vector(v1), _vector(v2)
-    real = 1 + _dot(v1, v2)
+    """The shortest rotation `(..., 4)` from the direction of `v1` to that of `v2`.
+
+    It is no turn if either is zero.
+    """
+    v1, v2 = (normalize(_vector(v), -1)[0] for v in (v1, v2))
+    # For vectors that are nearly opposite, their sum keeps the digits that 1 + dot would lose.
+    between = v1 + v2
+    opposite = _is_rounding(safe_norm(between, -1, keepdims=True), 1.0)
     # Opposite vectors are half a turn apart about any axis that is normal to them.
-    axis = jp.where(real < 1e-6, orthogonals(v1)[0], jp.cross(v1, v2))
-    return normalize(_quat(real, axis), -1)[0]
+    axis = jp.where(opposite, orthogonals(v1)[0], jp.cross(v1, between))
+    return normalize(_or_no_turn(_quat(_dot(between, between) / 2, axis)), -1)[0]
 
 
 def inv_3x3(m: ArrayLike) -> Array:
