@@ -28,7 +28,7 @@ def at_keyframe(
 
     # `init` takes no time or mocap poses, and `forward` sees the controls only if they are held.
     state = physics.init(sys, *start, fields=(*fields, "ctrl"), backend=backend)
-    changes = {"time": jp.array(key.time[0], float)}
+    changes: dict[str, ArrayLike] = {"time": key.time[0]}
     if sys.nmocap:
         changes["mocap_pos"] = jp.array(key.mpos).reshape(-1, 3)
         changes["mocap_quat"] = jp.array(key.mquat).reshape(-1, 4)

@@ -22,7 +22,7 @@ from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
 
-ModelFile = str | os.PathLike[str]
+ModelFile = str | os.PathLike[str] | mujoco.MjSpec | mujoco.MjModel
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -32,7 +32,8 @@ class Task(Rules, PipelineEnv):
     Its options are its dataclass fields. A subclass changes a default by assigning to it.
 
     Attributes:
-        xml_file: the name of one of Gymnasium's models, or a path or XML text for `physics.load`.
+        xml_file: the name of one of Gymnasium's models, or whatever `physics.load` takes: a path,
+            XML text, an `MjSpec` or an `MjModel`.
         frame_skip: physics timesteps in one step.
         default_camera_config: the `camera` that `render` uses unless it is given one.
         fields: further `MjData` fields for the pipeline state to hold, such as `'sensordata'`.
@@ -149,7 +150,7 @@ class Task(Rules, PipelineEnv):
         index = mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_BODY, name) if type(name) is str else name
         if index not in range(mj.nbody):
             known = ", ".join(filter(None, (mj.body(i).name for i in range(mj.nbody))))
-            raise ValueError(f"{self.xml_file} has no body {name!r}. Its bodies are {known}.")
+            raise ValueError(f"The model has no body {name!r}. Its bodies are {known}.")
         return int(index)
 
 
@@ -158,7 +159,14 @@ del Task.backend
 
 
 def _load(xml_file: ModelFile) -> physics.System:
-    """Load one of Gymnasium's models by its bare name, or any other by its path."""
+    """Load one of Gymnasium's models by its bare name, or any other as `physics.load` does."""
+    if isinstance(xml_file, mujoco.MjSpec | mujoco.MjModel):
+        return physics.load(xml_file)
+    if not isinstance(xml_file, str | os.PathLike):
+        raise TypeError(
+            "xml_file must be the name of one of Gymnasium's models, a path, XML text, an MjSpec "
+            f"or an MjModel, got a {type(xml_file).__name__}. For a System, pass its mj_model."
+        )
     # Found without importing gymnasium, which would be most of the time to a first NumPy step.
     package: Any = importlib.util.find_spec("gymnasium")
     stock = Path(package.origin).parent / "envs" / "mujoco" / "assets" / xml_file

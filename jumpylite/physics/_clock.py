@@ -14,12 +14,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+import jumpylite as jp
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
-from jumpylite._types import Array
+from jumpylite._types import Array, ArrayLike, Arrays
 
 REMAINDER = "remainder"
-_TIMED = ("time", "history")
+TIMED = ("time", "history")
 # A time within this fraction of a whole number of timesteps has only been rounded off it.
 _ROUNDING = np.float32(2.0**-21)
 
@@ -38,10 +39,30 @@ def restore(fields: Mapping[str, np.ndarray], remainder: np.ndarray) -> None:
 
 def remainder_of(fields: Mapping[str, np.ndarray], dtype: np.dtype) -> np.ndarray:
     """What rounding a batch of 64-bit fields to `dtype` takes from them."""
-    exact = np.column_stack([fields[name] for name in _TIMED])
+    return _rounded_off(np.column_stack([fields[name] for name in TIMED]), dtype)
+
+
+def remainder_after(fields: Arrays, changes: Mapping[str, ArrayLike]) -> Array:
+    """The remainder of a state's `fields` once `changes`, which may be in 64 bits, are made."""
+    old = fields[REMAINDER]
+    parts = {"time": old[..., :1], "history": old[..., 1:]}
+    for name in changes.keys() & parts.keys():
+        new, held = changes[name], jp.asarray(fields[name])
+        new = new if is_jax(new) else np.asarray(new)
+        if name == "time":
+            new, held = new[..., None], held[..., None]
+        if new.dtype.itemsize > old.dtype.itemsize:
+            parts[name] = jp.asarray(_rounded_off(np.asarray(new), old.dtype), old.dtype)
+        else:  # An entry that stays as it was keeps its digits.
+            parts[name] = jp.where(jp.equal(new, held)[..., None, :], parts[name], 0)
+    batch = np.broadcast_shapes(*(x.shape[:-1] for x in parts.values()))
+    return jp.concatenate([jp.broadcast_to(x, (*batch, x.shape[-1])) for x in parts.values()], -1)
+
+
+def _rounded_off(exact: np.ndarray, dtype: np.dtype) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         first = np.nan_to_num(exact - exact.astype(dtype), posinf=0, neginf=0)
-    return np.stack([first, first - first.astype(dtype)], axis=1)
+    return np.stack([first, first - first.astype(dtype)], axis=-2)
 
 
 def on_the_tick(before: Array, after: Array, diverged: Array, timestep: float, steps: int) -> Array:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import jax
+import numpy as np
 
 import jumpylite as jp
 from jumpylite._checks import suggestion
 from jumpylite._spatial import Motion, Transform
 from jumpylite._types import Array, ArrayLike, Arrays
-from jumpylite.physics._clock import REMAINDER
+from jumpylite.physics._clock import REMAINDER, TIMED, remainder_after
+from jumpylite.physics._held import how_to_get
 
 _ALIASES = {"q": "qpos", "qd": "qvel"}
+_ON_HOST = (np.ndarray, np.generic, list, float)
 
 
 class Layout(NamedTuple):
@@ -48,15 +51,10 @@ class State:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in self._fields:
-            ask = f"Ask for an MjData field with fields=[{name!r}]"
-            if name in ("contact", "ncon"):
-                ask = (
-                    "There is no list of contacts. Ask for their forces with fields=['cfrc_ext'], "
-                    "or add a contact sensor to the model and ask for fields=['sensordata']"
-                )
+            # A state without links comes from no model, and so takes no further fields.
+            advice = how_to_get(name) if self._links[0] else ""
             raise AttributeError(
-                f"This physics state has no {name!r}; it has {', '.join(self._fields)}. {ask}, "
-                "in PipelineEnv or physics.init."
+                f"This physics state has no {name!r}; it has {', '.join(self._fields)}.{advice}"
             )
         return self._fields[name]
 
@@ -113,15 +111,27 @@ class State:
         return self.sensordata[..., spans[name]]
 
     def replace(self, **changes: ArrayLike) -> State:
-        """Return a copy with fields changed. `physics.forward` updates the derived ones."""
+        """Return a copy with fields changed. `physics.forward` updates the derived ones.
+
+        NumPy values are copied. A `time` or a `history` in 64 bits keeps all its digits, if the
+        model has delays or plugins.
+        """
+        old, fields = self._fields, self._fields.copy()
         changes = {_ALIASES.get(name, name): value for name, value in changes.items()}
-        for name in changes:
-            self.__getattr__(name)
-        if "time" in changes and REMAINDER in self._fields:  # It belonged to the old time.
-            changes = {REMAINDER: jp.asarray(self.remainder).at[..., 0].set(0), **changes}
+        for name, value in changes.items():
+            if name not in old:
+                self.__getattr__(name)
+            # Anything else stays, since a pytree of this shape may hold vmap's axes, for example.
+            if isinstance(value, _ON_HOST) and value is not old[name]:
+                value = jp.array(value, getattr(old[name], "dtype", None))
+            fields[name] = value  # type: ignore[assignment]
+        timed = (
+            REMAINDER in old and REMAINDER not in changes and not changes.keys().isdisjoint(TIMED)
+        )
+        if timed and hasattr(old[REMAINDER], "dtype"):
+            fields[REMAINDER] = remainder_after(old, changes)
         moved = self.is_stale or changes.get("qpos", self.q) is not self.q
-        stale = moved and "xpos" in self._fields and "xpos" not in changes
-        return State({**self._fields, **changes}, self._links, stale)  # type: ignore[dict-item]
+        return State(fields, self._links, moved and "xpos" in old and "xpos" not in changes)
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple], tuple]:
         """For JAX."""
