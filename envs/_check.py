@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import jax
 import numpy as np
@@ -23,7 +23,8 @@ def check_env(env: EnvLike, steps: int = 10) -> None:
     Raises:
         ValueError: naming the field, if `step` changes its input, its result differs from that of
             `reset` in structure, shape or dtype, NumPy mode gives a JAX value, a value is not
-            finite, or the modes disagree by more than 1% of a field's size.
+            finite, the modes disagree by more than 1% of a field's size, or `observation_size` is
+            not that of the observations.
     """
     steps = positive_int("steps", steps)
     key, rng = jp.random.PRNGKey(0), np.random.default_rng(0)
@@ -32,6 +33,7 @@ def check_env(env: EnvLike, steps: int = 10) -> None:
     with _running("reset", "NumPy mode"), jp.numpy_only():
         state = first = env.reset(key)
     _check_values("reset", state)
+    _check_observation_size(env, state)
     with _running("reset", "jit"):
         compiled = jax.jit(env.reset)(jp.to_jax(key))
     _check_agreement("reset", state, compiled)
@@ -91,6 +93,26 @@ def _check_values(method: str, state: StateLike) -> None:
         raise ValueError(
             f"The physics diverges in {method}: state.info['diverged'] is set. Look for a NaN in "
             "the pose or the controls, or use a smaller timestep."
+        )
+
+
+def _check_observation_size(env: EnvLike, state: StateLike) -> None:
+    def fits(size: PyTree, shape: PyTree) -> bool:
+        if isinstance(size, Mapping) or isinstance(shape, Mapping):
+            alike = isinstance(size, Mapping) and isinstance(shape, Mapping)
+            return alike and set(size) == set(shape) and all(fits(size[k], shape[k]) for k in size)
+        # As in brax, a lone number is the length of the last axis.
+        return tuple(size) == shape if np.ndim(size) else size == (1, *shape)[-1]
+
+    if (stated := getattr(env, "observation_size", None)) is None:
+        return
+    shapes = jax.tree.map(lambda x: np.shape(x)[np.ndim(state.done) :], state.obs)
+    if not fits(stated, shapes):
+        right = shapes if isinstance(shapes, Mapping) or len(shapes) != 1 else shapes[0]
+        raise ValueError(
+            f"observation_size is {stated}, but one env's observation has the shape {shapes}. A "
+            "wrapper passes on the size of the env inside it, so write "
+            f"`observation_size = {right}` in the class that makes or changes the observation."
         )
 
 

@@ -5,6 +5,7 @@ import sys
 import traceback
 from types import TracebackType
 
+import jax
 import numpy as np
 
 from jumpylite._types import EnvLike, Key, PyTree
@@ -28,7 +29,14 @@ def command(env: EnvLike, policy: Policy, key: Key, num_steps: int) -> int:
         "Type c to run to the first invalid operation, or q to quit."
     )
     try:
-        pdb.Pdb(nosigint=True).runcall(_again, moment, moment.env, moment.state, moment.action)
+        arguments = moment, moment.env, moment.state, moment.action
+        if pdb.Pdb(nosigint=True).runcall(_again, *arguments) is not None:  # None if the user quit.
+            say(
+                "no operation of NumPy or JAX was invalid this time. The fault may come from "
+                "inside the physics engine, from a value that was not finite already, or from the "
+                "last bit of the compiled run. To see what that run gave, start again and "
+                "type p moment.next_state"
+            )
     except FloatingPointError as error:
         frames = _up_to_the_users_code(error.__traceback__)
         traceback.print_exception(type(error), error, frames)
@@ -39,16 +47,18 @@ def command(env: EnvLike, policy: Policy, key: Key, num_steps: int) -> int:
 
 
 def _again(moment: Moment, env: EnvLike, state: PyTree, action: PyTree) -> PyTree:
-    with np.errstate(**_TRAP):  # type: ignore[arg-type]
+    # JAX stops at any infinity, even one that is meant, so it looks for them only if it must.
+    infinities = jax.debug_infs("inf" in str(moment.cause).split(" is ")[-1])
+    with np.errstate(**_TRAP), jax.debug_nans(True), infinities:  # type: ignore[arg-type]
         return moment.repeat()  # For a fault in a step, this is env.step(state, action).
 
 
 def _up_to_the_users_code(first: TracebackType | None) -> TracebackType | None:
-    """Drop the innermost frames that are inside jumpylite or NumPy, if any others remain."""
+    """Drop the innermost frames that are inside jumpylite, NumPy or JAX, if any others remain."""
     last, entry = None, first
     while entry:
         package = entry.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("jumpylite", "numpy", "bdb"):
+        if package not in ("jumpylite", "numpy", "jax", "jaxlib", "bdb"):
             last = entry
         entry = entry.tb_next
     if last:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import shlex
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -11,10 +12,25 @@ from jumpylite import envs
 from jumpylite._checks import suggestion
 from jumpylite.cli import _playground
 
+_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
+
 
 def register(name: str) -> None:
     """If `name` says where an env is, import it and register it as `name`."""
-    if ":" not in name or name in envs.names():
+    if name in envs.names():
+        return
+    if name.lower().endswith(_MODEL_SUFFIXES):
+        path = os.path.join(os.curdir, name)  # A bare name may mean one of Gymnasium's models.
+        raise ValueError(
+            f"{name} is a model, and an env also needs a start, an observation and a reward. In a "
+            f"file such as my_task.py, write a class MyTask(envs.Task) with xml_file = {name!r}, "
+            "frame_skip and the methods start, observe and rewards, and name it as "
+            "my_task.py:MyTask. For a changed copy of a stock task's model, name that task and "
+            f"add --set {shlex.quote(f'xml_file={path}')}"
+        )
+    if name.endswith(".py"):
+        raise ValueError(f"Say which env of that file you mean, as in {name}:MyEnv.")
+    if ":" not in name:
         return
     source, _, attribute = name.rpartition(":")
     is_file = source.endswith(".py")

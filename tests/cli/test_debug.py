@@ -1,12 +1,16 @@
 """`run --debug`, and envs named by their file or module."""
 
 import io
+import re
+import shlex
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 SOURCE = """
+import jax.numpy as jnp
 import jumpylite as jp
 from jumpylite import envs
 from boat_settings import EDGE
@@ -25,6 +29,32 @@ class Boat(envs.Env):
         return state.replace(obs=state.obs + 1, reward=jp.sqrt(room))
 
 made = Boat()
+
+class OnJax(Boat):
+    def step(self, state, action):
+        room = self.edge - state.obs[0]
+        return state.replace(obs=state.obs + 1, reward=jnp.log(room))
+
+class Given(Boat):
+    def step(self, state, action):
+        return state.replace(reward=jp.asarray(float("nan")))
+"""
+TASK = """
+import jumpylite as jp
+from jumpylite import envs
+
+class MyTask(envs.Task):
+    {}
+    frame_skip = 2
+
+    def start(self, rng):
+        return jp.zeros(2), jp.zeros(2)
+
+    def observe(self, data):
+        return data.q
+
+    def rewards(self, data, action, report):
+        return dict(right=data.q[0])
 """
 
 
@@ -36,7 +66,7 @@ def boat(tmp_path, monkeypatch):
         (folder / name).write_text(SOURCE)
         (folder / "boat_settings.py").write_text("EDGE = 6.5")
     yield
-    for name in ("boat", "boat_settings", "random_"):
+    for name in ("boat", "boat_settings", "random_", "my_task"):
         sys.modules.pop(name, None)
 
 
@@ -48,6 +78,34 @@ def test_it_names_the_fault_and_leads_to_its_line(cli, monkeypatch, mode):
     assert done.status == 1 and "fault   reward is nan\nstep    7\nmember  0\n" in done.out
     assert "('before', [7.0])" in done.out and "('at', -0.5)" in done.out
     assert "reward=jp.sqrt(room)" in done.err
+
+
+@pytest.mark.parametrize(("edge", "fault", "room"), [(1.5, "nan", -0.5), (2, "-inf", 0.0)])
+def test_it_leads_to_a_line_in_plain_jax_numpy(cli, monkeypatch, edge, fault, room):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("c\np 'at', float(room)\nq\n"))
+    done = cli(f"run boat.py:OnJax --debug --envs 2 --steps 5 --set edge={edge}")
+    assert f"reward is {fault}" in done.out and f"('at', {room})" in done.out
+    assert "reward=jnp.log(room)" in done.err
+
+
+@pytest.mark.parametrize("typed", ["c", "q"])
+def test_it_says_so_if_no_operation_was_invalid(cli, monkeypatch, typed):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"p moment.next_state\n{typed}\n"))
+    done = cli("run boat.py:Given --debug --numpy")
+    assert ("type p moment.next_state" in done.err) == (typed == "c")
+    assert done.status == 1 and "reward=Array(nan" in done.out
+
+
+def test_the_advice_for_a_model_file_works(cli):
+    stock = Path(gymnasium.__file__).parent / "envs/mujoco/assets/inverted_pendulum.xml"
+    Path("my cart.xml").write_text(stock.read_text())
+    advice = cli("run", "my cart.xml").err
+    Path("my_task.py").write_text(TASK.format(re.search(r"xml_file = '.*?'", advice)[0]))
+    named = re.search(r"\S+\.py:\w+", advice)[0]
+    setting = shlex.split(advice.partition(" add ")[2])
+    for arguments in [named], ["inverted_pendulum", *setting]:
+        assert cli("run --numpy --steps 2", *arguments).status == 0
+    assert "my_task.py:" in cli("run my_task.py").err
 
 
 def test_without_a_fault_it_says_so(cli):

@@ -1,4 +1,6 @@
+import ast
 import itertools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, wrappers
 from tests.envs.tasks import TASKS
 
 
@@ -63,6 +65,31 @@ def test_the_advice_for_a_jax_function_works(then):
         envs.check_env(through(jax.nn.sigmoid))
     envs.check_env(through(jp.nn.sigmoid))
     envs.check_env(through(lambda x: jp.call_jax(jax.nn.sigmoid, x)))
+
+
+@pytest.mark.parametrize("batch", [None, 3])
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: jp.tile(x, 2), lambda x: {"near": x, "far": x[:1]}, lambda x: jp.zeros((2, 5))],
+    ids=["longer", "dict", "picture"],
+)
+def test_a_wrong_observation_size_is_named_and_the_advice_works(change, batch):
+    class Changed(envs.Wrapper):
+        def reset(self, rng):
+            state = self.env.reset(rng)
+            return state.replace(obs=change(state.obs))
+
+        def step(self, state, action):
+            return state
+
+    def check():
+        env = Changed(Drift(None))
+        envs.check_env(wrappers.VmapWrapper(env, batch) if batch else env, steps=1)
+
+    with pytest.raises(ValueError, match="observation_size is 2") as caught:
+        check()
+    Changed.observation_size = ast.literal_eval(re.search("= (.*)`", str(caught.value))[1])
+    check()
 
 
 @pytest.mark.parametrize("name", TASKS)
