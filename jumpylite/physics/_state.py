@@ -15,6 +15,10 @@ from jumpylite.physics._clock import REMAINDER, TIMED, remainder_after
 from jumpylite.physics._held import how_to_get
 
 _ALIASES = {"q": "qpos", "qd": "qvel"}
+_FRAMES = ("x", "xd")
+_FOR_FRAMES = (
+    "x and xd follow from the joints. Use physics.forward(sys, state.replace(q=q, qd=qd))."
+)
 _ON_HOST = (np.ndarray, np.generic, list, float)
 
 
@@ -59,7 +63,8 @@ class State:
         return self._fields[name]
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError(f"A physics state is immutable. Use state.replace({name}=value).")
+        cure = _FOR_FRAMES if name in _FRAMES else f"Use state.replace({name}=value)."
+        raise AttributeError(f"A physics state is immutable. {cure}")
 
     def __reduce__(self) -> tuple:
         return type(self), (self._fields, self._links)
@@ -120,6 +125,8 @@ class State:
         changes = {_ALIASES.get(name, name): value for name, value in changes.items()}
         for name, value in changes.items():
             if name not in old:
+                if name in _FRAMES:
+                    raise AttributeError(_FOR_FRAMES)
                 self.__getattr__(name)
             # Anything else stays, since a pytree of this shape may hold vmap's axes, for example.
             if isinstance(value, _ON_HOST) and value is not old[name]:

@@ -212,5 +212,5 @@ def _check_action(action: PyTree, batch: Shape) -> None:
             raise ValueError(
                 f"The policy gave an action of shape {x.shape} for a batch of envs of shape "
                 f"{batch}. It sees the whole batch at once, with one key. For a policy of one "
-                "env, use lambda obs, key: jp.vmap(policy)(obs, jp.random.split(key, len(obs)))."
+                f"env, use lambda obs, key: jp.vmap(policy)(obs, jp.random.split(key, {batch[0]}))."
             )
