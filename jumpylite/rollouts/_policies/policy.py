@@ -249,7 +249,7 @@ def held_in(policy: Policy) -> Held:
 def stored_parts(policy: Policy) -> dict[str, PyTree]:
     """The policy's arrays, in plain containers."""
     parts = {name: getattr(policy, name) for name in FIELDS}
-    return parts | {"transforms": [vars(transform) for transform in policy.transforms]}
+    return parts | {"transforms": [transform._saved_fields() for transform in policy.transforms]}
 
 
 def stored_kind(part: object) -> str:

@@ -65,7 +65,7 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
         )
         classes = _classes(like, content)
     pairs = zip(classes, parts["transforms"], strict=True)
-    parts["transforms"] = tuple(transforms.with_fields(cls, fields) for cls, fields in pairs)
+    parts["transforms"] = tuple(cls._from_saved(fields) for cls, fields in pairs)
     return from_rule(rule, made_for=content.get("made_for"), **parts)
 
 

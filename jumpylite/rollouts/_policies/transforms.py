@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._statistics import including
+from jumpylite._statistics import extended, nothing_like
 from jumpylite._types import Array, ArrayLike, PyTree, Shape
 
 _T = TypeVar("_T")
@@ -44,8 +44,16 @@ class Transform:
         """The leading axes that its arrays have from stacking, as far as it knows them."""
         return ()
 
+    def _saved_fields(self) -> dict[str, PyTree]:
+        """The attributes that a file holds."""
+        return vars(self)
+
+    @classmethod
+    def _from_saved(cls, fields: Mapping[str, PyTree]) -> Self:
+        return with_fields(cls, fields)
+
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        fields = ", ".join(f"{name}={value}" for name, value in self._saved_fields().items())
         return f"{type(self).__name__}({fields})"
 
 
@@ -73,6 +81,7 @@ class NormalizeObs(Transform):
         self.variance = jax.tree.map(jp.ones_like, self.mean)
         self.count = jp.zeros(())
         self.epsilon = jp.asarray(epsilon, float)
+        self._remainder = nothing_like(self)  # What rounding has taken from the statistics.
 
     def on_obs(self, obs: PyTree) -> PyTree:
         """Normalize `obs`, `(..., observation_size)`."""
@@ -89,7 +98,17 @@ class NormalizeObs(Transform):
         )
         if not len(jax.tree.leaves(rows)[0]):
             return self
-        return with_fields(type(self), vars(self) | vars(including(self, rows)))
+        statistics, remainder = extended(self, self._remainder, rows)
+        return with_fields(type(self), vars(self) | vars(statistics) | {"_remainder": remainder})
+
+    def _saved_fields(self) -> dict[str, PyTree]:
+        return {name: x for name, x in vars(self).items() if name != "_remainder"}
+
+    @classmethod
+    def _from_saved(cls, fields: Mapping[str, PyTree]) -> Self:
+        loaded = with_fields(cls, fields)
+        loaded._remainder = nothing_like(loaded)
+        return loaded
 
     def _stacked(self) -> Shape:
         return np.shape(self.epsilon) if np.ndim(self.count) else ()

@@ -37,7 +37,7 @@ def transforms_of(
             case wrappers.NormalizeObservationWrapper():
                 fields = vars(layer.obs_statistics(_needed(state)))
                 epsilon = jp.asarray(layer._epsilon, float)
-                observations.append(with_fields(NormalizeObs, fields | {"epsilon": epsilon}))
+                observations.append(NormalizeObs._from_saved(fields | {"epsilon": epsilon}))
             case wrappers.NormalizeRewardWrapper():
                 fields = vars(layer.return_statistics(_needed(state)))
                 rewards.append(with_fields(ReturnStatistics, fields))

@@ -24,6 +24,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite.rollouts._policies.parts import globals_read, is_users
 from jumpylite.rollouts._policies.policy import FIELDS, Policy
+from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._sweeps.behaviour import model_digest
 
 _DATA = (numbers.Number, str, os.PathLike, np.ndarray, np.generic, jax.Array, Policy)
@@ -81,6 +82,8 @@ def _parts(value: object) -> object:
         return value.func, value.args, value.keywords
     if isinstance(value, Policy):
         return value._rule, [getattr(value, name) for name in FIELDS]
+    if isinstance(value, Transform):  # It is the same transform once it has been saved and loaded.
+        value = with_fields(type(value), value._saved_fields())
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, types.FunctionType):

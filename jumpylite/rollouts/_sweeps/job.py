@@ -17,7 +17,7 @@ from jumpylite import envs
 from jumpylite._types import ArrayLike, EnvLike
 from jumpylite.rollouts._collection.chunks import default_max_timestep
 from jumpylite.rollouts._collection.collect import collect
-from jumpylite.rollouts._policies.policy import Policy, made_for_another, stored_kind
+from jumpylite.rollouts._policies.policy import Policy, made_for_another, stored_kind, stored_parts
 from jumpylite.rollouts._policies.standard import random_policy
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
 from jumpylite.rollouts._sweeps.behaviour import model_of, trace_of
@@ -86,7 +86,8 @@ class Job:
     def settings(self) -> dict[str, object]:
         """The plain values that decide a run's result besides its id."""
         names = ("n_episodes", "batch_size", "max_timestep")
-        policy = self.policy and [stored_kind(self.policy._rule), jax.tree.leaves(self.policy)]
+        arrays = self.policy and jax.tree.leaves(list(stored_parts(self.policy).values()))
+        policy = self.policy and [stored_kind(self.policy._rule), arrays]
         return {"policy's arrays": policy, "mode": self.numpy} | {
             name: getattr(self, name) for name in names
         }
