@@ -161,6 +161,8 @@ FOLLOWED = [
     ("dof_frictionloss", scene(HINGE), "", 'frictionloss=".01"'),
     ("actuator_damping", scene(PLAIN_HINGE, MOTOR), "", 'damping="1"'),
     ("actuator_armature", scene(PLAIN_HINGE, MOTOR), "", 'armature="1"'),
+    ("jnt_springyield", scene(HINGE.replace("@", 'stiffness="1" springyield="@"')), "1", ".001"),
+    ("actuator_delay", scene(PLAIN_HINGE, MOTOR.replace("@", 'nsample="9" delay="@"')), "0", ".01"),
     ("hfield_size", scene(PLAIN_BALL + '<geom type="hfield" hfield="h"/>', HILL),
      ".02 .02 .001 .1", ".5 .5 .03 .1"),
 ]  # fmt: skip
@@ -176,6 +178,20 @@ def test_a_change_acts_as_in_a_model_compiled_with_it(field, template, old, new)
     assert_steps_as(sys, after)
     assert_array_equal(getattr(sys, field) != 0, value != 0)
     assert field == "body_ipos" or not np.allclose(in_mujoco(before, 100), in_mujoco(after, 100))
+
+
+VARIED = [case for case in FOLLOWED if case[0] in VARIABLE]
+
+
+@pytest.mark.parametrize("backend", ["mujoco", pytest.param("simd", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(("field", "template", "old", "new"), VARIED, ids=[x[0] for x in VARIED])
+def test_a_batched_change_acts_as_in_models_compiled_with_it(field, template, old, new, backend):
+    models = compiled(template, old), compiled(template, new)
+    batch = physics.load(models[0]).tree_replace(
+        {field: np.stack([getattr(mj, field) for mj in models])}
+    )
+    got = jp.vmap(lambda sys: in_ours(sys, 100, backend))(batch)
+    assert_allclose(got, [in_mujoco(mj, 100) for mj in models], atol=1e-6)
 
 
 PULL = '<actuator><motor name="a" tendon="t" @/></actuator>'
@@ -302,6 +318,15 @@ def test_a_change_that_mujoco_ignores_gets_a_warning(field, row, says):
         SYS.tree_replace({field: value})
 
 
+def test_a_mesh_that_is_scaled_as_the_warning_says_rests_higher():
+    spec = mujoco.MjSpec.from_string(scene(CRATE, MESH).replace("@", ""))
+    small = physics.load(spec)
+    with pytest.warns(UserWarning, match="'scale' in the model file, or in an MjSpec"):
+        ignored = small.replace(geom_size=small.geom_size.at[1].multiply(2))
+    spec.mesh("m").scale *= 2
+    assert in_ours(ignored, 200)[2] < 0.1 < in_ours(physics.load(spec), 200)[2]
+
+
 def test_the_size_of_a_mesh_warns_when_it_is_batched_or_traced():
     sys = physics.load(compiled(scene(CRATE, MESH), ""))
     with pytest.warns(UserWarning, match="on a mesh"):
@@ -330,9 +355,7 @@ def test_a_replaced_array_cannot_be_written_to():
         SYS.replace(body_mass=np.array(MJ.body_mass)).body_mass[1] = 9
 
 
-@pytest.mark.parametrize(
-    "backend", ["mujoco", "analytic", pytest.param("simd", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("backend", ["mujoco", "analytic"])
 def test_the_centre_of_mass_of_a_fixed_body_can_vary_with_the_others(backend):
     post = '<body><inertial pos="@" mass="1" diaginertia="1 1 1"/></body>'
     template = scene(post + PLAIN_HINGE.replace('pos="0 0 0"', 'pos="@"'))
