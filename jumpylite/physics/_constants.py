@@ -32,10 +32,9 @@ def derived(model: Model, field: str, sources: Arrays) -> Array:
         name: xp.broadcast_to(value, (*batch, *shapes[name])).reshape(count, *shapes[name])
         for name, value in sources.items()
     }
-    if traced:
-        values = _traceable(model, field)(rows)
-    else:
-        _fill(mj, rows, {field: (values := np.empty((count, *own.shape)))})
+    if not traced:
+        _fill(mj, rows, {field: (filled := np.empty((count, *own.shape)))})
+    values = _traceable(model, field)(rows) if traced else filled
     dtype = float_dtype() if own.dtype.kind == "f" else own.dtype
     return jp.asarray(values.reshape(*batch, *own.shape), dtype)
 

@@ -29,7 +29,7 @@ class _Ignored(NamedTuple):
     where: str
     cure: str
     unless: str | None = None
-    if_traced: Callable[[mujoco.MjModel, np.ndarray], np.ndarray] = lambda mj, rows: rows.all()
+    if_traced: Callable[[mujoco.MjModel, np.ndarray], np.bool_] = lambda mj, rows: rows.all()
 
 
 def _overridden(twin: str) -> _Ignored:
@@ -60,12 +60,12 @@ def _meshes(types: np.ndarray) -> np.ndarray:
     return (types == _Geom.mjGEOM_MESH) | (types == _Geom.mjGEOM_SDF)
 
 
-def _all_but_planes(mj: mujoco.MjModel, rows: np.ndarray) -> np.ndarray:
+def _all_but_planes(mj: mujoco.MjModel, rows: np.ndarray) -> np.bool_:
     return (rows | (mj.geom_type == _Geom.mjGEOM_PLANE)).all()
 
 
-def _never(mj: mujoco.MjModel, rows: np.ndarray) -> np.ndarray:
-    return np.array(False)
+def _never(mj: mujoco.MjModel, rows: np.ndarray) -> np.bool_:
+    return np.False_
 
 
 _SCALE = "Set the mesh's 'scale' in the model file, or in an MjSpec of it, and load that."

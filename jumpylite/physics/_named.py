@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable
 from typing import Any
 
@@ -22,12 +23,12 @@ _PREFIXES |= {"material": "mat", "texture": "tex"}
 def describe(mj: mujoco.MjModel, field: str, row: int) -> str:
     """What a row of `field` belongs to, in the words of the model file: "the geom 'foot'"."""
     kind = field.partition("_")[0]
-    if field == "actuator_ctrlrange":  # An actuator may have several controls or outputs.
-        row = np.searchsorted(mj.actuator_ctrladr, row, side="right") - 1
+    if field == "actuator_ctrlrange":  # An actuator may have several controls.
+        row = bisect.bisect(mj.actuator_ctrladr, row) - 1
     elif field == "mesh_vert":
-        row = np.searchsorted(mj.mesh_vertadr, row, side="right") - 1
+        row = bisect.bisect(mj.mesh_vertadr, row) - 1
     elif kind == "wrap":
-        kind, row = "tendon", np.searchsorted(mj.tendon_adr, row, side="right") - 1
+        kind, row = "tendon", bisect.bisect(mj.tendon_adr, row) - 1
     kind = {prefix: name for name, prefix in _PREFIXES.items()}.get(kind, kind)
     name = mujoco.mj_id2name(mj, mujoco.mju_str2Type(kind), row)
     return f"the {kind} {name or int(row)!r}"

@@ -7,11 +7,11 @@ import functools
 
 import mujoco
 import numpy as np
-from mujoco.batch import DATA_FIELDS
 
 from jumpylite._checks import suggestion
 from jumpylite._types import Shape
 from jumpylite.physics._clock import REMAINDER, remainder_shape
+from jumpylite.physics._held import AVAILABLE
 from jumpylite.physics._model import Model, PlannedModel, kept_with_model, needlessly_simple
 
 # MuJoCo takes a value past this for a sign that the simulation has blown up.
@@ -34,11 +34,6 @@ INPUTS = frozenset({*_ALWAYS[:4], *_MODEL_STATE, "ctrl", "qfrc_applied", "xfrc_a
 _OUR_OWN = frozenset({"diverged", REMAINDER})
 # Forces of the step just taken, which are zero before the first one.
 STEP_FORCES = frozenset({"cacc", "cfrc_ext", "cfrc_int"})
-# No step computes these, or only for some options, so they would hold another simulation's value.
-_UNAVAILABLE = frozenset(
-    {"qfrc_inverse", "qDeriv", "qH", "qHDiagInv", "qLU", "plugin", "plugin_data", "bvh_active"}
-    | {name for name in DATA_FIELDS if name.startswith("solver_")}
-)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,14 +85,13 @@ def plan_for(
     model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
 ) -> Plan:
     """The plan that gives the standard fields and `fields`."""
-    available = DATA_FIELDS - _UNAVAILABLE
-    for name in sorted(fields - available - _OUR_OWN):
+    for name in sorted(fields - AVAILABLE - _OUR_OWN):
         if name == "contact":
             hint = (
                 " For forces, ask for 'cfrc_ext', or add a contact sensor and ask for 'sensordata'."
             )
         else:
-            hint = suggestion(name, available)
+            hint = suggestion(name, AVAILABLE)
         raise ValueError(f"{name!r} is not an MjData field that a step can return.{hint}")
     if "body_ipos" in varied and (pinned := needlessly_simple(model.mj)).any():
         model = PlannedModel(model.edited({"body_simple": model.mj.body_simple * ~pinned}))

@@ -22,12 +22,12 @@ def changed(old: np.ndarray, new: np.ndarray) -> np.ndarray:
         differs = ~np.isclose(new, old, rtol=2e-7, atol=1e-12, equal_nan=True)
     else:
         differs = np.asarray(new != old)
-    return differs.any(axis=tuple(range(differs.ndim - old.ndim)))
+    return np.asarray(differs.any(axis=tuple(range(differs.ndim - old.ndim))))
 
 
 def in_row(mask: np.ndarray) -> np.ndarray:
     """Whether each row has an element that is true."""
-    return mask.any(axis=tuple(range(1, mask.ndim)))
+    return np.asarray(mask.any(axis=tuple(range(1, mask.ndim))))
 
 
 def refuse_unsafe(model: Model, field: str, value: np.ndarray) -> None:

@@ -104,7 +104,7 @@ def _models(
     sys: System, times: Shape, member: int | None
 ) -> Iterator[tuple[mujoco.MjModel, list[Shape]]]:
     """For each run of frames that share a model, a copy of that model and the frames' indices."""
-    leaves = {}
+    leaves: dict[str, PyTree] = {}
     for field, whole in sys._varied.items():
         value, own = np.asarray(jp.to_numpy(whole)), sys._shape_of(field)
         axes = value.shape[: value.ndim - len(own)]

@@ -207,7 +207,7 @@ class System:
             value.flags.writeable = False
         return value
 
-    def _normalized(self, field: str, value: Array) -> Array:
+    def _normalized(self, field: str, value: PyTree) -> Array:
         if self._is_plain(field, value) and field not in self._varied:
             value = np.asarray(value, np.float64)
         if not is_tracer(value) and (zeros := np.nonzero(~np.asarray(value).any(-1))[-1]).size:

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
-from jumpylite import physics
+from jumpylite import envs, physics, wrappers
 from jumpylite.physics._fields import BAKED, DERIVED, PARTLY_DERIVED, SETTINGS, VARIABLE
 from tests.physics.showcase import ARRAYS, MJ, OPTIONS, nudged, read, set_const
 
@@ -333,6 +333,23 @@ def test_the_size_of_a_mesh_warns_when_it_is_batched_or_traced():
         sys.replace(geom_size=np.stack([sys.geom_size, 2 * sys.geom_size]))
     with pytest.warns(UserWarning, match="on a mesh"):
         jax.eval_shape(lambda x: sys.replace(geom_size=x), sys.geom_size)
+
+
+def test_a_randomizer_that_scales_a_mesh_among_other_geoms_gets_the_warning():
+    class Still(envs.PipelineEnv):
+        def reset(self, rng):
+            data = self.pipeline_init(self.sys.qpos0, jp.zeros(self.sys.nv))
+            return envs.State(data, data.q, jp.zeros(()), jp.zeros(()))
+
+        def step(self, state, action):
+            return state
+
+    def sample(sys, key):
+        rock = sys.geom_size.at[MJ.geom("rock").id]
+        return sys.replace(geom_size=rock.multiply(jp.random.uniform(key)))
+
+    with pytest.warns(UserWarning, match="on a mesh, as for the geom 'rock'"):
+        wrappers.RandomizeWrapper(Still(SYS), sample)
 
 
 def test_rows_that_are_only_rounded_or_that_ask_for_no_limit_get_no_warning():
