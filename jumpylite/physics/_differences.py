@@ -16,7 +16,7 @@ from jumpylite.physics import _nudges
 from jumpylite.physics._clock import REMAINDER
 from jumpylite.physics._derivatives import refuse_second_order
 from jumpylite.physics._host import Batch, HostEngine, on_host
-from jumpylite.physics._mujoco import sensitive, stepping
+from jumpylite.physics._mujoco import sensitive, simple_bodies
 from jumpylite.physics._plan import INPUTS, Plan
 
 # Lengths and angles. Their zero is arbitrary, and a step jumps where a contact begins, so their
@@ -93,9 +93,7 @@ def _jacobians(
 
 def _simulate(plan: Plan, inputs: Batch) -> np.ndarray:
     """The fields of each simulation in one row, which is NaN if it diverged or was refused."""
-    sims = len(inputs["qpos"])
-    results = {name: np.empty((sims, *shape)) for name, shape in plan._outputs.items()}
-    stepping.run(plan, inputs, results, nudged=True)
+    sims, results = len(inputs["qpos"]), simple_bodies.run(plan, inputs)
     joined = np.concatenate([results[name].reshape(sims, -1) for name in plan.shapes], axis=1)
     joined[(results["diverged"] != 0) | ~np.isfinite(joined).all(axis=1)] = np.nan
     return joined

@@ -208,6 +208,34 @@ def test_frames_that_coincide_come_apart():
     assert_agree(jacobian(sys, "mujoco")(values), jacobian(sys, "simd")(values), 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("integrator", "within"), [("Euler", 1e-4), ("implicitfast", 1e-2), ("RK4", 3e-2)]
+)
+def test_the_centre_of_mass_of_a_body_compiled_as_simple(integrator, within):
+    """A force stands in for part of its inertia, which is exact only for an explicit Euler step."""
+    xml = ON_A_FLOOR.format(f'integrator="{integrator}"', PLANE, BOX)
+    simple, full = map(physics.load, (xml, xml.replace("<body", '<body simple="false"')))
+    assert simple.body_simple[1] and not full.body_simple[1]
+    values = {"qpos": full.qpos0 - 0.001 * np.eye(7)[2], "body_ipos": full.body_ipos}
+    values["qvel"] = np.array([0.3, 0.1, -0.2, 1, 2, 3])
+    got, expected = (jacobian(sys, "mujoco", 5)(values) for sys in (simple, full))
+    assert_agree(got, expected, within)
+
+
+def test_a_control_that_is_delayed_and_filtered():
+    actuator = 'general dyntype="filter" dynprm=".01" delay=".004" nsample="4"'
+    sys = physics.load(WHEEL.format("").replace("motor", actuator))
+
+    def speed(first):
+        state = physics.init(sys, np.zeros(1), np.zeros(1), backend="mujoco")
+        state = physics.step(sys, state, first[None], 2, "mujoco")
+        return physics.step(sys, state, np.zeros(1), 6, "mujoco").qd[0]
+
+    expected = speed(np.array(1.0))  # The speed is in proportion to the control.
+    assert expected > 0
+    assert_allclose(jax.jit(jax.grad(speed))(0.3), expected, 1e-6)
+
+
 def test_a_box_that_just_touches_the_floor_has_no_spike():
     """Any tilt begins a contact, whose force sets in with a jump."""
     sys = physics.load(ON_A_FLOOR.format("", PLANE, BOX))

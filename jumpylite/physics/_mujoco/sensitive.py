@@ -13,7 +13,7 @@ from collections.abc import Collection
 import mujoco
 import numpy as np
 
-from jumpylite.physics._model import Model, kept_with_model
+from jumpylite.physics._model import Model, PlannedModel, kept_with_model
 from jumpylite.physics._plan import Plan
 
 # A cost is a square, so this leaves an error of about 1e-12. At zero, no solver would stop early.
@@ -73,4 +73,4 @@ def _twin(model: Model, centres_move: bool, newton: bool) -> Model:
         # after it has compared the frames, so the comparison itself must fail.
         for body in np.flatnonzero(mj.body_simple == 0):
             mujoco.mju_mulQuat(mj.body_iquat[body], model.mj.body_iquat[body], _TILT)
-    return Model(mj)
+    return PlannedModel(Model(mj))
