@@ -158,8 +158,8 @@ def _grow(f: Response, best: _Estimates, largest: np.ndarray) -> None:
         noise = (np.where(_is_rough(f, wide, nudges * _GROW), _ROUNDING, _NOISE) / nudges)[:, None]
         each = (f.peaks(wide - found[:, None]) <= (4 * gaps + noise)[:, None]).all(axis=2)
         # At a corner the gap is no error, and both sides must stay as they were.
-        both = (f.peaks(wide.mean(axis=1) - found) <= _DRIFT * gaps + noise).all(axis=1)
-        corner = _is_bent(gaps, f.peaks(found), nudges).any(axis=1)
-        good = np.where(corner[:, None], both[:, None], each)
+        both = f.peaks(wide.mean(axis=1) - found) <= _DRIFT * gaps + noise
+        corner = _is_bent(gaps, f.peaks(found), nudges).any(axis=1, keepdims=True)
+        good = np.where(corner, both.all(axis=1, keepdims=True), each)
         best.take(f, at, wide, good, nudges * _GROW)
         at = at[good.any(axis=1)]

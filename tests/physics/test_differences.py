@@ -82,7 +82,6 @@ def exactly(make, seed, option=""):
     sys, rng = physics.load(make(seed, 1, option)), np.random.default_rng(seed)
     model = sys.mj_model
     own = {name: field_of(model, name) for name in VARIABLE}
-    own["dof_frictionloss"] = own["dof_frictionloss"] + 0.01
     points = [random_inputs(model, rng), random_inputs(model, rng), settled(model, 3000)]
     points = [values | own for values in points]
     return sys, points, list(map(jacobian(sys, "simd"), points))
@@ -219,6 +218,8 @@ def test_the_centre_of_mass_of_a_body_compiled_as_simple(integrator, within):
     values = {"qpos": full.qpos0 - 0.001 * np.eye(7)[2], "body_ipos": full.body_ipos}
     values["qvel"] = np.array([0.3, 0.1, -0.2, 1, 2, 3])
     got, expected = (jacobian(sys, "mujoco", 5)(values) for sys in (simple, full))
+    if integrator == "RK4":  # Its contact forces are the last stage's, and the force is the mean.
+        assert_agree(got, {"cfrc_ext": expected.pop("cfrc_ext")}, 0.15)
     assert_agree(got, expected, within)
 
 

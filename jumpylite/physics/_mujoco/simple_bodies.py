@@ -56,7 +56,7 @@ def _coupled(plan: Plan, inputs: Batch, bodies: np.ndarray) -> dict[str, np.ndar
             dofs = mj.dof_bodyid == body
             spin, drift = np.split(axes[:, dofs], 2, axis=2)
             # `cdof` is the motion of the centre of mass, which a turn moves only by the nudge.
-            slides = ~spin.any(axis=2)
+            slides = np.count_nonzero(spin, axis=2) == 0
             missing = drift @ drift.swapaxes(1, 2) * (slides[:, :, None] != slides[:, None])
             force[:, dofs] -= trial["cinert"][:, body, 9:] * (missing @ qacc[:, dofs, None])[..., 0]
         after = _run(short, {**inputs, "qfrc_applied": force}) | {"qfrc_applied": applied}
