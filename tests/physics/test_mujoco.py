@@ -130,7 +130,7 @@ def test_a_replaced_value_acts_as_one_compiled_in(x64):
 
 def test_nested_vmaps_make_one_call(monkeypatch):
     sizes, simulate_piece = [], stepping._simulate
-    monkeypatch.setattr(stepping, "_simulate", lambda *a: sizes.append(a[-1]) or simulate_piece(*a))
+    monkeypatch.setattr(stepping, "_simulate", lambda *a: sizes.append(a[3]) or simulate_piece(*a))
     state = physics.init(SYS, SYS.init_q, SPIN)
     step = jax.vmap(jax.vmap(jax.vmap(lambda u: physics.step(SYS, state, u).act)))
     controls = np.linspace(0, 1, 24, dtype=np.float32).reshape(2, 3, 4, 1)
