@@ -3,7 +3,7 @@
 JAX runs a batched branch for every member and selects afterwards. Few members of a batch end an
 episode on any one step, so nearly all the work of their resets would be thrown away. Here those
 members are gathered, a fixed number in each round of a loop, and their results are written over
-their old rows. A branch for which that could change more than rounding runs for the whole batch.
+their old rows. Unless that is known to change nothing but rounding, the whole batch is run.
 """
 
 import functools
@@ -15,8 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
-from jax.extend.core import Jaxpr, primitives, subjaxprs
 
+from jumpylite._memberwise import is_memberwise
 from jumpylite._states import compiled_any
 from jumpylite._types import Array
 
@@ -31,12 +31,6 @@ _LEAST_MEMBERS = 512
 _LEAST_NUMBERS = 32
 # So many rounds have room for the whole batch.
 _MOST_ROUNDS = 16
-_THREEFRY = jax.random.key_dtype("threefry2x32")
-_WHOLE_BATCH_ONLY = (
-    primitives.custom_vjp_call_p,  # JAX cannot batch a `jvp` of it, which `_sparse` would take.
-    primitives.ppermute_p,  # It reads other members, but declares no effect.
-    primitives.rng_bit_generator_p,  # Under `vmap`, it draws all from the first member's key.
-)
 
 
 def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tree:
@@ -67,8 +61,8 @@ def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tre
 
     large = sum(map(np.size, old)) >= _LEAST_NUMBERS
     alike = traced.out_avals == list(map(jax.typeof, old))
-    fit = large and alike and _separable(jaxpr) and _members(taken, *old, *read) >= _LEAST_MEMBERS
-    run = _sparse if fit else _dense
+    fit = large and alike and is_memberwise(jaxpr)
+    run = _sparse if fit and _members(taken, *old, *read) >= _LEAST_MEMBERS else _dense
     new = dict(zip(changed, run(program, taken, old, read), strict=True))
     return jax.tree.unflatten(structure, [new.get(i, x) for i, x in enumerate(leaves)])
 
@@ -95,17 +89,6 @@ def _members(flag: Array, *others: Array) -> int:
 
     probe(flag, *lax.stop_gradient(others))
     return sizes[0] if sizes else 0
-
-
-def _separable(jaxpr: Jaxpr) -> bool:
-    """Whether a member gets the same from `jaxpr` in any part of the batch as in all of it."""
-    # An effect, such as a print or a sum over the batch, would miss the members that are left out.
-    if jaxpr.effects or any(x.primitive in _WHOLE_BATCH_ONLY for x in jaxpr.eqns):
-        return False
-    # What other generators, such as 'rbg', draw for a key can depend on the rest of the batch.
-    dtypes = {getattr(x.aval, "dtype", np.dtype(bool)) for eqn in jaxpr.eqns for x in eqn.invars}
-    keys = {x for x in dtypes if jax.dtypes.issubdtype(x, jax.dtypes.prng_key)}
-    return keys <= {_THREEFRY} and all(map(_separable, subjaxprs(jaxpr)))
 
 
 def _dense(program: Program, taken: Array, old: Leaves, read: Leaves) -> Leaves:

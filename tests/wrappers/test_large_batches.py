@@ -3,18 +3,25 @@
 import gc
 import weakref
 
+import brax.envs
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import checkify
+from jax.experimental.buffer_callback import buffer_callback
+from jax.interpreters import batching, mlir
 from jax.sharding import AxisType
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
-from jumpylite import envs, wrappers
+from jumpylite import _memberwise, _sparse, envs, wrappers
 from jumpylite.envs import State
+from jumpylite.interop import brax as our_brax
+from jumpylite.interop import playground
 from jumpylite.rollouts import random_policy, rollout
+from tests.interop.slider import Slider
 
 SIZE = 530  # No multiple of a round's room, or of 32.
 KEYS = jax.random.split(jax.random.PRNGKey(0), SIZE)
@@ -81,11 +88,12 @@ def test_only_the_envs_that_have_ended_are_reset():
     seen = []
 
     def on_start(tag):
-        def note(tags):
+        @_memberwise.declare
+        def note(_, result, tags):
             seen.extend(np.asarray(tags).tolist())
-            return tags
+            np.asarray(result)[:] = np.asarray(tags)
 
-        return jax.pure_callback(note, jax.typeof(tag), tag, vmap_method="expand_dims")
+        return buffer_callback(note, jax.typeof(tag), vmap_method="expand_dims")(tag)
 
     env, state = started(Board(on_start=on_start))
     step = jax.jit(env.step)
@@ -95,6 +103,111 @@ def test_only_the_envs_that_have_ended_are_reset():
         state = jax.block_until_ready(step(state, actions_that_end(members)))
         assert set(seen) == set(np.asarray(state.obs)[list(members), 0].tolist())
         assert len(seen) < len(members) + SIZE / 10
+
+
+@pytest.fixture
+def is_sparse(monkeypatch):
+    """Tells whether a large batch of an env resets only those that have ended."""
+    used, in_rounds = [], _sparse._in_rounds
+    monkeypatch.setattr(_sparse, "_in_rounds", lambda *args: used.append(1) or in_rounds(*args))
+
+    def ask(env):
+        used.clear()
+        env = wrappers.AutoResetWrapper(wrappers.EpisodeWrapper(env, 9))
+        states = jax.eval_shape(jax.vmap(env.reset), KEYS)
+        jax.eval_shape(jax.vmap(env.step), states, np.zeros((SIZE, env.action_size), np.float32))
+        return bool(used)
+
+    return ask
+
+
+def heavier(sys, key):
+    return sys.replace(body_mass=sys.body_mass * jp.exp(jp.random.normal(key)))
+
+
+SPARSE = {
+    "simd": lambda: envs.get_environment("inverted_pendulum", backend="simd"),
+    "analytic": lambda: envs.get_environment("inverted_pendulum", backend="analytic"),
+    "randomized": lambda: wrappers.NormalizeObservationWrapper(
+        wrappers.RandomizeWrapper(envs.Hopper(backend="mujoco"), heavier)
+    ),
+    "brax": lambda: our_brax.adapt(brax.envs.get_environment("reacher"), "mujoco"),
+    "playground": lambda: playground.adapt(Slider(), "mujoco"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*SPARSE, *(x for x in envs.names() if x != "pendulum")])
+def test_our_tasks_and_adapted_envs_reset_only_those_that_have_ended(name, is_sparse):
+    env = SPARSE[name]() if name in SPARSE else envs.get_environment(name, backend="mujoco")
+    assert is_sparse(env)
+
+
+def places(tags):
+    return np.arange(len(tags), dtype=np.float32)
+
+
+def by_pure_callback(tag):
+    return jax.pure_callback(places, jax.typeof(tag), tag, vmap_method="expand_dims")
+
+
+def by_buffer_callback(tag):
+    def fill(_, result, tags):
+        np.asarray(result)[:] = places(np.asarray(tags))
+
+    return buffer_callback(fill, jax.typeof(tag), vmap_method="expand_dims")(tag)
+
+
+by_custom_vmap = jax.custom_batching.custom_vmap(lambda tag: 0 * tag)
+by_custom_vmap.def_vmap(lambda size, batched, tags: (jnp.asarray(places(tags)), True))
+
+PLACE = jax.extend.core.Primitive("place")
+PLACE.def_abstract_eval(lambda tag: tag)
+mlir.register_lowering(PLACE, mlir.lower_fun(jnp.zeros_like, multiple_results=False))
+batching.primitive_batchers[PLACE] = lambda tags, axes: (jnp.asarray(places(tags[0])), 0)
+
+PLACES = {
+    "pure_callback": by_pure_callback,
+    "buffer_callback": by_buffer_callback,
+    "custom_vmap": by_custom_vmap,
+    "primitive": PLACE.bind,
+    "axis_index": lambda tag: jnp.float32(jax.lax.axis_index("envs")),
+}
+
+
+@pytest.mark.parametrize("how", PLACES)
+def test_a_reset_that_knows_its_place_in_the_batch_is_told_the_true_one(how):
+    env = wrappers.AutoResetWrapper(Board(on_start=PLACES[how]))
+    run = jax.vmap(lambda key, action: env.step(env.reset(key), action).obs[0], axis_name="envs")
+    assert_array_equal(jax.jit(run)(KEYS, actions_that_end([7, 300])), np.arange(SIZE))
+
+
+def with_own_slope(f):
+    changed = jax.custom_jvp(f)
+    changed.defjvp(lambda primals, tangents: (changed(*primals), tangents[0]))
+    return changed
+
+
+INSIDE = {
+    "jit": jax.jit,
+    "checkpoint": jax.checkpoint,
+    "custom_jvp": with_own_slope,
+    "cond": lambda f: lambda x: jax.lax.cond(x > 2, jnp.sin, f, x),
+    "scan": lambda f: lambda x: jax.lax.scan(lambda x, _: (f(x), None), x, length=2)[0],
+    "while": lambda f: lambda x: jax.lax.while_loop(lambda x: f(x) > 2, jnp.sin, x),
+    "solve": lambda f: lambda x: jax.lax.custom_linear_solve(lambda v: v, x, lambda _, b: f(b)),
+    "jit in scan": lambda f: INSIDE["scan"](jax.jit(f)),
+}
+
+
+@pytest.mark.parametrize("around", INSIDE)
+def test_it_looks_inside_control_flow(around, is_sparse):
+    assert is_sparse(Board(on_start=INSIDE[around](jnp.cos)))
+    assert not is_sparse(Board(on_start=INSIDE[around](by_pure_callback)))
+
+
+def test_a_reset_with_an_effect_runs_for_the_whole_batch(is_sparse):
+    assert not is_sparse(Board(on_start=lambda tag: jax.debug.print("{}", tag) or tag))
 
 
 def test_a_reset_that_sums_over_the_batch_sees_all_of_it():
