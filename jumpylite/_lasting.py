@@ -12,40 +12,49 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._checks import key_batch_shape
+from jumpylite._states import with_rows
 from jumpylite._types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
 
 
 class Lasting:
-    """A wrapper whose `reset` goes on from `_carried`, the last episode's `info[_lasting_keys]`."""
+    """A wrapper whose `reset` goes on from `_carried`, the last episode's `info`."""
 
-    _lasting_keys: tuple[str, ...]
+    _lasting_keys: tuple[str, ...]  # Those that it cannot go on without.
     _carried: Mapping[str, PyTree] | None = None
+
+    def _lasts(self) -> bool:
+        return True
+
+
+def lasts(env: EnvLike) -> bool:
+    """Whether a wrapper of `env` carries anything into the next episode."""
+    return any(isinstance(x, Lasting) and x._lasts() for x in _stack.layers(env))
 
 
 def lasting_keys(env: EnvLike) -> list[str]:
-    """The keys of `info` that the wrappers of `env` carry into the next episode."""
+    """The keys of `info` that hold the running statistics of the wrappers of `env`."""
     return [key for x in _stack.layers(env) if isinstance(x, Lasting) for key in x._lasting_keys]
 
 
 def reset_after(env: EnvLike, state: State, rng: Key) -> State:
-    """Reset `env`, but go on from the running statistics in `state`, an earlier state of it.
+    """Reset `env`, but go on from what outlives an episode in `state`, an earlier state of it.
 
-    The auto-reset does this for itself. Without a wrapper that normalizes, it is `env.reset(rng)`.
+    That is running statistics, and the keys of `info` in an auto-reset's `keep`. Without either,
+    this is `env.reset(rng)`.
     """
     return _stack.reset(continuing(env, state), rng)
 
 
 def continuing(env: Any, state: State) -> EnvLike:
     """A view of `env` whose `reset` goes on from what lasts in `state`."""
-    if not (keys := lasting_keys(env)):
+    if not lasts(env):
         return env
-    for key in sorted(set(keys) - state.info.keys()):
+    for key in sorted(set(lasting_keys(env)) - state.info.keys()):
         raise ValueError(f"This state is not from this env's reset: it lacks info[{key!r}].")
-    carried = {key: state.info[key] for key in keys}
     if _stack.role_of(env) == "batch":
-        return _ContinuingBatch(env, State(None, None, state.done, state.done, info=carried))
-    own = {"_carried": carried} if isinstance(env, Lasting) else {}
+        return _ContinuingBatch(env, state)
+    own = {"_carried": state.info} if isinstance(env, Lasting) else {}
     return _stack.copy_with(env, env=continuing(env.env, state), **own)
 
 
@@ -53,12 +62,14 @@ class _ContinuingBatch(_stack.Layer):
     """A batch whose envs each go on from their own row of `state`.
 
     The `reset` of a batch hands each env nothing but a key. Its `step` hands each a row of the
-    state and of the action, whoever wrote it, so the keys travel as actions.
+    state and of the action, whoever wrote it, so the keys travel as actions. The last `info`
+    travels as the physics, which the result replaces whole.
     """
 
     def __init__(self, env: EnvLike, state: State) -> None:
         super().__init__(env)
-        self._state = state
+        rows = with_rows(state.info, len(state.done))
+        self._state = State(rows, None, state.done, state.done)
 
     def reset(self, rng: Key) -> State:
         keys = rng if key_batch_shape(rng) else jp.random.split(rng, np.shape(self._state.done)[0])
@@ -68,4 +79,4 @@ class _ContinuingBatch(_stack.Layer):
 
 class _ResetOnStep(_stack.Layer):
     def step(self, state: State, action: Key) -> State:
-        return reset_after(self.env, state, action)
+        return reset_after(self.env, state.replace(info=state.pipeline_state), action)

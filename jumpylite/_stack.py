@@ -6,34 +6,44 @@ A wrapper is any env that holds another as `env.env`. What it does for the stack
 import functools
 import inspect
 import re
+import traceback
 import typing
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
+
+import mujoco
 
 from jumpylite import _settings
 from jumpylite._checks import key_batch_shape
 from jumpylite._copies import copy_with as copy_with
 from jumpylite._copies import is_wrapper as is_wrapper
 from jumpylite._guard import Guard
-from jumpylite._states import after_reset, after_step, before_step
+from jumpylite._states import after_reset, after_step, before_step, unshared
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import Role, State, Wrapper
 
 AnyEnv = TypeVar("AnyEnv", bound=EnvLike)
 Step = Callable[[State, Array], State]
 
+# The keys of `info` that a time limit keeps.
+COUNTS = ("steps", "truncation", "episode_done", "episode_metrics")
+_PLAYGROUND_AUTO_RESET = ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper")
 # These classes cannot declare a role. Naming them here spares importing their libraries.
 _FOREIGN_ROLES: dict[tuple[str, str], Role] = {
     ("brax.envs.wrappers.training", "EpisodeWrapper"): "time_limit",
     ("brax.envs.wrappers.training", "AutoResetWrapper"): "auto_reset",
     ("brax.envs.wrappers.training", "VmapWrapper"): "batch",
     ("brax.envs.wrappers.training", "DomainRandomizationVmapWrapper"): "batch",
-    ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper"): "auto_reset",
+    _PLAYGROUND_AUTO_RESET: "auto_reset",
     ("mujoco_playground._src.wrapper", "BraxDomainRandomizationVmapWrapper"): "batch",
 }
 # Where those auto-resets keep the first physics, in `info`.
 _FOREIGN_STARTS = frozenset({"first_pipeline_state", "AutoResetWrapper_first_data"})
+_BRAX_CURE = (
+    "brax's generalized, spring and positional backends do not run on this version of MuJoCo. Use "
+    "jumpylite.interop.brax.adapt(env), which puts the env on jumpylite's engines."
+)
 # Programs from before `wrapper_role` gave their own wrappers these roles by naming them so.
 _FORMER_NAMES: dict[Role, str] = {"auto_reset": "AutoReset(?!s)", "time_limit": "EpisodeWrapper"}
 
@@ -84,9 +94,21 @@ def action_repeat(env: EnvLike) -> int:
     return getattr(env, "action_repeat", 1)
 
 
+def is_playgrounds_auto_reset(layer: EnvLike) -> bool:
+    """Whether this one wrapper is MuJoCo Playground's auto-reset."""
+    return any(
+        (x.__module__, x.__qualname__) == _PLAYGROUND_AUTO_RESET for x in type(layer).__mro__
+    )
+
+
+def has_foreign_start(state: State) -> bool:
+    """Whether `state` has passed through brax's or Playground's auto-reset."""
+    return not _FOREIGN_STARTS.isdisjoint(state.info)
+
+
 def is_inside_foreign_reset(env: EnvLike, state: State) -> bool:
     """Whether brax's or Playground's auto-reset is around `env`. Only `state` can tell that."""
-    return not _FOREIGN_STARTS.isdisjoint(state.info) and not find(env, "auto_reset")
+    return has_foreign_start(state) and not find(env, "auto_reset")
 
 
 def resets_itself(env: EnvLike, state: State) -> bool:
@@ -139,10 +161,23 @@ def reset(env: EnvLike, rng: Key) -> State:
     key_batch_shape(rng)
     if _keeps_the_rules(env, env.reset):
         return env.reset(rng)
-    with _settings.running(env):
-        state = after_reset(env.reset(rng), rng)
+    try:
+        with _settings.running(env):
+            state = after_reset(env.reset(rng), rng)
+    except AttributeError as error:
+        _note_if_brax_is_outdated(error)
+        raise
     _settings.note_trace(env, state)
     return state
+
+
+def _note_if_brax_is_outdated(error: AttributeError) -> None:
+    """Name the cure if brax's own physics has asked a model for a field that MuJoCo has dropped."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    by_brax = frame.f_globals.get("__name__", "").startswith("brax.")
+    noted = _BRAX_CURE in getattr(error, "__notes__", ())
+    if by_brax and isinstance(error.obj, mujoco.MjModel) and not noted:
+        error.add_note(_BRAX_CURE)
 
 
 def stepper(env: EnvLike) -> Step:
@@ -156,7 +191,7 @@ def stepper(env: EnvLike) -> Step:
 
 def _protected_step(env: EnvLike, state: State, action: Array) -> State:
     with _settings.running(env):
-        new = after_step(env.step(before_step(state), action), state)
+        new = after_step(env.step(before_step(state), unshared(action)), state)
     _settings.note_trace(env, new)
     return new
 

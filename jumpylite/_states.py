@@ -2,7 +2,7 @@
 
 import dataclasses
 import operator
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import TypeVar
 
 import jax
@@ -28,14 +28,28 @@ def without_info(state: AnyState, names: Container[str]) -> AnyState:
     return replace(state, info={name: x for name, x in state.info.items() if name not in names})
 
 
+def with_rows(entries: Mapping[str, PyTree], size: int) -> dict[str, PyTree]:
+    """The entries that have a row for each of `size` envs. The batch shares the others."""
+    return {
+        name: value
+        for name, value in entries.items()
+        if all(getattr(x, "shape", ())[:1] == (size,) for x in jax.tree.leaves(value))
+    }
+
+
 def as_float(x: ArrayLike) -> Array:
     """Return a reward or a flag in the default float type, on its own backend."""
     dtype = float_dtype()
     if type(x) is HostArray and x.dtype is dtype:
         return x  # type: ignore[return-value]
     if type(x) in HOST_TYPES:
-        return np.asarray(x, dtype).view(HostArray)  # type: ignore[return-value]
+        return np.array(x, dtype).view(HostArray)  # type: ignore[return-value]
     return jnp.asarray(x, dtype) if is_jax(x) else jp.asarray(x, float)
+
+
+def unshared(x: PyTree) -> PyTree:
+    """A copy of `x` if it is a plain NumPy array, which its owner may go on to change."""
+    return x.copy() if type(x) is np.ndarray else x
 
 
 def add(x: PyTree, y: PyTree) -> PyTree:
@@ -137,7 +151,7 @@ def settle(tree: PyTree, source: PyTree) -> PyTree:
     """Put every leaf of `tree`, constants too, on the backend of the values it came from."""
     if jp.backend_of(source) == "jax":
         return _copies_like(strong(tree), source)
-    return jax.tree.map(lambda x: x if type(x) is HostArray or is_jax(x) else jp.asarray(x), tree)
+    return jax.tree.map(lambda x: x if type(x) is HostArray or is_jax(x) else jp.array(x), tree)
 
 
 @jax.jit

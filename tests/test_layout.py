@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parent.parent / "jumpylite"
 LAYERS = [
     {"_checks", "_files", "_kernels", "_memberwise", "_noise", "_progress", "_sparse", "_states"},
     {"physics"},
-    {"base", "protocol"},
+    {"_drawn", "base", "protocol"},
     {"_guard", "_keep", "_lasting", "_restart", "_stack"},
     {"wrappers"},
     {"envs"},

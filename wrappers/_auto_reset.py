@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import jumpylite as jp
-from jumpylite import _noise, _stack
+from jumpylite import _keep, _noise, _stack
 from jumpylite._checks import key_batch_shape
 from jumpylite._lasting import lasting_keys, reset_after
 from jumpylite._restart import next_episode_key, restart
@@ -16,7 +16,7 @@ from jumpylite.wrappers import _episode
 _REPORTS = ("truncation", "time_out", "diverged", "eval_metrics", "eval_diverged", "last_metrics")
 
 
-class AutoResetWrapper(_stack.Layer):
+class AutoResetWrapper(_keep.Keeping, _stack.Layer):
     """Start a new episode on the step that ends one.
 
     On that step `obs`, the physics and the env's own `info` belong to the new episode, while
@@ -27,12 +27,14 @@ class AutoResetWrapper(_stack.Layer):
         env: a single or batched env.
         mode: `'fresh'` draws each start anew, and `info['reset_key']` is the key that started the
             current episode. `'first'` replays the first start, as brax does.
-        keep: keys of the env's `info` that carry over from one episode to the next.
+        keep: keys of the env's `info` that carry over from one episode to the next, or True for
+            all of them, as in brax.
     """
 
     wrapper_role = "auto_reset"
+    _own_keys = ("final_obs", "reset_key", "first_state")
 
-    def __init__(self, env: EnvLike, mode: str = "fresh", keep: Iterable[str] = ()) -> None:
+    def __init__(self, env: EnvLike, mode: str = "fresh", keep: bool | Iterable[str] = ()) -> None:
         super().__init__(env)
         if mode not in ("fresh", "first"):
             raise ValueError(f"mode must be 'fresh' or 'first', got {mode!r}.")
@@ -42,17 +44,13 @@ class AutoResetWrapper(_stack.Layer):
                 "mode='first' would put the running statistics back to their first values after "
                 "each episode. Put the wrappers that normalize outside this AutoResetWrapper."
             )
-        self._keep = frozenset([keep] if isinstance(keep, str) else keep)
+        self._keep = _keep.checked(keep)
 
     def reset(self, rng: Key) -> State:
         """Start the first episode, exactly as `env.reset(rng)` does."""
         state = _stack.reset(self.env, rng)
-        self._claim(("final_obs", "reset_key", "first_state"), state.info, "info")
-        if missing := sorted(self._keep - state.info.keys()):
-            raise ValueError(
-                f"keep names {missing[0]!r}, which the env's reset does not put in info. "
-                f"Its keys are {sorted(state.info)}."
-            )
+        self._claim(self._own_keys, state.info, "info")
+        state = self._taking_over(state)
         added = {"final_obs": state.obs}
         if self._replays:
             added["first_state"] = self._new_part(state)
@@ -88,7 +86,7 @@ class AutoResetWrapper(_stack.Layer):
         if _stack.counts_steps(self.env, state):
             steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
             info = {**info, "steps": steps, "episode_done": state.done}
-        if "time_out" in info and "time_out" not in self._keep:
+        if "time_out" in info and self._keep is not True and "time_out" not in self._keep:
             cleared = jp.zeros_like(info["time_out"])
             info = {**info, "time_out": select(state.done != 0, cleared, info["time_out"])}
         return replace(state, done=jp.zeros_like(state.done), info=info)
@@ -110,6 +108,6 @@ class AutoResetWrapper(_stack.Layer):
 
     def _new_part(self, start: State) -> State:
         """The part of a reset state that replaces a finished episode's."""
-        counts = _episode.KEYS if _stack.counts_steps(self.env, start) else ()
-        start = without_info(start, {*_REPORTS, *counts, *self._keep})
+        counts = _stack.COUNTS if _stack.counts_steps(self.env, start) else ()
+        start = without_info(start, {*_REPORTS, *counts, *self._kept(start)})
         return replace(start, reward=None, done=None, metrics=None)

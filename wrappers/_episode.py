@@ -11,8 +11,6 @@ from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, s
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 
-KEYS = ("steps", "truncation", "episode_done", "episode_metrics")
-
 
 def ends(before: State, after: State) -> Array:
     """Nonzero where a step ends an episode, even by a time limit that has yet to set `done`."""
@@ -38,6 +36,7 @@ class EpisodeWrapper(_stack.Layer):
     """
 
     wrapper_role = "time_limit"
+    _own_keys = (*_stack.COUNTS, "last_metrics", "time_limit_outside")
 
     def __init__(self, env: EnvLike, episode_length: int, action_repeat: int = 1) -> None:
         super().__init__(env)
@@ -57,7 +56,7 @@ class EpisodeWrapper(_stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
         state = _stack.reset(self.env, rng)
-        self._claim(KEYS, state.info, "info")
+        self._claim(_stack.COUNTS, state.info, "info")
         self._claim(("sum_reward", "length"), state.metrics, "metrics")
         zero = jp.zeros_like(state.done)
         totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))

@@ -34,6 +34,7 @@ class EvalWrapper(_stack.Layer):
     """
 
     keeps_observations = True
+    _own_keys = _KEYS
 
     def reset(self, rng: Key) -> State:
         """Start the episodes that will be counted."""

@@ -7,8 +7,8 @@ import jumpylite as jp
 from jumpylite import _noise, _stack
 from jumpylite._checks import key_batch_shape, positive_int
 from jumpylite._copies import copy_with, pose_arguments
-from jumpylite._states import after_step, replace
-from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite._states import after_step, replace, with_rows
+from jumpylite._types import Array, ArrayLike, EnvLike, Key
 from jumpylite.protocol import StartingAt, State
 
 # The `q` and `qd` of `reset_to`, or nothing for an ordinary reset.
@@ -100,11 +100,5 @@ def per_env(state: State, action: Array) -> tuple[State, Array]:
 
     # What outer code added for the whole batch, such as an epoch's number, goes around the vmap:
     # `after_step` puts it back.
-    def own(entries: dict[str, PyTree]) -> dict[str, PyTree]:
-        return {
-            name: value
-            for name, value in entries.items()
-            if all(getattr(x, "shape", ())[:1] == (size,) for x in jax.tree.leaves(value))
-        }
-
-    return replace(state, info=own(state.info), metrics=own(state.metrics)), action
+    info, metrics = with_rows(state.info, size), with_rows(state.metrics, size)
+    return replace(state, info=info, metrics=metrics), action

@@ -15,13 +15,14 @@ def wrap(
     episode_length: int = 1000,
     action_repeat: int = 1,
     randomization_fn: RandomizationFn | None = None,
-    keep: Iterable[str] = (),
+    keep: bool | Iterable[str] = (),
 ) -> Wrapper:
     """Wrap a bare env for training: a batch of time-limited episodes, each with a fresh start.
 
     Pass it to a brax trainer as `wrap_env_fn`. The result's `reset` takes `N` keys, and its `step`
     takes actions of shape `(N, action_size)`. A fresh start replaces the env's `info`, except for
-    the keys in `keep`, such as the level of a curriculum.
+    the keys in `keep`, such as the level of a curriculum. With `keep=True` all of it carries over,
+    as under brax's own wrappers.
     """
     if randomization_fn is None:
         env = VmapWrapper(env)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from jumpylite import _stack, envs
+from jumpylite import envs
 from jumpylite._types import EnvLike
 
 
@@ -17,12 +17,7 @@ def given_env(env: str | EnvLike, task_options: Mapping[str, object]) -> EnvLike
         )
     if task_options:
         raise TypeError(
-            f"{next(iter(task_options))!r} is not an option for an env that is already made. "
-            "Pass task options with the task's name, or to envs.get_environment."
+            f"Got an unexpected keyword argument {next(iter(task_options))!r} for an env that is "
+            "already made. Pass task options with the task's name, or to envs.get_environment."
         )
     return env
-
-
-def without_auto_reset(env: EnvLike) -> EnvLike:
-    """A view of `env` for a caller that starts each episode itself."""
-    return _stack.rebuild(env, lambda x: x.env if _stack.role_of(x) == "auto_reset" else x)

@@ -21,7 +21,7 @@ class Episodes(NamedTuple):
     """The episodes under way. Every leaf has a leading axis `N`."""
 
     state: State
-    keys: Key  # Those that started them.
+    keys: Key  # Those that will start the next ones.
     steps: Array
     ended: Array
     start_info: PyTree
@@ -42,17 +42,23 @@ class Batch:
     def __reduce__(self) -> tuple[object, ...]:
         return Batch, (self._view, self._mode, self._limit)
 
-    def _start(self, keys: Key, scale: Array | None, last: State | None = None) -> Episodes:
-        state = jax.vmap(lambda key, x: _gym_reset.reset(self._view.env, key, scale, x))(keys, last)
+    def _start(
+        self, keys: Key, scale: Array | None, last: State | None = None, seeded: Array | None = None
+    ) -> Episodes:
+        def one(key: Key, last: State | None, seeded: Array | None) -> State:
+            afresh = False if seeded is None else seeded
+            return _gym_reset.reset(self._view.env, key, scale, last, afresh)
+
+        state = jax.vmap(one)(keys, last, seeded)
         steps, info = jnp.zeros(len(keys), jnp.int32), jax.vmap(self._view.start_info)(state)
-        return Episodes(state, keys, steps, steps != 0, info)
+        return Episodes(state, next_episode_key(keys), steps, steps != 0, info)
 
     def _restart(
         self, episodes: Episodes, mask: Array, seeded: Array, keys: Key, scale: Array | None
     ) -> Episodes:
         """Start new episodes at `mask`: from `keys` where `seeded`, else each env's next one."""
-        keys = select(seeded, keys, next_episode_key(episodes.keys))
-        return restart(mask, lambda: self._start(keys, scale, episodes.state), episodes)
+        keys = select(seeded, keys, episodes.keys)
+        return restart(mask, lambda: self._start(keys, scale, episodes.state, seeded), episodes)
 
     def _step(self, before: Episodes, actions: Array) -> tuple[Episodes, tuple[PyTree, ...]]:
         """Return the episodes, and what Gymnasium's `step` returns, with `final_obs` at the end."""
@@ -71,7 +77,5 @@ class Batch:
         elif self._mode is AutoresetMode.SAME_STEP:
             final_obs = state.obs
         if self._mode is not AutoresetMode.DISABLED:
-            after = restart(
-                due, lambda: self._start(next_episode_key(before.keys), None, last), after
-            )
+            after = restart(due, lambda: self._start(before.keys, None, last), after)
         return after, (after.state.obs, reward, terminated, truncated, info, final_obs)

@@ -9,16 +9,12 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import _stack
 from jumpylite._core import is_jax
-from jumpylite._lasting import continuing, lasting_keys
+from jumpylite._lasting import lasts
 from jumpylite._restart import next_episode_key
-from jumpylite._states import physics_of, replace, with_physics
 from jumpylite._types import ArrayLike, EnvLike, Json, PyTree
-from jumpylite.interop import _gym_reset, _gym_view
+from jumpylite.interop import _gym_pose, _gym_reset, _gym_seed, _gym_view
 from jumpylite.interop._gym_view import fresh
-from jumpylite.protocol import State, Wrapper
-
-# What a simulation holds besides its pose, and keeps when it is moved.
-_NOT_POSE = ("time", "act", "history", "eq_active", "mocap_pos", "mocap_quat", "userdata")
+from jumpylite.protocol import State
 
 
 class GymEnv(gymnasium.Env[Any, Any]):
@@ -31,7 +27,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
 
     Args:
         env: a task's name, or a single env with brax's `reset`, `step` and `action_size`. Its
-            auto-reset wrapper, if it has one, is left out.
+            auto-reset wrapper, if it has one, is left out, but its `keep` holds.
         render_mode: None, `'rgb_array'`, `'depth_array'` or `'rgbd_tuple'`.
         **options: `width`, `height`, `camera_name` or `camera_id`, `max_geom` and `visual_options`,
             as in Gymnasium, and the named task's options.
@@ -48,7 +44,8 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self.metadata = self._view.metadata()
         self.render_mode = render_mode
         self.state: PyTree = None
-        self._key_source: np.random.Generator | None = None
+        self._key: PyTree = _gym_seed.key_for(0)  # That of the current episode.
+        self._seeded: _gym_seed.Mark | None = None
 
     @property
     def dt(self) -> float:
@@ -60,24 +57,27 @@ class GymEnv(gymnasium.Env[Any, Any]):
     ) -> tuple[PyTree, dict[str, PyTree]]:
         """Start an episode: with a seed, the one that the env starts from `PRNGKey(seed)`.
 
+        Later ones follow from that seed, until you replace `np_random` or draw from it.
         The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
         """
         scale = _gym_reset.start_scale(self._view.env, options)
-        if seed is None and self._key_source is None and self.np_random_seed >= 0:
-            self._key: PyTree = _gym_view.key_for(self.np_random_seed)
-        elif seed is not None:
-            self._key = _gym_view.key_for(seed)
-            super().reset(seed=int(seed))
-        elif self._key_source is self.np_random:
+        seeded = seed is not None
+        if not seeded and self.state is None:
+            seed = _gym_seed.untouched_seed(self.np_random_seed, self.np_random)
+        if seed is not None:
+            self._key = _gym_seed.key_for(seed)
+            if seeded:
+                super().reset(seed=int(seed))
+            self._seeded = _gym_seed.Mark(self.np_random)
+        elif self._seeded and self._seeded.holds(self.np_random):
             self._key = next_episode_key(self._key)
         else:
-            self._key = _gym_view.random_keys(self.np_random)
-        self._key_source = self.np_random
-        last = self.state if lasting_keys(self._view.env) else None
+            self._key, self._seeded = _gym_seed.random_keys(self.np_random), None
+        last = self.state if lasts(self._view.env) else None
         if self._view.runs_numpy:
-            self.state = _gym_reset.reset(self._view.env, jp.asarray(self._key), scale, last)
+            self.state = _gym_reset.reset(self._view.env, jp.array(self._key), scale, last, seeded)
         else:
-            self.state = self._view.jit_reset(self._key, scale, last)
+            self.state = self._view.jit_reset(self._key, scale, last, seeded)
         return fresh(self.state.obs), _numbers(self._view.start_info(self.state))
 
     def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, PyTree]]:
@@ -94,14 +94,13 @@ class GymEnv(gymnasium.Env[Any, Any]):
         return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
 
     def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
-        """Move to the positions `qpos` `(nq,)` and velocities `qvel` `(nv,)`, in this episode."""
+        """Move to the positions `qpos` `(nq,)` and velocities `qvel` `(nv,)`, in this episode.
+
+        All else that a step reads stays as it is, such as the time, activations and applied forces.
+        """
         state = self._started()
         key = jp.to_jax(self._key) if is_jax(state.done) else jp.asarray(self._key)
-        moved = Wrapper(continuing(self._view.env, state)).reset_to(key, qpos, qvel)
-        data, old = physics_of(moved), physics_of(state)
-        if kept := {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}:
-            data = data.replace(**kept)
-        moved = replace(with_physics(state, data), obs=moved.obs, done=moved.done)
+        moved = _gym_pose.moved(self._view.env, state, key, qpos, qvel)
         self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
 
     def render(self) -> Any:

@@ -5,6 +5,7 @@ import numpy as np
 from jumpylite import _stack
 from jumpylite._checks import suggestion
 from jumpylite._core import float_dtype
+from jumpylite._keep import forgetting
 from jumpylite._lasting import continuing
 from jumpylite._types import Array, EnvLike, Json, Key, PyTree
 from jumpylite.envs import Pendulum
@@ -33,9 +34,12 @@ def start_scale(env: EnvLike, options: Json | None, *also: str) -> np.ndarray | 
     return np.array([options.get(name, x) / x for name, x in known.items()], float_dtype())
 
 
-def reset(env: EnvLike, key: Key, scale: PyTree = None, last: State | None = None) -> State:
-    """Reset `env`, with a `scale` from `start_scale` and the running statistics in `last`."""
-    env = env if last is None else continuing(env, last)
+def reset(env: EnvLike, key: Key, scale: PyTree, last: State | None, seeded: Array | bool) -> State:
+    """Reset `env`, with a `scale` from `start_scale`, and what outlives the episode of `last`.
+
+    If the caller has `seeded` it, the keys in `keep` start afresh, so that the seed repeats a run.
+    """
+    env = env if last is None else continuing(forgetting(env, seeded), last)
 
     def scaled(base: Pendulum) -> EnvLike:
         def start(rng: Key) -> tuple[Array, Array]:

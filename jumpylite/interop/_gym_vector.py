@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from jumpylite._checks import positive_int
+from jumpylite._checks import positive_int, raw_key_shape
 from jumpylite._types import EnvLike, Json, PyTree
-from jumpylite.interop import _gym_reset, _gym_view
+from jumpylite.interop import _gym_reset, _gym_seed, _gym_view
 from jumpylite.interop._gym_batch import Batch, Episodes
 from jumpylite.interop._gym_view import fresh
 
@@ -54,6 +54,13 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.render_mode = render_mode
         self._episodes: Episodes | None = None
         self._ended = np.zeros(self.num_envs, bool)
+        self._seeded: _gym_seed.Mark | None = None
+        self._key_source: np.random.Generator | None = None
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        """When an env that has ended starts again."""
+        return self._mode
 
     def reset(
         self,
@@ -64,7 +71,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """Start new episodes: all, or those at `options['reset_mask']`, bool `(num_envs,)`.
 
         `seed` is one for each env, or a number `s`, which gives env `i` the seed `s + i`. Other
-        `options` are as for `GymEnv`, and hold for this reset alone.
+        `options` are as for `GymEnv`, and hold for this reset alone. Later episodes follow from
+        the seed, until you replace `np_random` or draw from it.
         """
         scale = _gym_reset.start_scale(self._view.env, options, "reset_mask")
         mask = (options or {}).get("reset_mask")
@@ -76,29 +84,40 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 f"reset_mask must be a bool array of shape ({self.num_envs},), got {mask.dtype} "
                 f"of shape {mask.shape}."
             )
-        if seed is None and self._episodes is None and (self.np_random_seed or 0) > 0:
-            seed = self.np_random_seed  # Gymnasium chose it, and it must replay these episodes.
+        if seed is not None and not np.ndim(seed):
+            _gym_seed.key_for(seed)
+            super().reset(seed=int(seed))  # type: ignore[arg-type]
+        elif seed is None and self._episodes is None:
+            # Gymnasium chose it, and it must replay these episodes.
+            seed = _gym_seed.untouched_seed(self.np_random_seed, self.np_random)
         seeded, keys = self._keys(seed)
-        if self._episodes is None:
+        follows_seed = self._seeded is not None and self._seeded.holds(self.np_random)
+        episodes = self._episodes
+        if not follows_seed and not seeded.all():
+            drawn, self._seeded = _gym_seed.random_keys(self.np_random, self.num_envs), None
+            keys = np.where(seeded[:, None], keys, drawn)
+            episodes = episodes and episodes._replace(keys=jax.device_put(drawn))
+        if episodes is None:
             self._episodes = self._batch.start(keys, scale)
         else:
-            self._episodes = self._batch.restart(self._episodes, mask, seeded, keys, scale)
+            self._episodes = self._batch.restart(episodes, mask, seeded, keys, scale)
+        if seeded.any():
+            self._seeded = _gym_seed.Mark(self.np_random)
+        self._key_source = self.np_random
         self._ended = self._ended & ~mask
         return fresh(self._episodes.state.obs), _masked(self._episodes.start_info, mask)
 
     def _keys(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Which envs have a seed, and their keys; the others' keys are random."""
+        """Which envs have a seed, and their keys; the others' keys are zero."""
         if seed is not None and not np.ndim(seed):
-            _gym_view.key_for(seed)
-            super().reset(seed=int(seed))
             seed = range(int(seed), int(seed) + self.num_envs)
         seeds = [None] * self.num_envs if seed is None else seed
         if len(seeds) != self.num_envs:
             raise ValueError(f"Expected one seed, or {self.num_envs} seeds, got {len(seeds)}.")
         seeded = np.array([s is not None for s in seeds])
-        keys = _gym_view.random_keys(self.np_random, self.num_envs)
+        keys = np.zeros((self.num_envs, *raw_key_shape()), np.uint32)
         for i in np.flatnonzero(seeded):
-            keys[i] = _gym_view.key_for(seeds[i])
+            keys[i] = _gym_seed.key_for(seeds[i])
         return seeded, keys
 
     def step(self, actions: PyTree) -> tuple[PyTree, np.ndarray, np.ndarray, np.ndarray, Json]:
@@ -110,6 +129,10 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 f"Env {self._ended.argmax()} has ended, and autoreset is disabled. Call "
                 "reset(options={'reset_mask': terminated | truncated}) before the next step."
             )
+        if self.np_random is not self._key_source:  # It decides the starts within steps too.
+            self._key_source = self.np_random
+            keys = _gym_seed.random_keys(self.np_random, self.num_envs)
+            episodes = episodes._replace(keys=jax.device_put(keys))
         after, results = self._batch.step(episodes, actions)
         obs, reward, terminated, truncated, values, final_obs = fresh(results)
         ended = terminated | truncated

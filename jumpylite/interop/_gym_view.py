@@ -13,12 +13,13 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack, envs, physics
-from jumpylite._checks import positive_int, raw_key_shape
+from jumpylite._checks import positive_int
 from jumpylite._core import float_dtype
+from jumpylite._keep import without_auto_reset
 from jumpylite._states import endings
 from jumpylite._types import Array, EnvLike, Json, PyTree
 from jumpylite.interop import _gym_reset
-from jumpylite.interop._given import given_env, without_auto_reset
+from jumpylite.interop._given import given_env
 from jumpylite.protocol import Env, State, Wrapper
 
 RENDER_MODES = ["rgb_array", "depth_array", "rgbd_tuple"]
@@ -76,7 +77,10 @@ class View:
     def spaces(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         """The spaces of one observation and of one action."""
         key = jp.random.PRNGKey(0)
-        state = _stack.reset(self.env, key) if self.runs_numpy else self.jit_reset.eval_shape(key)
+        if self.runs_numpy:
+            state = _stack.reset(self.env, key)
+        else:
+            state = self.jit_reset.eval_shape(key, None, None, False)
         if state.done.shape:
             raise ValueError(
                 f"Expected a single env, got a batch of {state.done.shape[0]}. Leave batch_size "
@@ -109,9 +113,8 @@ class View:
 
     def _drawn(self, state: State, **style: bool) -> np.ndarray:
         # brax draws a list of pipeline states, and MuJoCo Playground a list of states.
-        frames = self.env.render(
-            [getattr(state, "pipeline_state", state)], **self._picture, **style
-        )
+        env: Any = _stack.in_episode(self.env, state)
+        frames = env.render([getattr(state, "pipeline_state", state)], **self._picture, **style)
         return np.array(frames[0])
 
 
@@ -148,18 +151,3 @@ def checked_action(action: PyTree, space: gymnasium.Space[Any]) -> np.ndarray:
     if action.shape != space.shape:
         raise ValueError(f"This env takes actions of shape {space.shape}, got {action.shape}.")
     return action
-
-
-def key_for(seed: object) -> np.ndarray:
-    """`PRNGKey(seed)`, which here keeps 64 bits of the seed even in 32-bit mode."""
-    if not isinstance(seed, (int, np.integer)) or seed < 0:
-        raise ValueError(f"A seed is a whole number of at least 0, got {seed!r}.")
-    high, low = divmod(int(seed) % 2**64, 2**32)
-    key = np.array(jp.random.PRNGKey(low))
-    key[0] ^= high
-    return key
-
-
-def random_keys(generator: np.random.Generator, *batch: int) -> np.ndarray:
-    """Raw keys for envs that were given no seed."""
-    return generator.integers(2**32, size=(*batch, *raw_key_shape()), dtype=np.uint32)

@@ -13,13 +13,12 @@ from gymnax.environments import environment, spaces
 from gymnax.environments.environment import EnvParams
 
 from jumpylite import _stack
+from jumpylite._keep import without_auto_reset
 from jumpylite._lasting import reset_after
 from jumpylite._restart import restart
-from jumpylite._states import endings, replace
+from jumpylite._states import endings
 from jumpylite._types import Array, Arrays, EnvLike, Key, PyTree
-from jumpylite.interop._given import without_auto_reset
 from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import AutoResetWrapper
 
 
 @struct.dataclass
@@ -36,8 +35,6 @@ class GymnaxEnv(environment.Environment):
 
     def __init__(self, env: EnvLike, name: str | None, split_done: bool) -> None:
         self.env = without_auto_reset(env)
-        layers = [x for x in _stack.layers(env) if isinstance(x, AutoResetWrapper)]
-        self._keep = [name for layer in layers for name in layer._keep]
         self._name = name or type(getattr(env, "unwrapped", env)).__name__
         self._split_done = split_done
         first = jax.eval_shape(functools.partial(_stack.reset, self.env), jax.random.PRNGKey(0))
@@ -115,8 +112,7 @@ class GymnaxEnv(environment.Environment):
         return obs, state, reward, *((terminated, truncated) if self._split_done else [done]), info
 
     def _restarted(self, last: State, key: Key) -> tuple[PyTree, EnvState]:
-        new = reset_after(self.env, last, key)
-        return _started(replace(new, info=new.info | {x: last.info[x] for x in self._keep}))
+        return _started(reset_after(self.env, last, key))
 
 
 def _started(state: State) -> tuple[PyTree, EnvState]:

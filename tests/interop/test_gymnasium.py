@@ -139,6 +139,25 @@ def test_without_a_seed_the_start_comes_from_np_random():
     np.testing.assert_array_equal(a.reset()[0], b.reset()[0])
 
 
+@pytest.mark.parametrize("make", [gymnasium.make, lambda name: gymnasium.make_vec(name, 2)])
+def test_a_generator_decides_the_starts_whatever_came_before(make):
+    env = make("jumpylite/pendulum-v0").unwrapped
+
+    def starts():
+        return np.array([env.reset()[0] for _ in range(3)])
+
+    env.np_random = np.random.default_rng(7)
+    expected = starts()
+    assert np.unique(expected).size == expected.size
+    env.reset(seed=7)
+    env.np_random = np.random.default_rng(7)
+    np.testing.assert_array_equal(starts(), expected)
+    for seed in (None, 3):
+        env.reset(seed=seed)
+        env.np_random.bit_generator.state = np.random.default_rng(7).bit_generator.state
+        np.testing.assert_array_equal(starts(), expected)
+
+
 @pytest.mark.parametrize("options", [{"x_init": 0.2, "y_init": 3}, {"x_init": 0}, {"y_init": 0.1}])
 def test_the_pendulums_reset_options_bound_its_start_as_in_gymnasium(options):
     def bounds(env):

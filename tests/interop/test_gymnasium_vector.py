@@ -60,6 +60,19 @@ def test_seeds_options_and_partial_resets_match_sync_vector_env(x64):
         assert_same(*(env.reset(seed=seed, options=dict(options)) for env in (ours, theirs)))
 
 
+def test_a_new_generator_decides_the_starts_within_steps():
+    env = GymVectorEnv("pendulum", 2, "SameStep", max_episode_steps=1)
+
+    def starts(seed, generator):
+        env.reset(seed=seed)
+        env.np_random = np.random.default_rng(generator)
+        return np.array([env.step(np.zeros((2, 1)))[0] for _ in range(3)])
+
+    first = starts(0, 5)
+    np.testing.assert_array_equal(starts(1, 5), first)
+    assert (starts(0, 6) != first).all() and np.unique(first).size == first.size
+
+
 def test_it_works_under_gymnasiums_vector_wrappers(x64):
     def wrapped(env):
         env = vector_wrappers.RecordEpisodeStatistics(vector_wrappers.ClipAction(env))

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _noise, _stack
+from jumpylite import _keep, _noise, _stack
 from jumpylite._checks import key_batch_shape
 from jumpylite._lasting import continuing
 from jumpylite._restart import restart
@@ -79,8 +79,6 @@ def advance(
     overwritten = bool(ours) and ours[0] is not auto_resets[0]
     draws_starts = resets_itself and "reset_key" in running.state.info and not overwritten
     may_end_unseen = draws_starts and has_unseen_wrappers(env)
-    kept = [name for x in ours for name in x._keep]
-    kept += running.state.info.keys() & {full_reset.PRESERVED}
 
     def started(now: Running, step_key: Key) -> Running:
         new_key = jp.random.fold_in(step_key, _RESTART_STREAM)
@@ -90,7 +88,10 @@ def advance(
             new_key = _key_per_env(new_key, now.age.shape)
         with timer("env"):
             fresh = start(continuing(env, now.state), policy, new_key)
-        info = fresh.state.info | {name: now.state.info[name] for name in kept}
+        # What brax's and Playground's auto-resets would keep. Ours has seen to its own.
+        keeps_all = _stack.has_foreign_start(now.state) and not ours and not full_resets
+        names = _keep.env_keys(env, fresh.state) if keeps_all else {_keep.PRESERVED}
+        info = fresh.state.info | {name: x for name, x in now.state.info.items() if name in names}
         return fresh._replace(state=replace(fresh.state, info=info))
 
     def body(before: Running, step_key: Key, noise: PyTree) -> tuple[Running, Record]:

@@ -9,9 +9,6 @@ from jumpylite._states import replace, without_info
 from jumpylite._types import Array, EnvLike, Key
 from jumpylite.protocol import State, Wrapper
 
-_CLASS = ("mujoco_playground._src.wrapper", "BraxAutoResetWrapper")
-# Its key of `info` for what lasts from one episode to the next.
-PRESERVED = "AutoResetWrapper_preserve_info"
 # The keys of `info` that the rollouts add, and those that report on an episode's end.
 _ADDED = ("final_obs", "before_reset")
 _FLAGS = ("truncation", "diverged")
@@ -20,10 +17,7 @@ _CARRIED = "carried_info"
 
 def find(env: EnvLike) -> Wrapper | None:
     """Playground's auto-reset, if `env` has it."""
-    for layer in _stack.layers(env):
-        if any((cls.__module__, cls.__qualname__) == _CLASS for cls in type(layer).__mro__):
-            return layer
-    return None
+    return next(filter(_stack.is_playgrounds_auto_reset, _stack.layers(env)), None)
 
 
 def shielded(env: EnvLike) -> EnvLike:
