@@ -72,6 +72,7 @@ def trainer_compat() -> Iterator[None]:
 
 def _device_put_replicated(tree: PyTree, devices: Sequence[jax.Device]) -> PyTree:
     """Give each leaf a leading axis, with one copy on each device, as `pmap` takes it."""
-    mesh = jax.sharding.Mesh(np.array(devices), ("devices",))
-    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("devices"))
+    # The trainers' `pmap`s give their results this axis, and would compile again for another.
+    mesh = jax.sharding.Mesh(np.array(devices), ("i",))
+    sharding = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("i"))
     return jax.tree.map(lambda x: jax.device_put(np.stack([x] * len(devices)), sharding), tree)

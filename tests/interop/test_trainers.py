@@ -3,6 +3,7 @@
 import functools
 import re
 
+import brax.envs
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,9 +18,11 @@ from brax.training.agents.ppo import train as ppo
 from brax.training.agents.sac import networks as sac_networks
 from brax.training.agents.sac import train as sac
 
+import jumpylite as jp
 from jumpylite import envs, wrappers
 from jumpylite.cli import main
-from jumpylite.interop.brax import to_policy, trainer_compat
+from jumpylite.interop.brax import adapt, to_policy, trainer_compat
+from tests.rollouts.counters import compilations
 
 SHORT = {"episode_length": 10, "num_eval_envs": 2, "wrap_env_fn": wrappers.wrap}
 RETURNS = {"pendulum": (-163, 0), "hopper": (0, 20)}  # Over ten steps.
@@ -43,9 +46,29 @@ def test_the_shim_puts_a_copy_on_each_device():
     np.testing.assert_array_equal(jax.pmap(lambda x: x + 1)(tree["b"]), [8, 8])
 
 
+@pytest.mark.parametrize("trainer", [ppo, sac, apg], ids=["ppo", "sac", "apg"])
+@pytest.mark.parametrize("devices", [1, 2])
+def test_an_epoch_takes_its_own_result_without_compiling_again(trainer, devices):
+    epoch = jax.pmap(lambda x: jax.tree.map(jnp.sin, x), axis_name=trainer._PMAP_AXIS_NAME)
+    with trainer_compat():
+        state = jax.device_put_replicated([jnp.ones((2, 3)), 0.5], jax.devices()[:devices])
+    with compilations() as found:
+        epoch(epoch(epoch(state)))
+    assert len(found) == 1
+
+
+def test_an_env_on_braxs_own_physics_names_the_cure_once():
+    stock, keys = brax.envs.get_environment("inverted_pendulum"), jp.random.PRNGKey(0)[None]
+    with pytest.raises(AttributeError) as error:
+        jax.eval_shape(wrappers.wrap(brax.envs.Wrapper(stock)).reset, keys)
+    assert "".join(error.value.__notes__).count("interop.brax.adapt(env)") == 1
+    assert jax.eval_shape(wrappers.wrap(adapt(stock, "mujoco")).reset, keys).obs.shape == (1, 4)
+
+
 @pytest.mark.slow
 def test_ppo_learns_to_balance_the_pole(tmp_path, capsys):
-    with trainer_compat():
+    counts = []
+    with trainer_compat(), compilations() as found:
         make_policy, params, metrics = ppo.train(
             envs.get_environment("inverted_pendulum"),
             wrap_env_fn=wrappers.wrap,
@@ -62,6 +85,8 @@ def test_ppo_learns_to_balance_the_pole(tmp_path, capsys):
             deterministic_eval=True,
             num_eval_envs=16,
             max_devices_per_host=1,
+            num_evals=3,
+            progress_fn=lambda *_: counts.append(len(found)),
             network_factory=functools.partial(
                 ppo_networks.make_ppo_networks,
                 policy_hidden_layer_sizes=(32, 32),
@@ -69,6 +94,7 @@ def test_ppo_learns_to_balance_the_pole(tmp_path, capsys):
             ),
         )
     assert metrics["eval/episode_reward"] >= 900
+    assert counts[1] == counts[2]  # The second epoch compiles nothing.
 
     path = to_policy(make_policy, params).save(tmp_path / "policy.npz")
     assert main(["run", "inverted_pendulum", "--envs", "8", "--policy", str(path)]) == 0
