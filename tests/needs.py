@@ -24,6 +24,7 @@ env.render(env.reset(jp.random.PRNGKey(0)), 8, 8)
 _CURES = {
     "opengl": "they draw pictures, and OpenGL does not start here (apt-get install libosmesa6)",
     "gymnax": 'gymnax is not installed (pip install ".[gymnax]")',
+    "torchrl": "TorchRL is not installed (pip install torch==2.13.0 torchrl)",
     "sphinx": 'Sphinx is not installed (pip install ".[docs]")',
 }
 _LEFT_OUT = "left out because "
