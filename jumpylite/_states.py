@@ -48,8 +48,12 @@ def as_float(x: ArrayLike) -> Array:
 
 
 def unshared(x: PyTree) -> PyTree:
-    """A copy of `x` if it is a plain NumPy array, which its owner may go on to change."""
-    return x.copy() if type(x) is np.ndarray else x
+    """`x` with copies of its plain NumPy arrays, which their owner may go on to change."""
+    if type(x) is HostArray:
+        return x
+    if isinstance(x, np.ndarray):
+        return x.copy()
+    return jax.tree.map(unshared, x) if isinstance(x, (dict, list, tuple)) else x
 
 
 def add(x: PyTree, y: PyTree) -> PyTree:

@@ -1,7 +1,5 @@
 """Gymnasium's `set_state`: a new pose in the middle of an episode."""
 
-from typing import Any
-
 import jumpylite as jp
 from jumpylite import _stack, physics
 from jumpylite._lasting import continuing
@@ -10,6 +8,12 @@ from jumpylite._types import ArrayLike, EnvLike, Key
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers import NormalizeObservationWrapper
 
+# What a step reads besides the pose.
+_NOT_POSE = (
+    *("time", "remainder", "act", "history", "plastic", "plugin_state", "qacc_warmstart"),
+    *("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata"),
+)
+
 
 def moved(env: EnvLike, state: State, key: Key, q: ArrayLike, qd: ArrayLike) -> State:
     """`state` of the single env `env` at the pose `q` and `qd`, with what follows from that.
@@ -17,18 +21,19 @@ def moved(env: EnvLike, state: State, key: Key, q: ArrayLike, qd: ArrayLike) -> 
     Only `reset` can tell what an env observes without a step. It gets the episode's `key`.
     """
     env = continuing(_stack.in_episode(env, state), state)
-    base: Any = getattr(env, "unwrapped", env)
-    q, qd, data = jp.array(q, float), jp.array(qd, float), physics_of(state)
-    simulated = isinstance(data, physics.State) and hasattr(base, "_jumpylite_forward")
-    if simulated:
-        sound = jp.zeros_like(data.diverged)
-        data = base._jumpylite_forward(data.replace(qpos=q, qvel=qd, diverged=sound))
+    q, qd, old = jp.array(q, float), jp.array(qd, float), physics_of(state)
+    forward = getattr(getattr(env, "unwrapped", env), "_jumpylite_forward", None)
+    if forward and isinstance(old, physics.State):
+        data = forward(old.replace(qpos=q, qvel=qd, diverged=jp.zeros_like(old.diverged)))
         env = _stack.with_base(
-            env, lambda x: _stack.copy_with(x, pipeline_init=lambda *_, **__: data)
+            env, lambda base: _stack.copy_with(base, pipeline_init=lambda *_, **__: data)
         )
-    start = Wrapper(env).reset_to(key, q, qd)
-    state = with_physics(state, data if simulated else physics_of(start))
+        start = Wrapper(env).reset_to(key, q, qd)
+    else:  # The env has physics of its own, which only its `reset_to` can derive anything from.
+        start = Wrapper(env).reset_to(key, q, qd)
+        kept = {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}
+        data = replace(physics_of(start), **kept) if kept else physics_of(start)
     info = dict(state.info)
     if any(isinstance(x, NormalizeObservationWrapper) for x in _stack.layers(env)):
         info["raw_obs"] = start.info["raw_obs"]
-    return replace(state, obs=start.obs, done=start.done, info=info)
+    return replace(with_physics(state, data), obs=start.obs, done=start.done, info=info)

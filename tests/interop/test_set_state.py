@@ -11,7 +11,10 @@ import jumpylite as jp
 from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
+from jumpylite.interop._gym_pose import _NOT_POSE
 from jumpylite.interop.gymnasium import GymEnv
+from jumpylite.physics._clock import REMAINDER
+from jumpylite.physics._plan import INPUTS
 from tests.interop.slider import Slider
 
 XML = """<mujoco><worldbody>
@@ -78,6 +81,23 @@ def test_all_else_stays_and_what_is_derived_follows_from_it(x64):
     mj = mujoco.MjModel.from_xml_string(XML)
     expected = assert_only_moved(mj, before, env.state.pipeline_state, *POSE)
     assert_allclose(env.state.obs, expected.sensordata, atol=1e-9)
+
+
+def test_an_env_that_calls_the_physics_itself_keeps_all_that_a_step_reads():
+    chase = Chase()
+
+    class Own(envs.Env):
+        action_size = 1
+        reset, step, reset_to = map(staticmethod, (chase.reset, chase.step, chase.reset_to))
+
+    env = stepped(Own())
+    before = env.state.pipeline_state
+    env.set_state(*POSE)
+    after = env.state.pipeline_state
+    assert_allclose([after.q, after.qd], POSE)
+    assert set(_NOT_POSE) == INPUTS - {"qpos", "qvel"} | {REMAINDER}
+    for name in before._fields.keys() & _NOT_POSE:
+        assert_array_equal(getattr(after, name), getattr(before, name))
 
 
 def test_it_uses_the_model_and_the_statistics_of_the_episode(x64):

@@ -68,8 +68,8 @@ def test_gym_wrapper_gets_from_a_vector_env_what_it_gets_from_gymnasiums(torchrl
         **task, vectorization_mode="sync", vector_kwargs={"autoreset_mode": mode}
     )
 
-    def push(step):
-        return step.set("action", torch.tensor([[0.0], [1.0], [3.0]]))
+    def push(observation):
+        return torch.tensor([[0.0], [1.0], [3.0]])
 
     runs = []
     for env in map(torchrl_envs.GymWrapper, (ours, theirs)):
