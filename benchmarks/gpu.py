@@ -54,7 +54,7 @@ CONTENDERS = {
     "our model: brax": lambda task: brax.envs.training.wrap(OurModelInBrax(task)),
     "brax's model: jumpylite": lambda task: wrappers.wrap(adapt(stock(task), backend="mjx")),
     "brax's model: brax": lambda task: brax.envs.training.wrap(stock(task)),
-    "our model: simd on the host": lambda task: wrappers.wrap(envs.get_environment(task, backend="simd")),
+    "our model: simd": lambda task: wrappers.wrap(envs.get_environment(task, backend="simd")),
     "our model: C engine": lambda task: wrappers.wrap(envs.get_environment(task, backend="mujoco")),
 }
 
