@@ -196,9 +196,9 @@ def test_a_batch_runs_across_devices():
 @pytest.mark.parametrize(
     ("model", "fields", "reason"),
     [
-        ({"option": 'integrator="implicit"'}, (), "lacks a feature.*IMPLICIT"),
-        ({"option": 'noslip_iterations="3"'}, (), "ignore the model's opt.noslip_iterations"),
-        ({"joint": 'damping="1 2"'}, (), "ignore the model's dof_dampingpoly"),
+        ({"option": 'integrator="implicit"'}, (), 'integrator="implicit"'),
+        ({"option": 'noslip_iterations="3"'}, (), "noslip_iterations"),
+        ({"joint": 'damping="1 2"'}, (), "damping of more than one number.*'x'"),
         ({}, ("qfrc_fluid",), "does not compute the field 'qfrc_fluid'"),
     ],
 )

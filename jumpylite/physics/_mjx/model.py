@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
-import operator
 
 import jax
 import jax.numpy as jnp
@@ -18,55 +17,12 @@ from jumpylite._types import Array, Arrays
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
 
-# MJX accepts a model that sets one of these, and simulates it as if it did not.
-_IGNORED = """
-    nplugin nhistory geom_fluid geom_adhesion pair_adhesion geom_surfacevel jnt_stiffnesspoly
-    dof_dampingpoly tendon_stiffnesspoly tendon_dampingpoly actuator_armature actuator_damping
-    actuator_dampingpoly actuator_actearly opt.noslip_iterations opt.disableactuator
-""".split()  # noqa: SIM905
-_ANCHORED = int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)
 # The variable fields that no derived constant depends on.
 _INERT = frozenset(
     """actuator_biasprm actuator_forcerange actuator_gainprm dof_damping dof_frictionloss
     geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity
     pair_friction site_quat""".split()  # noqa: SIM905
 )
-
-
-def model_obstacle(mj: mujoco.MjModel, varied: tuple[str, ...]) -> str | None:
-    """What MJX lacks or would ignore in this model, or None."""
-    for name in _IGNORED:
-        if np.any(operator.attrgetter(name)(mj)):
-            return f"it would ignore the model's {name}"
-    for name in ("qpos0", "body_pos"):
-        if name in varied and np.isin(mj.eq_type, _ANCHORED).any():
-            return f"{name} cannot vary in a model with connect or weld constraints"
-    # For these, MJX takes the geoms' bounds from the model as it was loaded.
-    bounded = (
-        mj.nhfield or mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, "max_geom_pairs") >= 0
-    )
-    if "geom_size" in varied and bounded:
-        return "geom_size cannot vary in a model with a height field or with max_geom_pairs"
-    try:
-        put(mj, {})
-    except NotImplementedError as error:
-        return f"it lacks a feature of the model ({error})"
-    return None
-
-
-def known_difference(mj: mujoco.MjModel) -> str | None:
-    """What MJX simulates in this model otherwise than the C engine does, or None."""
-    if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
-        damped = (mj.actuator_biasprm[:, 2] != 0) | (mj.actuator_gainprm[:, 2] != 0)
-        limited = mj.actuator_forcelimited | mj.jnt_actfrclimited.any()
-        if (damped & limited).any():
-            return "how implicitfast treats a servo that is at its force limit"
-        free = mj.jnt_dofadr[mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
-        if (mj.tree_dofnum[mj.dof_treeid[free]] == 6).any():
-            return "how implicitfast treats a spinning free body"
-    if np.isin(mj.eq_type, _ANCHORED).any():
-        return "the force of a connect or weld constraint between moving bodies"
-    return None
 
 
 def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:

@@ -9,7 +9,9 @@ import jax
 from jumpylite._types import Arrays
 from jumpylite.physics._bounds import out_of_bounds, screened
 from jumpylite.physics._clock import REMAINDER
-from jumpylite.physics._mjx.model import known_difference, mjx, model_obstacle, put
+from jumpylite.physics._engine import joined
+from jumpylite.physics._mjx import support
+from jumpylite.physics._mjx.model import mjx, put
 from jumpylite.physics._plan import INPUTS, STEP_FORCES, Plan
 
 _KINEMATIC = frozenset(
@@ -28,9 +30,9 @@ _FIELDS = INPUTS | STEP_FORCES | _KINEMATIC | _MOMENTA | _DYNAMIC
 
 def obstacle(plan: Plan) -> str | None:
     """Why MJX cannot carry out `plan`, or None if it can."""
-    for name in sorted(plan.shapes.keys() - _FIELDS - {REMAINDER}):
-        return f"it does not compute the field {name!r}"
-    return model_obstacle(plan.mj, plan.varied)
+    missing = sorted(plan.shapes.keys() - _FIELDS - {REMAINDER})
+    fields = [f"it does not compute the field {name!r}" for name in missing]
+    return joined([*support.obstacles(plan), *fields])
 
 
 def solves(plan: Plan) -> bool:
@@ -41,7 +43,7 @@ def solves(plan: Plan) -> bool:
 
 def run(plan: Plan, inputs: Arrays) -> Arrays:
     """Carry out `plan` for one simulation of JAX values."""
-    if plan.n_frames and (difference := known_difference(plan.mj)):
+    if plan.n_frames and (difference := joined(support.differences(plan.mj))):
         warnings.warn(
             f"MJX differs from MuJoCo's C engine on this model, in {difference}. Pass "
             "backend='mujoco' for MuJoCo's own results.",
