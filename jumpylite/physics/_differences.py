@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jumpylite._types import Arrays
+from jumpylite._types import Array, Arrays
 from jumpylite.physics import _nudges
 from jumpylite.physics._clock import REMAINDER
 from jumpylite.physics._derivatives import refuse_second_order
-from jumpylite.physics._host import Batch, HostEngine, on_host
+from jumpylite.physics._host import Batch, on_host
 from jumpylite.physics._mujoco import sensitive, simple_bodies
 from jumpylite.physics._plan import INPUTS, Plan
 
@@ -39,11 +39,13 @@ _SAME = 1e-4  # Two solvers whose results differ by less have found the same sol
 _MAX_ROWS = 2048  # Nudged simulations held in memory at once.
 
 
-def changes(engine: HostEngine, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:
+def changes(plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
     """The tangents of the fields of `plan`, given those of some of its inputs."""
     wrt = tuple(name for name in directions if _matters(plan, name))
     if not wrt:
         return {name: jnp.zeros(shape, inputs["qpos"].dtype) for name, shape in plan.shapes.items()}
+    if "body_ipos" in wrt:
+        simple_bodies.warn_if_rough(plan)
     direction = jnp.concatenate([directions[name].ravel() for name in wrt])
     shapes = {name: (*shape, direction.size) for name, shape in plan.shapes.items()}
     fill = functools.partial(_jacobians, *sensitive.plans_like(plan, wrt), wrt)

@@ -1,8 +1,7 @@
-"""Engines that run outside XLA, as JAX operations: one host callback for a whole batch."""
+"""Code that runs outside XLA, as a JAX operation: one host callback for a whole batch."""
 
 from __future__ import annotations
 
-import abc
 import math
 from collections.abc import Callable, Mapping
 
@@ -11,40 +10,12 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from jumpylite import _memberwise
-from jumpylite._core import holds_jax
 from jumpylite._states import settle
 from jumpylite._types import Arrays, Shape
-from jumpylite.physics._engine import Derivatives, Engine
 from jumpylite.physics._interrupts import keep_out_of_callbacks
-from jumpylite.physics._plan import Plan
 
 # NumPy arrays by name, each with one leading axis of simulations.
 Batch = Mapping[str, np.ndarray]
-
-
-class HostEngine(Engine):
-    """An engine that steps whole batches of NumPy arrays, and so can take its own differences."""
-
-    def derivatives(self, plan: Plan) -> Derivatives:
-        return "differences"
-
-    @abc.abstractmethod
-    def fill(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
-        """Write the results of `run` for a batch into `outputs`. Diverged rows stay finite."""
-
-    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        if not holds_jax(inputs.values()):
-            return super().advance(plan, inputs, before)
-
-        # Containing divergence on the host too leaves XLA nothing to compile.
-        def contained(inputs: Batch, before: Batch, outputs: Batch) -> None:
-            self.fill(plan, inputs, outputs)
-            if before and (stuck := np.logical_or(before["diverged"], outputs["diverged"])).any():
-                for name in plan.shapes:
-                    outputs[name][stuck] = before[name][stuck]
-                outputs["diverged"][:] = stuck
-
-        return on_host(contained, plan._outputs, inputs, before or {})
 
 
 def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arrays) -> Arrays:

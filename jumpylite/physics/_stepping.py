@@ -19,7 +19,6 @@ from jumpylite.physics._clock import REMAINDER, on_the_tick
 from jumpylite.physics._derivatives import differentiable
 from jumpylite.physics._engine import Engine
 from jumpylite.physics._model import Model, PlannedModel, kept_with_model
-from jumpylite.physics._mujoco import C_ENGINE
 from jumpylite.physics._plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._state import State
 from jumpylite.physics._system import System
@@ -171,13 +170,9 @@ def _advancer(
         if engine.derivatives(plan) == "exact":
             after = engine.advance(plan, inputs, before)
         else:
-            after = differentiable(engine.advance, _by_differences, plan, inputs, before)
+            after = differentiable(engine.advance, _differences.changes, plan, inputs, before)
         after = timed(inputs, after)
         # A flag has no derivative, and must not bring one into code that reads it.
         return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
 
     return physics_step
-
-
-def _by_differences(plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
-    return _differences.changes(C_ENGINE, plan, inputs, directions)

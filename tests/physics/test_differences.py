@@ -208,7 +208,7 @@ def test_frames_that_coincide_come_apart():
 
 
 @pytest.mark.parametrize(
-    ("integrator", "within"), [("Euler", 1e-4), ("implicitfast", 1e-2), ("RK4", 3e-2)]
+    ("integrator", "within"), [("Euler", 1e-4), ("implicitfast", 1e-2), ("RK4", 1e-4)]
 )
 def test_the_centre_of_mass_of_a_body_compiled_as_simple(integrator, within):
     """A force stands in for part of its inertia, which is exact only for an explicit Euler step."""
@@ -217,10 +217,11 @@ def test_the_centre_of_mass_of_a_body_compiled_as_simple(integrator, within):
     assert simple.body_simple[1] and not full.body_simple[1]
     values = {"qpos": full.qpos0 - 0.001 * np.eye(7)[2], "body_ipos": full.body_ipos}
     values["qvel"] = np.array([0.3, 0.1, -0.2, 1, 2, 3])
-    got, expected = (jacobian(sys, "mujoco", 5)(values) for sys in (simple, full))
-    if integrator == "RK4":  # Its contact forces are the last stage's, and the force is the mean.
-        assert_agree(got, {"cfrc_ext": expected.pop("cfrc_ext")}, 0.15)
-    assert_agree(got, expected, within)
+    if integrator == "RK4":
+        with pytest.raises(UserWarning, match='simple="false"'):
+            jacobian(simple, "mujoco", 5)(values)
+    got = jacobian(full if integrator == "RK4" else simple, "mujoco", 5)(values)
+    assert_agree(got, jacobian(full, "simd", 5)(values), within)
 
 
 def test_a_control_that_is_delayed_and_filtered():

@@ -14,7 +14,7 @@ from jumpylite.physics import _equations
 from jumpylite.physics._codegen.graph import Graph, Node
 from jumpylite.physics._codegen.traced import evaluate
 from jumpylite.physics._derivatives import differentiable, through
-from jumpylite.physics._engine import Engine
+from jumpylite.physics._engine import Engine, joined
 from jumpylite.physics._equations.constraints import limited_joints
 from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.model import outline
@@ -38,14 +38,12 @@ class AnalyticEngine(Engine):
     def obstacle(self, plan: Plan) -> str | None:
         if self._only_small and plan.mj.nv > 3:
             return _NOT_SMALL
-        if reason := _equations.obstacle(plan):
-            return reason
-        m = outline(plan)
+        m, lacks = outline(plan), _equations.obstacle(plan)
         if self._only_small and not is_simple(m):
             return _NOT_SMALL
         if is_cut_short(m) and (limited_joints(m) or not is_simple(m)):
-            return "it cannot differentiate a solver that is cut short"
-        return self._compiled.obstacle(plan)
+            return joined([lacks, _CUT_SHORT])
+        return lacks or self._compiled.obstacle(plan)
 
     def run(self, plan: Plan, inputs: Arrays) -> Arrays:
         if holds_jax(inputs.values()):
@@ -59,6 +57,10 @@ class AnalyticEngine(Engine):
         return super().advance(plan, inputs, before)
 
 
+_CUT_SHORT = (
+    "it cannot differentiate a solver that is cut short, below "
+    '<option iterations="20" ls_iterations="10">'
+)
 _NOT_SMALL = "'auto' keeps it for models of up to three joints, two limits and no contacts"
 
 

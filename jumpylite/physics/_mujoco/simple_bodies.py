@@ -8,6 +8,7 @@ as small as the nudge, so a force can stand in for them: those terms times the a
 from __future__ import annotations
 
 import dataclasses
+import warnings
 
 import mujoco
 import numpy as np
@@ -15,16 +16,34 @@ import numpy as np
 from jumpylite.physics._host import Batch
 from jumpylite.physics._model import Model, kept_with_model
 from jumpylite.physics._mujoco import stepping
+from jumpylite.physics._named import describe
 from jumpylite.physics._plan import Plan
 
 _TURNS = 1  # In `body_simple`, where 2 is a body that only slides.
+
+
+def _turning(mj: mujoco.MjModel) -> np.ndarray:
+    return np.flatnonzero((mj.body_simple == _TURNS) & (mj.body_dofnum > 1))
+
+
+def warn_if_rough(plan: Plan) -> None:
+    """RK4 has an acceleration in each of its stages, and one force cannot stand in for them all."""
+    mj = plan.mj
+    if plan.n_frames and mj.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        for body in _turning(mj)[:1]:
+            warnings.warn(
+                f"Under RK4, the slope by the 'body_ipos' of {describe(mj, 'body_ipos', body)} "
+                "can be off by a tenth or more, because MuJoCo compiled it as simple. Give it "
+                'simple="false" in the model file, as you must to move its centre of mass.',
+                stacklevel=2,
+            )
 
 
 def run(plan: Plan, inputs: Batch) -> dict[str, np.ndarray]:
     """The results of a batch of nudged `inputs`, in 64-bit."""
     results = _run(plan, inputs)
     if "body_ipos" in inputs:
-        bodies = np.flatnonzero((plan.mj.body_simple == _TURNS) & (plan.mj.body_dofnum > 1))
+        bodies = _turning(plan.mj)
         moved = inputs["body_ipos"][:, bodies].any(axis=(1, 2)) & (results["diverged"] == 0)
         if moved.any():
             again = _coupled(plan, {name: x[moved] for name, x in inputs.items()}, bodies)
