@@ -82,6 +82,24 @@ def test_a_short_line_search_between_two_limits(searches):
     assert (shortfall > 1e-3) == (searches < 4)
 
 
+@pytest.mark.parametrize("searches", [6, 8])
+def test_a_long_line_search_tries_the_points_that_mujocos_does(searches):
+    """Each of the ropes that hold this slider is a corner on the line."""
+    rng = np.random.default_rng(0)
+    ropes = "".join(
+        f"""<fixed range="1 2" solreflimit="{-(10 ** rng.uniform(0, 3))} {-rng.uniform(0, 30)}"
+            solimplimit="{impedance} {impedance} 1"><joint joint="x" coef="{coef}"/></fixed>"""
+        for impedance, coef in zip(1 - 10 ** rng.uniform(-3, -0.2, 16), [1, -1] * 8, strict=True)
+    )
+    sys = physics.load(f"""<mujoco><option iterations="1" ls_iterations="{searches}"/><worldbody>
+        <body><joint name="x" type="slide"/><geom size=".1"/></body></worldbody>
+        <tendon>{ropes}</tendon></mujoco>""")
+    model = sys.mj_model
+    inputs = states(model, 400, spread=1.0, speed=30.0)
+    tried = [assert_agrees(sys, model, x, fields=()).solver[0].neval for x in inputs]
+    assert tried.count(searches) > 5
+
+
 def test_the_pgs_solver_has_no_line_search_to_cut_short():
     sys = physics.load(TWO_LIMITS.format('solver="PGS" ls_iterations="1" tolerance="0"'))
     for inputs in states(sys.mj_model, 100):

@@ -10,6 +10,7 @@ from jumpylite.physics._equations.numbers import (
     TINY,
     Mask,
     Number,
+    clip,
     divide,
     maximum,
     minimum,
@@ -22,7 +23,7 @@ _UNBOUNDED = 1e30
 # Newton's steps often lead back to an end of the bracket, and a secant often just halves it. MuJoCo
 # leaves such ties to rounding. This margin settles them as it most often does.
 _TIE = 1e-9
-_MOST_PLAIN_STEPS = 6
+_LEAST_SHARE = 0.1  # Of the bracket, that a secant keeps from either end.
 
 
 class Point(NamedTuple):
@@ -75,32 +76,47 @@ def search(
     """The length of step to take, and what it gains.
 
     The search ends at a slope below `flat`, or after `budget` evaluations of the cost, of which
-    the start is one. It takes up to six of Newton's steps, while they stay within the bracket. Then
-    it is `wary`: it tries a step from either end, or else the secant by the Illinois rule, and it
-    bisects after a secant that did not halve the bracket.
+    the start is one. Its `opening` is Newton's steps until one crosses the minimum, or three if the
+    first overshoots it. Then it takes Newton's step from an end of the bracket that it has not yet
+    tried. If none fits or they are slow, it takes the secant by the Illinois rule, and it bisects
+    after a secant that did not halve the bracket.
     """
     start = line.start()
-    far = start._replace(length=_UNBOUNDED, slope=1.0)
-    state = (start, start, far, vec(start.slope, far.slope), False, False, wanted)
+    far = start._replace(length=_UNBOUNDED, slope=_UNBOUNDED)
+    state = (start, start, far, vec(1.0, 1.0), 0.0, False, True, True, False, False, wanted)
     for turn in flow.loop(float(budget - 1), state):
-        latest, low, high, pulls, wary, bisects, going = turn.state
+        latest, low, high, weights, slow_steps = turn.state[:5]
+        low_tried, high_tried, opening, secant, bisects, going = turn.state[5:]
         bounded, width = high.length < _UNBOUNDED, high.length - low.length
-        tries = [_newton(either(wary, end, latest)) for end in (low, high)]
-        fits = [no(bounded) | (x > low.length + _TIE) & (x < high.length - _TIE) for x in tries]
-        tires = bounded & no(wary) & (turn.number > _MOST_PLAIN_STEPS - 0.5)
-        secant = no(fits[0] | fits[1] | bisects) | tires
-        share = where(bisects, 0.5, divide(pulls[0], minimum(pulls[0] - pulls[1], -TINY * TINY)))
-        length = where(secant | bisects, low.length + width * share, where(fits[0], *tries))
+        tries = _newton(low), _newton(high)
+        fit = [(x > low.length + _TIE) & (x < high.length - _TIE) for x in tries]
+        low_fits, high_fits = no(bounded) | fit[0] & no(low_tried), fit[1] & no(high_tried)
+        from_low = low_fits & no(high_fits & (high.slope < -low.slope))
+        secant |= no(low_fits | high_fits | bisects)
+        plain = no(secant | bisects)
+        opening &= no(bounded) | plain & no(low.length > 0.0) & (turn.number < 2.5)
+
+        pulls = weights.times((low.slope, high.slope))
+        share = divide(pulls[0], minimum(pulls[0] - pulls[1], -TINY * TINY))
+        share = where(bisects, 0.5, clip(share, _LEAST_SHARE, 1.0 - _LEAST_SHARE))
+        length = where(plain, where(from_low, *tries), low.length + width * share)
         latest = either(going, line.at(where(going, length, 0.0)), latest)
 
-        short, wary = latest.slope < 0.0, wary | secant
-        pulls = pulls * where(wary, 0.5, 1.0)
-        pulls = pick(short, (latest.slope, pulls[1]), (pulls[0], latest.slope))
+        short = latest.slope < 0.0
+        creeps = from_low & (latest.slope < 0.5 * low.slope)
+        creeps |= no(from_low) & (latest.slope > 0.5 * high.slope)
         low, high = either(going & short, latest, low), either(going & no(short), latest, high)
-        bisects = secant & (high.length - low.length > (0.5 + _TIE) * width)
+        low_tried = no(short) & (low_tried | opening | plain & from_low)
+        high_tried = short & (high_tried | opening | plain & no(from_low))
+        kept = weights * where(opening, 1.0, 0.5)
+        weights = pick(short, (1.0, kept[1]), (kept[0], 1.0))
+        slow = no(opening | bisects) & (high.length - low.length > (0.5 + _TIE) * width)
+        secant, bisects = slow & plain & (creeps | (slow_steps > 1.5)), slow & secant
+        slow_steps = where(slow, slow_steps + 1.0, 0.0)
         arrived = abs(latest.slope) < flat
         going &= no(arrived)
-        turn.hand_on((latest, low, high, pulls, wary, bisects, going), going)
+        masks = low_tried, high_tried, opening, secant, bisects, going
+        turn.hand_on((latest, low, high, weights, slow_steps, *masks), going)
     best = either(arrived, latest, either(high.cost < low.cost, high, low))
     return best.length, -best.cost
 
