@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 from jumpylite import physics
+from jumpylite.physics._equations.constraints import Law
+from jumpylite.physics._equations.flow import Flow
+from jumpylite.physics._equations.line_search import Line, search
 from tests.physics.test_equations import assert_agrees, errors
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -17,6 +20,7 @@ HUNG = """<mujoco><worldbody><site name="hook" pos="0 0 .3"/>
   <site name="eye" pos=".1 0 0"/></body></worldbody><tendon>{}</tendon></mujoco>"""
 SPATIAL = '<spatial {}><site site="hook"/><site site="eye"/></spatial>'
 FIXED = '<fixed {}><joint joint="x" coef="1"/></fixed>'
+ROPE = FIXED.format('range="1 2"')
 TWO_LIMITS = """<mujoco><option {}/><default><joint axis="1 0 0" range="-5 5"
   solimplimit=".999 .9999 .001"/><geom size=".1" pos="0 .3 0" contype="0"/></default>
   <worldbody><body><joint/><geom/><body pos="0 .4 0"><joint/><geom/></body></body></worldbody>
@@ -82,22 +86,34 @@ def test_a_short_line_search_between_two_limits(searches):
     assert (shortfall > 1e-3) == (searches < 4)
 
 
-@pytest.mark.parametrize("searches", [6, 8])
-def test_a_long_line_search_tries_the_points_that_mujocos_does(searches):
-    """Each of the ropes that hold this slider is a corner on the line."""
-    rng = np.random.default_rng(0)
-    ropes = "".join(
-        f"""<fixed range="1 2" solreflimit="{-(10 ** rng.uniform(0, 3))} {-rng.uniform(0, 30)}"
-            solimplimit="{impedance} {impedance} 1"><joint joint="x" coef="{coef}"/></fixed>"""
-        for impedance, coef in zip(1 - 10 ** rng.uniform(-3, -0.2, 16), [1, -1] * 8, strict=True)
-    )
-    sys = physics.load(f"""<mujoco><option iterations="1" ls_iterations="{searches}"/><worldbody>
-        <body><joint name="x" type="slide"/><geom size=".1"/></body></worldbody>
-        <tendon>{ropes}</tendon></mujoco>""")
-    model = sys.mj_model
-    inputs = states(model, 400, spread=1.0, speed=30.0)
-    tried = [assert_agrees(sys, model, x, fields=()).solver[0].neval for x in inputs]
-    assert tried.count(searches) > 5
+def test_a_long_line_search_tries_the_points_that_mujocos_does():
+    """On a slider of unit mass, with random rows written over those of its sixteen ropes."""
+    model = mujoco.MjModel.from_xml_string(f"""<mujoco>
+        <option iterations="1" gravity="0 0 0"><flag island="disable"/></option><worldbody>
+        <body><joint name="x" type="slide"/><geom size="1" mass="1"/></body></worldbody>
+        <tendon>{ROPE * 16}</tendon></mujoco>""")
+    data, rng, long = mujoco.MjData(model), np.random.default_rng(0), 0
+    mujoco.mj_forward(model, data)
+    for _ in range(20_000):
+        stiffness, targets = 10 ** rng.uniform(-2, 3, 16), -rng.uniform(0, 1, 16)
+        signs = rng.choice([-1.0, 1.0], 16)
+        targets[:3], signs[:3] = 10 ** rng.uniform(-1.5, 0.5, 3), 1.0
+        data.efc_J[:], data.efc_aref[:] = signs, targets
+        data.efc_D[:], data.efc_R[:] = stiffness, 1 / stiffness
+        model.opt.ls_iterations = 50
+        mujoco.mj_fwdConstraint(model, data)
+        if (evaluations := data.solver[0].neval) < 7:
+            continue
+        long += 1
+        step = float(stiffness[:3] @ targets[:3] / (1 + stiffness[:3].sum()))
+        rows = np.column_stack([stiffness, -targets, signs * step]).tolist()
+        line = Line(Flow(), [(Law(k), x, change) for k, x, change in rows], step * step)
+        for budget in range(2, evaluations + 1):
+            model.opt.ls_iterations = budget
+            mujoco.mj_fwdConstraint(model, data)
+            length, _ = search(Flow(), line, 1e-10 * step, budget)
+            assert length * step == pytest.approx(data.qacc[0], rel=1e-9)
+    assert long > 30
 
 
 def test_the_pgs_solver_has_no_line_search_to_cut_short():

@@ -93,7 +93,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
 
 
 def _pairs_are_countless(mj: mujoco.MjModel) -> bool:
-    return np.count_nonzero(mj.geom_contype | mj.geom_conaffinity) > MAX_GEOMS
+    return len(np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)) > MAX_GEOMS
 
 
 def _not_implicit(m: Model) -> Iterator[str]:
@@ -180,7 +180,8 @@ def _in_the_shapes(m: Model, touching: np.ndarray) -> Iterator[str]:
     """One phrase for each type of geom that is to blame, with the types that it cannot meet."""
     types, count = m.mj.geom_type[touching], int(mujoco.mjtGeom.mjNGEOMTYPES)
     codes = types @ [count, 1]
-    partners, geoms = collections.defaultdict(list), collections.defaultdict(list)
+    partners: dict[int, list[str]] = collections.defaultdict(list)
+    geoms: dict[int, list[int]] = collections.defaultdict(list)
     for code in np.unique(codes).tolist():
         if (two := divmod(code, count)) not in collision.TESTS:
             is_rough = two[0] == mujoco.mjtGeom.mjGEOM_HFIELD
