@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import jumpylite as jp
 from jumpylite import _settings
 from jumpylite._core import holds_jax
-from jumpylite._references import References
+from jumpylite._references import References, of_interest
 from jumpylite._types import Array, ArrayLike, Key, PyTree
 
 T = TypeVar("T")
@@ -85,18 +85,22 @@ def copy_with(original: T, /, **attributes: object) -> T:
 
 
 def _hand_over(original: PyTree, changed: object, attributes: dict[str, object]) -> None:
+    if "sys" in attributes:
+        _settings.forget_cached_properties(changed)
+    if of_interest(vars(original)).keys() <= attributes.keys():
+        return  # As for most envs, on each step of a randomized one.
     pairs: list[tuple[object, object]] = [(original, changed)]
     if "env" in attributes:
-        pairs.append((old := original.env, new := attributes["env"]))
+        old: PyTree = original.env
+        pairs.append((old, new := attributes["env"]))
         while is_wrapper(old) and vars(new).get("_copied_from") is old:
-            pairs.append((old := old.env, new := vars(new)["env"]))
+            pairs.append((old := vars(old)["env"], new := vars(new)["env"]))
     models = [vars(original)["sys"]] if "sys" in attributes and "sys" in vars(original) else []
     references = References(original, [*models, *(old for old, _ in pairs)])
     for model in models:
         references.refuse_code_with(model)
-    vars(changed).update(references.moved(pairs))
-    if "sys" in attributes:
-        _settings.forget_cached_properties(changed)
+    # Not those that the copy has forgotten.
+    vars(changed).update({k: x for k, x in references.moved(pairs).items() if k in vars(changed)})
 
 
 def without_old_traces(env: T) -> T:

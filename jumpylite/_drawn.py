@@ -112,7 +112,7 @@ def as_simulated(sys: physics.System, states: PyTree) -> physics.System:
     listed = type(states) in (list, tuple)
     drawn = [model_in(state, physics.System) for state in (states if listed else [states])]
     names = {name for model in drawn if model is not None for name in model._varied}
-    leaves = {}
+    leaves: dict[str, PyTree] = {}
     for name in names:
         own = sys._field(name)
         each = [jp.to_numpy(own if x is None else x._varied.get(name, own)) for x in drawn]

@@ -28,6 +28,7 @@ from jumpylite._states import (
     replace,
     select,
     strong,
+    unshared,
 )
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import Env, State
@@ -105,7 +106,7 @@ class _Reset(Guard):
                 f"{name_of(env)} takes one key, got keys of shape {rng.shape}. To start them all "
                 f"at once, pass batch_size={len(rng)} to envs.create, or use jax.vmap(env.reset)."
             )
-        if traced := _settings.has_traced_settings(env):
+        if traced := "_traced_settings" in env.__dict__:
             env = without_old_traces(env)
         with _settings.running(env):
             state = self.__wrapped__(env, *args, **kwargs)
@@ -126,13 +127,14 @@ class _Step(Guard):
     ) -> State:
         if self._overridden(env):
             return self.__wrapped__(env, state, action, *args, **kwargs)
-        if _settings.has_traced_settings(env):
+        if "_traced_settings" in env.__dict__:
             env = without_old_traces(env)
-        if type(action) is not HostArray:
+        if type(action) is not HostArray and type(action) is not np.ndarray:
             action = _with_finite_slopes(action)
         if self.pure and not is_jax(state.done):
             new = self.__wrapped__(env, state, action, *args, **kwargs)
         else:
+            action = unshared(action)  # The env may keep it.
             with _settings.running(env):
                 new = self.__wrapped__(env, before_step(state), action, *args, **kwargs)
             new = after_step(new, state)
@@ -158,7 +160,7 @@ def _with_finite_slopes(action: PyTree) -> PyTree:
             return x
         return jp.where(jp.isfinite(x).all(), x, jax.lax.stop_gradient(x))
 
-    return action if type(action) is np.ndarray else jax.tree.map(cut, action)
+    return jax.tree.map(cut, action)
 
 
 def _watch_for_partial_gradient(env: EnvLike, state: State) -> None:

@@ -18,11 +18,12 @@ import numpy as np
 
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
+from jumpylite._types import PyTree
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, np.ndarray, HostArray})
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _JITTED: type = type(jax.jit(abs))
-_CACHING: tuple[type, ...] = (_JITTED, type(functools.cache(abs)))
+_CACHING: tuple[type[PyTree], ...] = (_JITTED, type(functools.cache(abs)))
 # What we keep in an env ourselves.
 _OURS = ("_derived", "_copied_from", "_check_new_attribute", "_jumpylite")
 
@@ -32,7 +33,7 @@ class References:
 
     def __init__(self, env: object, ends: Iterable[object] = ()) -> None:
         self._env = env
-        self._attributes = _of_interest(getattr(env, "__dict__", {}))
+        self._attributes = of_interest(getattr(env, "__dict__", {}))
         self._nodes = {id(x): x for x in (env, *ends)}
         self._holders: dict[int, list[object]] = {}
         waiting = list(self._attributes.values())
@@ -92,7 +93,8 @@ class References:
         return f"{type(self._env).__name__}.{name}"
 
 
-def _of_interest(attributes: Mapping[str, object]) -> dict[str, object]:
+def of_interest(attributes: Mapping[str, object]) -> dict[str, object]:
+    """Those attributes that may lead to an env."""
     return {
         name: x
         for name, x in attributes.items()
@@ -159,7 +161,7 @@ def _global_envs(function: types.FunctionType) -> dict[str, object]:
 def _attributes(node: object) -> dict[str, object]:
     state = object.__getstate__(node) if hasattr(type(node), "__slots__") else None
     slots = state[1] if isinstance(state, tuple) else {}
-    return _of_interest({**(vars(node) if type(node).__dictoffset__ else {}), **slots})
+    return of_interest({**(vars(node) if type(node).__dictoffset__ else {}), **slots})
 
 
 def _moved(node: Any, stale: set[int], done: dict[int, object]) -> Any:
@@ -206,7 +208,7 @@ def _moved(node: Any, stale: set[int], done: dict[int, object]) -> Any:
         new = type(node)(moved(node.func), *map(moved, node.args), **each(node.keywords))
     elif isinstance(node, _CACHING):
         # Without the cache, which has the old model in it, and would be new for each copy.
-        new = moved(node.__wrapped__)
+        new = moved(vars(node)["__wrapped__"])
     else:
         new = done[id(node)] = copy.copy(node)
         for name, part in _attributes(node).items():

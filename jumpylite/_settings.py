@@ -12,6 +12,7 @@ from typing import Generic, Self, TypeVar
 
 import jax
 
+from jumpylite._core import Array as HostArray
 from jumpylite._core import is_tracer
 from jumpylite._references import References
 from jumpylite._types import PyTree
@@ -31,22 +32,18 @@ def note_trace(env: PyTree, result: PyTree) -> None:
 
 def note_physics(env: object, data: T) -> T:
     """Return the physics state `data`, and remember `env` if JAX traced it to get that."""
-    if is_tracer(data._fields["qpos"]):  # type: ignore[attr-defined]
+    q = data._fields["qpos"]  # type: ignore[attr-defined]
+    if type(q) is not HostArray and is_tracer(q):
         _remember(env)
     return data
 
 
 def _remember(env: PyTree) -> None:
     # A traced setting, as brax's randomization assigns on every call, is an input of the code.
-    while env is not None and hasattr(env, "__dict__") and not has_traced_settings(env):
+    while env is not None and hasattr(env, "__dict__") and "_traced_settings" not in vars(env):
         if type(env).__weakrefoffset__:
             _TRACED[id(env)] = env
         env = vars(env).get("_copied_from")
-
-
-def has_traced_settings(env: object) -> bool:
-    """Whether a setting has been assigned a traced value."""
-    return bool(env.__dict__.get("_traced_settings"))
 
 
 class running:
@@ -90,7 +87,9 @@ def _change(env: object, name: str, value: object, inside: Iterable[object]) -> 
     if _is_traced(value):
         own["_traced_settings"] = own.get("_traced_settings", frozenset()) | {name}
     elif name in own.get("_traced_settings", ()):
-        own["_traced_settings"] = own["_traced_settings"] - {name}
+        others = own.pop("_traced_settings") - {name}
+        if others:
+            own["_traced_settings"] = others
     existed = name in own or hasattr(type(env), name)
     if existed and any(id(x) in _TRACED and id(x) not in _RUNNING.get() for x in (env, *inside)):
         _forget_traces()

@@ -61,7 +61,7 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
             )
         return self._member(member or 0).render(states, *args, **kwargs)
 
-    def _member(self, index: int) -> EnvLike:
+    def _member(self, index: int) -> PyTree:
         """The env beneath, with the model of one member of the batch."""
 
         def row(axis: int | None, x: Array) -> Array:
@@ -74,7 +74,7 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         sys = jax.tree.map(row, self._in_axes, self._models, is_leaf=lambda axis: axis is None)
         return _stack.with_sys(self.env, _drawn.with_looks_of(self._source, sys))
 
-    def _alike(self) -> EnvLike:
+    def _alike(self) -> PyTree:
         """The env beneath, with what all the models have in common, such as a timestep."""
         ours = isinstance(self._source, physics.System)
         return self.env if ours and self._models._model is self._source._model else self._member(0)
@@ -83,7 +83,7 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         found = []
 
         def look(sys: PyTree) -> None:
-            found.append(_drawn.varies_visibly(_stack.with_sys(self.env, sys).unwrapped))
+            found.append(_drawn.varies_visibly(Wrapper(_stack.with_sys(self.env, sys)).unwrapped))
 
         jax.vmap(look, (self._in_axes,))(self._models)
         return found[0]
@@ -122,8 +122,8 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
 def _is_equal(sys: PyTree, other: PyTree) -> bool:
     if sys is other:
         return True
-    (leaves, structure), (others, theirs) = jax.tree.flatten(sys), jax.tree.flatten(other)
-    return structure == theirs and all(
+    (leaves, structure), (others, theirs) = map(jax.tree.flatten, (sys, other))
+    return structure == theirs and all(  # type: ignore[operator]
         x is y or (not (is_tracer(x) or is_tracer(y)) and np.array_equal(x, y))
         for x, y in zip(leaves, others, strict=True)
     )

@@ -120,7 +120,7 @@ class _Randomized(_stack.Layer):
         env = self._before_drawing()
         return _stack.with_sys(env, _drawn.merged(env.sys, state.info["sys"]))
 
-    def _before_drawing(self) -> EnvLike:
+    def _before_drawing(self) -> PyTree:
         """The env with what `sample` changes alike in every episode."""
         own, draws = self._current()
         if draws.structure == draws.source:

@@ -2,6 +2,7 @@
 
 import functools
 
+import mujoco
 from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
@@ -44,6 +45,14 @@ def can_be_held(name: str) -> bool:
     return True
 
 
+def with_looks(sys: physics.System, own: mujoco.MjModel, source: physics.System) -> physics.System:
+    """`sys` with the colours and such that were written to `own` since `source` was made of it."""
+    written = physics.System(source._model, source._varied)
+    vars(written)["mj_model"] = own  # A System tells what has been written to this.
+    looks = {**written._current_looks(), **sys._current_looks()}
+    return physics.System(sys._model, sys._varied, looks)
+
+
 def pass_sys_on(wrapper_class: type, adapted_class: type) -> None:
     """Make `wrapper.sys = ...` reach an adapted env through another library's wrappers.
 
@@ -61,4 +70,4 @@ def pass_sys_on(wrapper_class: type, adapted_class: type) -> None:
         else:
             usual(self, name, value)  # type: ignore[call-arg, arg-type]
 
-    wrapper_class.__setattr__ = __setattr__  # type: ignore[method-assign]
+    wrapper_class.__setattr__ = __setattr__  # type: ignore[method-assign, assignment]

@@ -17,7 +17,7 @@ from jumpylite._core import float_dtype
 from jumpylite._guard import checked_action, guard
 from jumpylite._types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop import _brax_system
-from jumpylite.interop._adapting import can_be_held, pass_sys_on, what_to_do_with
+from jumpylite.interop._adapting import can_be_held, pass_sys_on, what_to_do_with, with_looks
 from jumpylite.interop._brax_state import USE_OURS, MissingFieldError, PipelineState, for_brax
 
 
@@ -67,7 +67,9 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
             alike = list(run)
             drawn = _drawn.model_in(alike[0], System)
             env = copy_with(self, sys=_drawn.merged(self.sys, drawn)) if drawn else self
-            sys = self.sys.replace(mj_model=env._jumpylite_model().mj_model)
+            source = self._jumpylite_models.source_of(self.sys)
+            model = with_looks(env._jumpylite_model(), self.sys.mj_model, source)
+            sys = self.sys.replace(mj_model=model.mj_model)
             poses = [getattr(state, "pipeline_state", state) for state in alike]
             frames += image.render_array(sys, poses, height, width, camera)
         return frames if isinstance(trajectory, list) else frames[0]

@@ -56,6 +56,11 @@ class Models:
             self._last = sys, model  # An eager loop must not load a model on every step.
         return model
 
+    def source_of(self, sys: base.System) -> physics.System:
+        """The earliest of our models that came from the `mj_model` of `sys`."""
+        first, model = self._first
+        return model if first.mj_model is sys.mj_model else self.model_for(sys)
+
 
 def converted(sys: base.System) -> physics.System:
     """Our model for a brax `sys`, with all that has been changed in it since it was loaded."""

@@ -8,15 +8,17 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
 from jumpylite._states import as_float
-from jumpylite._types import Array, ArrayLike, Shape
+from jumpylite._types import Array, ArrayLike, PyTree, Shape
 from jumpylite.interop._adapting import can_be_held
 
 # MjData has these as rows of 9.
 _MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
+TIMES = ("time", "history")
 # A state holds these whenever the model has any, so they are empty if it does not.
 EMPTY: dict[str, Shape] = {
     "act": (0,),
@@ -73,7 +75,10 @@ class Data(physics.State):
         held = {}
         for name, value in changes.items():
             if name in self._fields:
-                array = as_float(value)  # As a step returns it, so that a scan can carry it.
+                # A float as a step returns it, so that a scan can carry it. But `physics.State`
+                # must see all the digits of a time.
+                exact = name in TIMES and isinstance(value, (np.ndarray, np.floating))
+                array: PyTree = value if exact else as_float(value)
                 held[name] = array.reshape(*array.shape[:-2], 9) if name in _MATRICES else array
             elif name not in EMPTY:
                 raise self._missing(name)

@@ -15,7 +15,7 @@ from jumpylite._copies import CopiesWhole, copy_with, pose_arguments, take_over
 from jumpylite._guard import guard
 from jumpylite._references import References
 from jumpylite._types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop._adapting import pass_sys_on, what_to_do_with
+from jumpylite.interop._adapting import pass_sys_on, what_to_do_with, with_looks
 from jumpylite.interop._playground_calls import redirected
 from jumpylite.interop._playground_data import Data
 from jumpylite.interop._playground_model import Models, with_variables
@@ -27,6 +27,7 @@ class _Additions(MjxEnv, CopiesWhole):
     """Comes between the user's class and Playground's, so that what their class defines wins."""
 
     _jumpylite: Simulation
+    _jumpylite_source: physics.System  # What `mj_model` stood for when it was last in step.
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "sys":
@@ -59,7 +60,7 @@ class _Additions(MjxEnv, CopiesWhole):
         # Only our randomization comes here, with a copy of the env for one call.
         old, new = self.mjx_model, with_variables(self.mjx_model, self.sys, sys)
         References(self, [old]).refuse_code_with(old)
-        vars(self).update(dict.fromkeys(self._holders_of_the_model(), new))
+        self.__dict__.update(dict.fromkeys(self._holders_of_the_model(), new))
         self._jumpylite = self._jumpylite.on(Models(new, sys, assigned=True))
 
     def _assign(self, sys: object) -> None:
@@ -79,7 +80,7 @@ class _Additions(MjxEnv, CopiesWhole):
             setattr(self, name, new)
         if not folded._varied:
             names = [name for name, x in vars(self).items() if x is self.mj_model]
-            vars(self).update(dict.fromkeys(names, sys.mj_model))
+            self.__dict__.update(dict.fromkeys(names, sys.mj_model), _jumpylite_source=sys)
         self._jumpylite = self._jumpylite.on(Models(new, sys, assigned=True))
 
     def _holders_of_the_model(self) -> list[str]:
@@ -125,9 +126,12 @@ class _Additions(MjxEnv, CopiesWhole):
             return self._in_playgrounds_way(
                 trajectory, member, (height, width, camera, scene_option), modify_scene_fns
             )
-        sys = _drawn.as_simulated(self.sys, trajectory)
+        sys = _drawn.as_simulated(self._in_pictures(), trajectory)
         frames = physics.render(sys, trajectory, height, width, camera, member)
         return list(frames) if isinstance(trajectory, list) else frames
+
+    def _in_pictures(self) -> physics.System:
+        return with_looks(self.sys, self.mj_model, self._jumpylite_source)
 
     def _in_playgrounds_way(
         self, trajectory: PyTree, member: int | None, view: tuple, modify_scene_fns: PyTree
@@ -138,7 +142,7 @@ class _Additions(MjxEnv, CopiesWhole):
         frames: list[PyTree] = []
         for _, run in itertools.groupby(states, lambda x: _drawn.values_in(x, physics.System)):
             alike = list(run)
-            mj = _drawn.as_simulated(self.sys, alike[0]).mj_model
+            mj = _drawn.as_simulated(self._in_pictures(), alike[0]).mj_model
             changes = None if modify_scene_fns is None else modify_scene_fns[len(frames) :]
             frames += render_array(mj, alike, *view, changes)
         return frames if isinstance(trajectory, list) else frames[0]
@@ -198,6 +202,7 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
     held |= env._jumpylite.fields if again else set()
     copy = take_over(env, _blank(cls))
     copy._jumpylite = Simulation(env.mj_model, models, held, backend)
+    copy._jumpylite_source = env._jumpylite_source if again else sys
     if backend != "auto":  # Asking 'auto' would compile a kernel that randomization never uses.
         physics.engine_for(sys, fields=held, backend=backend)
     return copy

@@ -12,7 +12,7 @@ from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._types import Array, ArrayLike
 from jumpylite.interop._playground_calls import Physics
-from jumpylite.interop._playground_data import Data
+from jumpylite.interop._playground_data import TIMES, Data
 from jumpylite.interop._playground_model import Models
 
 APPLIED_FORCES = ("qfrc_applied", "xfrc_applied")
@@ -77,8 +77,12 @@ class Simulation(Physics):
             if not is_tracer(force := getattr(data, name)) and force.any():
                 raise self._blank._missing(name)
         names = self._blank._fields.keys() & vars(data).keys()
+        values = {name: getattr(data, name) for name in names}
         return self._blank_with().replace(
-            **{x: jnp.asarray(getattr(data, x), float) for x in names}
+            **{
+                k: np.array(x) if k in TIMES and not is_tracer(x) else jnp.array(x, float)
+                for k, x in values.items()
+            }
         )
 
 

@@ -161,6 +161,17 @@ def test_a_model_that_is_put_into_the_state_is_simulated():
         assert_allclose(env.step(env.step(state, PUSH), PUSH).obs, 2 * speed, rtol=1e-6)
 
 
+def test_an_action_that_the_env_keeps_is_not_the_callers_array():
+    class Remembering(Cart):
+        def step(self, state, action):
+            return state.replace(info={"action": action})
+
+    action = np.ones(1, np.float32)
+    state = pushed(Remembering(), push=action)
+    action[:] = 0
+    assert state.info["action"] == 1
+
+
 def test_a_randomized_env_and_its_state_can_be_pickled():
     env = wrappers.RandomizeWrapper(Cart(), heavier)
     again, state = pickle.loads(pickle.dumps((env, env.reset(KEY))))

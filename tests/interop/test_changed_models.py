@@ -202,3 +202,7 @@ def test_pictures_show_the_changed_model(peer):
     assert_large(theirs.render([jax.tree.map(lambda x: x[1], theirs.reset(KEYS))], **view))
     env.sys = env.sys.tree_replace({"geom_size": sizes[1]})
     assert_large(env.render([plain], **view))
+    # Their users write colours to the MjModel.
+    (env if style else env.sys).mj_model.geom_rgba[0] = [1, 0, 0, 1]
+    red, green, _ = env.render([plain], **view)[0][12, 12]
+    assert red > 100 > green

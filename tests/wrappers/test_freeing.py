@@ -13,8 +13,10 @@ import jumpylite as jp
 from jumpylite import rollouts, wrappers
 from jumpylite.interop import playground
 from jumpylite.interop.gymnasium import GymVectorEnv
+from tests.envs.carts import XML as CART
 from tests.envs.carts import Cart, batched, heavier
 from tests.interop.slider import XML, Slider
+from tests.interop.test_changed_models import adapted
 
 KEYS = jax.random.split(jax.random.PRNGKey(0))
 SERIAL = itertools.count(1)
@@ -28,6 +30,10 @@ def cart():
 
 def slider():
     return playground.adapt(Slider(XML.replace('kp="5', f'kp="5.{next(SERIAL)}')), "mujoco")
+
+
+def brax_cart():
+    return adapted("brax", xml=CART.replace('mass="1', f'mass="1.{next(SERIAL)}1'))
 
 
 def per_episode(env):
@@ -74,13 +80,15 @@ def in_gymnasium(env):
         (cart, per_env(brax.envs.training), step),
         (cart, lambda env: wrappers.RandomizeWrapper(env, heavier), in_gymnasium),
         (slider, per_episode, step),
+        (brax_cart, per_episode, step),
     ],
 )
 def test_a_model_is_freed_with_its_env(make, wrap, run):
     env = make()
-    held = weakref.ref(env.sys._model), weakref.ref(env.sys._model.shelf)
+    model = (env._jumpylite_model() if make is brax_cart else env.sys)._model
+    held = weakref.ref(model), weakref.ref(model.shelf)
     run(wrap(env))
-    del env
+    del env, model
     for _ in range(3):  # Each round frees functions whose traces hold more.
         gc.collect()
     assert [x() for x in held] == [None, None]
