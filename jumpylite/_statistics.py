@@ -38,11 +38,11 @@ class Statistics:
     variance: PyTree
 
 
-def added(total: Array, remainder: Array, term: Array) -> tuple[Array, Array]:
+def added(total: Array, remainder: Array, term: Array | float) -> tuple[Array, Array]:
     """`total + remainder + term`, as a rounded sum and what rounding took from it (Kahan's way)."""
-    term = term + remainder
-    rounded = total + term
-    return rounded, term - (rounded - total)
+    due = remainder + term
+    rounded = total + due
+    return rounded, due - (rounded - total)
 
 
 def joined(
@@ -94,11 +94,6 @@ def extended(
     return Statistics(count, *after), Statistics(count_left, *rest)
 
 
-def including(old: StatisticsLike, rows: PyTree) -> Statistics:
-    """`extended`, without a remainder."""
-    return extended(old, nothing_like(old), rows)[0]
-
-
 def usable(values: Array) -> Array:
     """Where the floats `values` are so small that many of their squares can be added up."""
     return abs(values) < math.sqrt(np.finfo(values.dtype).max) / 1e4
@@ -136,9 +131,12 @@ def _tame(rows: Array, old: Statistics) -> Array:
     known = jp.where(old.count > 0, jp.sqrt(old.variance), 0)
     # An entry that has been at rest may well move by a thousand, so no scale counts as below 1.
     limit = _WILD * jp.maximum(known, jp.exp(_average(jp.maximum(logs, 0), used, 0)))
-    strict = _ON_THE_WAY * jp.maximum(known, jp.exp(_average(logs, distance > 0, 0)))
     blown_up = jp.any(distance > limit, 0)
-    return used & (distance <= jp.where(blown_up, jp.minimum(strict, limit), limit))
+    for _ in range(2):  # What is left out in one round has no say in what is typical in the next.
+        typical = jp.exp(_average(logs, (distance > 0) & (distance <= limit), 0))
+        strict = jp.minimum(limit, _ON_THE_WAY * jp.maximum(known, typical))
+        limit = jp.where(blown_up, strict, limit)
+    return used & (distance <= limit)
 
 
 def _average(rows: Array, used: Array, otherwise: Array | float) -> Array:

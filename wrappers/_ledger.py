@@ -11,6 +11,8 @@ JAX's, through `xp`.
 
 import dataclasses
 import functools
+import math
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
+from jumpylite._states import compiled_any
 from jumpylite._statistics import Statistics, added, joined, usable
 from jumpylite._types import Array, PyTree, Shape
 
@@ -30,9 +33,9 @@ _GROWTH = 4
 
 
 class _Moments(NamedTuple):
-    count: Array
+    count: PyTree  # An array, or a number that holds for all entries.
     mean: Array
-    variance: Array
+    variance: PyTree
 
 
 class _Book(NamedTuple):
@@ -42,6 +45,8 @@ class _Book(NamedTuple):
     remainder: _Moments
     older: _Moments
     recent: _Moments
+    shown: _Moments  # All of those that count.
+    wary: Array  # Whether any that wait may be wild.
 
 
 @jax.tree_util.register_dataclass
@@ -62,17 +67,27 @@ class Ledger(Statistics):
     books: PyTree
 
 
-def opened(start: Statistics, batch: Shape) -> Ledger:
-    """A ledger for a `batch` of envs, from statistics with an axis of 1 for each of its axes."""
+def opened(start: Statistics, batch: Shape, first: PyTree = None) -> Ledger:
+    """A ledger for a `batch` of envs, from statistics with an axis of 1 for each of its axes.
 
-    def book(mean: Array, variance: Array) -> _Book:
-        zero, each = jp.zeros(mean.shape), jp.zeros(batch + mean.shape[len(batch) :])
-        settled = _Moments(zero + _along(start.count, mean), mean, variance)
-        return _Book(settled, _Moments(zero, zero, zero), *[_Moments(each, each, each)] * 2)
-
+    `first` is a value from each env that is settled at once.
+    """
     zero = jp.zeros(start.count.shape)
-    books = jax.tree.map(book, start.mean, start.variance)
-    return Ledger(start.count, start.mean, start.variance, zero, zero, jp.zeros(batch), books)
+
+    def book(mean: Array, variance: Array, x: Array | None = None) -> _Book:
+        none, each = jp.zeros(mean.shape), jp.zeros(batch + mean.shape[len(batch) :])
+        settled = _Moments(none + _along(start.count, mean), mean, variance)
+        if x is not None:
+            own = _each(jp, jp.lax.stop_gradient(jp.asarray(x, float)))
+            settled = _merged(jp, settled, _pooled(jp, own, mean, tuple(range(len(batch)))))
+        empty = _Moments(each, each, each)
+        return _Book(settled, _Moments(none, none, none), empty, empty, settled, zero != 0)
+
+    means, structure = jax.tree.flatten(start.mean)
+    others = (start.variance,) if first is None else (start.variance, first)
+    books = list(map(book, means, *map(jax.tree.leaves, others)))
+    count = added(start.count, zero, 0 if first is None else math.prod(batch))
+    return _ledger(structure, books, count, zero, jp.zeros(batch))
 
 
 def entered(ledger: Ledger, values: PyTree, blown_up: Array, wild: float) -> Ledger:
@@ -97,69 +112,106 @@ def _entered(
     xp: ModuleType, ledger: Ledger, values: PyTree, blown_up: Array, wild: float
 ) -> Ledger:
     doubt = xp.where(blown_up, 2 * BLOCK, xp.maximum(ledger.doubt - 1, 0))
-    # One that has just blown up may be at it again. Its values show once they have settled, unless
-    # that would leave the statistics with too few.
-    doubted = (doubt > 0) & (2 * (doubt > 0).sum() <= doubt.size)
+    age, axes = (ledger.age + 1) % BLOCK, tuple(range(doubt.ndim))
+
+    def review(book: _Book, x: Array) -> _Book:
+        recent = _merged(xp, book.recent, _each(xp, x))
+        older, recent = (_without(xp, b, _along(blown_up, x)) for b in (book.older, recent))
+        book = book._replace(older=older, recent=recent)
+        book = _either(xp, (age == 0).all(), lambda: _closed(xp, book, x, axes, wild), lambda: book)
+        return _reviewed(xp, book, doubt > 0, wild)
+
+    def enter(book: _Book, x: Array) -> _Book:
+        reach = wild * xp.sqrt(xp.maximum(book.settled.variance, 1))
+        tame = (usable(x) & (abs(x - book.settled.mean) < reach)).all()
+        due = ~tame | (book.wary | (age == 0)).any() | blown_up.any()
+        # A review does no harm, so under a vmap all have one together, and the branch stays one.
+        if (anywhere := compiled_any(due)) is not None:
+            due = anywhere
+        return _either(xp, due, lambda: review(book, x), lambda: _added_to(xp, book, x, axes))
+
     arrays, structure = jax.tree.flatten(values)
-    pairs = zip(structure.flatten_up_to(ledger.books), arrays, strict=True)
-    books = [_written(xp, book, x, _along(blown_up, x)) for book, x in pairs]
-
-    def close(books: list[_Book]) -> list[_Book]:
-        return [_closed(xp, *pair, doubt.ndim, wild) for pair in zip(books, arrays, strict=True)]
-
-    age = (ledger.age + 1) % BLOCK
-    if xp is jnp:
-        books = jax.lax.cond((age == 0).all(), close, lambda books: books, books)
-    elif not age.any():
-        books = close(books)
-    shown = [_shown(xp, book, doubted, wild) for book in books]
-    count, left = added(ledger.count, ledger.count_remainder, doubt.size)  # type: ignore[arg-type]
-    _, mean, variance = map(structure.unflatten, zip(*shown, strict=True))
-    return Ledger(count, mean, variance, left, age, doubt, structure.unflatten(books))
+    books = list(map(enter, structure.flatten_up_to(ledger.books), arrays))
+    return _ledger(
+        structure, books, added(ledger.count, ledger.count_remainder, doubt.size), age, doubt
+    )
 
 
 _entered_on_jax = jax.jit(functools.partial(_entered, jnp), static_argnums=3)
 
 
-def _written(xp: ModuleType, book: _Book, x: Array, blown_up: Array) -> _Book:
-    """`book` with the value `x` in its recent block."""
-    used = usable(x)
-    recent = _merged(xp, book.recent, _Moments(used, xp.where(used, x, 0), 0))  # type: ignore[arg-type]
-    if xp is np and not blown_up.any():
-        return book._replace(recent=recent)
-    older, recent = (_without(xp, block, blown_up) for block in (book.older, recent))
-    return book._replace(older=older, recent=recent)
+def _ledger(
+    structure: jax.tree_util.PyTreeDef,
+    books: list[_Book],
+    count: tuple[Array, Array],
+    age: Array,
+    doubt: Array,
+) -> Ledger:
+    _, mean, variance = map(structure.unflatten, zip(*(x.shown for x in books), strict=True))
+    return Ledger(count[0], mean, variance, count[1], age, doubt, structure.unflatten(books))
 
 
-def _shown(xp: ModuleType, book: _Book, doubted: Array, wild: float) -> _Moments:
-    """All that is settled or waits, but for the envs that are wild beside the others."""
-    waiting = _merged(xp, book.older, book.recent)
+def _either(
+    xp: ModuleType, flag: Array, chosen: Callable[[], _Book], other: Callable[[], _Book]
+) -> _Book:
+    if xp is jnp:
+        return jax.lax.cond(flag, chosen, other)
+    return chosen() if flag else other()
+
+
+def _added_to(xp: ModuleType, book: _Book, x: Array, axes: Shape) -> _Book:
+    """`book` with the tame value `x`, on a step with nothing to judge. Most steps are such."""
+    new = one = _Moments(1, x, 0)
+    if axes:
+        offset = (x - book.shown.mean).mean(axes, keepdims=True)
+        mean = book.shown.mean + offset
+        new = _Moments(x.size // mean.size, mean, ((x - mean) ** 2).mean(axes, keepdims=True))
+    return book._replace(recent=_merged(xp, book.recent, one), shown=_merged(xp, book.shown, new))
+
+
+def _reviewed(xp: ModuleType, book: _Book, doubted: Array, wild: float) -> _Book:
+    """`book` showing all that is settled or waits, but for envs that are wild beside the others."""
+    waiting, known = _merged(xp, book.older, book.recent), xp.sqrt(book.settled.variance)
+    wary = xp.zeros_like(book.wary)
     if doubted.size > 1:
         axes = tuple(range(doubted.ndim))
         width = xp.maximum(_width(xp, waiting, book.settled), 1)
+        wary = wary | doubted.any() | (width > wild * xp.maximum(known, 1)).any()
         # Huge widths hardly move a harmonic mean.
         typical = doubted.size / (1 / width).sum(axes, keepdims=True)
-        limit = wild * xp.maximum(typical, xp.sqrt(book.settled.variance))
-        hidden = (width > limit) | _along(doubted, width)
+        # An env that has just blown up may be at it again. Its values show once they have settled,
+        # unless that would leave the statistics with too few.
+        doubted = doubted & (2 * doubted.sum() <= doubted.size)
+        hidden = (width > wild * xp.maximum(typical, known)) | _along(doubted, width)
         waiting = _pooled(xp, _without(xp, waiting, hidden), book.settled.mean, axes)
-    return _merged(xp, book.settled, waiting)
+    return book._replace(shown=_merged(xp, book.settled, waiting), wary=wary)
 
 
-def _closed(xp: ModuleType, book: _Book, x: Array, ndim: int, wild: float) -> _Book:
+def _closed(xp: ModuleType, book: _Book, x: Array, axes: Shape, wild: float) -> _Book:
     """`book` at the end of a block, whose last value was `x`: the older one settles, or is lost."""
     settled, older, recent = book.settled, book.older, book.recent
-    known, before, since = xp.sqrt(settled.variance), *(_width(xp, b, settled) for b in book[2:])
+    known, before, since = (
+        xp.sqrt(settled.variance),
+        *(_width(xp, b, settled) for b in (older, recent)),
+    )
     growing = since > _GROWTH * xp.maximum(before, known)
     # A burst may reach into the recent block, so the last value must be far out too.
     last = abs(xp.where(usable(x), x, settled.mean) - settled.mean)
     lasting = xp.minimum(since, wild * xp.maximum(last, 1))
     lost = before > wild * xp.maximum(xp.maximum(known, lasting), 1)
 
-    new = _pooled(xp, _without(xp, older, growing | lost), settled.mean, tuple(range(ndim)))
+    new = _pooled(xp, _without(xp, older, growing | lost), settled.mean, axes)
     sums = joined(Statistics(*settled), Statistics(*book.remainder), Statistics(*new))
     settled, remainder = (_Moments(x.count, x.mean, x.variance) for x in sums)
     older = _merged(xp, _without(xp, older, ~growing), recent)
-    return _Book(settled, remainder, older, _Moments(*map(xp.zeros_like, recent)))
+    recent = _Moments(*map(xp.zeros_like, recent))
+    return book._replace(settled=settled, remainder=remainder, older=older, recent=recent)
+
+
+def _each(xp: ModuleType, x: Array) -> _Moments:
+    """The moments of each entry of `x` alone. One that is not finite counts for nothing."""
+    used = usable(x)
+    return _Moments(used.astype(x.dtype), xp.where(used, x, 0), 0)
 
 
 def _merged(xp: ModuleType, a: _Moments, b: _Moments) -> _Moments:

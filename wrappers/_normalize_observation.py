@@ -63,9 +63,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
             statistics = _running.kept_as(self._carried["obs_statistics"], self._frozen, batch, rng)
         else:
             statistics = _running.first(self._given, state.obs, batch, rng)
-            statistics = _running.kept_as(statistics, self._frozen, batch, rng)
-            if isinstance(statistics, _ledger.Ledger):
-                statistics = _ledger.entered(statistics, state.obs, jp.zeros(batch, bool), _WILD)
+            statistics = _running.kept_as(statistics, self._frozen, batch, rng, state.obs)
         added = {"obs_statistics": statistics, "raw_obs": state.obs}
         obs = self._normalized(state.obs, statistics)
         if "final_obs" in state.info:

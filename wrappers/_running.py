@@ -65,13 +65,15 @@ def first(given: Statistics | None, values: PyTree, batch: Shape, rng: Key) -> S
     return settle(shared, rng)
 
 
-def kept_as(statistics: Statistics, frozen: bool, batch: Shape, rng: Key) -> Statistics:
-    """`statistics` in the form that a wrapper keeps. They may come from another env's state."""
+def kept_as(
+    statistics: Statistics, frozen: bool, batch: Shape, rng: Key, values: PyTree = None
+) -> Statistics:
+    """`statistics`, with any first `values`, as a wrapper keeps them. They may be another env's."""
     if frozen:
         return Statistics(statistics.count, statistics.mean, statistics.variance)
     if isinstance(statistics, Ledger) and statistics.doubt.shape == batch:
         return statistics
-    return settle(opened(statistics, batch), rng)
+    return settle(opened(statistics, batch, values), rng)
 
 
 def step(

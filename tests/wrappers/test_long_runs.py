@@ -255,3 +255,24 @@ def test_a_reset_goes_on_from_the_statistics_of_a_batch_of_another_size():
     state = env.step(wrappers.reset_after(env, state, KEY), jp.zeros((3, 3)))
     seen = np.append(noise(5, 2)[..., 0], np.zeros(5))
     np.testing.assert_allclose(env.obs_statistics(state).variance, seen.var(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_policys_statistics_still_move_after_ten_billion_values(saved, tmp_path):
+    start, values = (1e10, 8.0, 4.0), 3 * noise(40_960)[:, 0, :1] + 30
+    normalize = rollouts.NormalizeObs(1)
+    vars(normalize).update(vars(so_far(*start, (1,))))
+    policy = rollouts.random_policy(Echo()).with_transforms(normalize)
+    policy = rollouts.load(policy.save(tmp_path / "policy.npz")) if saved else policy
+    policy, _ = jax.lax.scan(lambda old, x: (old.updated(x), None), policy, values)
+    assert_moved_as(policy.transforms[0], start, after(*start, values))
+
+
+def test_a_policy_leaves_out_the_observations_of_a_blow_up_but_not_of_a_change_of_scale():
+    obs = noise(700, 4)[..., :1]
+    blown_up = obs.copy()
+    blown_up[:, 0, 0] *= 20.0 ** (np.arange(700) % 7)
+    normalize = rollouts.NormalizeObs(1).updated(blown_up)
+    assert 0.9 < normalize.on_obs(obs).std() ** -1 < 3
+    normalize = rollouts.NormalizeObs(1).updated(obs).updated(1e9 * obs)
+    np.testing.assert_allclose(normalize.variance, np.var([obs, 1e9 * obs], dtype=float), 1e-4)
