@@ -1,6 +1,7 @@
 """The time limit, action repeat and totals of an episode."""
 
 import jax
+import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack
@@ -8,8 +9,13 @@ from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._kernels import computed_together
 from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, select, settle
+from jumpylite._statistics import added
 from jumpylite._types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
+
+# Over more steps than this, sums in 32 bits lose digits that matter, and in the end stop growing.
+_LONG = 100_000
+REMAINDERS = "episode_remainders"
 
 
 def ends(before: State, after: State) -> Array:
@@ -17,7 +23,8 @@ def ends(before: State, after: State) -> Array:
     limit = before.info.get("time_limit_outside")
     if limit is None:
         return after.done
-    return (after.done != 0) | (before.info["steps"] + 1 >= limit)
+    one = before.info[REMAINDERS]["steps"] + 1 if REMAINDERS in before.info else 1
+    return (after.done != 0) | (before.info["steps"] + one >= limit)
 
 
 class EpisodeWrapper(_stack.Layer):
@@ -29,6 +36,7 @@ class EpisodeWrapper(_stack.Layer):
     - `truncation`: 1 if the time limit, and nothing else, ended the episode.
     - `episode_done`: a copy of `done`.
     - `episode_metrics`: the episode's `sum_reward`, `length` and the total of each metric.
+    - `episode_remainders`, for a limit above 100,000: what rounding has taken from those sums.
 
     An action is taken `action_repeat` times, or until the episode ends, and the rewards and the
     metrics add up. If it is above 1, `info['last_metrics']` has the metrics of the last repeat,
@@ -36,7 +44,7 @@ class EpisodeWrapper(_stack.Layer):
     """
 
     wrapper_role = "time_limit"
-    _own_keys = (*_stack.COUNTS, "last_metrics", "time_limit_outside")
+    _own_keys = (*_stack.COUNTS, "last_metrics", "time_limit_outside", REMAINDERS)
 
     def __init__(self, env: EnvLike, episode_length: int, action_repeat: int = 1) -> None:
         super().__init__(env)
@@ -66,6 +74,8 @@ class EpisodeWrapper(_stack.Layer):
             "episode_done": zero,
             "episode_metrics": {"sum_reward": zero, "length": zero, **totals},
         }
+        if not is_tracer(self.episode_length) and self.episode_length > _LONG:
+            counts[REMAINDERS] = {"steps": zero, "totals": counts["episode_metrics"]}
         if self.action_repeat > 1:
             self._claim(["last_metrics"], state.info, "info")
             counts["last_metrics"] = dict(state.metrics)
@@ -110,29 +120,39 @@ class EpisodeWrapper(_stack.Layer):
 
     def _count_step(self, state: State, action: Array) -> State:
         info = state.info
-        steps, totals = info["steps"], info["episode_metrics"]
+        steps, totals, left = info["steps"], info["episode_metrics"], info.get(REMAINDERS)
         if maybe_any(info["episode_done"]):
             ended = info["episode_done"] != 0
             totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
+            left = left and select(ended, jax.tree.map(jp.zeros_like, left), left)
             # An auto-reset outside clears `steps` itself. Without any, an episode stays finished.
             if _stack.resets_itself(self.env, state):
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
-                state = replace(state, info={**info, "steps": steps})
+                cleared = {"steps": steps, REMAINDERS: left} if left else {"steps": steps}
+                state = replace(state, info={**info, **cleared})
         new = _stack.stepper(self.env)(state, action)
 
-        steps = steps + 1
+        gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
+        if left:
+            sums = {"steps": steps, "totals": totals}
+            more = {"steps": 1, "totals": {name: gains[name] for name in totals}}
+            sums, left = add_up_exactly(sums, left, more)
+            steps, totals = sums["steps"], sums["totals"]
+        else:
+            steps, totals = steps + 1, add_up(totals, gains)
         at_limit = steps >= self._limit
         truncation, done = info["truncation"], new.done
         if maybe_any(at_limit) or maybe_any(truncation):
             truncation = as_float(at_limit & (done == 0))
             done = done + truncation
-        gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
         counts = {
             "steps": steps,
             "truncation": truncation,
             "episode_done": done,
-            "episode_metrics": add_up(totals, gains),
+            "episode_metrics": totals,
         }
+        if left:
+            counts[REMAINDERS] = left
         if done is new.done and not is_jax(done):
             new.info.update(counts)
             return new
@@ -153,3 +173,15 @@ def _summable(metrics: dict[str, PyTree]) -> dict[str, PyTree]:
 def add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:
     """Add one step's `gains` to the `totals` of the same names."""
     return {name: add(total, gains[name]) for name, total in totals.items()}
+
+
+def add_up_exactly(totals: PyTree, remainders: PyTree, gains: PyTree) -> tuple[PyTree, PyTree]:
+    """The sums of like pytrees, and what rounding has taken from them, for the next call."""
+
+    def add_one(total: Array, left: Array, gain: Array) -> tuple[Array, Array]:
+        with np.errstate(invalid="ignore"):  # An infinite total has no remainder.
+            total, left = added(total, left, gain)
+        return total, jp.where(jp.isfinite(left), left, 0)
+
+    pairs = jax.tree.map(add_one, totals, remainders, gains)
+    return jax.tree.transpose(jax.tree.structure(totals), None, pairs)

@@ -9,9 +9,9 @@ from jumpylite import _stack
 from jumpylite._states import as_float, replace, select, settle, without_info
 from jumpylite._types import Array, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.wrappers._episode import add_up, ends
+from jumpylite.wrappers._episode import REMAINDERS, add_up, add_up_exactly, ends
 
-_KEYS = ("eval_metrics", "eval_diverged")
+_KEYS = ("eval_metrics", "eval_diverged", "eval_remainders")
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +47,8 @@ class EvalWrapper(_stack.Layer):
             episode_steps=jp.zeros_like(state.reward),
         )
         added = {"eval_metrics": totals, "eval_diverged": jp.zeros_like(state.reward)}
+        if REMAINDERS in state.info:  # The episodes may be long.
+            added["eval_remainders"] = totals.episode_metrics, totals.episode_steps
         return replace(state, metrics=metrics, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
@@ -56,8 +58,13 @@ class EvalWrapper(_stack.Layer):
         # Playground's full reset fails on a key of `info` that its own env did not write.
         new = _stack.stepper(self.env)(without_info(state, _KEYS), action)
         new.metrics["reward"] = new.reward
-        totals = add_up(old.episode_metrics, new.metrics)
-        steps = old.episode_steps + 1
+        if left := state.info.get("eval_remainders"):
+            gains = {name: new.metrics[name] for name in old.episode_metrics}, 1
+            (totals, steps), new.info["eval_remainders"] = add_up_exactly(
+                (old.episode_metrics, old.episode_steps), left, gains
+            )
+        else:
+            totals, steps = add_up(old.episode_metrics, new.metrics), old.episode_steps + 1
         if _stack.action_repeat(self.env) > 1 and "episode_metrics" in new.info:
             # Under brax's time limit, `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
@@ -68,6 +75,6 @@ class EvalWrapper(_stack.Layer):
             "eval_metrics": EvalMetrics(totals, as_float(~ended), steps),
             "eval_diverged": as_float(ended & (new.info.get("diverged", 0) != 0)),
         }
-        kept = {name: state.info[name] for name in _KEYS}
+        kept = {name: state.info[name] for name in counted}
         new.info.update(select(old.active_episodes != 0, counted, kept))
         return new
