@@ -68,12 +68,13 @@ def test_gym_wrapper_gets_from_a_vector_env_what_it_gets_from_gymnasiums(torchrl
         **task, vectorization_mode="sync", vector_kwargs={"autoreset_mode": mode}
     )
 
-    def push(observation):
+    def push(*observed):
         return torch.tensor([[0.0], [1.0], [3.0]])
 
     runs = []
     for env in map(torchrl_envs.GymWrapper, (ours, theirs)):
         torchrl_envs.check_env_specs(env)
+        env.rollout(1, push)  # Else TorchRL may remember an ending from that check.
         env.set_seed(0)
         runs.append(env.rollout(20, push, break_when_any_done=False))
     assert runs[0]["next", "terminated"].any() and runs[0]["next", "truncated"].any()
