@@ -18,7 +18,7 @@ import numpy as np
 from timing import header, rate, ratio, row, take_turns
 
 from jumpylite import envs, physics
-from jumpylite.physics._codegen import machine
+from jumpylite.physics._codegen import target
 
 LOCOMOTION = ("hopper", "walker2d", "halfcheetah", "ant", "humanoid")
 BATCHED = {
@@ -144,8 +144,10 @@ def main():
     args = parser.parse_args()
     if args.avx2:
         os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
-        features = machine._features()
-        features.update({name: False for name in features if name.startswith(("avx512", "evex"))})
+        name, features = target.host()
+        wide = ("+avx512", "+evex")
+        features = tuple(f"-{x[1:]}" if x.startswith(wide) else x for x in features)
+        target.host = lambda: target.Processor(name, features)
     if unknown := set(args.parts) - parts.keys():
         parser.error(f"There is no part {unknown.pop()!r}. The parts are {', '.join(parts)}.")
     # Gymnasium's cheetah draws a deprecation warning from MuJoCo for each env.

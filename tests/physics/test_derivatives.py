@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jumpylite import envs, physics
 from jumpylite.physics import _simd
+from jumpylite.physics._codegen.target import Target
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._system import VARIABLE
 from tests.physics.random_models import random_inputs, random_robot, random_xml
@@ -306,7 +307,9 @@ def test_two_geoms_of_equal_friction_share_its_slope():
 def test_the_number_of_lanes_changes_nothing(sleds, lanes):
     run, batch = sleds
 
-    def other(q, qd, action, engine=_simd.SimdEngine(lanes=lanes)):  # noqa: B008
+    engine = _simd.SimdEngine(target=Target.native()._replace(lanes=lanes))
+
+    def other(q, qd, action):
         start = physics.init(sled(), q, qd, backend=engine)
         return physics.step(sled(), start, action, 3, engine).qd[0]
 
@@ -316,8 +319,8 @@ def test_the_number_of_lanes_changes_nothing(sleds, lanes):
 def test_a_kernel_is_compiled_when_its_mode_is_first_used_and_goes_with_its_model(monkeypatch):
     made, kernel = {}, _simd.Kernel
 
-    def recording(plan, fused, lanes, mode):
-        made[mode] = weakref.ref(new := kernel(plan, fused, lanes, mode))
+    def recording(plan, fused, target, mode):
+        made[mode] = weakref.ref(new := kernel(plan, fused, target, mode))
         return new
 
     monkeypatch.setattr(_simd, "Kernel", recording)

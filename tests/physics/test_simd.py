@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite.physics import _stepping
+from jumpylite.physics._codegen.target import Target
 from jumpylite.physics._equations import forces
 from jumpylite.physics._simd import SimdEngine, xla
 from tests.physics.random_models import random_inputs, random_xml
@@ -169,7 +170,7 @@ def test_bits_depend_on_neither_mode_nor_neighbours_nor_threads(crowd, threads):
 @pytest.mark.slow
 def test_bits_do_not_depend_on_the_number_of_lanes(crowd, lanes):
     advance, batch, alone = crowd
-    engine = SimdEngine(lanes=lanes)
+    engine = SimdEngine(target=Target.native()._replace(lanes=lanes))
     assert_same_bits(jax.jit(jax.vmap(lambda *x: advance(*x, engine)))(*batch), alone)
 
 
@@ -179,7 +180,7 @@ def test_fields_of_every_size_reach_their_rows_in_the_callers_precision(lanes, x
     # Three joints, four bodies and one site give fields of 1, 3, 9, 12, 16, 24 and 40 numbers.
     sys, fields = envs.get_environment("inverted_double_pendulum").sys, ["site_xmat", "cinert"]
     q, qd = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 11, 3)).astype(np.float32)
-    engine, mj = SimdEngine(lanes=lanes), sys.mj_model
+    engine, mj = SimdEngine(target=Target.native()._replace(lanes=lanes)), sys.mj_model
     with jax.enable_x64(x64):
         start = jax.jit(jax.vmap(lambda *x: physics.init(sys, *x, fields=fields, backend=engine)))
         got = start(q, qd)

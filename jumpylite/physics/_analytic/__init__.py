@@ -18,6 +18,7 @@ from jumpylite.physics._engine import Engine, joined
 from jumpylite.physics._equations.constraints import limited_joints
 from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.model import outline
+from jumpylite.physics._equations.operations import Op
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.vectors import Vec
 from jumpylite.physics._plan import MAX_VALUE, Plan
@@ -97,7 +98,7 @@ def _on_tracers(plan: Plan, inputs: Arrays) -> Arrays:
     for name, default in _equations.defaults(plan).items():
         given[name] = Vec(default.tolist())
         if name in inputs and default.size:
-            nodes = [graph.node("input") for _ in default]
+            nodes = [graph.node(Op.INPUT) for _ in default]
             scalars.update(zip(nodes, jax.numpy.unstack(inputs[name].ravel()), strict=True))
             given[name] = Vec(nodes)
     results = _equations.simulate(graph, plan, given, float(plan.n_frames), plan.starts)

@@ -19,6 +19,7 @@ from jumpylite.physics._codegen.graph import Node, around
 from jumpylite.physics._codegen.lanes import Frames, Lanes, Region, Zeroed
 from jumpylite.physics._codegen.slopes import active, slopes
 from jumpylite.physics._equations.numbers import Index, Number, Numbers, where
+from jumpylite.physics._equations.operations import BLOCKS, HANDED_IN, Op
 
 # The column of a row that points to the row before. The others have the ids of their nodes.
 _EARLIER = 0
@@ -33,7 +34,7 @@ def cotangents(
     forth = graph.start_over()
     tape = _Tape(graph)
     sweep = _Sweep(graph, tape, inputs, outputs)
-    graph.node("turn_back")
+    graph.node(Op.TURN_BACK)
     pending: Pending = {}
     for output, cotangent in zip(outputs, given, strict=True):
         region, column = cotangent.detail
@@ -67,13 +68,13 @@ class _Tape:
         """What a node was in the pass that is being undone."""
         if type(node) is not Node:
             return node
-        if node.op in ("neg", "copy"):
+        if node.op in (Op.NEG, Op.COPY):
             value = self.value(node.operands[0])
-            return -value if node.op == "neg" else value
+            return -value if node.op is Op.NEG else value
         last = node
         while last.inside not in self.rows:  # It has outlived its loop.
             last = last.inside  # type: ignore[assignment]
-        opens = last.op in ("carried", "position")
+        opens = last.op in HANDED_IN
         (self._opening[last.inside] if opens else self._after[last])[node] = None
         frames, row = self.frames[last.inside], self.rows[last.inside]
         if node.kind == "mask":
@@ -96,7 +97,7 @@ class _Tape:
                 inner, own = node.body, self.frames[node]
                 assert isinstance(own, Frames)
                 with graph.within(node):
-                    if node.op == "each":
+                    if node.op is Op.EACH:
                         graph.append(inner.pop(0))  # Its position comes first.
                     own.store(new := own.push(), _EARLIER, frames.load(row, node.id, 0))
                     frames.store(row, node.id, new)
@@ -132,13 +133,13 @@ class _Sweep:
         for node in reversed(body):
             if node not in self._active or node in self._inputs:
                 continue
-            if hasattr(node, "body"):
+            if node.op in BLOCKS:
                 self._undo_block(node, pending)
-            elif node.op == "store":
+            elif node.op is Op.STORE:
                 self._undo_store(node, pending)
             elif type(cotangent := self.take(pending, node)) is not Node or node in self._in_place:
                 continue
-            elif node.op == "load":
+            elif node.op is Op.LOAD:
                 self._shadow(node.detail[0]).add(self._index(node), node.detail[1], cotangent)
             else:
                 for operand, slope in slopes(node, self._tape.value):
@@ -160,13 +161,13 @@ class _Sweep:
     def _undo_block(self, block: Node, outer: Pending) -> None:
         graph, tape = self._graph, self._tape
         carried = []
-        if block.op == "loop":
+        if block.op is Op.LOOP:
             carried = [x for x in block.carried if x in self._active]
             self._put_by(outer, [x for x in outer if block in around(x.inside)])
         last = tape.frames[block.inside].load(tape.rows[block.inside], block.id, 0)
         frames = tape.frames[block] = Frames(graph)
-        with graph.within(rewind := graph.node("rewind", last)):
-            row = tape.rows[block] = graph.node("position", kind="index")
+        with graph.within(rewind := graph.node(Op.REWIND, last)):
+            row = tape.rows[block] = graph.node(Op.POSITION, kind="index")
             pending: Pending = {}
             for node in carried:
                 self.add(pending, node.operands[1], self._carried.load(0, node.id))
@@ -174,7 +175,7 @@ class _Sweep:
             for node in carried:
                 self._carried.store(0, node.id, self.take(pending, node))
             self._put_by(pending, list(pending))
-            if block.op != "when":
+            if block.op is not Op.WHEN:
                 rewind.operands += (frames.load(row, _EARLIER, 0),)
         del tape.rows[block]
         for node in carried:

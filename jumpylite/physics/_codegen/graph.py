@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 from jumpylite.physics._equations.flow import Flow, Memory, State, Turn
 from jumpylite.physics._equations.numbers import Mask, Number, Symbol
+from jumpylite.physics._equations.operations import MASKS, Op
 from jumpylite.physics._equations.vectors import Vec
 
 Kind = Literal["number", "mask", "index"]
-_MASKS = frozenset({"less", "and", "or", "xor"})
 
 
 class Node(Symbol):
@@ -33,12 +33,12 @@ class Node(Symbol):
     carried: list[Node]
     detail: Any
 
-    def __init__(self, graph: Graph, op: str, operands: tuple, kind: Kind = "number") -> None:
+    def __init__(self, graph: Graph, op: Op, operands: tuple, kind: Kind = "number") -> None:
         self.graph, self.op, self.operands, self.kind = graph, op, operands, kind
         self.id = graph.count = graph.count + 1
         self.inside: Node | None = graph.block
 
-    def apply(self, operation: str, *operands: Number) -> Any:
+    def apply(self, operation: Op, *operands: Number) -> Any:
         rule = _RULES.get(operation)
         return rule(self.graph, *operands) if rule else self.graph.shared(operation, *operands)
 
@@ -56,7 +56,7 @@ class Graph(Flow):
         self._known: dict[tuple, Node] = {}
         self._memories: list[Memory] = []
 
-    def node(self, op: str, *operands: object, kind: Kind = "number", detail: Any = None) -> Node:
+    def node(self, op: Op, *operands: object, kind: Kind = "number", detail: Any = None) -> Node:
         """Append an operation."""
         node = Node(self, op, operands, kind)
         node.detail = detail
@@ -66,11 +66,11 @@ class Graph(Flow):
     def append(self, node: Node) -> None:
         (self.body if self.block is None else self.block.body).append(node)
 
-    def shared(self, op: str, *operands: object) -> Node:
+    def shared(self, op: Op, *operands: object) -> Node:
         """Append an operation, unless an equal one can be seen from here."""
         node = self._known.get(key := (op, *operands))
         if node is None:
-            kind: Kind = "mask" if op in _MASKS else "number"
+            kind: Kind = "mask" if op in MASKS else "number"
             node = self._known[key] = self.node(op, *operands, kind=kind)
         return node
 
@@ -110,12 +110,12 @@ class Graph(Flow):
         if not isinstance(most, Symbol) and most <= 1:
             yield Turn(0.0, state)
             return
-        loop = self.node("loop", detail=most)
+        loop = self.node(Op.LOOP, detail=most)
         with self.within(loop, always_runs=True):
             memories = self._memories.copy()
             whole = 0.0, state, tuple(tuple(memory.rows) for memory in memories)
             firsts = leaves(whole)
-            loop.carried = [Node(self, "carried", (), kind_of(x)) for x in firsts]
+            loop.carried = [Node(self, Op.CARRIED, (), kind_of(x)) for x in firsts]
             number, state, contents = rebuilt(whole, iter(loop.carried))
             for memory, rows in zip(memories, contents, strict=True):
                 memory.rows = list(rows)
@@ -171,7 +171,7 @@ def rebuilt(like: Any, values: Iterator[object]) -> Any:
 def _unsigned(x: Any) -> tuple[Any, bool]:
     if type(x) is not Node:
         return (-x, True) if x < 0 else (x, False)
-    return (x.operands[0], True) if x.op == "neg" else (x, False)
+    return (x.operands[0], True) if x.op is Op.NEG else (x, False)
 
 
 def _signed(graph: Graph, x: Any, negative: bool) -> Any:
@@ -181,7 +181,7 @@ def _signed(graph: Graph, x: Any, negative: bool) -> Any:
 def _neg(graph: Graph, x: Any) -> Any:
     if type(x) is not Node:
         return -x
-    return x.operands[0] if x.op == "neg" else graph.shared("neg", x)
+    return x.operands[0] if x.op is Op.NEG else graph.shared(Op.NEG, x)
 
 
 def _mul(graph: Graph, a: Node, b: Any) -> Any:
@@ -189,9 +189,9 @@ def _mul(graph: Graph, a: Node, b: Any) -> Any:
         return 0.0
     (a, a_negative), (b, b_negative) = _unsigned(a), _unsigned(b)
     if type(b) is Node:
-        product = graph.shared("mul", a, b) if a.id < b.id else graph.shared("mul", b, a)
+        product = graph.shared(Op.MUL, a, b) if a.id < b.id else graph.shared(Op.MUL, b, a)
     else:
-        product = a if b == 1 else graph.shared("mul", a, b)
+        product = a if b == 1 else graph.shared(Op.MUL, a, b)
     return _signed(graph, product, a_negative != b_negative)
 
 
@@ -205,33 +205,33 @@ def _add(graph: Graph, x: Any, y: Any) -> Any:
     if a is b and differ:
         return 0.0
     # The later product comes first, or else the later operand.
-    if type(b) is Node and (b.op == "mul", b.id) > (a.op == "mul", a.id):
+    if type(b) is Node and (b.op is Op.MUL, b.id) > (a.op is Op.MUL, a.id):
         a, b, negative = b, a, b_negative
-    if graph.fused and a.op == "mul":
-        result = graph.shared("fma", *a.operands, _signed(graph, b, differ))
+    if graph.fused and a.op is Op.MUL:
+        result = graph.shared(Op.FMA, *a.operands, _signed(graph, b, differ))
     else:
-        result = graph.shared("sub" if differ else "add", a, b)
+        result = graph.shared(Op.SUB if differ else Op.ADD, a, b)
     return _signed(graph, result, negative)
 
 
 def _where(graph: Graph, mask: Node, x: Any, y: Any) -> Any:
-    return x if x is y or x == y else graph.shared("where", mask, x, y)
+    return x if x is y or x == y else graph.shared(Op.WHERE, mask, x, y)
 
 
 def _and(graph: Graph, a: Node, b: Mask) -> Mask:
-    return b if b is False else a if b is True else graph.shared("and", a, b)
+    return b if b is False else a if b is True else graph.shared(Op.AND, a, b)
 
 
 def _or(graph: Graph, a: Node, b: Mask) -> Mask:
-    return b if b is True else a if b is False else graph.shared("or", a, b)
+    return b if b is True else a if b is False else graph.shared(Op.OR, a, b)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
-    "add": _add,
-    "mul": _mul,
-    "neg": _neg,
-    "abs": lambda graph, x: graph.shared("abs", _unsigned(x)[0]),
-    "where": _where,
-    "and": _and,
-    "or": _or,
+_RULES: dict[Op, Callable[..., Any]] = {
+    Op.ADD: _add,
+    Op.MUL: _mul,
+    Op.NEG: _neg,
+    Op.ABS: lambda graph, x: graph.shared(Op.ABS, _unsigned(x)[0]),
+    Op.WHERE: _where,
+    Op.AND: _and,
+    Op.OR: _or,
 }

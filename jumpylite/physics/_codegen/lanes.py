@@ -11,6 +11,7 @@ from jumpylite.physics._codegen.graph import Graph, Node, kind_of, leaves, rebui
 from jumpylite.physics._equations import numbers
 from jumpylite.physics._equations.flow import Bag, Memory, Overlay, Record, Sums, Table
 from jumpylite.physics._equations.numbers import Index, Mask, Number
+from jumpylite.physics._equations.operations import Op
 from jumpylite.physics._equations.vectors import Vec, zeros
 
 
@@ -31,13 +32,13 @@ class Region:
         self.increments: dict[Node, Node] = {}
 
     def row(self, index: Index) -> Node:
-        return self.graph.shared("row", self, index)
+        return self.graph.shared(Op.ROW, self, index)
 
     def load(self, index: Index, column: int, like: object = 0.0) -> Node:
-        return self.graph.node("load", self.row(index), kind=kind_of(like), detail=(self, column))
+        return self.graph.node(Op.LOAD, self.row(index), kind=kind_of(like), detail=(self, column))
 
     def store(self, index: Index, column: int, value: object) -> None:
-        node = self.graph.node("store", self.row(index), value, detail=(self, column))
+        node = self.graph.node(Op.STORE, self.row(index), value, detail=(self, column))
         self.stores[column].append(node)
 
     def fill(self, index: int, column: int, value: object) -> None:
@@ -62,31 +63,31 @@ class Frames(Region):
         super().__init__(graph, 0)
 
     def push(self) -> Node:
-        return self.graph.node("push", kind="index", detail=self)
+        return self.graph.node(Op.PUSH, kind="index", detail=self)
 
 
 class Lanes(Graph):
     """The `Flow` that becomes machine code."""
 
-    def shared(self, op: str, *operands: Any) -> Any:
-        if op in ("sin", "cos"):
-            return (numbers.sine if op == "sin" else numbers.cosine)(*operands)
-        if op in ("min", "max"):
+    def shared(self, op: Op, *operands: Any) -> Any:
+        if op in (Op.SIN, Op.COS):
+            return (numbers.sine if op is Op.SIN else numbers.cosine)(*operands)
+        if op in (Op.MIN, Op.MAX):
             x, y = operands
-            return numbers.where(y < x if op == "min" else x < y, y, x)
+            return numbers.where(y < x if op is Op.MIN else x < y, y, x)
         return super().shared(op, *operands)
 
     def when(self, mask: Mask) -> Iterator[None]:
         if isinstance(mask, Node):
-            with self.within(self.node("when", mask)):
+            with self.within(self.node(Op.WHEN, mask)):
                 yield
         elif mask:
             yield
 
     def count_up_to(self, count: Index) -> Iterator[Node]:
         """A loop over the indices below `count`."""
-        with self.within(self.node("each", count)):
-            yield self.node("position", kind="index")
+        with self.within(self.node(Op.EACH, count)):
+            yield self.node(Op.POSITION, kind="index")
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         return _Table(self, rows)
@@ -162,7 +163,7 @@ class _Bag(Generic[Record]):
         }
         for column, value in values.items():
             self.records.store(size, column, value)
-        self.size.store(0, 0, self.graph.node("next", size, kind="index"))
+        self.size.store(0, 0, self.graph.node(Op.NEXT, size, kind="index"))
 
     def __iter__(self) -> Iterator[Record]:
         if self.like is None:

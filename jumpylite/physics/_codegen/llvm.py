@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from jumpylite.physics._codegen.graph import Kind, Node, kind_of
 from jumpylite.physics._codegen.lanes import Frames, Lanes, Region, Zeroed
 from jumpylite.physics._codegen.order import by_first_use
+from jumpylite.physics._codegen.target import Real, Target
+from jumpylite.physics._equations.operations import Op
 
 _INSTRUCTIONS = {
-    "add": "fadd {V} {0}, {1}",
-    "sub": "fsub {V} {0}, {1}",
-    "mul": "fmul {V} {0}, {1}",
-    "div": "fdiv {V} {0}, {1}",
-    "neg": "fneg {V} {0}",
-    "less": "fcmp olt {V} {0}, {1}",
-    "and": "and {M} {0}, {1}",
-    "or": "or {M} {0}, {1}",
-    "xor": "xor {M} {0}, {1}",
-    "where": "select {M} {0}, {V} {1}, {V} {2}",
-    "fma": "call {V} @llvm.fmuladd.{S}({V} {0}, {V} {1}, {V} {2})",
-    "abs": "call {V} @llvm.fabs.{S}({V} {0})",
-    "sqrt": "call {V} @llvm.sqrt.{S}({V} {0})",
-    "pow": "call {V} @llvm.pow.{S}({V} {0}, {V} {1})",
-    "log": "call {V} @llvm.log.{S}({V} {0})",
-    "copy": "bitcast {V} {0} to {V}",
-    "next": "add i64 {0}, 1",
+    Op.ADD: "fadd {V} {0}, {1}",
+    Op.SUB: "fsub {V} {0}, {1}",
+    Op.MUL: "fmul {V} {0}, {1}",
+    Op.DIV: "fdiv {V} {0}, {1}",
+    Op.NEG: "fneg {V} {0}",
+    Op.LESS: "fcmp olt {V} {0}, {1}",
+    Op.AND: "and {M} {0}, {1}",
+    Op.OR: "or {M} {0}, {1}",
+    Op.XOR: "xor {M} {0}, {1}",
+    Op.WHERE: "select {M} {0}, {V} {1}, {V} {2}",
+    Op.FMA: "call {V} @llvm.fmuladd.{S}({V} {0}, {V} {1}, {V} {2})",
+    Op.ABS: "call {V} @llvm.fabs.{S}({V} {0})",
+    Op.SQRT: "call {V} @llvm.sqrt.{S}({V} {0})",
+    Op.POW: "call {V} @llvm.pow.{S}({V} {0}, {V} {1})",
+    Op.LOG: "call {V} @llvm.log.{S}({V} {0})",
+    Op.COPY: "bitcast {V} {0} to {V}",
+    Op.NEXT: "add i64 {0}, 1",
 }
 _INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
 
@@ -34,7 +35,7 @@ _INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
 class Function:
     """The text of `i64 @kernel(ptr workspace, ptr tape, i64 room)`.
 
-    The workspace is a run of slots with a double for each lane. It begins with the columns of
+    The workspace is a run of slots with a number for each lane. It begins with the columns of
     `inputs`, and then those of `outputs`. The tape has `room` such slots, and none in the first
     call on a workspace. The result is 0, or else the room with which to call it again.
 
@@ -43,11 +44,11 @@ class Function:
     """
 
     def __init__(
-        self, graph: Lanes, lanes: int, inputs: tuple[Region, int], outputs: tuple[Region, int]
+        self, graph: Lanes, target: Target, inputs: tuple[Region, int], outputs: tuple[Region, int]
     ) -> None:
-        self._lanes, self._lines, self._label = lanes, ["entry:"], "entry"
-        self._types = {"number": f"<{lanes} x double>", "mask": f"<{lanes} x i1>", "index": "i64"}
-        names = {"V": self._types["number"], "M": self._types["mask"], "S": f"v{lanes}f64"}
+        self._target, self._lines, self._label = target, ["entry:"], "entry"
+        self._types = {"number": target.vector, "mask": target.mask, "index": "i64"}
+        names = {"V": target.vector, "M": target.mask, "S": target.suffix}
         self._instructions = {
             op: text.format("{0}", "{1}", "{2}", **names) for op, text in _INSTRUCTIONS.items()
         }
@@ -57,11 +58,11 @@ class Function:
 
         self._columns = {region: {i: i for i in range(size)} for region, size in (inputs, outputs)}
         for region, column in (
-            node.detail for node in sorted(self._live, key=_id) if node.op == "load"
+            node.detail for node in sorted(self._live, key=_id) if node.op is Op.LOAD
         ):
             columns = self._columns.setdefault(region, {})
             columns.setdefault(column, len(columns))
-        for node in sorted((x for x in self._live if x.op == "push"), key=_id):
+        for node in sorted((x for x in self._live if x.op is Op.PUSH), key=_id):
             # A row that nothing is read from still tells that its branch was taken.
             self._columns.setdefault(node.detail, {0: 0})
         self.slots, self._starts = 0, {}
@@ -72,14 +73,15 @@ class Function:
                 self.slots += region.rows * len(columns)
             else:
                 self._starts[region] = len(tables)
-                tables.append(_table(len(tables), [region.constants[i] for i in columns]))
+                constants = [region.constants[i] for i in columns]
+                tables.append(_table(len(tables), constants, target.number))
 
         frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
         if frames:
             self._open_tape(max(frames))
             tables.append(f"@wanted = private global i64 {2 * sum(frames)}")
         self._taped = bool(frames)
-        self._bodies = by_first_use(graph.body, self._live, _INSTRUCTIONS)
+        self._bodies = by_first_use(graph.body, self._live)
         self._write(self._bodies[None])
         declarations = [
             f"declare {names['V']} @llvm.{name}.{names['S']}({', '.join([names['V']] * count)})"
@@ -88,39 +90,45 @@ class Function:
         declarations.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
         head = "define i64 @kernel(ptr noalias %workspace, ptr noalias %tape, i64 %room) #0 {"
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
-        wide = f'alignstack={8 * lanes} "min-legal-vector-width"="{64 * lanes}"'
+        wide = f"alignstack={target.slot_size} {target.full_width}"
         attributes = f"attributes #0 = {{ nounwind {wide} }}"
         self.text = "\n".join(
             [*tables, *declarations, head, *self._lines, "ret i64 0 }", attributes]
         )
 
-    def _name(self, value: object) -> str:
-        if type(value) is Node:
+    def _name(self, value: Node | float) -> str:
+        if isinstance(value, Node):
             return f"%v{value.id}"
         kind = kind_of(value)
         if (text := self._constants.get((kind, value))) is None:
-            one = f"i1 {str(value).lower()}" if kind == "mask" else f"double 0x{_bits(value):016x}"
-            text = str(value) if kind == "index" else f"<{', '.join([one] * self._lanes)}>"
+            real = self._target.number
+            one = (
+                f"i1 {str(value).lower()}"
+                if kind == "mask"
+                else f"{real.name} {real.literal(value)}"
+            )
+            text = str(value) if kind == "index" else f"<{', '.join([one] * self._target.lanes)}>"
             self._constants[kind, value] = text
         return text
 
     def _write(self, body: list[Node]) -> None:
         for node in body:
-            if node not in self._live and not (node.op == "turn_back" and self._taped):
+            if node not in self._live and not (node.op is Op.TURN_BACK and self._taped):
                 continue
             if text := self._instructions.get(node.op):
                 self._lines.append(f"%v{node.id} = {text.format(*map(self._name, node.operands))}")
             else:
-                getattr(self, f"_{node.op}")(node, f"%v{node.id}")
+                _WRITERS[node.op](self, node, f"%v{node.id}")
 
     def _begin(self, label: str) -> None:
         self._label = label.removeprefix("%")
         self._lines.append(f"{self._label}:")
 
-    def _any(self, mask: object, name: str) -> None:
+    def _any(self, mask: Node | bool, name: str) -> None:
+        bits = f"i{self._target.lanes}"
         self._lines += (
-            f"{name}.bits = bitcast {self._types['mask']} {self._name(mask)} to i{self._lanes}",
-            f"{name} = icmp ne i{self._lanes} {name}.bits, 0",
+            f"{name}.bits = bitcast {self._target.mask} {self._name(mask)} to {bits}",
+            f"{name} = icmp ne {bits} {name}.bits, 0",
         )
 
     def _when(self, node: Node, name: str) -> None:
@@ -173,7 +181,7 @@ class Function:
 
     def _open_tape(self, largest: int) -> None:
         """On a new workspace, clear what must be zero, and ask for what the last call needed."""
-        size = 8 * self._lanes
+        size = self._target.slot_size
         self._lines += (
             "%top = alloca i64",
             "store i64 1, ptr %top",
@@ -266,15 +274,16 @@ class Function:
         return f"{name}.at"
 
     def _load(self, node: Node, name: str) -> None:
-        address, vector = self._address(node, name), self._types["number"]
+        address, vector = self._address(node, name), self._target.vector
+        real = self._target.number.name
         if node.detail[0].constants is None or node.kind == "index":
             self._lines.append(f"{name} = load {self._types[node.kind]}, ptr {address}")
             return
         self._lines += (
-            f"{name}.one = load double, ptr {address}",
-            f"{name}.first = insertelement {vector} undef, double {name}.one, i32 0",
+            f"{name}.one = load {real}, ptr {address}",
+            f"{name}.first = insertelement {vector} undef, {real} {name}.one, i32 0",
             f"{name} = shufflevector {vector} {name}.first, {vector} undef, "
-            f"<{self._lanes} x i32> zeroinitializer",
+            f"<{self._target.lanes} x i32> zeroinitializer",
         )
 
     def _store(self, node: Node, name: str) -> None:
@@ -283,20 +292,32 @@ class Function:
         self._lines.append(f"store {self._types[kind]} {self._name(value)}, ptr {address}")
 
 
+# For each operation that takes more than one instruction. Its block writes what is handed in.
+_WRITERS: dict[Op, Callable[[Function, Node, str], None]] = {
+    Op.WHEN: Function._when,
+    Op.LOOP: Function._loop,
+    Op.EACH: Function._each,
+    Op.REWIND: Function._rewind,
+    Op.ROW: Function._row,
+    Op.LOAD: Function._load,
+    Op.STORE: Function._store,
+    Op.PUSH: Function._push,
+    Op.TURN_BACK: Function._turn_back,
+}
+
+
 def _id(node: Node) -> int:
     return node.id
 
 
 def _stores_behind(node: Node) -> Iterable[Node]:
-    return node.detail[0].stores.get(node.detail[1], ()) if node.op == "load" else ()
+    return node.detail[0].stores.get(node.detail[1], ()) if node.op is Op.LOAD else ()
 
 
-def _bits(value: object) -> int:
-    return struct.unpack("Q", struct.pack("d", value))[0]
-
-
-def _table(number: int, columns: list[Sequence]) -> str:
+def _table(number: int, columns: list[Sequence], real: Real) -> str:
     """A constant array that holds indices as they are, and numbers by their bits."""
-    words = [x if type(x) is int else _bits(x) for row in zip(*columns, strict=True) for x in row]
+    words = [
+        x if type(x) is int else real.bits(x) for row in zip(*columns, strict=True) for x in row
+    ]
     listed = ", ".join(f"i64 {word}" for word in words)
     return f"@table{number} = private constant [{len(words)} x i64] [{listed}]"

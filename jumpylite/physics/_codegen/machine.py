@@ -1,25 +1,13 @@
-"""Machine code for this processor, from LLVM's intermediate language."""
+"""Machine code for a processor, from LLVM's intermediate language."""
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
-
-@functools.cache
-def _features() -> llvm.FeatureMap:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.get_host_cpu_features()
-
-
-def native_lanes() -> int:
-    """How many doubles this processor's vectors hold."""
-    features = _features()
-    return 8 if features.get("avx512f") else 4 if features.get("avx") else 2
+from jumpylite.physics._codegen.target import Processor
 
 
 def _new_context() -> llvm.ContextRef:
@@ -32,11 +20,12 @@ def _new_context() -> llvm.ContextRef:
 class Code:
     """A compiled module. Its memory is freed with this object."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, processor: Processor) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
         # The graph is simplified already. LLVM's own passes would only add to the wait.
-        features = _features().flatten()
         machine = llvm.Target.from_default_triple().create_target_machine(
-            cpu=llvm.get_host_cpu_name(), features=features, opt=1, jit=True
+            cpu=processor.name, features=",".join(processor.features), opt=1, jit=True
         )
         # A context of its own, because a context keeps every constant that it has seen.
         self._context = _new_context()

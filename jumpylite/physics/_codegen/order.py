@@ -11,14 +11,15 @@ import collections
 from collections.abc import Container, Iterable
 
 from jumpylite.physics._codegen.graph import Node
+from jumpylite.physics._equations.operations import ARITHMETIC, BLOCKS, Op
 
 Bodies = dict[Node | None, list[Node]]
 
 
-def by_first_use(body: list[Node], live: Container[Node], pure: Container[str]) -> Bodies:
+def by_first_use(body: list[Node], live: Container[Node]) -> Bodies:
     """The new body of each branch and loop, and under None that of the whole graph.
 
-    Loads and the operations in `pure` move, within the body that they are in. All others keep their
+    Loads and arithmetic move, within the body that they are in. All others keep their
     order.
     """
     bodies: Bodies = {}
@@ -40,20 +41,20 @@ def by_first_use(body: list[Node], live: Container[Node], pure: Container[str]) 
     def arrange(block: Node | None, nodes: list[Node]) -> None:
         ordered = bodies[block] = []
         for node in nodes:
-            if node.op in pure or node.op == "load":
+            if node.op in ARITHMETIC or node.op is Op.LOAD:
                 waiting[node] = ordered
-                if node.op == "load" and node in live:
+                if node.op is Op.LOAD and node in live:
                     loads[node.detail].append(node)
                 continue
             if node in live:
-                if node.op in ("when", "loop", "each", "rewind"):
+                if node.op in BLOCKS:
                     arrange(node, node.body)
-                if node.op == "loop":
+                if node.op is Op.LOOP:
                     place(
                         x for carried in node.carried if carried in live for x in carried.operands
                     )
                 place(node.operands)
-                if node.op == "store":
+                if node.op is Op.STORE:
                     place(loads.pop(node.detail, ()))
             ordered.append(node)
         # What is first used after a loop has operands that must come before the loop.

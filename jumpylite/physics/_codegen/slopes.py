@@ -9,6 +9,7 @@ from typing import Any
 from jumpylite.physics._codegen.graph import Node, around
 from jumpylite.physics._codegen.lanes import Lanes
 from jumpylite.physics._equations.numbers import Number, cosine, divide, power, sine, where
+from jumpylite.physics._equations.operations import Op
 from jumpylite.physics._equations.vectors import Vec
 
 # A product with a partial derivative. It is its own transpose, and so serves both modes.
@@ -16,11 +17,7 @@ Slope = Callable[[Number], Number]
 
 
 class Differentiable(Lanes):
-    """A graph that is to be differentiated.
-
-    It has one more operation, `copy`, with the value of its operand and the derivatives of its
-    `detail`.
-    """
+    """A graph that is to be differentiated."""
 
     def held(self, values: Iterable[Number]) -> Vec:
         return Vec(self._copy(x, 0.0) if type(x) is Node else x for x in values)
@@ -28,21 +25,21 @@ class Differentiable(Lanes):
     def with_slopes_of(self, values: Vec, stand_in: Callable[[], Vec]) -> Vec:
         return Vec(map(self._copy, values, stand_in()))
 
-    def shared(self, op: str, *operands: Any) -> Any:
-        if op in ("sin", "cos"):  # Their polynomials round a number, which has no slope.
+    def shared(self, op: Op, *operands: Any) -> Any:
+        if op in (Op.SIN, Op.COS):  # Their polynomials round a number, which has no slope.
             (x,) = operands
             sin, cos = self.held((sine(x), cosine(x)))
-            return self._copy(sin, x * cos) if op == "sin" else self._copy(cos, x * -sin)
-        if op in ("min", "max"):  # In a tie each counts by half, as in JAX.
+            return self._copy(sin, x * cos) if op is Op.SIN else self._copy(cos, x * -sin)
+        if op in (Op.MIN, Op.MAX):  # In a tie each counts by half, as in JAX.
             x, y = operands
-            below, above = (1.0, 0.0) if op == "min" else (0.0, 1.0)
+            below, above = (1.0, 0.0) if op is Op.MIN else (0.0, 1.0)
             share = where(x < y, below, where(y < x, above, 0.5))
             return self._copy(super().shared(op, x, y), x * share + y * (1.0 - share))
         return super().shared(op, *operands)
 
     def _copy(self, value: Number, stand_in: Number) -> Node:
-        if (key := ("copy", value, stand_in)) not in self._known:
-            self._known[key] = self.node("copy", value, detail=stand_in)
+        if (key := (Op.COPY, value, stand_in)) not in self._known:
+            self._known[key] = self.node(Op.COPY, value, detail=stand_in)
         return self._known[key]
 
 
@@ -53,39 +50,39 @@ def slopes(node: Node, value: Callable[[Any], Any]) -> list[tuple[Number, Slope]
     """
     operation: tuple = node.op, *node.operands
     match operation:
-        case "copy", _:
+        case Op.COPY, _:
             return [(node.detail, _same)]
-        case "add", x, y:
+        case Op.ADD, x, y:
             return [(x, _same), (y, _same)]
-        case "sub", x, y:
+        case Op.SUB, x, y:
             return [(x, _same), (y, lambda d: -d)]
-        case "neg", x:
+        case Op.NEG, x:
             return [(x, lambda d: -d)]
-        case (("mul" | "fma"), x, y, *added):
+        case ((Op.MUL | Op.FMA), x, y, *added):
             products = [(x, lambda d: d * value(y)), (y, lambda d: d * value(x))]
             return [*products, *((z, _same) for z in added)]
-        case "where", mask, x, y:
+        case Op.WHERE, mask, x, y:
             return [
                 (x, lambda d: where(value(mask), d, 0.0)),
                 (y, lambda d: where(value(mask), 0.0, d)),
             ]
-        case "abs", x:
+        case Op.ABS, x:
             return [(x, lambda d: where(value(x) < 0.0, -d, where(value(x) > 0.0, d, 0.0)))]
-        case "div", 1.0, y:
+        case Op.DIV, 1.0, y:
             return [(y, lambda d: -d * value(node) * value(node))]
-        case "div", x, y:
+        case Op.DIV, x, y:
             return [
                 (x, lambda d: divide(d, value(y))),
                 (y, lambda d: -divide(d, value(y)) * value(node)),
             ]
-        case "sqrt", x:  # Its slope at zero is taken for zero, which keeps the others finite.
+        case Op.SQRT, x:  # Its slope at zero is taken for zero, which keeps the others finite.
             return [(x, lambda d: where(value(node) > 0.0, divide(d * 0.5, value(node)), 0.0))]
-        case "pow", x, y:
+        case Op.POW, x, y:
             return [
                 (x, lambda d: d * value(y) * power(value(x), value(y) - 1.0)),
                 (y, lambda d: d * value(node) * _log(node, value(x))),
             ]
-    raise NotImplementedError(f"The operation {node.op!r} has no derivative.")
+    raise NotImplementedError(f"The operation {node.op.name} has no derivative.")
 
 
 def _same(change: Number) -> Number:
@@ -93,7 +90,7 @@ def _same(change: Number) -> Number:
 
 
 def _log(node: Node, x: Number) -> Number:
-    return node.graph.shared("log", where(x > 0.0, x, 1.0))
+    return node.graph.shared(Op.LOG, where(x > 0.0, x, 1.0))
 
 
 def active(inputs: Iterable[Node], outputs: Iterable[Number]) -> set[Hashable]:
@@ -128,9 +125,9 @@ def _sources(item: Any) -> Iterator[Hashable]:
     if type(item) is tuple:
         region, column = item
         operands = [store.operands[1] for store in region.stores.get(column, ())]
-    elif item.op == "load":
+    elif item.op is Op.LOAD:
         yield item.detail
         return
     else:
-        operands = [item.detail] if item.op == "copy" else item.operands
+        operands = [item.detail] if item.op is Op.COPY else item.operands
     yield from (x for x in operands if type(x) is Node and x.kind == "number")

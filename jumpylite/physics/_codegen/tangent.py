@@ -9,6 +9,7 @@ from jumpylite.physics._codegen.graph import Node
 from jumpylite.physics._codegen.lanes import Lanes, Region
 from jumpylite.physics._codegen.slopes import active, slopes
 from jumpylite.physics._equations.numbers import Number, Numbers
+from jumpylite.physics._equations.operations import BLOCKS, Op
 from jumpylite.physics._equations.vectors import total
 
 
@@ -22,7 +23,7 @@ def tangents(
 
     def write(body: list[Node]) -> None:
         for node in body:
-            if node in wanted and hasattr(node, "body"):
+            if node in wanted and node.op in BLOCKS:
                 write_block(node)
                 continue
             graph.append(node)
@@ -30,11 +31,11 @@ def tangents(
                 write_tangent(node)
 
     def write_block(block: Node) -> None:
-        body, loops = block.body, block.op == "loop"
+        body, loops = block.body, block.op is Op.LOOP
         carried = [x for x in block.carried if x in wanted] if loops else []
         graph.append(block)
         with graph.within(block, always_runs=loops):
-            twins = [Node(graph, "carried", ()) for _ in carried]
+            twins = [Node(graph, Op.CARRIED, ()) for _ in carried]
             found.update(zip(carried, twins, strict=True))
             write(body)
         for node, twin in zip(carried, twins, strict=True):
@@ -42,10 +43,10 @@ def tangents(
             block.carried.append(twin)
 
     def write_tangent(node: Node) -> None:
-        if node.op == "store":
+        if node.op is Op.STORE:
             (region, column), (row, value) = node.detail, node.operands
             shadow(region).store(row.operands[1], column, found.get(value, 0.0))
-        elif node.op == "load":
+        elif node.op is Op.LOAD:
             region, column = seeds[node].detail if node in seeds else node.detail
             home = region if node in seeds else shadow(region)
             found[node] = home.load(node.operands[0].operands[1], column)

@@ -11,25 +11,26 @@ import jax.numpy as jnp
 
 from jumpylite._states import settle
 from jumpylite.physics._codegen.graph import Graph, Node, around
+from jumpylite.physics._equations.operations import Op
 
-_OPERATIONS: dict[str, Callable[..., jax.Array]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "div": operator.truediv,
-    "neg": operator.neg,
-    "less": operator.lt,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-    "where": jnp.where,
-    "min": jnp.minimum,
-    "max": jnp.maximum,
-    "abs": jnp.abs,
-    "sqrt": jnp.sqrt,
-    "pow": jnp.power,
-    "sin": jnp.sin,
-    "cos": jnp.cos,
+_OPERATIONS: dict[Op, Callable[..., jax.Array]] = {
+    Op.ADD: operator.add,
+    Op.SUB: operator.sub,
+    Op.MUL: operator.mul,
+    Op.DIV: operator.truediv,
+    Op.NEG: operator.neg,
+    Op.LESS: operator.lt,
+    Op.AND: operator.and_,
+    Op.OR: operator.or_,
+    Op.XOR: operator.xor,
+    Op.WHERE: jnp.where,
+    Op.MIN: jnp.minimum,
+    Op.MAX: jnp.maximum,
+    Op.ABS: jnp.abs,
+    Op.SQRT: jnp.sqrt,
+    Op.POW: jnp.power,
+    Op.SIN: jnp.sin,
+    Op.COS: jnp.cos,
 }
 # A loop that may end early and has at most so many rounds is quicker to run in full.
 _FEW_ROUNDS = 4
@@ -51,7 +52,7 @@ class _Interpreter:
         self.leaving: dict[Node, dict[Node, None]] = collections.defaultdict(dict)
         uses: list[tuple[Node | None, Node]] = [(None, x) for x in results]
         for node in sorted(self.live, key=lambda node: node.id):
-            uses += [(node if node.op == "loop" else node.inside, x) for x in node.operands]
+            uses += [(node if node.op is Op.LOOP else node.inside, x) for x in node.operands]
         for place, used in (use for use in uses if type(use[1]) is Node):
             for loop in set(around(used.inside)) - set(around(place)):
                 self.leaving[loop][used] = None
@@ -64,7 +65,7 @@ class _Interpreter:
 
     def run(self, body: list[Node], values: Values) -> None:
         for node in body:
-            if node.op == "loop" and node in self.live:
+            if node.op is Op.LOOP and node in self.live:
                 self._loop(node, values)
             elif node in self.live and node not in values:
                 operands = (values[x] if type(x) is Node else x for x in node.operands)

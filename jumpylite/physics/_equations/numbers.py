@@ -11,6 +11,8 @@ import abc
 import math
 from collections.abc import Sequence
 
+from jumpylite.physics._equations.operations import Op
+
 
 class Symbol(abc.ABC):
     """A number, a truth value or an index that will be known only when the code runs."""
@@ -18,41 +20,41 @@ class Symbol(abc.ABC):
     __slots__ = ()
 
     @abc.abstractmethod
-    def apply(self, operation: str, *operands: Number) -> Symbol:
+    def apply(self, operation: Op, *operands: Number) -> Symbol:
         """Record an operation. One of the operands is this symbol. The result may be a float."""
 
     def __add__(self, other: Number) -> Number:
-        return self.apply("add", self, other)
+        return self.apply(Op.ADD, self, other)
 
     def __sub__(self, other: Number) -> Number:
-        return self.apply("add", self, -other)
+        return self.apply(Op.ADD, self, -other)
 
     def __rsub__(self, other: Number) -> Number:
-        return self.apply("add", other, -self)
+        return self.apply(Op.ADD, other, -self)
 
     def __mul__(self, other: Number) -> Number:
-        return self.apply("mul", self, other)
+        return self.apply(Op.MUL, self, other)
 
     def __neg__(self) -> Number:
-        return self.apply("neg", self)
+        return self.apply(Op.NEG, self)
 
     def __abs__(self) -> Number:
-        return self.apply("abs", self)
+        return self.apply(Op.ABS, self)
 
     def __lt__(self, other: Number) -> Mask:
-        return self.apply("less", self, other)
+        return self.apply(Op.LESS, self, other)
 
     def __gt__(self, other: Number) -> Mask:
-        return self.apply("less", other, self)
+        return self.apply(Op.LESS, other, self)
 
     def __and__(self, other: Mask) -> Mask:
-        return self.apply("and", self, other)
+        return self.apply(Op.AND, self, other)
 
     def __or__(self, other: Mask) -> Mask:
-        return self.apply("or", self, other)
+        return self.apply(Op.OR, self, other)
 
     def __xor__(self, other: Mask) -> Mask:
-        return self.apply("xor", self, other)
+        return self.apply(Op.XOR, self, other)
 
     def __bool__(self) -> bool:
         raise TypeError("A symbol has no value yet. Use where() or flow.when().")
@@ -77,21 +79,21 @@ def no(mask: Mask) -> Mask:
 def where(mask: Mask, x: Number, y: Number) -> Number:
     """`x` if `mask` holds, and otherwise `y`."""
     if isinstance(mask, Symbol):
-        return mask.apply("where", mask, x, y)
+        return mask.apply(Op.WHERE, mask, x, y)
     return x if mask else y
 
 
 def minimum(x: Number, y: Number) -> Number:
     """The lesser of two, or `x` if one is NaN."""
     if symbols := _symbols(x, y):
-        return symbols[0].apply("min", x, y)
+        return symbols[0].apply(Op.MIN, x, y)
     return y if y < x else x
 
 
 def maximum(x: Number, y: Number) -> Number:
     """The greater of two, or `x` if one is NaN."""
     if symbols := _symbols(x, y):
-        return symbols[0].apply("max", x, y)
+        return symbols[0].apply(Op.MAX, x, y)
     return y if x < y else x
 
 
@@ -107,14 +109,14 @@ def clip(x: Number, low: Number, high: Number) -> Number:
 def divide(x: Number, y: Number) -> Number:
     """`x / y`, which does not raise at zero."""
     if symbols := _symbols(x, y):
-        return symbols[0].apply("div", x, y)
+        return symbols[0].apply(Op.DIV, x, y)
     return x / y if y else x * math.inf  # type: ignore[operator]
 
 
 def sqrt(x: Number) -> Number:
     """The square root, or NaN."""
     if isinstance(x, Symbol):
-        return x.apply("sqrt", x)
+        return x.apply(Op.SQRT, x)
     return math.sqrt(x) if x >= 0 else math.nan
 
 
@@ -123,14 +125,14 @@ def power(x: Number, exponent: Number) -> Number:
     if exponent in (1.0, 2.0):
         return x if exponent == 1.0 else x * x
     if symbols := _symbols(x, exponent):
-        return symbols[0].apply("pow", x, exponent)
+        return symbols[0].apply(Op.POW, x, exponent)
     return math.pow(x, exponent)  # type: ignore[arg-type]
 
 
 def sin_cos(angle: Number) -> tuple[Number, Number]:
     """The sine and the cosine."""
     if isinstance(angle, Symbol):
-        return angle.apply("sin", angle), angle.apply("cos", angle)
+        return angle.apply(Op.SIN, angle), angle.apply(Op.COS, angle)
     return sine(angle), cosine(angle)
 
 

@@ -10,6 +10,7 @@ import mujoco
 from jumpylite._core import holds_jax
 from jumpylite._types import Array, Arrays
 from jumpylite.physics import _equations
+from jumpylite.physics._codegen.target import Target
 from jumpylite.physics._derivatives import differentiable
 from jumpylite.physics._engine import Engine, joined
 from jumpylite.physics._model import Model, kept_with_model
@@ -27,15 +28,15 @@ class SimdEngine(Engine):
     Args:
         warns: whether a kernel that fails its check against MuJoCo is worth a warning.
         fused: whether a product and a sum may be rounded once. Floats round them twice.
-        lanes: how many simulations a kernel holds; by default, what suits the processor.
+        target: what kernels are compiled for; by default, what suits this machine.
     """
 
     name = "simd"
 
     def __init__(
-        self, *, warns: bool = False, fused: bool = True, lanes: int | None = None
+        self, *, warns: bool = False, fused: bool = True, target: Target | None = None
     ) -> None:
-        self._warns, self._fused, self._lanes = warns, fused, lanes
+        self._warns, self._fused, self._target = warns, fused, target
 
     def obstacle(self, plan: Plan) -> str | None:
         hooks = mujoco.get_mjcb_control, mujoco.get_mjcb_passive, mujoco.get_mjcb_contactfilter
@@ -79,12 +80,12 @@ class SimdEngine(Engine):
 
     def kernel(self, plan: Plan, mode: Mode = "values") -> Kernel:
         """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
-        return _kernel(plan._model, plan._one_step, self._fused, self._lanes, mode)
+        return _kernel(plan._model, plan._one_step, self._fused, self._target, mode)
 
 
 @kept_with_model
-def _kernel(model: Model, plan: Plan, fused: bool, lanes: int | None, mode: Mode) -> Kernel:
-    return Kernel(plan, fused, lanes, mode)
+def _kernel(model: Model, plan: Plan, fused: bool, target: Target | None, mode: Mode) -> Kernel:
+    return Kernel(plan, fused, target, mode)
 
 
 @kept_with_model

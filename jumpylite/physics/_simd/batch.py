@@ -8,6 +8,7 @@ import string
 from collections.abc import Callable
 
 from jumpylite.physics._codegen.machine import Code
+from jumpylite.physics._codegen.target import Target
 from jumpylite.physics._simd import transfers
 from jumpylite.physics._simd.native import (
     TYPES,
@@ -21,19 +22,19 @@ from jumpylite.physics._simd.native import (
 )
 
 
-def _allocate(name: str, slots: str, lanes: int) -> str:
+def _allocate(name: str, slots: str, target: Target) -> str:
     """Memory for so many slots and for aligning them, and `%name.none` if there is none."""
     return f"""%{name}.slots = add i64 {slots}, 1
-  %{name}.bytes = mul i64 %{name}.slots, {8 * lanes}
+  %{name}.bytes = mul i64 %{name}.slots, {target.slot_size}
   %{name} = call ptr @malloc(i64 %{name}.bytes)
   %{name}.none = icmp eq ptr %{name}, null
 """
 
 
-def _aligned(name: str, memory: str, lanes: int) -> str:
+def _aligned(name: str, memory: str, target: Target) -> str:
     return f"""%{name}.number = ptrtoint ptr {memory} to i64
   %{name}.negated = sub i64 0, %{name}.number
-  %{name}.padding = and i64 %{name}.negated, {8 * lanes - 1}
+  %{name}.padding = and i64 %{name}.negated, {target.slot_size - 1}
   %{name} = getelementptr i8, ptr {memory}, i64 %{name}.padding
 """
 
@@ -52,19 +53,20 @@ def _claim(name: str, lanes: int) -> str:
 """
 
 
-def _source(lanes: int) -> str:
+def _source(target: Target) -> str:
+    lanes = target.lanes
     chunk = f"""call void %gather({transfers.ARGUMENTS})
   br label %attempt
 attempt:
   %tape = load ptr, ptr %tape.at
   %room = load i64, ptr %room.at
-  {_aligned("tape.aligned", "%tape", lanes)}
+  {_aligned("tape.aligned", "%tape", target)}
   %wanted = call i64 %code(ptr %workspace, ptr %tape.aligned, i64 %room)
   %ran = icmp eq i64 %wanted, 0
   br i1 %ran, label %deliver, label %grow
 grow:
   call void @free(ptr %tape)
-  {_allocate("longer", "%wanted", lanes)} store ptr %longer, ptr %tape.at
+  {_allocate("longer", "%wanted", target)} store ptr %longer, ptr %tape.at
   %granted = select i1 %longer.none, i64 0, i64 %wanted
   store i64 %granted, ptr %room.at
   br i1 %longer.none, label %give.up, label %attempt
@@ -74,10 +76,10 @@ give.up:
 deliver:
   %diverged = call i1 @clean(ptr %workspace, i64 %inputs, i64 %flag)
   call void %scatter({transfers.ARGUMENTS}, i1 %diverged)"""
-    default = item("default", "double", "defaults", "%i") + splat("defaulted", "%default")
+    default = item("default", "$R", "defaults", "%i") + splat("defaulted", "%default")
     default += "%place = getelementptr $V, ptr %workspace, i64 %i\nstore $V %defaulted, ptr %place"
     text = f"""{TYPES}
-{transfers.source(lanes)}
+{transfers.source(target)}
 
 define void @work(ptr %job) #0 {{
   %tape.at = alloca ptr
@@ -95,13 +97,13 @@ prepare:
   %gather = select i1 %is.wide, ptr @gather.double, ptr @gather.float
   %scatter = select i1 %is.wide, ptr @scatter.double, ptr @scatter.float
   %last = sub i64 %sims, 1
-  {address("failed", "Job", "job", "failed")} {_allocate("memory", "%slots", lanes)}
+  {address("failed", "Job", "job", "failed")} {_allocate("memory", "%slots", target)}
   br i1 %memory.none, label %fail, label %align
 fail:
   store atomic i64 1, ptr %failed monotonic, align 8
   br label %take
 align:
-  {_aligned("aligned", "%memory", lanes)}
+  {_aligned("aligned", "%memory", target)}
   br label %take
 take:
   %workspace = phi ptr [null, %fail], [%aligned, %align]
@@ -117,7 +119,7 @@ claim:
             "first",
             "%from",
             "%stop",
-            f'''%real = sitofp i64 %frames to double
+            f'''%real = sitofp i64 %frames to $R
   {splat("framed", "%real")} store $V %framed, ptr %workspace
   {chunk}''',
             lanes,
@@ -145,17 +147,19 @@ define i64 @run(ptr %entry, ptr %layout, i64 %sims, ptr %input, ptr %output) #0 
   %failed = load i64, ptr %new.failed
   ret i64 %failed
 }}
-attributes #0 = {{ nounwind "min-legal-vector-width"="{64 * lanes}" }}"""
-    return string.Template(text).substitute(V=f"<{lanes} x double>", W=lanes)
+attributes #0 = {{ nounwind {target.full_width} }}"""
+    return string.Template(text).substitute(
+        R=target.number.name, W=lanes, V=target.vector, S=target.suffix
+    )
 
 
 @functools.cache
-def runner(lanes: int) -> tuple[int, Callable[[int, int, int, int, int], int], Code]:
+def runner(target: Target) -> tuple[int, Callable[[int, int, int, int, int], int], Code]:
     """The address of `work(job)`, the function `run`, and the code that must outlive them.
 
     `run(entry, layout, sims, input, output)` takes one buffer each way, and returns 1 if there was
     no memory for the workspace.
     """
-    code, pointer = Code(_source(lanes)), ctypes.c_void_p
+    code, pointer = Code(_source(target), target.processor), ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, ctypes.c_int64, pointer, pointer)
     return code.address("work"), signature(code.address("run")), code

@@ -19,9 +19,10 @@ from jumpylite.physics._codegen.adjoint import cotangents
 from jumpylite.physics._codegen.graph import leaves
 from jumpylite.physics._codegen.lanes import Lanes, Region
 from jumpylite.physics._codegen.llvm import Function
-from jumpylite.physics._codegen.machine import Code, native_lanes
+from jumpylite.physics._codegen.machine import Code
 from jumpylite.physics._codegen.slopes import Differentiable
 from jumpylite.physics._codegen.tangent import tangents
+from jumpylite.physics._codegen.target import Target
 from jumpylite.physics._equations.numbers import where
 from jumpylite.physics._equations.vectors import Vec
 from jumpylite.physics._host import Batch
@@ -46,7 +47,7 @@ def change_of(name: str) -> str:
 
 
 class Kernel:
-    """Steps `lanes` simulations at once, or else as many as suit the processor.
+    """Steps a simulation in each lane of `target`, or else as many as suit this machine.
 
     In forward mode it also reads a tangent of each input, and gives those of the fields in their
     place. In reverse mode it reads a cotangent of each field, and gives those of the inputs.
@@ -57,7 +58,9 @@ class Kernel:
         key: a digest of the code, which is the same in every process.
     """
 
-    def __init__(self, plan: Plan, fused: bool, lanes: int | None, mode: Mode = "values") -> None:
+    def __init__(
+        self, plan: Plan, fused: bool, target: Target | None, mode: Mode = "values"
+    ) -> None:
         self.defaults = _equations.defaults(plan)
         self._shapes = plan._outputs
         if mode != "values":
@@ -83,18 +86,19 @@ class Kernel:
         for name, slots in self.outputs.items():
             for slot, value in zip(slots, results[name], strict=True):
                 sink.store(0, slot - given, value)
-        regions, width = ((source, given), (sink, self._returned)), lanes or native_lanes()
-        function = Function(graph, width, *regions)
+        regions, chosen = ((source, given), (sink, self._returned)), target or Target.native()
+        function = Function(graph, chosen, *regions)
         instructions = function.text.count("\n")
-        self._cost = instructions / width
-        if lanes is None and width == 4 and instructions < _WORTH_TWO_VECTORS:
-            function = Function(graph, width := 8, *regions)
+        self._cost = instructions / chosen.lanes
+        if target is None and chosen.lanes == 4 and instructions < _WORTH_TWO_VECTORS:
+            function = Function(graph, chosen := chosen._replace(lanes=8), *regions)
 
-        self._flat_defaults = np.concatenate([[0.0], *self.defaults.values()])
+        parts = [np.zeros(1), *self.defaults.values()]
+        self._flat_defaults = np.concatenate(parts, dtype=chosen.number.dtype)
         digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes()).digest()
         self.key = int.from_bytes(digest[:8], signed=True)
-        code = Code(function.text)
-        work, self._run, _ = batch.runner(width)
+        code = Code(function.text, chosen.processor)
+        work, self._run, _ = batch.runner(chosen)
         # All that native code reads, for whoever must keep it longer than this object.
         self.memory = code, self._flat_defaults
         self.entry = Entry(

@@ -10,7 +10,8 @@ simulations. There are so many `inputs` and `outputs`, of which the last is the 
 If `contains` is set, the outputs already hold the fields from before the step, and a simulation
 that diverges keeps those.
 
-In the text, `$W` stands for the number of lanes and `$V` for a vector of so many doubles.
+In the text, `$R` stands for the target's number type, `$W` for its lanes, `$V` for its vector and
+`$S` for the suffix of an intrinsic on that.
 """
 
 from __future__ import annotations
@@ -105,7 +106,7 @@ def new_job(sims: str, parts: str) -> str:
 
 
 def splat(name: str, value: str) -> str:
-    """The instructions that give `%name` this double in every lane."""
-    return f"""%{name}.0 = insertelement $V undef, double {value}, i32 0
+    """The instructions that give `%name` this number in every lane."""
+    return f"""%{name}.0 = insertelement $V undef, $R {value}, i32 0
   %{name} = shufflevector $V %{name}.0, $V undef, <$W x i32> zeroinitializer
 """

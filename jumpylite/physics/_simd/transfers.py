@@ -12,44 +12,53 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
+from jumpylite.physics._codegen.target import DOUBLE, FLOAT, Real, Target
 from jumpylite.physics._simd.native import HEADER, item, least, loop, members, splat
 
 # The simulations from `first` on fill the lanes. Those beyond `last` repeat it.
 ARGUMENTS = "ptr %workspace, ptr %layout, ptr %buffers, i64 %first, i64 %last"
 
 
-class _Real(NamedTuple):
+class _Buffers(NamedTuple):
     """A type that buffers may hold: how to convert it, and the widths of its blocks."""
 
     name: str
     smallest: str
-    widen: str
-    narrow: str
+    inward: str
+    outward: str
     widths: tuple[int, ...]
 
+    @classmethod
+    def of(cls, real: Real, number: Real) -> _Buffers:
+        """Buffers of `real`, for lanes that hold a `number`."""
+        smallest = max(float(np.finfo(x.dtype).tiny) for x in (real, number))
+        widths = tuple(width for width in (4, 2, 1) if width * real.size <= 16)
+        casts = _cast(real, number), _cast(number, real)
+        return cls(real.name, number.literal(smallest), *casts, widths)
 
-_REALS = (
-    _Real("float", "0x3810000000000000", "fpext", "fptrunc", (4, 2, 1)),
-    _Real("double", "0x0010000000000000", "bitcast", "bitcast", (2, 1)),
-)
+
+def _cast(source: Real, to: Real) -> str:
+    return "bitcast" if source == to else "fpext" if source.size < to.size else "fptrunc"
 
 
-def source(lanes: int) -> str:
+def source(target: Target) -> str:
     """The functions `@clean`, and `@gather` and `@scatter` for floats and for doubles."""
-    moves = "".join(_gather(lanes, real) + _scatter(lanes, real) for real in _REALS)
-    return f"""declare $V @llvm.fabs.v${{W}}f64($V)
-declare double @llvm.fabs.f64(double)
-{_clean()}{moves}{"".join(map(_contain, _REALS))}"""
+    lanes, kinds = target.lanes, [_Buffers.of(real, target.number) for real in (FLOAT, DOUBLE)]
+    moves = "".join(_gather(lanes, real) + _scatter(lanes, real) for real in kinds)
+    return f"""declare $V @llvm.fabs.$S($V)
+{_clean()}{moves}{"".join(map(_contain, kinds))}"""
 
 
-def _gather(lanes: int, real: _Real) -> str:
+def _gather(lanes: int, real: _Buffers) -> str:
     return f"""
 define private void @gather.{real.name}({ARGUMENTS}) #0 {{
   {_start(lanes, real)} {loop("f", 0, "%inputs", _in_blocks(lanes, real, _read))} ret void
 }}"""
 
 
-def _scatter(lanes: int, real: _Real) -> str:
+def _scatter(lanes: int, real: _Buffers) -> str:
     """Its last argument tells whether any lane has just diverged."""
     kind = real.name
     earlier = "".join(
@@ -75,27 +84,29 @@ whole:
 }}"""
 
 
-def _contain(real: _Real) -> str:
+def _contain(real: _Buffers) -> str:
     """Like `@scatter`, but a simulation that has diverged, now or before, only gets its flag."""
     kind = real.name
     number = f"""%k = add i64 %slot, %j
   %place = getelementptr $V, ptr %lane, i64 %k
-  %x = load double, ptr %place
-  %abs = call double @llvm.fabs.f64(double %x)
-  %small = fcmp olt double %abs, {real.smallest}
-  %y = select i1 %small, double 0.0, double %x
-  %z = {real.narrow} double %y to {kind}
+  %x = load $R, ptr %place
+  %negated = fneg $R %x
+  %below = fcmp olt $R %x, {real.smallest}
+  %above = fcmp olt $R %negated, {real.smallest}
+  %small = and i1 %below, %above
+  %y = select i1 %small, $R 0.0, $R %x
+  %z = {real.outward} $R %y to {kind}
   %to = getelementptr {kind}, ptr %row, i64 %j
   store {kind} %z, ptr %to"""
     field = f"""{_field("%f")} %skip = mul i64 %sim, %size
   %row = getelementptr {kind}, ptr %buffer, i64 %skip
   {loop("j", 0, "%size", number)}"""
     sim = f"""%index = sub i64 %sim, %first
-  %lane = getelementptr double, ptr %workspace, i64 %index
+  %lane = getelementptr $R, ptr %workspace, i64 %index
   %is.at = getelementptr $V, ptr %lane, i64 %flag
-  %is = load double, ptr %is.at
+  %is = load $R, ptr %is.at
   {item("was", kind, "flags", "%sim")} %was.set = fcmp une {kind} %was, 0.0
-  %is.set = fcmp une double %is, 0.0
+  %is.set = fcmp une $R %is, 0.0
   %stuck = or i1 %was.set, %is.set
   br i1 %stuck, label %mark, label %write
 mark:
@@ -118,7 +129,7 @@ define private void @contain.{kind}({ARGUMENTS}) #0 {{
 
 def _clean() -> str:
     """Tell whether a lane has diverged, and make zeros of its results that are NaN or huge."""
-    slot = f"""{item("x", "$V", "workspace", "%k")} %abs = call $V @llvm.fabs.v${{W}}f64($V %x)
+    slot = f"""{item("x", "$V", "workspace", "%k")} %abs = call $V @llvm.fabs.$S($V %x)
   %huge = fcmp ugt $V %abs, %largest
   %spoilt = and <$W x i1> %huge, %diverged
   %y = select <$W x i1> %spoilt, $V zeroinitializer, $V %x
@@ -141,7 +152,7 @@ def _field(index: str) -> str:
   {item("buffer", "ptr", "buffers", index)}"""
 
 
-def _start(lanes: int, real: _Real) -> str:
+def _start(lanes: int, real: _Buffers) -> str:
     sims = "".join(
         f"%want{i} = add i64 %first, {i}\n" + least(f"sim{i}", f"%want{i}", "%last")
         for i in range(lanes)
@@ -151,7 +162,7 @@ def _start(lanes: int, real: _Real) -> str:
   {splat("smallest", real.smallest)}"""
 
 
-def _in_blocks(lanes: int, real: _Real, move: Callable[[int, _Real, int], str]) -> str:
+def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], str]) -> str:
     """Move the field `%f` in the widest blocks that fit. The last may overlap the one before.
 
     A block of width 4 has the slots `%w4.slot0` on, and the rows `%w4.row0` on.
@@ -178,7 +189,7 @@ def _in_blocks(lanes: int, real: _Real, move: Callable[[int, _Real, int], str]) 
     return text + "br label %moved\nmoved:\n"
 
 
-def _read(lanes: int, real: _Real, width: int) -> str:
+def _read(lanes: int, real: _Buffers, width: int) -> str:
     w, row, vector = f"w{width}", f"<{width} x {real.name}>", f"<{lanes} x {real.name}>"
     text, joined = "", ["undef"] * width  # Vector k gets the rows k, k + width, and so on.
     for i in range(lanes):
@@ -191,17 +202,17 @@ def _read(lanes: int, real: _Real, width: int) -> str:
     shuffles, columns = _transposed(joined, vector, lanes)
     text += shuffles
     for k, column in enumerate(columns):
-        text += f"%{w}.x{k}.raw = {real.widen} {vector} {column} to $V\n"
+        text += f"%{w}.x{k}.raw = {real.inward} {vector} {column} to $V\n"
         text += _flushed(f"%{w}.x{k}") + f"store $V %{w}.x{k}, ptr %{w}.slot{k}\n"
     return text
 
 
-def _write(lanes: int, real: _Real, width: int) -> str:
+def _write(lanes: int, real: _Buffers, width: int) -> str:
     w, row, vector = f"w{width}", f"<{width} x {real.name}>", f"<{lanes} x {real.name}>"
     text, columns = "", [f"%{w}.column{k}" for k in range(width)]
     for k, column in enumerate(columns):
         text += f"%{w}.x{k}.raw = load $V, ptr %{w}.slot{k}\n" + _flushed(f"%{w}.x{k}")
-        text += f"{column} = {real.narrow} $V %{w}.x{k} to {vector}\n"
+        text += f"{column} = {real.outward} $V %{w}.x{k} to {vector}\n"
     shuffles, joined = _transposed(columns, vector, lanes)
     text += shuffles
     for i in range(lanes):
@@ -234,7 +245,7 @@ def _shuffle(name: str, kind: str, a: str, b: str, picks: Iterable[int]) -> str:
 
 def _flushed(name: str) -> str:
     """The instructions that make `name` from `name.raw`."""
-    return f"""{name}.abs = call $V @llvm.fabs.v${{W}}f64($V {name}.raw)
+    return f"""{name}.abs = call $V @llvm.fabs.$S($V {name}.raw)
   {name}.small = fcmp olt $V {name}.abs, %smallest
   {name} = select <$W x i1> {name}.small, $V zeroinitializer, $V {name}.raw
 """

@@ -26,6 +26,7 @@ from jumpylite._types import Arrays, Shape
 from jumpylite.physics import _threads
 from jumpylite.physics._bounds import contain
 from jumpylite.physics._codegen.machine import Code
+from jumpylite.physics._codegen.target import host
 from jumpylite.physics._plan import Plan
 from jumpylite.physics._simd import callback
 from jumpylite.physics._simd.kernel import Kernel
@@ -212,7 +213,7 @@ class _Registry:
     """
 
     def __init__(self) -> None:
-        self._code = Code(_source())
+        self._code = Code(_source(), host())
         self._first = ctypes.c_void_p.from_address(self._code.variable("entries"))
         setting = ctypes.c_void_p.from_address(self._code.variable("threads"))
         setting.value = ctypes.addressof(_threads.setting())
