@@ -7,6 +7,7 @@ It compiles a kernel for each model, which takes a few minutes. The humanoids ne
 """
 
 import gc
+import re
 
 from playground_models import BROKEN, load, registry
 from timing import header, row
@@ -32,7 +33,9 @@ def engine_of(name):
         return "none", f"its own code fails, on MJX too: {error}"
     if env.backend != "mujoco":
         return f"`{env.backend}`", ""
-    return "`mujoco`", physics.obstacles(env.sys, fields=env._jumpylite.fields)["simd"]
+    reason = physics.obstacles(env.sys, fields=env._jumpylite.fields)["simd"]
+    # Without the names of elements, envs with the same obstacles share a row.
+    return "`mujoco`", re.sub(r"<.*?>", r"`\g<0>`", re.sub(r" \(.*?\)", "", reason))
 
 
 def main():

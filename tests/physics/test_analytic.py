@@ -338,3 +338,15 @@ def test_a_batch_runs_across_devices():
     assert_same_state(jax.jit(sharded)(q), expected, 1e-4)
     placed = jax.device_put(q, jax.NamedSharding(mesh, rows))
     assert_same_state(jax.jit(jax.vmap(step))(placed), expected, 1e-4)
+
+
+@pytest.mark.slow
+def test_a_joint_without_friction_has_a_slope_by_it():
+    sys = physics.load("""<mujoco><option gravity="0 0 0"/><worldbody>
+      <body><joint type="slide"/><geom size=".1" mass="4"/></body></worldbody></mujoco>""")
+
+    def speed(friction):
+        start = physics.init(sys, [0.0], [2.0])
+        return physics.step(sys.replace(dof_frictionloss=friction), start, [], 3, "analytic").qd[0]
+
+    np.testing.assert_allclose(jax.grad(speed)(np.zeros(1)), [-3 * 0.002 / 4], 1e-5)

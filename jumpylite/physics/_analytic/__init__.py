@@ -58,6 +58,7 @@ class AnalyticEngine(Engine):
         return super().advance(plan, inputs, before)
 
 
+_TRACE_OF_FRICTION = 1e-12
 _CUT_SHORT = (
     "it cannot differentiate a solver that is cut short, below "
     '<option iterations="20" ls_iterations="10">'
@@ -93,6 +94,9 @@ def _on_floats(plan: Plan, inputs: Arrays) -> Arrays:
 
 
 def _on_tracers(plan: Plan, inputs: Arrays) -> Arrays:
+    if (rubbing := inputs.get("dof_frictionloss")) is not None:
+        # A joint without friction has no row in the solver, and so would have no slope.
+        inputs = inputs | {"dof_frictionloss": rubbing + (rubbing == 0) * _TRACE_OF_FRICTION}
     graph, given = Graph(), {}
     scalars: dict[Node, jax.Array] = {}
     for name, default in _equations.defaults(plan).items():
