@@ -7,7 +7,7 @@ import importlib.util
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import mujoco
 
@@ -22,7 +22,7 @@ from jumpylite.envs._pipeline import PipelineEnv
 from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
 
-ModelFile = str | os.PathLike[str] | mujoco.MjSpec | mujoco.MjModel
+ModelFile: TypeAlias = str | os.PathLike[str] | mujoco.MjSpec | mujoco.MjModel
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

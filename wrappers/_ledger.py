@@ -104,7 +104,8 @@ def entered(ledger: Ledger, values: PyTree, blown_up: Array, wild: float) -> Led
     leaves, structure = jax.tree.flatten((ledger, values, blown_up))
     if any(map(is_jax, leaves)):
         return _entered_on_jax(ledger, jp.lax.stop_gradient(values), blown_up, wild)
-    new = _entered(np, *structure.unflatten(map(np.asarray, leaves)), wild)
+    ledger, values, blown_up = jax.tree.unflatten(structure, map(np.asarray, leaves))
+    new = _entered(np, ledger, values, blown_up, wild)
     return jax.tree.map(lambda x: np.asarray(x).view(HostArray), new)
 
 
@@ -131,7 +132,8 @@ def _entered(
         return _either(xp, due, lambda: review(book, x), lambda: _added_to(xp, book, x, axes))
 
     arrays, structure = jax.tree.flatten(values)
-    books = list(map(enter, structure.flatten_up_to(ledger.books), arrays))
+    before = jax.tree.leaves(ledger.books, is_leaf=lambda x: isinstance(x, _Book))
+    books = list(map(enter, before, arrays))
     return _ledger(
         structure, books, added(ledger.count, ledger.count_remainder, doubt.size), age, doubt
     )

@@ -47,8 +47,8 @@ def remainder_after(fields: Arrays, changes: Mapping[str, ArrayLike]) -> Array:
     old = fields[REMAINDER]
     parts = {"time": old[..., :1], "history": old[..., 1:]}
     for name in changes.keys() & parts.keys():
-        new, held = changes[name], jp.asarray(fields[name])
-        new = new if is_jax(new) else np.asarray(new)
+        given, held = changes[name], jp.asarray(fields[name])
+        new = jp.asarray(given) if is_jax(given) else np.asarray(given)
         if name == "time":
             new, held = new[..., None], held[..., None]
         if new.dtype.itemsize > old.dtype.itemsize:

@@ -14,7 +14,6 @@ WHEEL = """<mujoco><option timestep=".002"/><worldbody><body>
 <keyframe><key time="0.7"/></keyframe></mujoco>"""
 PLAIN = physics.load(WHEEL.format(""))
 DELAYED = physics.load(WHEEL.format('delay=".006" nsample="6"'))
-KEY = jp.random.PRNGKey(0)
 
 
 def buffer(dtype=np.float32):
@@ -138,3 +137,17 @@ def test_the_advice_for_a_system_as_a_tasks_model_works():
     with pytest.raises(TypeError, match=r"xml_file must be.*its mj_model"):
         Wheel(xml_file=PLAIN)
     assert Wheel(xml_file=PLAIN.mj_model).dt == 0.002
+
+
+class Remembering(Wheel):
+    def step(self, state, action):
+        state = super().step(state, action)
+        return state.replace(info={**state.info, "last_action": action})
+
+
+@pytest.mark.parametrize("library", [jp, jax])
+@pytest.mark.parametrize("make", [envs.Pendulum, Remembering])
+def test_an_envs_state_keeps_nothing_of_a_pose_or_an_action(make, library):
+    x, env = buffer(), make(backend="analytic")
+    state = env.reset_to(library.random.PRNGKey(0), x, x)
+    assert_unmoved([state, env.step(state, x)], x)
