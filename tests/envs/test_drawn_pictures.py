@@ -30,6 +30,7 @@ def resized(sys, key):
     return sys.tree_replace({"geom_size": radius * jp.array([[1.0, 0, 0]])})
 
 
+@pytest.mark.slow
 def test_each_frame_of_a_film_has_the_model_of_its_episode():
     env = wrappers.wrap(wrappers.RandomizeWrapper(Cart(), resized), episode_length=1)
     policy = rollouts.replay_policy(np.zeros((3, 1)))
