@@ -1,7 +1,7 @@
 """The keys of `info` that outlive an episode, whoever starts the next one."""
 
 from collections.abc import Iterable, Set
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
@@ -64,7 +64,8 @@ class Keeping(Lasting):
         if self._carried is None:
             return start
         last = {name: x for name, x in self._carried.items() if name in names}
-        kept = select(self._forgets, {name: start.info[name] for name in last}, last)
+        forgets = cast(Array, self._forgets)
+        kept = select(forgets, {name: start.info[name] for name in last}, last)
         return replace(start, info={**start.info, **kept})
 
 
@@ -107,6 +108,8 @@ def without_auto_reset(env: EnvLike) -> EnvLike:
 
 def forgetting(env: EnvLike, flag: Array | bool) -> EnvLike:
     """A view of the single env `env` that keeps nothing if `flag` is true."""
-    return _stack.rebuild(
-        env, lambda x: _stack.copy_with(x, _forgets=flag) if isinstance(x, Keeping) else x
-    )
+
+    def told(layer: Any) -> Any:
+        return _stack.copy_with(layer, _forgets=flag) if isinstance(layer, Keeping) else layer
+
+    return _stack.rebuild(env, told)

@@ -34,7 +34,7 @@ _GROUPS = (
     # Shapes, types and indices.
     "bitcast_convert_type broadcast_in_dim concatenate convert_element_type copy device_put iota",
     "name optimization_barrier pad pvary reshape rev slice split squeeze stack stop_gradient tile",
-    "transpose unstack dynamic_slice dynamic_update_slice gather",
+    "empty transpose unstack dynamic_slice dynamic_update_slice gather",
     "scatter scatter-add scatter-max scatter-min scatter-mul scatter-sub",
     # Along the axes of one member.
     "argmax argmin cumlogsumexp cummax cummin cumprod cumsum sort top_k",
@@ -50,6 +50,8 @@ _GROUPS = (
     "scan while",
 )
 _PRIMITIVES = frozenset(name for group in _GROUPS for name in group.split())
+# Newer JAX traces these functions of `jax.numpy` as objects of such classes, inside one primitive.
+_FUNCTIONS = frozenset({"Einsum", "Frexp", "Ldexp", "Nonzero", "SearchSorted"})
 # What other generators, such as 'rbg', draw for a key can depend on the rest of the batch.
 _KEYS = (jax.random.key_dtype("threefry2x32"), jax.random.key_dtype(_noise._WRITTEN_OUT))
 
@@ -85,6 +87,9 @@ def _is_known(equation: JaxprEqn) -> bool:
         return equation.params["target_name"] in _declared_targets
     if primitive.name == "buffer_callback":
         return equation.params["callback"] in _declared
+    if primitive.name == "call_hi_primitive":
+        classes = [type(x) for x in equation.params.values()]
+        return any(x.__module__.startswith("jax.") and x.__name__ in _FUNCTIONS for x in classes)
     dtypes = {getattr(x.aval, "dtype", np.dtype(bool)) for x in equation.invars}
     keys = [x for x in dtypes if jax.dtypes.issubdtype(x, jax.dtypes.prng_key)]
     listed = primitive.name in _PRIMITIVES or primitive in _declared

@@ -84,9 +84,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
                 f"reset_mask must be a bool array of shape ({self.num_envs},), got {mask.dtype} "
                 f"of shape {mask.shape}."
             )
-        if seed is not None and not np.ndim(seed):
-            _gym_seed.key_for(seed)
-            super().reset(seed=int(seed))  # type: ignore[arg-type]
+        if isinstance(seed, (int, np.integer)) and seed >= 0:
+            super().reset(seed=int(seed))
         elif seed is None and self._episodes is None:
             # Gymnasium chose it, and it must replay these episodes.
             seed = _gym_seed.untouched_seed(self.np_random_seed, self.np_random)
@@ -110,6 +109,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def _keys(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which envs have a seed, and their keys; the others' keys are zero."""
         if seed is not None and not np.ndim(seed):
+            _gym_seed.key_for(seed)
             seed = range(int(seed), int(seed) + self.num_envs)
         seeds = [None] * self.num_envs if seed is None else seed
         if len(seeds) != self.num_envs:
