@@ -139,6 +139,10 @@ def _lacks(words: str, names: str, off: int = 0) -> dict[str, Lack]:
     return dict.fromkeys(names.split(), Lack(words, off))
 
 
+_FLAGS_LACKED = _names(
+    mjDSBL="SPRING DAMPER ACTUATION AUTORESET",
+    mjENBL="OVERRIDE FWDINV INVDISCRETE SLEEP DIAGEXACT IPC SPECULATIVE PRIMALNOSLIP",
+)
 LACKING = {
     "neq": Lack("<equality>"),
     "nflex": Lack("<flex> or <flexcomp>"),
@@ -151,10 +155,7 @@ LACKING = {
     "mjCONE_ELLIPTIC": Lack('<option cone="elliptic">'),
     **{
         flag: Lack(f'<flag {flag[7:].lower()}="{"enable" if "ENBL" in flag else "disable"}">')
-        for flag in _names(
-            mjDSBL="SPRING DAMPER ACTUATION AUTORESET",
-            mjENBL="OVERRIDE FWDINV INVDISCRETE SLEEP DIAGEXACT IPC SPECULATIVE PRIMALNOSLIP",
-        )
+        for flag in sorted(_FLAGS_LACKED)
     },
     "mjJNT_BALL": Lack('type="ball"'),
     "body_gravcomp": Lack("gravcomp"),
