@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 project = html_title = "jumpylite"
 root_doc = "README"
-include_patterns = ["README.md", "docs", "docs/*.md"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs", "docs/*.md"]
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 myst_heading_anchors = 4
 

@@ -12,7 +12,7 @@ from jumpylite.envs import _registry
 from jumpylite.physics._system import VARIABLE
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 # An example that needs packages beyond the `test` extra names them first, and stands alone.
 EXAMPLE = re.compile(
     r"^(?:<!-- needs: (?P<needs>[\w ]+) -->\n)?```python\n(?P<code>.*?)^```",
