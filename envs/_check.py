@@ -101,9 +101,14 @@ def _check_observation_size(env: EnvLike, state: StateLike) -> None:
         if isinstance(size, Mapping) or isinstance(shape, Mapping):
             alike = isinstance(size, Mapping) and isinstance(shape, Mapping)
             return alike and set(size) == set(shape) and all(fits(size[k], shape[k]) for k in size)
-        # As in brax, a lone number is the length of the last axis.
-        return tuple(size) == shape if np.ndim(size) else size == (1, *shape)[-1]
+        size = size.tolist() if isinstance(size, np.ndarray | np.generic | jax.Array) else size
+        if isinstance(size, int) and isinstance(shape, tuple):
+            return bool(size == (1, *shape)[-1])  # As in brax, the length of the last axis.
+        return size == shape or (isinstance(size, list) and tuple(size) == shape)
 
+    # Only an array and a dict have a size.
+    if not (isinstance(state.obs, Mapping) or jax.tree_util.all_leaves([state.obs])):
+        return
     if (stated := getattr(env, "observation_size", None)) is None:
         return
     shapes = jax.tree.map(lambda x: np.shape(x)[np.ndim(state.done) :], state.obs)

@@ -92,6 +92,20 @@ def test_a_wrong_observation_size_is_named_and_the_advice_works(change, batch):
     check()
 
 
+@pytest.mark.parametrize("change", [lambda x: (x, x[:1]), lambda x: {"state": x, "camera": None}])
+def test_an_observation_may_be_any_pytree(change):
+    class Nested(envs.Env):
+        action_size = 1
+
+        def reset(self, rng):
+            return envs.State(None, change(jp.zeros(2)), jp.zeros(()), jp.zeros(()))
+
+        def step(self, state, action):
+            return state
+
+    assert envs.check_env(Nested(), steps=1) is None
+
+
 @pytest.mark.parametrize("name", TASKS)
 @pytest.mark.slow
 def test_our_tasks_pass(name):
