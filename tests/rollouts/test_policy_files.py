@@ -1,5 +1,6 @@
 """A policy's file gives back each value that decides its actions, or says that it can't."""
 
+import argparse
 import dataclasses
 import enum
 import functools
@@ -119,6 +120,65 @@ def test_so_is_a_whole_number_in_a_global_or_in_a_module(tmp_path, monkeypatch):
         monkeypatch.setattr(module, "GAIN", GAIN + 1)
         with pytest.warns(UserWarning, match="GAIN"):
             load(path, like=policy)
+
+
+class Trainer(argparse.Namespace):
+    def act(self, obs, key):
+        return getattr(np, self.activation)(obs)
+
+    def act_by_a_method(self, obs, key):
+        return self.act(obs, key)
+
+
+class Heir(Trainer):
+    def act(self, obs, key):
+        return 2 * super().act(obs, key)
+
+
+class Config:
+    def __init__(self, **fields):
+        vars(self).update(fields)
+
+
+def by_attribute(**fields):
+    config = Config(**fields)
+    return lambda obs, key: np.array([getattr(np, config.activation)(x) for x in obs])
+
+
+def by_key(**fields):
+    return lambda obs, key: getattr(np, fields["activation"])(obs)
+
+
+def also_as_a_whole(**fields):
+    config = argparse.Namespace(**fields)
+    return lambda obs, key: config.run and Trainer.act(config, obs, key)
+
+
+def also_by_another_way(**fields):
+    config = argparse.Namespace(**fields)
+    act = functools.partial(Trainer.act, config)
+    return lambda obs, key: config.run and act(obs, key)
+
+
+@pytest.mark.parametrize(
+    ("make", "is_plain"),
+    [
+        (by_attribute, True),
+        (by_key, True),
+        (lambda **fields: Trainer(**fields).act, True),
+        (lambda **fields: Trainer(**fields).act_by_a_method, False),
+        (lambda **fields: Heir(**fields).act, False),
+        (also_as_a_whole, False),
+        (also_by_another_way, False),
+    ],
+)
+def test_only_the_settings_that_the_code_may_read_are_compared(tmp_path, make, is_plain):
+    path = Policy(make(activation="tanh", run="train")).save(tmp_path / "p")
+    with pytest.warns(UserWarning, match="activation"):
+        load(path, like=Policy(make(activation="sin", run="train")))
+    if is_plain:
+        loaded = load(path, like=Policy(make(activation="tanh", run="evaluate")))
+        np.testing.assert_allclose(action(loaded), np.tanh(OBS), rtol=1e-6)
 
 
 class Network(flax.linen.Module):

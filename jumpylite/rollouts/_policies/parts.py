@@ -7,6 +7,7 @@ import dis
 import enum
 import functools
 import inspect
+import itertools
 import numbers
 import site
 import sys
@@ -23,6 +24,7 @@ _NOT_WEIGHTS = {"jumpylite", "jax", "jaxlib", "numpy", "mujoco", *sys.stdlib_mod
 # The globals and private attributes of a library hold caches, which fill as it is used.
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 SPELT_OUT = (str, bytes, numbers.Number, enum.Enum, range, slice, np.dtype, types.NoneType)
+_USES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD", "LOAD_NAME")
 
 _Parts: TypeAlias = list[tuple[str, object]]
 
@@ -155,6 +157,44 @@ def _names_read(code: types.CodeType, *opnames: str) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names_read(constant, *opnames)
+
+
+def narrow_reads(node: object) -> list[tuple[object, set[object]]]:
+    """Each object that this function or method only reads from, as in `args.gain` or `c['gain']`.
+
+    It comes with the attributes or keys that are read.
+    """
+    function = node.__func__ if isinstance(node, types.MethodType) else node
+    if not isinstance(function, types.FunctionType):
+        return []
+    code, scope = function.__code__, function.__globals__
+    # `super()` passes `self` on without naming it.
+    if is_plumbing(scope.get("__name__")) or "__class__" in code.co_freevars:
+        return []
+    if isinstance(node, types.MethodType):
+        variables = dict.fromkeys(code.co_varnames[: min(1, code.co_argcount)], node.__self__)
+    else:
+        variables = {name: scope[name] for name in globals_read(code) if name in scope}
+        variables |= _closed_over(function)
+    reads = [(x, set(_read_from(code, name))) for name, x in variables.items()]
+    return [(x, labels) for x, labels in reads if None not in labels]
+
+
+def _read_from(code: types.CodeType, variable: str) -> Iterator[object]:
+    """For each use of a variable, the attribute or constant key that is read, or else None."""
+    ops = list(dis.get_instructions(code))
+    for op, second, third in itertools.zip_longest(ops, ops[1:], ops[2:], fillvalue=ops[-1]):
+        # Some versions of Python load two variables with one instruction.
+        names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
+        if not op.opname.startswith(_USES) or variable not in names:
+            continue
+        indexes = third.opname == "BINARY_SUBSCR" or third.argrepr == "[]"
+        by_key = second.opname == "LOAD_CONST" and indexes
+        is_read = by_key or second.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        yield second.argval if is_read and len(names) == 1 else None
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _read_from(constant, variable)
 
 
 def is_users(module: str | None) -> bool:
