@@ -1,5 +1,7 @@
 """`with_wrappers` drops nothing in silence, and its advice works."""
 
+import re
+
 import numpy as np
 import pytest
 from brax.envs.wrappers import training
@@ -65,3 +67,33 @@ def test_repeated_actions_are_mentioned():
         POLICY.with_wrappers(env)
     assert caught[0].filename == __file__
     POLICY.with_wrappers(env, leave_out=wrappers.EpisodeWrapper)
+
+
+class Squared(envs.Wrapper):
+    def step(self, state, action):
+        return self.env.step(state, action**2)
+
+
+class SquaredRescale(wrappers.RescaleActionWrapper):
+    def step(self, state, action):
+        return super().step(state, action**2)
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [Squared(TASK), Squared(wrappers.RescaleActionWrapper(TASK)), SquaredRescale(TASK)],
+)
+def test_the_advice_to_keep_wrappers_in_the_env_works(kept):
+    env = wrappers.ClipActionWrapper(kept)
+    with pytest.raises(ValueError, match="Otherwise") as caught:
+        POLICY.with_wrappers(env)
+    names = re.search(r"Otherwise pass leave_out=\[(.*?)\]", str(caught.value))[1].split(", ")
+    classes = [(globals() | vars(wrappers))[name] for name in names]
+    # Those that the advice names are all that the env keeps.
+    assert all(isinstance(x, tuple(classes)) for x in (kept, kept.env) if x is not TASK)
+    assert_same_rewards((env, POLICY), (kept, POLICY.with_wrappers(env, leave_out=classes)))
+
+
+def test_one_of_our_wrappers_that_is_left_out_does_not_act_twice():
+    env = wrappers.RescaleActionWrapper(TASK)
+    assert_same_rewards((env, POLICY), (env, POLICY.with_wrappers(env, leave_out=type(env))))

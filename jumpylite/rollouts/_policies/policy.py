@@ -136,6 +136,8 @@ class Policy:
         Args:
             leave_out: classes of wrappers whose own code the policy is to do without, because they
                 change only rewards, say, or because the env that it acts in will have them too.
+                A subclass of one of those four wrappers still gets the transform of its base,
+                unless the base is named.
 
         Raises:
             ValueError: another wrapper may change observations or actions.

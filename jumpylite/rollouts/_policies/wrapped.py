@@ -1,6 +1,7 @@
 """The transforms that do for a policy what an env's wrappers did in training."""
 
 import warnings
+from collections.abc import Iterable
 
 import jumpylite as jp
 from jumpylite import _stack, wrappers
@@ -28,11 +29,11 @@ def transforms_of(
     env: EnvLike, state: State | None, leave_out: tuple[type, ...]
 ) -> tuple[list[Transform], list[Transform]]:
     """Those that go before a policy's own transforms, and those that go after."""
-    _tell_of_the_rest([x for x in _stack.layers(env) if not isinstance(x, leave_out)])
+    _tell_of_the_rest(env, leave_out)
     observations: list[Transform] = []
     rewards: list[Transform] = []
     actions: list[Transform] = []
-    for layer in _stack.layers(env):
+    for layer in _carried(env, leave_out):
         match layer:
             case wrappers.NormalizeObservationWrapper():
                 fields = vars(layer.obs_statistics(_needed(state)))
@@ -48,15 +49,26 @@ def transforms_of(
     return observations, actions + rewards
 
 
-def _tell_of_the_rest(layers: list[Wrapper]) -> None:
+def _carried(env: EnvLike, leave_out: tuple[type, ...]) -> list[Wrapper]:
+    """The wrappers of `env` that become transforms, outermost first."""
+    classes = tuple(cls for cls in _CARRIED_OVER if cls not in leave_out)
+    return [layer for layer in _stack.layers(env) if isinstance(layer, classes)]
+
+
+def _tell_of_the_rest(env: EnvLike, leave_out: tuple[type, ...]) -> None:
     """Object to the wrappers that may matter to a policy, and that no transform stands for."""
+    layers = [x for x in _stack.layers(env) if not isinstance(x, leave_out)]
     unknown = [x for x in layers if acting_class(x) not in _CARRIED_OVER and not changes_no_step(x)]
-    if names := ", ".join(dict.fromkeys(type(layer).__name__ for layer in unknown)):
+    if unknown:
+        # A transform acts outside every wrapper, so those inside this one have to stay as well.
+        inside = _carried(unknown[0], leave_out)
+        bases = [cls for cls in _CARRIED_OVER if any(isinstance(x, cls) for x in inside)]
+        names = _names(map(type, unknown))
         raise ValueError(
             f"with_wrappers cannot carry over {names}, whose code may change observations or "
-            f"actions. Pass leave_out=[{names}] if the policy can do without that: if the code "
-            "changes neither, if the env that the policy acts in will have it too, or once the "
-            "policy has a Transform that does the same."
+            f"actions. If it changes neither, pass leave_out=[{names}]. Otherwise pass "
+            f"leave_out=[{_names([*map(type, unknown), *bases])}], and keep these wrappers in the "
+            "env that the policy acts in, or give the policy Transforms that do the same."
         )
     for layer in layers:
         if _stack.role_of(layer) == "time_limit" and (repeat := _stack.action_repeat(layer)) != 1:
@@ -66,6 +78,10 @@ def _tell_of_the_rest(layers: list[Wrapper]) -> None:
                 f"leave_out=[{type(layer).__name__}] here to say that you will.",
                 stacklevel=4,
             )
+
+
+def _names(classes: Iterable[type]) -> str:
+    return ", ".join(dict.fromkeys(cls.__name__ for cls in classes))
 
 
 def _needed(state: State | None) -> State:
