@@ -10,6 +10,7 @@ import pytest
 import jumpylite as jp
 from jumpylite import envs, rollouts
 from jumpylite.interop.brax import to_policy
+from tests.rollouts.data.released import FOLDER
 
 KEY = jp.random.PRNGKey(0)
 # As many envs as policies and as entries of an observation, so that every shape broadcasts.
@@ -69,3 +70,22 @@ def test_stacked_params_of_brax_are_named():
     network = {"params": {"hidden_0": {"kernel": np.ones((2, 3, 2)), "bias": np.ones((2, 2))}}}
     with pytest.raises(ValueError, match=r"stack of networks.*\(2,\)"):
         to_policy(None, (normalizer, network))
+
+
+def test_a_policy_whose_task_is_not_known_combines_with_any():
+    old = rollouts.load(FOLDER / "policies" / "network.npz")
+    new = jax.tree.map(lambda x: x + 1, old).replace(made_for="pendulum")
+    for first, second in (old, new), (new, old):
+        gap = jax.tree.map(lambda a, b: abs(a - b), first, second)
+        assert gap.made_for == first.made_for
+        for x in jax.tree.leaves(gap):
+            np.testing.assert_allclose(x, 1, atol=1e-5)
+
+
+def test_jit_does_not_confuse_two_tasks_and_the_advice_for_stacking_them_works():
+    pair = [POLICIES["linear"].replace(made_for=name) for name in ("walker2d", "halfcheetah")]
+    assert [x.made_for for x in map(jax.jit(lambda x: x), pair)] == ["walker2d", "halfcheetah"]
+    with pytest.raises(ValueError, match=r"replace\(made_for=None\)"):
+        jax.tree.map(lambda *x: np.stack(x), *pair)
+    stack = jax.tree.map(lambda *x: np.stack(x), *(x.replace(made_for=None) for x in pair))
+    assert stack.params["layers"][0]["weight"].shape == (2, 3, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import inspect
 import time
 import warnings
@@ -196,14 +197,30 @@ class Policy:
         return f"Policy({self._rule}, shapes={shapes}, transforms={names})"
 
 
+@dataclasses.dataclass(frozen=True, repr=False)
+class _MadeFor:
+    """`made_for` in the structure of a pytree, where a task that is not known matches any.
+
+    Two known tasks must differ, or `jit` would give one policy the name that it traced in another.
+    """
+
+    name: str | None = dataclasses.field(hash=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _MadeFor) and len({self.name, other.name} - {None}) < 2
+
+    def __repr__(self) -> str:  # JAX shows it in the error for a mismatch.
+        return f"<made_for={self.name!r}; to combine tasks, use policy.replace(made_for=None)>"
+
+
 jax.tree_util.register_pytree_with_keys(
     Policy,
     lambda self: (
         [(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in FIELDS],
-        (self._rule, self.made_for),
+        (self._rule, _MadeFor(self.made_for)),
     ),
     lambda static, children: from_rule(
-        static[0], made_for=static[1], **dict(zip(FIELDS, children, strict=True))
+        static[0], made_for=static[1].name, **dict(zip(FIELDS, children, strict=True))
     ),
 )
 
