@@ -79,7 +79,7 @@ def add_navigation(app, page, source):
     if page != root_doc:
         return
     for section in re.split(r"^#+ ", source[0], flags=re.MULTILINE):
-        if rows := re.findall(r"^\| \[(.+?)\]\((docs/[\w-]+)\.md\) \|", section, re.MULTILINE):
+        if rows := re.findall(r"^\| \[(.+?)\]\(([\w/-]+)\.md\) \|", section, re.MULTILINE):
             entries = "".join(f"{title} <{path}>\n" for title, path in rows)
             caption = section.partition("\n")[0]
             source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {caption}\n\n{entries}```\n"
