@@ -14,6 +14,7 @@ import numpy as np
 
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
+from jumpylite._on_the_host import call_back
 from jumpylite._states import settle
 from jumpylite._types import Array, ArrayLike, PyTree
 
@@ -62,7 +63,7 @@ def _on_a_cpu(function: Callable[..., PyTree], *draws: Array) -> Array:
     if jax.default_backend() == "cpu":
         return function(*draws)
     result = jax.ShapeDtypeStruct(draws[0].shape, draws[0].dtype)
-    return settle(jax.pure_callback(in_numpy, result, *draws, vmap_method="broadcast_all"), draws)
+    return settle(call_back(in_numpy, result, *draws), draws)
 
 
 def _root(x: PyTree) -> PyTree:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from jumpylite import _memberwise
+from jumpylite._on_the_host import call_back
 from jumpylite._states import settle
 from jumpylite._types import Arrays, Shape
 from jumpylite.physics._interrupts import keep_out_of_callbacks
@@ -44,5 +45,5 @@ def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arr
         # Experimental, but it hands us XLA's buffers: a fifth of pure_callback's time for one env.
         outputs = buffer_callback(in_place, results, vmap_method="broadcast_all")(*inputs)
     else:
-        outputs = jax.pure_callback(copying, results, *inputs, vmap_method="broadcast_all")
+        outputs = call_back(copying, results, *inputs)
     return settle(outputs, inputs)

@@ -124,3 +124,20 @@ def test_a_model_is_freed(beside_a_gpu):
     kernels = [run(0.00301 + 1e-5 * i) for i in range(3)]
     gc.collect(), gc.collect()
     assert sum(kernel() is not None for kernel in kernels) <= 1
+
+
+@pytest.mark.parametrize("backend", ["simd", "mujoco"])
+def test_64_bits_that_hold_only_in_the_tracing_thread(backend, beside_a_gpu):
+    model = physics.load(BALL.format(0.002))
+
+    def run(qd):
+        start = physics.init(model, jnp.zeros(3), qd, backend=backend)
+        return physics.step(model, start, jnp.ones(1), 5, backend).qd
+
+    with jax.enable_x64(True):
+        speeds = jnp.arange(6.0).reshape(2, 3) / 7
+        expected = np.asarray(jax.jit(jax.vmap(run))(speeds))
+        beside_a_gpu()
+        compiled = jax.jit(jax.vmap(run)).lower(speeds).compile()
+    assert expected.dtype == np.float64
+    assert_same_bits(np.asarray(compiled(speeds)), expected)

@@ -32,7 +32,7 @@ class Scene:
         def rows(name: str, count: int, size: int) -> list[Vec]:
             return in_rows(inputs.get(name, zeros(count * size)), count, size)
 
-        set_inverse_weights(m)
+        self.has_inertia = set_inverse_weights(m)
         self.flow, self.m, self.rows, self.senses = flow, m, Rows(flow, m), senses
         self.solves = solves
         self.ctrl, self.qfrc_applied = inputs["ctrl"], inputs.get("qfrc_applied", zeros(m.nv))

@@ -75,6 +75,16 @@ class Model:
         bits = (getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}") for flag in flags)
         return any(self.mj.opt.disableflags & bit for bit in bits)
 
+    def stops_short(self, iterations: int = 20, ls_iterations: int = 10) -> bool:
+        """Whether the solver has fewer iterations than these, which suffice for any constraints.
+
+        Where MuJoCo stops is then part of the model's physics.
+        """
+        opt = self.mj.opt
+        if opt.solver == mujoco.mjtSolver.mjSOL_PGS:  # It has no line search.
+            return False
+        return bool(opt.iterations < iterations or opt.ls_iterations < ls_iterations)
+
     def moves(self, geom: int) -> bool:
         """Whether a joint carries a geom."""
         return bool(self.chain[self.geom_bodyid[geom]])

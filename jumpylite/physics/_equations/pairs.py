@@ -126,7 +126,9 @@ def material(m: Model, pair: Pair, edges: int) -> Material:
         square = friction[0] * friction[0]
         # The edges stiffen as the friction vanishes. Past this, rounding picks those that push.
         least = give * divide(_STIFFEST, 1.0 - minimum(maximum(*solimp[:2]), mujoco.mjMAXIMP))
-        give = maximum(give * (1.0 + square) * square * (2 / m.opt.impratio), least)
+        give = give * (1.0 + square) * square * (2 / m.opt.impratio)
+        if not m.stops_short():  # Where a solver stops depends on the very stiffness.
+            give = maximum(give, least)
     return Material(body, m.link_of(body), other, friction, softness(m, solref, solimp, give))
 
 

@@ -11,8 +11,6 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import mujoco
-
 from jumpylite.physics._equations.constraints import (
     Constraints,
     Contact,
@@ -40,8 +38,6 @@ from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt,
 from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.vectors import Vec, pick, total, vec, zeros
 
-# With fewer iterations than these, where MuJoCo stops is part of a model's physics.
-_ENOUGH = {"iterations": 20, "ls_iterations": 10}
 _ENOUGH_FOR_TWO_LIMITS = {"iterations": 10, "ls_iterations": 5}
 _MOST_ROUNDS = 100
 # Whole steps nearly always settle in so many rounds. They can cycle, so later ones are searched.
@@ -80,10 +76,7 @@ def is_simple(m: Model) -> bool:
 
 def is_cut_short(m: Model) -> bool:
     """Whether the model gives Newton's method too few iterations to be sure to converge."""
-    if m.opt.solver == mujoco.mjtSolver.mjSOL_PGS:  # It has no line search.
-        return False
-    enough = _ENOUGH_FOR_TWO_LIMITS if is_simple(m) else _ENOUGH
-    return any(getattr(m.opt, name) < least for name, least in enough.items())
+    return m.stops_short(**_ENOUGH_FOR_TWO_LIMITS) if is_simple(m) else m.stops_short()
 
 
 def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:

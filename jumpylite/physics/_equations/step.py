@@ -50,6 +50,7 @@ def simulate(
     for name, value in zip(_ADVANCED, after, strict=True):
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])
+    sound &= scene.has_inertia | no(advances)
     acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
     outputs, fields = {}, Fields(stepped.last, acceleration, stepped.sensed)
     for name in plan.shapes:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 import mujoco
 import numpy as np
@@ -148,6 +148,17 @@ def _in_the_joints(m: Model) -> Iterator[str]:
     if (pushing := np.flatnonzero(mj.dof_frictionloss < 0)).size:
         yield f"it has no negative frictionloss ({rows_of(mj, 'dof_frictionloss', pushing)})"
     for field, attribute in (
+        ("actuator_forcerange", "forcerange"),
+        ("actuator_ctrlrange", "ctrlrange"),
+        ("jnt_actfrcrange", "actuatorfrcrange"),
+        ("tendon_lengthspring", "springlength"),
+    ):
+        backwards = np.greater(*getattr(mj, field).T)
+        if field.endswith("range"):
+            backwards &= getattr(mj, field.replace("range", "limited")) != 0
+        if (rows := np.flatnonzero(backwards)).size:
+            yield f"the greater number of {attribute} comes first ({rows_of(mj, field, rows)})"
+    for field, attribute in (
         ("jnt_solref", "solreflimit"),
         ("tendon_solref_lim", "solreflimit"),
         ("dof_solref", "solreffriction"),
@@ -162,7 +173,8 @@ def _in_the_contacts(m: Model, touching: np.ndarray) -> Iterator[str]:
     mj = m.mj
     if len(touching) > MAX_PAIRS:
         yield f"{len(touching)} pairs of geoms can touch, and the limit is {MAX_PAIRS}"
-    yield from _in_the_shapes(m, touching)
+    yield from in_the_shapes(m, touching, collision.TESTS)
+    yield from in_the_gaps(m, touching)
     if len(touching) and not mj.opt.impratio > 0:
         yield f'it has no <option impratio="{mj.opt.impratio:g}">, which is not positive'
     listed, others = touching[: mj.npair], touching[mj.npair :]
@@ -176,14 +188,25 @@ def _in_the_contacts(m: Model, touching: np.ndarray) -> Iterator[str]:
     yield from _some(m, "the geoms of a listed pair cannot move against each other", "pair", fixed)
 
 
-def _in_the_shapes(m: Model, touching: np.ndarray) -> Iterator[str]:
+def in_the_gaps(m: Model, touching: np.ndarray) -> Iterator[str]:
+    """MuJoCo finds contacts only within the sum of margin and gap, so a negative gap hides some."""
+    mj, lacks = m.mj, "it has no negative gap"
+    listed, others = touching[: mj.npair], touching[mj.npair :]
+    short = others[mj.geom_gap[others].sum(axis=1) < 0]
+    yield from _some(m, lacks, "geom", short[mj.geom_gap[short] < 0])
+    yield from _some(m, lacks, "pair", np.flatnonzero(mj.pair_gap[: len(listed)] < 0))
+
+
+def in_the_shapes(
+    m: Model, touching: np.ndarray, known: Container[tuple[int, int]]
+) -> Iterator[str]:
     """One phrase for each type of geom that is to blame, with the types that it cannot meet."""
     types, count = m.mj.geom_type[touching], int(mujoco.mjtGeom.mjNGEOMTYPES)
     codes = types @ [count, 1]
     partners: dict[int, list[str]] = collections.defaultdict(list)
     geoms: dict[int, list[int]] = collections.defaultdict(list)
     for code in np.unique(codes).tolist():
-        if (two := divmod(code, count)) not in collision.TESTS:
+        if (two := divmod(code, count)) not in known:
             is_rough = two[0] == mujoco.mjtGeom.mjGEOM_HFIELD
             side = 0 if is_rough or two[1] in (PLANE, SPHERE, CAPSULE, BOX) else 1
             partners[two[side]].append(_a_shape(two[1 - side]))

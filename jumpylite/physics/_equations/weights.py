@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 from jumpylite.physics._equations.inertia import applied, body_inertias, factor, outer
 from jumpylite.physics._equations.kinematics import Mocap, pose_at
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import TINY, divide, maximum
+from jumpylite.physics._equations.numbers import TINY, Mask, divide, maximum
 from jumpylite.physics._equations.tendons import tendon_paths
 from jumpylite.physics._equations.vectors import UNTURNED, Vec, force_at, total, vec, zeros
 
@@ -13,13 +16,14 @@ _INERTIAL = {"body_mass", "body_inertia", "body_ipos", "body_pos", "dof_armature
 _ONLY_SLIDES = 2  # In `body_simple`.
 
 
-def set_inverse_weights(m: Model) -> None:
+def set_inverse_weights(m: Model) -> Mask:
     """Work out how readily each joint, body and tendon gives way, as `mj_setConst` does.
 
-    These weights scale the softness of every constraint.
+    These weights scale the softness of every constraint. Returns whether the inertia is positive,
+    as MuJoCo's compiler sees to for a model's own. If it is not, MuJoCo's step blows up.
     """
     if not m.varied & _INERTIAL:
-        return
+        return True
     mocap = [body for body in range(m.nbody) if m.body_mocapid[body] >= 0]
     poses = Mocap([m.body_pos[body] for body in mocap], [m.body_quat[body] for body in mocap])
     pose = pose_at(m, m.qpos0, m.qpos0, poses)
@@ -45,3 +49,4 @@ def set_inverse_weights(m: Model) -> None:
     m.dof_invweight0, m.body_invweight0 = Vec(dofs), bodies
     pulls = (path.jacobian(m.nv) for path in tendon_paths(m, pose, m.qpos0))
     m.tendon_invweight0 = Vec(pull @ factors.solve(pull) for pull in pulls)
+    return functools.reduce(operator.and_, (give > 0.0 for give in factors.give.values()))

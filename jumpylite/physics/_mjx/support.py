@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import mujoco
 import numpy as np
 
 from jumpylite.physics._equations import attributes
+from jumpylite.physics._equations.model import outline
+from jumpylite.physics._equations.pairs import candidate_geoms
+from jumpylite.physics._equations.support import in_the_gaps, in_the_shapes
 from jumpylite.physics._equations.wording import elements, lacking
 from jumpylite.physics._mjx.model import put
 from jumpylite.physics._plan import Plan
@@ -21,6 +25,15 @@ HAS = frozenset(
     mjTRN_JOINTINPARENT mjTRN_SITE mjDYN_INTEGRATOR mjDYN_FILTER mjDYN_FILTEREXACT mjDYN_MUSCLE
     mjGAIN_MUSCLE mjBIAS_MUSCLE""".split()  # noqa: SIM905
 )
+_HFIELD, _ELLIPSOID, _CYLINDER, _BOX, _MESH = (
+    int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
+    for name in ("HFIELD", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
+)
+# The types of geom that MJX takes together, the lower first.
+MEET = frozenset(itertools.combinations_with_replacement(range(_MESH + 1), 2)) - {
+    *itertools.product([_HFIELD], [_HFIELD, _ELLIPSOID, _CYLINDER]),
+    *itertools.product([_ELLIPSOID, _CYLINDER], [_BOX, _MESH]),
+}
 _ANCHORED = int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)
 _SENSOR = mujoco.mjtSensor
 _NO_PASSIVE = int(mujoco.mjtDisableBit.mjDSBL_SPRING) | int(mujoco.mjtDisableBit.mjDSBL_DAMPER)
@@ -30,7 +43,7 @@ def obstacles(plan: Plan) -> list[str]:
     """All that MJX lacks or would ignore in the plan's model."""
     mj = plan.mj
     found = [*lacking(mj, [x for x in attributes.guarded() if x not in HAS]), *_ignored(mj)]
-    found += [*_in_the_readings(plan), *_in_what_varies(plan)]
+    found += [*_in_the_contacts(plan), *_in_the_readings(plan), *_in_what_varies(plan)]
     if not found:  # MJX names one thing at a time, and takes long over meshes.
         try:
             put(mj, {})
@@ -52,12 +65,26 @@ def _ignored(mj: mujoco.MjModel) -> Iterator[str]:
     in_a_fluid = mj.opt.density > 0 or mj.opt.viscosity > 0
     if mj.opt.disableflags & _NO_PASSIVE == _NO_PASSIVE and (mj.flg_gravcomp or in_a_fluid):
         yield 'with <flag spring="disable" damper="disable"> it has no gravcomp or fluid forces'
+    is_implicit = mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    if is_implicit and (in_a_fluid or mj.opt.wind.any()):
+        yield 'with integrator="implicitfast" it has no <option> density, viscosity or wind'
     both = "it has no limit whose margin lets both ends of the range act at once"
     for kind, prefix in ("joint", "jnt"), ("tendon", "tendon"):
         limited, ends, margin = (
             getattr(mj, f"{prefix}_{x}") for x in ("limited", "range", "margin")
         )
         yield from _some(mj, both, kind, limited & (ends[:, 1] - ends[:, 0] < 2 * margin))
+
+
+def _in_the_contacts(plan: Plan) -> Iterator[str]:
+    mj, touching = plan.mj, candidate_geoms(m := outline(plan))
+    yield from in_the_shapes(m, touching, MEET)
+    yield from in_the_gaps(m, touching)
+    margins = mj.geom_margin[touching].sum(axis=1)
+    margins[: mj.npair] = mj.pair_margin[: len(touching)]
+    faceted = np.isin(mj.geom_type, [_HFIELD, _MESH])
+    faceted &= np.isin(np.arange(mj.ngeom), touching[margins != 0])
+    yield from _some(mj, "it has no margin in the contacts of a mesh or an hfield", "geom", faceted)
 
 
 def _in_the_readings(plan: Plan) -> Iterator[str]:

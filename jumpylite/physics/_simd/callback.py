@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jumpylite._on_the_host import call_back
 from jumpylite._types import Arrays, Shape
 from jumpylite.physics._interrupts import keep_out_of_callbacks
 from jumpylite.physics._plan import Plan
@@ -30,14 +31,14 @@ def call(kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, Shape]
     ]
     width = sum(map(len, kernel.outputs.values()))
 
-    def on_the_host(rows: jax.Array) -> np.ndarray:
+    def on_the_host(rows: np.ndarray) -> np.ndarray:
         keep_out_of_callbacks()  # A notebook puts Python's handler back before each cell.
         *leading, size = rows.shape
-        flat = np.array(rows, order="C").reshape(math.prod(leading), size)
+        flat = rows.reshape(math.prod(leading), size)
         return kernel.run_rows(plan, flat).reshape(*leading, width)
 
     keep_out_of_callbacks()
     result = jax.ShapeDtypeStruct((*batch, width), dtype)
     rows = jnp.concatenate(columns, axis=-1)
-    packed = jax.pure_callback(on_the_host, result, rows, vmap_method="expand_dims")
+    packed = call_back(on_the_host, result, rows)
     return {k: packed[..., part].reshape(shapes[k]) for k, part, _ in kernel.parts if k in shapes}
