@@ -99,8 +99,20 @@ def _hand_over(original: PyTree, changed: object, attributes: dict[str, object])
     references = References(original, [*models, *(old for old, _ in pairs)])
     for model in models:
         references.refuse_code_with(model)
+        _settings.retire_aliases(changed, model, attributes["sys"])
     # Not those that the copy has forgotten.
     vars(changed).update({k: x for k, x in references.moved(pairs).items() if k in vars(changed)})
+
+
+def refuse_wrappers_with_model(env: PyTree) -> None:
+    """Raise if a wrapper of `env` keeps code that has the present model built in."""
+    stack = [env]
+    while is_wrapper(stack[-1]):
+        stack.append(stack[-1].env)
+    model = getattr(stack[-1], "sys", None)
+    for wrapper in stack[:-1]:
+        if not type(wrapper).__module__.startswith("jumpylite.wrappers."):
+            References(wrapper, [model, *stack]).refuse_code_with(model)
 
 
 def without_old_traces(env: T) -> T:

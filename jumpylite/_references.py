@@ -10,6 +10,7 @@ import copy
 import functools
 import sys
 import types
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -24,6 +25,11 @@ _PLAIN = frozenset({type(None), bool, int, float, str, bytes, np.ndarray, HostAr
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _JITTED: type = type(jax.jit(abs))
 _CACHING: tuple[type[PyTree], ...] = (_JITTED, type(functools.cache(abs)))
+_WEAK = (weakref.ref, weakref.WeakMethod, *weakref.ProxyTypes)
+# Of Python's own classes, those whose attributes are the user's.
+_OPEN = (types.SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap)
+# An attribute with more parts, such as a dataset, is too slow to go through on each step.
+_BULK = 1000
 # What we keep in an env ourselves.
 _OURS = ("_derived", "_copied_from", "_check_new_attribute", "_jumpylite")
 
@@ -33,17 +39,29 @@ class References:
 
     def __init__(self, env: object, ends: Iterable[object] = ()) -> None:
         self._env = env
-        self._attributes = of_interest(getattr(env, "__dict__", {}))
+        self._attributes = of_interest(own := getattr(env, "__dict__", {}))
         self._nodes = {id(x): x for x in (env, *ends)}
         self._holders: dict[int, list[object]] = {}
-        waiting = list(self._attributes.values())
+        given = [*self._nodes.values(), own.get("sys")]
+        bulk = {name: x for name, x in self._attributes.items() if self._walk(x) > _BULK}
+        if bulk:
+            active = (x for x in self._nodes.values() if callable(x) or hasattr(type(x), "step"))
+            live = self._leading_to([*given, *active])
+            data = {name: x for name, x in bulk.items() if id(x) not in live}
+            own["_derived"] = {**own.get("_derived", {}), "data": _known_data(own) | data}
+
+    def _walk(self, start: object) -> int:
+        """Enter all that `start` leads to, and count its parts."""
+        waiting, count = [start], 0
         while waiting:
             if id(node := waiting.pop()) not in self._nodes:
                 self._nodes[id(node)] = node
                 for part in _parts(node):
+                    count += 1
                     if type(part) not in _PLAIN:
                         self._holders.setdefault(id(part), []).append(node)
                         waiting.append(part)
+        return count
 
     def _leading_to(self, targets: Iterable[object]) -> set[int]:
         """The ids of `targets`, and of all that holds one at any depth."""
@@ -56,8 +74,16 @@ class References:
 
     def moved(self, pairs: list[tuple[object, object]]) -> dict[str, object]:
         """The attributes that lead to the first of a pair, changed to lead to its second."""
-        stale = self._leading_to(old for old, _ in pairs)
         done = {id(old): new for old, new in pairs}
+        # An earlier copy may have left a function of its own in a dict that all of them share.
+        copies = {
+            key: done[id(vars(x)["_copied_from"])]
+            for key, x in self._nodes.items()
+            if hasattr(type(x), "step")
+            and id(getattr(x, "__dict__", {}).get("_copied_from")) in done
+        }
+        done = copies | done
+        stale = self._leading_to([*(old for old, _ in pairs), *map(self._nodes.get, copies)])
         return {k: _moved(x, stale, done) for k, x in self._attributes.items() if id(x) in stale}
 
     def lead_back(self) -> bool:
@@ -93,13 +119,21 @@ class References:
         return f"{type(self._env).__name__}.{name}"
 
 
+def _known_data(attributes: Mapping[str, Any]) -> dict[str, object]:
+    """The large attributes that were found to hold nothing but data, until a setting changes."""
+    derived = attributes.get("_derived")
+    return derived.get("data", {}) if type(derived) is dict else {}
+
+
 def of_interest(attributes: Mapping[str, object]) -> dict[str, object]:
     """Those attributes that may lead to an env."""
+    data = _known_data(attributes)
     return {
         name: x
         for name, x in attributes.items()
         if type(x) not in _PLAIN
-        and not (type(x) is tuple and _PLAIN.issuperset(map(type, x)))
+        and x is not data.get(name)
+        and not (type(x) is tuple and len(x) <= _BULK and _PLAIN.issuperset(map(type, x)))
         and not name.startswith(_OURS)
     }
 
@@ -119,10 +153,12 @@ def _is_pythons(cls: type) -> bool:
 
 def _parts(node: Any) -> Iterable[object]:
     """What `node` refers to, unless it is such as a logger, which leads to the whole process."""
-    if isinstance(node, dict):
+    if type(node) in _WEAK:
+        return (_referent(node),)
+    if isinstance(node, (dict, types.MappingProxyType)):
         return node.values()
     if isinstance(node, _SEQUENCES):
-        return () if _PLAIN.issuperset(map(type, node)) else node
+        return node
     if isinstance(node, types.MethodType):
         return node.__self__, node.__func__
     if isinstance(node, types.FunctionType):
@@ -134,13 +170,22 @@ def _parts(node: Any) -> Iterable[object]:
         return node.func, *node.args, *node.keywords.values()
     if isinstance(node, _CACHING):
         return (getattr(node, "__wrapped__", None),)  # An unpickled one has none.
-    if isinstance(node, (type, np.ndarray)) or is_jax(node):
+    if isinstance(node, (type, np.ndarray, np.generic)) or is_jax(node):
         return ()
-    if _is_pythons(type(node)) and type(node) is not types.SimpleNamespace:
+    if _is_pythons(type(node)) and type(node) not in _OPEN:
         return ()
-    if type(node).__module__.startswith("jumpylite.") and not hasattr(type(node), "step"):
+    runs = callable(node) or hasattr(type(node), "step")
+    if type(node).__module__.startswith("jumpylite.") and not runs:
         return ()
     return _attributes(node).values()
+
+
+def _referent(weak: Any) -> object:
+    try:
+        # A proxy gives its object away only as the owner of a method.
+        return weak() if type(weak) not in weakref.ProxyTypes else weak.__sizeof__.__self__
+    except ReferenceError:
+        return None
 
 
 def _is_empty(cell: types.CellType) -> bool:
@@ -177,7 +222,12 @@ def _moved(node: Any, stale: set[int], done: dict[int, object]) -> Any:
 
     new: Any
     # What can be part of a cycle is entered in `done` before its parts are.
-    if isinstance(node, dict):
+    if type(node) in _WEAK:  # The copy is held strongly, because nothing else may hold it.
+        target = moved(_referent(node))
+        new = target if type(node) in weakref.ProxyTypes else lambda: target
+    elif isinstance(node, types.MappingProxyType):
+        new = types.MappingProxyType(each(node))
+    elif isinstance(node, dict):
         new = done[id(node)] = copy.copy(node)
         new.update(each(node))
     elif isinstance(node, list):

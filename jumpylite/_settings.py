@@ -70,9 +70,11 @@ def change(env: object, name: str, value: object, inside: Iterable[object] = ())
 def change_model(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
     """`change`, for an attribute that holds the env's model. It raises if that could not act."""
     if (old := vars(env).get(name, value)) is not value:
+        vars(env).pop("_derived", None)  # What was mere data beside one model may hold another.
         references = References(env, [old])
         references.refuse_code_with(old)
         forget_cached_properties(env)
+        retire_aliases(env, old, value)
         # With a traced model, a copy of the env runs in its place.
         if references.jit_the_env() and not _is_traced((old, value)):
             _forget_traces()
@@ -102,6 +104,23 @@ def _forget_traces() -> None:
 
 def _is_traced(value: object) -> bool:
     return not isinstance(value, Mapping) and any(map(is_tracer, jax.tree.leaves(value)))
+
+
+def retire_aliases(env: object, old: PyTree, new: PyTree) -> None:
+    """Let an attribute that is the `old` model be read from here on, but not be simulated.
+
+    Only its use tells a second name for `sys` from a nominal model that is kept on purpose.
+    """
+    if not hasattr(type(old), "_retired"):
+        return
+    own = vars(env)
+    getattr(new, "__dict__", {}).pop("_retired", None)
+    for name, x in list(own.items()):
+        if x is old and x is not new and name != "sys":
+            own[name] = old.replace()
+            vars(own[name])["_retired"] = f"{type(env).__name__}.{name}", old
+        elif type(x) is type(old) and x._retired and x._retired[1] is new:
+            own[name] = new  # brax's randomization puts the model back after each call.
 
 
 def forget_cached_properties(env: object) -> None:

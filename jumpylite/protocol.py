@@ -18,6 +18,7 @@ from jumpylite._copies import (
     has_drawn_its_models,
     is_wrapper,
     pose_arguments,
+    refuse_wrappers_with_model,
 )
 from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
 
@@ -227,6 +228,8 @@ class Wrapper(Env, _settings.Constructed):
         # A function replaces one that the env holds, but a method is this wrapper's to override.
         if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
             return super().__setattr__(name, value)
+        if name == "sys":
+            refuse_wrappers_with_model(self)
         vars(self).pop("_derived", None)
         # Another library's env or wrapper does not do this for itself.
         _settings.change(holder, name, value, (self, self.unwrapped))

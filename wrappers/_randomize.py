@@ -9,6 +9,7 @@ from jax.tree_util import PyTreeDef
 
 import jumpylite as jp
 from jumpylite import _drawn, _noise, _settings, _stack, physics
+from jumpylite._copies import refuse_wrappers_with_model
 from jumpylite._core import is_jax
 from jumpylite._states import on_host, replace, settle
 from jumpylite._types import Array, EnvLike, Key, PyTree
@@ -161,11 +162,12 @@ def _with_leaves_of(like: PyTree, sys: PyTree) -> PyTree:
 
 
 def sys_of(env: EnvLike) -> PyTree:
-    """The model that `env` simulates."""
+    """The model that `env` simulates, or an error if it cannot be randomized."""
     if not hasattr(env, "sys"):
         name = type(getattr(env, "unwrapped", env)).__name__
         cure = "Give it one with jumpylite.interop.playground.adapt(env)."
         if not hasattr(env, "mjx_model"):
             cure = "Draw the values in its reset instead, and keep them in the state's info."
         raise TypeError(f"Only an env with a `sys` can be randomized, and {name} has none. {cure}")
+    refuse_wrappers_with_model(env)
     return env.sys

@@ -2,11 +2,14 @@
 
 import functools
 
+import jax
 import mujoco
+import numpy as np
 from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
 from jumpylite._copies import is_wrapper
+from jumpylite._types import ArrayLike, PyTree
 from jumpylite.protocol import Env, Wrapper
 
 
@@ -43,6 +46,22 @@ def can_be_held(name: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def loaded(mj: mujoco.MjModel) -> physics.System:
+    """An env's model, whose code may have written to it without running `mj_setConst`.
+
+    MJX reads few of the constants that this leaves out of date, but MuJoCo goes by them.
+    """
+    return physics.System(physics.load(mj)._model.edited({}))
+
+
+def held_like(old: PyTree, value: ArrayLike) -> PyTree:
+    """`value` as MJX holds `old`: as a JAX array, a NumPy array, or a number or an enum."""
+    if not hasattr(old, "shape"):
+        return type(old)(value)
+    array = np.array(value, old.dtype).reshape(old.shape)
+    return array if isinstance(old, np.ndarray) else jax.numpy.asarray(array)
 
 
 def with_looks(sys: physics.System, own: mujoco.MjModel, source: physics.System) -> physics.System:

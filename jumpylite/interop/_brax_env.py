@@ -16,7 +16,7 @@ from jumpylite._copies import CopiesWhole, copy_with, reset_pipeline_to, take_ov
 from jumpylite._core import float_dtype
 from jumpylite._guard import checked_action, guard
 from jumpylite._types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop import _brax_system
+from jumpylite.interop import _brax_names, _brax_system
 from jumpylite.interop._adapting import can_be_held, pass_sys_on, what_to_do_with, with_looks
 from jumpylite.interop._brax_state import USE_OURS, MissingFieldError, PipelineState, for_brax
 
@@ -25,8 +25,24 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
     """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
 
     def __setattr__(self, name: str, value: object) -> None:
+        if name == "sys":
+            if not isinstance(value, System):
+                raise TypeError(
+                    f"The code of {type(self).__name__} reads a sys of brax's. Assign "
+                    "env.sys.tree_replace({...}), or a model from brax.io.mjcf."
+                )
+            value = _brax_names.as_given(value)
         _settings.change(self, name, value)
         super().__setattr__(name, value)
+
+    @property
+    def sys(self) -> System:
+        """The model. Within `reset` and `step`, a change shows under each name that it has."""
+        return _brax_names.as_read(vars(self)["sys"])
+
+    @sys.setter
+    def sys(self, sys: System) -> None:
+        vars(self)["sys"] = sys
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> base.State:
         return reset_pipeline_to(self, rng, q, qd)
@@ -91,7 +107,10 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
         return physics.engine_for(model, fields=fields, backend=self._jumpylite_engine)
 
     def _jumpylite_model(self) -> physics.System:
-        return self._jumpylite_models.model_for(self.sys)
+        return self._jumpylite_models.model_for(self._jumpylite_given())
+
+    def _jumpylite_given(self) -> System:
+        return vars(self).get("sys", self.sys)  # The user's class may have a property.
 
     def __reduce__(self) -> tuple[object, ...]:
         # pickle cannot find a class made at run time, but it can find the user's.
@@ -109,7 +128,15 @@ def _blank(cls: type) -> base.PipelineEnv:
 def _subclass(cls: Any) -> type[_OurPipeline]:
     @guard
     class Adapted(cls, _OurPipeline):
-        pass
+        @functools.wraps(cls.reset)
+        def reset(self, *args: object, **kwargs: object) -> base.State:
+            with self._jumpylite_models.view_of(self._jumpylite_given()).shown():
+                return super().reset(*args, **kwargs)
+
+        @functools.wraps(cls.step)
+        def step(self, *args: object, **kwargs: object) -> base.State:
+            with self._jumpylite_models.view_of(self._jumpylite_given()).shown():
+                return super().step(*args, **kwargs)
 
     Adapted.__name__ = Adapted.__qualname__ = cls.__name__
     return Adapted

@@ -20,6 +20,8 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._types import ArrayLike, PyTree
+from jumpylite.interop._adapting import loaded
+from jumpylite.interop._brax_names import View, agreeing, free_links
 
 # These tune brax's own solvers, and mean nothing to MuJoCo.
 _TUNING = (
@@ -44,6 +46,7 @@ class Models:
 
     def __init__(self, sys: base.System) -> None:
         self._first = self._last = sys, converted(sys)
+        self._view: View | None = None
 
     def model_for(self, sys: base.System) -> physics.System:
         """Our model for `sys`, which may be a changed copy, or have been loaded anew."""
@@ -56,6 +59,17 @@ class Models:
             self._last = sys, model  # An eager loop must not load a model on every step.
         return model
 
+    def view_of(self, sys: base.System) -> View:
+        """`sys` as the env's own code is to read it."""
+        if (view := self._view) is None or view.given is not sys:
+            model = self.model_for(sys)
+            shared = [path for path, _ in _fields(sys) if _is_mujocos(model, path)]
+            with jax.ensure_compile_time_eval():  # The env may branch on a plain value.
+                view = View(sys, agreeing(sys, model, shared))
+            if not any(map(is_tracer, jax.tree.leaves(sys))):
+                self._view = view
+        return view
+
     def source_of(self, sys: base.System) -> physics.System:
         """The earliest of our models that came from the `mj_model` of `sys`."""
         first, model = self._first
@@ -66,8 +80,8 @@ def converted(sys: base.System) -> physics.System:
     """Our model for a brax `sys`, with all that has been changed in it since it was loaded."""
     with warnings.catch_warnings(), jax.ensure_compile_time_eval():
         warnings.filterwarnings("ignore", "Brax System")  # The user has had this one already.
-        loaded = mjcf.load_model(copy.copy(sys.mj_model))
-    return updated(physics.load(sys.mj_model), loaded, sys)._folded()
+        original = mjcf.load_model(copy.copy(sys.mj_model))
+    return updated(loaded(sys.mj_model), original, sys)._folded()
 
 
 def updated(model: physics.System, old: base.System, new: base.System) -> physics.System:
@@ -75,6 +89,8 @@ def updated(model: physics.System, old: base.System, new: base.System) -> physic
     before = dict(_fields(old))
     changed = {path: value for path, value in _fields(new) if _differs(before.get(path), value)}
     changed.pop("init_q", None)  # Only the env's own code reads it.
+    if not changed.keys().isdisjoint(("body_mass", "link.inertia.mass")):
+        changed.pop("body_subtreemass", None)  # It follows.
     named = {path: changed.pop(path) for path in list(changed) if _is_mujocos(model, path)}
     for path, value in changed.items():
         if is_tracer(value) or not path.startswith(_TUNING):
@@ -122,8 +138,12 @@ def _translated(model: physics.System, path: str, value: PyTree) -> dict[str, Ar
     def put(field: str, index: object, part: ArrayLike) -> dict[str, ArrayLike]:
         return {field: jp.asarray(getattr(model, field)).at[index].set(part)}
 
+    def placed(field: str, cleared: list[int]) -> dict[str, ArrayLike]:
+        untouched = free_links(mj) & (value == np.array(cleared)).all(-1, keepdims=True)
+        return put(field, links, jp.where(untouched, getattr(model, field)[links], value))
+
     def bound(kind: str, index: object, part: ArrayLike) -> dict[str, ArrayLike]:
-        # MuJoCo has 0 for both ends of what has no limit, and brax has infinities.
+        # Where there is no limit, MuJoCo has a switch, and brax has infinities.
         limited = getattr(model, f"{kind}limited")[:, None] != 0
         ranges = jp.where(limited, getattr(model, f"{kind}range"), jp.array([-np.inf, np.inf]))
         ranges = ranges.at[index].set(part)
@@ -131,7 +151,8 @@ def _translated(model: physics.System, path: str, value: PyTree) -> dict[str, Ar
             switches = limited[:, 0].at[index[0] if isinstance(index, tuple) else index].set(True)
         else:
             switches = np.isfinite(ranges).any(axis=1)
-        return {f"{kind}range": jp.where(switches[:, None], ranges, 0), f"{kind}limited": switches}
+        ranges = jp.where(switches[:, None], ranges, getattr(model, f"{kind}range"))
+        return {f"{kind}range": ranges, f"{kind}limited": switches}
 
     affine = {"actuator_biastype": mj.actuator_biastype.clip(int(mujoco.mjtBias.mjBIAS_AFFINE))}
     value = value if is_tracer(value) else np.asarray(value)
@@ -152,9 +173,9 @@ def _translated(model: physics.System, path: str, value: PyTree) -> dict[str, Ar
         case "link.inertia.transform.rot":
             return put("body_iquat", links, value)
         case "link.transform.pos":
-            return put("body_pos", links, value)
+            return placed("body_pos", [0, 0, 0])
         case "link.transform.rot":
-            return put("body_quat", links, value)
+            return placed("body_quat", [1, 0, 0, 0])
         case "dof.armature" | "dof.damping":
             return {path.replace(".", "_"): value}
         case "dof.stiffness":

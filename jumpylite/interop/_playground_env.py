@@ -12,6 +12,7 @@ from mujoco_playground import MjxEnv, State, render_array, wrapper
 
 from jumpylite import _drawn, _settings, physics
 from jumpylite._copies import CopiesWhole, copy_with, pose_arguments, take_over
+from jumpylite._core import is_tracer
 from jumpylite._guard import guard
 from jumpylite._references import References
 from jumpylite._types import Array, ArrayLike, Key, PyTree
@@ -33,8 +34,12 @@ class _Additions(MjxEnv, CopiesWhole):
         if name == "sys":
             self._assign(value)
         else:
-            change = _settings.change_model if isinstance(value, mjx.Model) else _settings.change
-            change(self, name, value)
+            is_model = isinstance(value, mjx.Model)
+            if is_model and is_tracer(value.body_mass) and vars(self).get(name) is self.mjx_model:
+                # From Playground's randomization, which leaves the totals as they were.
+                totals = self.sys.replace(body_mass=value.body_mass).body_subtreemass
+                value = value.replace(body_subtreemass=totals)
+            (_settings.change_model if is_model else _settings.change)(self, name, value)
             super().__setattr__(name, value)
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:

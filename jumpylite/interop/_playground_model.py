@@ -15,7 +15,8 @@ from mujoco_playground import MjxEnv
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite._types import ArrayLike, PyTree
+from jumpylite._types import ArrayLike
+from jumpylite.interop._adapting import held_like, loaded
 
 # MJX's own records, and how MuJoCo stores the inertia matrix, which changes no result.
 _LAYOUT = re.compile(r"_.*|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
@@ -32,7 +33,7 @@ class Models:
     def of(cls, env: MjxEnv) -> Models:
         """Its `mjx_model` came from `mj_model`. Either may have changed since; the first counts."""
         mj, model = _with_general_free_bodies(env), env.mjx_model
-        return cls(model, _updated(physics.load(mj), mj, model)._folded())
+        return cls(model, _updated(loaded(mj), mj, model)._folded())
 
     def sys_for(self, model: mjx.Model) -> physics.System:
         """The `System` of this model, or of a changed copy."""
@@ -67,16 +68,8 @@ def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -
                     "The timestep of a Playground env also sets its number of substeps. Load the "
                     "env with config_overrides={'sim_dt': ...} instead."
                 )
-            changes[paths[path]] = _like(operator.attrgetter(paths[path])(model), value)
+            changes[paths[path]] = held_like(operator.attrgetter(paths[path])(model), value)
     return model.tree_replace(changes)
-
-
-def _like(old: PyTree, value: ArrayLike) -> PyTree:
-    """`value` as MJX holds `old`: as a JAX array, a NumPy array, or a number or an enum."""
-    if not hasattr(old, "shape"):
-        return type(old)(value)
-    array = np.array(value, old.dtype).reshape(old.shape)
-    return array if isinstance(old, np.ndarray) else jax.numpy.asarray(array)
 
 
 def outline(model: mujoco.MjModel | mjx.Model) -> tuple[object, ...]:
@@ -132,6 +125,8 @@ def _updated(
         if _differs(before, value):
             value = value if is_tracer(value) else np.asarray(value)
             changes[path] = value.reshape(sys._shape_of(path))
+    if "body_mass" in changes:
+        changes.pop("body_subtreemass", None)  # It follows.
     return sys.tree_replace(changes)
 
 

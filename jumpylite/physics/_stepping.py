@@ -103,7 +103,9 @@ def obstacles(sys: System, *, fields: Iterable[str] = ()) -> Mapping[str, str | 
 
 def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = False) -> Plan:
     if not isinstance(sys, System):
-        raise TypeError(f"Expected a System from physics.load, got a {type(sys).__name__}.")
+        kind = f"{type(sys).__module__}.{type(sys).__qualname__}".removeprefix("builtins.")
+        cure = " For one of brax's, pass physics.load(sys.mj_model)." * kind.startswith("brax.")
+        raise TypeError(f"Expected a System from physics.load, got a {kind}.{cure}")
     names = frozenset([fields] if isinstance(fields, str) else fields)
     return _kept_plan(sys._model, names, tuple(sorted(sys._varied)), n_frames, starts)
 
@@ -137,6 +139,12 @@ def _checked(name: str, value: ArrayLike | None, shape: Shape) -> Array:
 
 
 def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+    if sys._retired:
+        raise ValueError(
+            f"{sys._retired[0]} is the model that the env had before its sys was randomized or "
+            "assigned. Simulate self.sys instead. If it is meant to stay as it was, keep a copy "
+            "there: self.sys.replace()."
+        )
     for name, value in sys._varied.items():
         inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
         if name.endswith("range"):  # An open end must not pass for a blow-up.

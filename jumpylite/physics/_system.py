@@ -42,6 +42,8 @@ class System:
     _model: Model
     _varied: dict[str, PyTree]  # Arrays, or the entries of an `in_axes`.
     _looks: _copied.Looks  # What was written to the `mj_model` of the System that this came from.
+    # If an env keeps this beside a newer `sys`: the attribute's name, and the System that it was.
+    _retired: tuple[str, System] | None = None
 
     def __init__(
         self, model: Model, varied: Arrays | None = None, looks: _copied.Looks | None = None

@@ -1,8 +1,10 @@
 """A cart whose speed after one push is known in closed form, and ways to keep its step."""
 
+import collections
 import dataclasses
 import functools
 import types
+import weakref
 
 import jax
 
@@ -76,6 +78,12 @@ def _vmapped(env):
     return lambda data, action: jax.tree.map(lambda x: x[0], many(data, action[None]))
 
 
+def _with_slope(env):
+    advance = jp.custom_jvp(env.pipeline_step)
+    advance.defjvp(lambda primals, tangents: (advance(*primals), tangents[0]))
+    return advance
+
+
 def _global(env):
     return eval("lambda data, action: env.pipeline_step(data, action)", {"env": env})
 
@@ -99,6 +107,14 @@ WAYS = {
     "global": lambda env: (_global(env), _itself),
     "containers": lambda env: ({"a": [(jax.jit(env.pipeline_step),)]}, lambda x: x["a"][0][0]),
     "helper": lambda env: (Driver(env), lambda x: x.drive),
+    "custom_jvp": lambda env: (_with_slope(env), _itself),
+    "weak reference": lambda env: (weakref.ref(env), lambda x: x().pipeline_step),
+    "weak proxy": lambda env: (weakref.proxy(env), lambda x: x.pipeline_step),
+    "mappings": lambda env: (
+        types.MappingProxyType({"a": collections.UserDict(b=env.pipeline_step)}),
+        lambda x: x["a"]["b"],
+    ),
+    "among data": lambda env: ([*range(5000), env.pipeline_step], lambda x: x[-1]),
     "slots": lambda env: (
         types.SimpleNamespace(a=Slotted(env.pipeline_step)),
         lambda x: x.a.advance,

@@ -3,6 +3,7 @@
 import copy
 import functools
 import pickle
+import weakref
 
 import brax.envs
 import jax
@@ -95,14 +96,14 @@ def test_what_a_wrapper_keeps_of_the_envs_inside_follows():
     assert_allclose(state.obs, 0.01 / state.info["sys"].body_mass[1], rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda env: wrappers.RandomizeWrapper(env, heavier),
-        lambda env: wrappers.DomainRandomizationVmapWrapper(env, MASSES).reset(KEYS),
-        lambda env: setattr(env, "sys", with_mass(env.sys, 2)),
-    ],
-)
+CHANGES = [
+    lambda env: wrappers.RandomizeWrapper(env, heavier),
+    lambda env: wrappers.DomainRandomizationVmapWrapper(env, MASSES).reset(KEYS),
+    lambda env: setattr(env, "sys", with_mass(env.sys, 2)),
+]
+
+
+@pytest.mark.parametrize("change", CHANGES)
 def test_code_with_the_model_built_in_is_refused(change):
     def keep(sys):
         return functools.partial(physics.step, sys, n_frames=5), lambda kept: kept
@@ -116,6 +117,69 @@ def test_code_with_the_model_built_in_is_refused(change):
     cart.compiled = jax.jit(lambda x: x).lower(PUSH).compile()
     with pytest.raises(TypeError, match=r"Cart\.compiled was compiled ahead of time"):
         change(cart)
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_wrapper_with_the_model_built_in_is_refused(change):
+    class Stepping(envs.Wrapper):
+        def __init__(self, env, sys):
+            super().__init__(env)
+            self._advance = functools.partial(physics.step, sys)
+
+    cart = Cart()
+    with pytest.raises(TypeError, match=r"Stepping\._advance holds the env's present model"):
+        change(wrappers.EpisodeWrapper(Stepping(cart, cart.sys), 9))
+    change(wrappers.EpisodeWrapper(Stepping(cart, cart.sys.replace()), 9))
+
+
+def test_a_second_name_for_the_model_may_be_read_but_not_simulated():
+    cart = Cart(lambda env: (env.sys, lambda x: functools.partial(physics.step, x, n_frames=5)))
+    refused = functools.partial(pytest.raises, ValueError, match=r"Cart\.kept is the model that")
+    with refused():
+        pushed(wrappers.RandomizeWrapper(cart, heavier))
+    with refused():
+        pushed(brax.envs.training.DomainRandomizationVmapWrapper(cart, MASSES), KEYS, PUSHES)
+    assert_allclose(pushed(cart).obs, 0.01, rtol=1e-6)
+    cart.sys = with_mass(cart.kept, 5)
+    assert cart.kept.body_mass[1] == 1
+    with refused():
+        pushed(cart)
+    cart.sys = cart.kept
+    assert_allclose(pushed(cart).obs, 0.01, rtol=1e-6)
+    cart.kept = cart.sys.replace()
+    assert_allclose(pushed(wrappers.RandomizeWrapper(cart, heavier)).obs, 0.01, rtol=1e-6)
+
+
+def test_a_function_that_an_episode_stored_follows_the_next_episode():
+    class Lazy(Cart):
+        def step(self, state, action):
+            advance = self.functions.setdefault("step", self.pipeline_step)
+            return state.replace(obs=advance(state.pipeline_state, action).qd)
+
+    cart = Lazy()
+    cart.functions = {}
+    env = wrappers.RandomizeWrapper(cart, heavier)
+    for seed in (0, 1):
+        state = pushed(env, jp.random.PRNGKey(seed))
+        assert_allclose(state.obs, 0.01 / state.info["sys"].body_mass[1], rtol=1e-6)
+
+
+def test_a_dataset_is_not_gone_through_on_each_step():
+    class Frames(list):
+        visits = 0
+
+        def __iter__(self):
+            Frames.visits += 1
+            return super().__iter__()
+
+    cart = Cart(WAYS["method"])
+    cart.clips = {"walk": Frames({"time": i} for i in range(2000))}
+    cart.gone = weakref.proxy(gone := Frames())
+    del gone
+    env = wrappers.RandomizeWrapper(cart, heavier)
+    state, before = env.reset(KEY), Frames.visits
+    assert_allclose(env.step(state, PUSH).obs, 0.01 / state.info["sys"].body_mass[1], rtol=1e-6)
+    assert Frames.visits == before
 
 
 @pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])

@@ -1,5 +1,7 @@
 """A changed model reaches all that an adapted env of brax or Playground computes or draws."""
 
+import operator
+
 import brax.envs
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,7 @@ from mujoco_playground import wrapper
 from mujoco_playground._src import mjx_env
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jumpylite import wrappers
+from jumpylite import physics, wrappers
 from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from tests.envs.carts import WAYS, XML, batched, heavier, with_mass
@@ -124,6 +126,114 @@ def test_the_envs_code_reads_the_total_of_the_drawn_masses():
     env = wrappers.RandomizeWrapper(playground.adapt(Weighing(), "mujoco"), heavier)
     state = jax.jit(env.reset)(KEY)
     assert_allclose(state.reward, state.info["sys"].body_mass[1])
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_the_envs_code_reads_the_total_of_the_masses_that_its_library_drew(peer):
+    make, adapt, randomized = PEERS[peer]
+
+    class Weighing(make):
+        def reset(self, rng):
+            model = self.sys if peer == "brax" else self.mjx_model
+            return super().reset(rng).replace(reward=model.body_subtreemass[0])
+
+    env = adapt(Weighing(), "mujoco")
+    batch = randomized(env, batched("body_mass", [[0, 2.0], [0, 4.0]]))
+    assert_allclose(jax.jit(batch.reset)(KEYS).reward, [2, 4])
+    assert env.reset(KEY).reward == 1
+
+
+ARM = """<mujoco><compiler angle="radian"/><option gravity="0 0 -{0}" density="{0}"/><worldbody>
+  <body pos="0 0 5"><freejoint/><geom size=".1"/>
+    <body pos="{0} 0 0"><inertial pos="0 {0} 0" mass="{0}" diaginertia="{0} 3 3"/>
+      <joint name="a" range="-1 {0}" armature="{0}" damping="{0}" stiffness="{0}"/></body>
+  </body></worldbody>
+  <actuator><general joint="a" gear="{0}" gainprm="{0}" biastype="affine" biasprm="0 -1{0} -{0}"
+    ctrlrange="-1 {0}" forcerange="-{0} 1"/></actuator></mujoco>"""
+MUJOCOS = """body_mass body_inertia body_ipos body_pos dof_armature dof_damping jnt_stiffness
+    jnt_range actuator_gear actuator_gainprm actuator_biasprm actuator_forcerange opt.gravity"""
+BRAXS = """link.inertia.mass link.inertia.i link.inertia.transform.pos link.transform.pos
+    dof.armature dof.damping dof.stiffness dof.limit actuator.gear actuator.gain actuator.bias_q
+    actuator.bias_qd actuator.force_range gravity"""
+
+
+class Reading(brax.envs.PipelineEnv):
+    """Its `info` has the fields of its model with these names."""
+
+    def __init__(self, names):
+        super().__init__(mjcf.loads(ARM.format(2)))
+        self.names = names
+
+    def reset(self, rng):
+        read = {name: operator.attrgetter(name)(self.sys) for name in self.names}
+        data = self.pipeline_init(self.sys.init_q, jnp.zeros(7))
+        return brax.envs.State(data, data.qd, ZERO, ZERO, info={"read": read})
+
+    def step(self, state, action):
+        return state
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize(("given", "read"), [(MUJOCOS, BRAXS), (BRAXS, MUJOCOS)], ids=["to", "fro"])
+def test_a_brax_envs_code_reads_a_change_under_its_other_name(given, read, traced):
+    if not traced:
+        extra = ["actuator_ctrlrange opt.density", "actuator.ctrl_range density"]
+        given, read = (f"{x} {extra[x is BRAXS]}" for x in (given, read))
+        read += " dof_invweight0"
+    env, other = our_brax.adapt(Reading(read.split()), "mujoco"), mjcf.loads(ARM.format(4))
+
+    def reads(changes):
+        env.sys = env.sys.tree_replace(changes)
+        return env.reset(KEY).info["read"]
+
+    changes = {name: operator.attrgetter(name)(other) for name in given.split()}
+    for name, value in (jax.jit(reads) if traced else reads)(changes).items():
+        expected = np.asarray(operator.attrgetter(name)(other))
+        rows = np.s_[1:] if name == "jnt_range" else ...  # But for the free body.
+        assert_allclose(np.asarray(value)[rows], expected[rows], rtol=1e-5, err_msg=name)
+
+
+def test_a_brax_env_may_change_its_own_model_again_and_again():
+    class Growing(BraxCart):
+        def reset(self, rng):
+            self.sys = self.sys.tree_replace({"link.inertia.mass": np.full(1, self.mass)})
+            return super().reset(rng)
+
+    cart = Growing()
+    cart.mass = 1.0
+    env = our_brax.adapt(cart, "mujoco")
+    for env.mass in (2.0, 4.0, 5.0):
+        assert_allclose(pushed(env).obs, 0.01 / env.mass, rtol=1e-6)
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_contacts_that_the_env_switched_on_in_its_compiled_model_act(peer):
+    wall = '<geom pos=".15 0 0" size=".1"/></worldbody>'
+    xml = XML.replace("</worldbody>", wall)
+    mj = mujoco.MjModel.from_xml_string(
+        xml.replace('mass="1"', 'mass="1" contype="0" conaffinity="0"')
+    )
+    mj.geom_conaffinity[1] = 1
+    env = PEERS[peer][0](xml=xml)
+    expected = pushed(PEERS[peer][1](env, "mujoco")).obs
+    if peer == "brax":
+        env.sys = mjcf.load_model(mj)
+    else:
+        env._mj_model, env._mjx_model = mj, mjx.put_model(mj, impl="jax")
+    assert expected < 0
+    assert_allclose(pushed(PEERS[peer][1](env, "mujoco")).obs, expected, rtol=1e-6)
+
+
+def test_a_brax_env_takes_no_model_of_ours():
+    with pytest.raises(TypeError, match="BraxCart reads a sys of brax's"):
+        adapted("brax").sys = physics.load(XML)
+
+
+def test_the_physics_says_what_to_do_with_a_brax_sys():
+    sys = adapted("brax").sys
+    with pytest.raises(TypeError, match=r"got a brax\.base\.System.*physics\.load\(sys\.mj_model"):
+        physics.obstacles(sys)
+    assert physics.obstacles(physics.load(sys.mj_model))["mujoco"] is None
 
 
 @pytest.mark.parametrize("model", ["mj_model", "mjx_model"])
