@@ -42,7 +42,7 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
 
     @sys.setter
     def sys(self, sys: System) -> None:
-        vars(self)["sys"] = sys
+        self.__dict__["sys"] = sys
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> base.State:
         return reset_pipeline_to(self, rng, q, qd)

@@ -30,7 +30,7 @@ class _Additions(MjxEnv, CopiesWhole):
     _jumpylite: Simulation
     _jumpylite_source: physics.System  # What `mj_model` stood for when it was last in step.
 
-    def __setattr__(self, name: str, value: object) -> None:
+    def __setattr__(self, name: str, value: PyTree) -> None:
         if name == "sys":
             self._assign(value)
         else:
