@@ -1,8 +1,10 @@
 """A running mean and variance that stay right in 32 bits, however many values they take in."""
 
 import dataclasses
+import functools
 import math
-from typing import Protocol
+from types import ModuleType
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -38,6 +40,22 @@ class Statistics:
     variance: PyTree
 
 
+class Moments(NamedTuple):
+    """The statistics of one array, whose entries may each have a count of their own."""
+
+    count: Array
+    mean: Array
+    variance: Array
+
+
+class Sums(NamedTuple):
+    """Sums over some values: of 1, of their distances from an origin, and of those squared."""
+
+    count: Array
+    distances: Array
+    squares: Array
+
+
 def added(total: Array, remainder: Array, term: Array | float) -> tuple[Array, Array]:
     """`total + remainder + term`, as a rounded sum and what rounding took from it (Kahan's way)."""
     due = remainder + term
@@ -46,24 +64,33 @@ def added(total: Array, remainder: Array, term: Array | float) -> tuple[Array, A
 
 
 def joined(
-    old: Statistics, remainder: Statistics, new: Statistics
-) -> tuple[Statistics, Statistics]:
-    """The statistics of the arrays in `old` and `new` together, and what rounding took from them.
+    xp: ModuleType, old: Moments, remainder: Moments, origin: Array, new: Sums
+) -> tuple[Moments, Moments]:
+    """The moments of the values in `old` and `new` together, and what rounding took from them.
 
     Late in a long run, each change is too small to show in 32 bits. `remainder` collects them.
+    `origin` is that of `new`, and must be near the mean of whichever has more values.
     """
     count, count_left = added(old.count, remainder.count, new.count)
-    whole = jp.where(count > 0, count, 1)
-    kept, share = old.count / whole, new.count / whole
-    shift = new.mean - old.mean - remainder.mean
-    mean, mean_left = added(old.mean, remainder.mean, share * shift)
-    spread = new.variance + kept * shift**2
-    late, variance_left = added(old.variance, remainder.variance, share * (spread - old.variance))
-    # At the start, that form would lose a small variance beside the initial 1.
-    early = share >= 0.5
-    variance = jp.where(early, kept * old.variance + share * spread, late)
-    left = Statistics(count_left, mean_left, jp.where(early, 0, variance_left))
-    return Statistics(count, mean, variance), left
+    each = 1 / xp.where(count > 0, count, 1)
+    share, distance, square = (x * each for x in new)
+    offset = old.mean - origin + remainder.mean
+    shift = distance - share * offset
+    mean, mean_left = added(old.mean, remainder.mean, shift)
+    change = square - offset * (distance + shift) - shift * shift - share * old.variance
+    late, variance_left = added(old.variance, remainder.variance, change)
+    # At the start, that form would lose a small variance beside the initial 1 or a large mean.
+    kept, early = old.count * each, new.count > old.count
+    centre = kept * offset + distance
+    afresh = kept * (old.variance + offset * offset) + square - centre * centre
+    return (
+        Moments(
+            count,
+            xp.where(early, origin + centre, mean),
+            xp.maximum(xp.where(early, afresh, late), 0),
+        ),
+        Moments(count_left, xp.where(early, 0, mean_left), xp.where(early, 0, variance_left)),
+    )
 
 
 def nothing_like(statistics: StatisticsLike) -> Statistics:
@@ -83,9 +110,10 @@ def extended(
     number = jp.asarray(len(jax.tree.leaves(rows)[0]), float)
 
     def extend(x: Array, mean: Array, variance: Array, *left: Array) -> tuple[tuple, tuple]:
-        before = Statistics(old.count, mean, variance)
-        new = Statistics(number, *_moments(jp.asarray(x, float), before))
-        after, rest = joined(before, Statistics(remainder.count, *left), new)
+        before = Moments(old.count, mean, variance)
+        origin, spread = _moments(jp.asarray(x, float), before)
+        new = Sums(number, jp.zeros_like(origin), number * spread)
+        after, rest = joined(jp, before, Moments(remainder.count, *left), origin, new)
         return (after.mean, after.variance), (rest.mean, rest.variance)
 
     parts = jax.tree.map(extend, rows, old.mean, old.variance, remainder.mean, remainder.variance)
@@ -96,7 +124,12 @@ def extended(
 
 def usable(values: Array) -> Array:
     """Where the floats `values` are so small that many of their squares can be added up."""
-    return abs(values) < math.sqrt(np.finfo(values.dtype).max) / 1e4
+    return abs(values) < _largest(values.dtype)
+
+
+@functools.cache
+def _largest(dtype: np.dtype) -> float:
+    return math.sqrt(np.finfo(dtype).max) / 1e4
 
 
 def pooled(parts: Statistics) -> Statistics:
@@ -116,14 +149,14 @@ def pooled(parts: Statistics) -> Statistics:
     return Statistics(count, mean, variance)
 
 
-def _moments(rows: Array, old: Statistics) -> tuple[Array, Array]:
+def _moments(rows: Array, old: Moments) -> tuple[Array, Array]:
     """The mean and variance of the tame entries in each column, or `old`'s if it has none."""
     used = _tame(rows, old)
     mean = _average(rows, used, old.mean)
     return mean, _average(jp.where(used, rows - mean, 0) ** 2, used, old.variance)
 
 
-def _tame(rows: Array, old: Statistics) -> Array:
+def _tame(rows: Array, old: Moments) -> Array:
     """Which entries have not blown up. A geometric mean is typical whatever a few rows hold."""
     used = usable(rows)
     distance = abs(jp.where(used, rows, old.mean) - old.mean)

@@ -2,17 +2,22 @@
 
 A simulation that blows up gives huge finite values for some steps before it is known to have
 diverged, and at first they look like any rare event. A sum cannot give them up again without losing
-its digits. So each env's values wait in two blocks of its own, and only then join the settled ones.
-They count while they wait, so for ordinary values the result is the plain mean and variance.
+its digits. So each env's values wait in sums of its own, and join the settled ones at the end of a
+block of steps in which they did not grow. They count while they wait, so for ordinary values the
+result is the plain mean and variance.
 
-Each entry of a value is judged apart. The work of every step is done on plain NumPy arrays or on
-JAX's, through `xp`.
+An env is judged by its `spread`: the squares of the distances that wait, in deviations, added up
+and divided by the length of a block. No deviation is taken to be below 1, since an entry that has
+been at rest may well begin to move.
+
+A step works on plain NumPy arrays or on JAX's, through `xp`. XLA compiles a kernel for each array
+that a step makes, so small arrays are kept stacked.
 """
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -23,30 +28,30 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
-from jumpylite._states import compiled_any
-from jumpylite._statistics import Statistics, added, joined, usable
+from jumpylite._kernels import computed_once
+from jumpylite._states import as_float, maybe_any
+from jumpylite._statistics import Moments, Statistics, Sums, added, joined, usable
 from jumpylite._types import Array, PyTree, Shape
 
-BLOCK = 64  # Steps.
-# A block waits on while the next is this much wider, as it is in a slow blow-up.
-_GROWTH = 4
+_BLOCK = 64  # Steps.
+# Values wait on while a block multiplies their spread by more than this, as a slow blow-up does.
+_GROWTH = 3
+_WILD = 1e3**2  # A spread.
+# Wild values were a passing burst if a block adds less than this fraction to their spread.
+_PASSED = 1e-5
+# Otherwise they are a lasting change at the end of so many blocks.
+_LASTING = 3
+# A prize may be huge and rare, so a return must be this much further out to be wild.
+_MARGIN = 100
 
 
-class _Moments(NamedTuple):
-    count: PyTree  # An array, or a number that holds for all entries.
-    mean: Array
-    variance: PyTree
+class _Record(NamedTuple):
+    """What is known of each env's values that wait."""
 
-
-class _Book(NamedTuple):
-    """For one array of a value: what is settled for all envs, and what waits for each."""
-
-    settled: _Moments
-    remainder: _Moments
-    older: _Moments
-    recent: _Moments
-    shown: _Moments  # All of those that count.
-    wary: Array  # Whether any that wait may be wild.
+    spread: Array  # As it was on the first step of this block.
+    wild_blocks: Array
+    doubted: Array  # 1 if they follow a blow-up.
+    waits: Array  # 0 if they have just settled or been taken back, so that their sums are void.
 
 
 @jax.tree_util.register_dataclass
@@ -54,195 +59,167 @@ class _Book(NamedTuple):
 class Ledger(Statistics):
     """The statistics as they stand, and what they are worked out from.
 
+    An axis of 1 keeps a stack from being mistaken for a value of each env.
+
     Attributes:
         count_remainder: what rounding took from `count`.
-        age: the steps in the recent block.
-        doubt: for each env, the steps until it is trusted again after blowing up.
-        books: a `_Book` for each array of a value.
+        age: the steps in this block.
+        settled: `(1, 8, entries)`: the settled moments, their remainder, the origin of `sums`, and
+            how many values count.
+        records: `(1, 4, *batch)`: a `_Record`.
+        sums: each `(*batch, entries)`, of the values that wait.
     """
 
     count_remainder: Array
     age: Array
-    doubt: Array
-    books: PyTree
+    settled: Array
+    records: Array
+    sums: Sums
 
 
-def opened(start: Statistics, batch: Shape, first: PyTree = None) -> Ledger:
+def opened(start: Statistics, values: PyTree, batch: Shape, counted: bool) -> Ledger:
     """A ledger for a `batch` of envs, from statistics with an axis of 1 for each of its axes.
 
-    `first` is a value from each env that is settled at once.
+    `values` has one value from each env. If they are `counted`, they are settled at once.
     """
-    zero = jp.zeros(start.count.shape)
+    x, axes = (
+        _rows(jp, jp.lax.stop_gradient(jax.tree.map(as_float, values)), batch),
+        tuple(range(len(batch))),
+    )
+    mean, variance = (_rows(jp, y, ()) for y in (start.mean, start.variance))
+    # These zeros are spread over devices as the arrays are that they stand for.
+    zero, none, each = jp.zeros(start.count.shape), 0 * mean, jp.zeros_like(x)
+    settled = Moments(none + start.count.reshape(()), mean, variance)
+    remainder, count = Moments(none, none, none), (start.count, zero)
+    if counted:
+        number, total, _ = (s.sum(axes) for s in _powers(jp, x, none))
+        origin = total / jp.maximum(number, 1)
+        sums = Sums(*(s.sum(axes) for s in _powers(jp, x, origin)))
+        settled, remainder = joined(jp, settled, remainder, origin, sums)
+        count = added(*count, math.prod(batch))
+    return Ledger(
+        count[0],
+        *_shaped(start.mean, settled.mean, settled.variance),
+        count_remainder=count[1],
+        age=zero,
+        settled=jp.stack([*settled, *remainder, settled.mean, settled.count])[None],
+        records=jp.stack([each.sum(-1)] * len(_Record._fields))[None],
+        sums=Sums(each, each, each),
+    )
 
-    def book(mean: Array, variance: Array, x: Array | None = None) -> _Book:
-        none, each = jp.zeros(mean.shape), jp.zeros(batch + mean.shape[len(batch) :])
-        settled = _Moments(none + _along(start.count, mean), mean, variance)
-        if x is not None:
-            own = _each(jp, jp.lax.stop_gradient(jp.asarray(x, float)))
-            settled = _merged(jp, settled, _pooled(jp, own, mean, tuple(range(len(batch)))))
-        empty = _Moments(each, each, each)
-        return _Book(settled, _Moments(none, none, none), empty, empty, settled, zero != 0)
 
-    means, structure = jax.tree.flatten(start.mean)
-    others = (start.variance,) if first is None else (start.variance, first)
-    books = list(map(book, means, *map(jax.tree.leaves, others)))
-    count = added(start.count, zero, 0 if first is None else math.prod(batch))
-    return _ledger(structure, books, count, zero, jp.zeros(batch))
-
-
-def entered(ledger: Ledger, values: PyTree, blown_up: Array, wild: float) -> Ledger:
+def entered(ledger: Ledger, values: PyTree, blown_up: Array, returns: bool = False) -> Ledger:
     """`ledger` with one more value from each env. No gradient flows into it.
 
     Args:
         ledger: the statistics so far.
         values: with the batch's axes first.
         blown_up: for each env, whether to take back all its values that wait.
-        wild: a block this many times wider than all around it does not count. No width is taken
-            to be below 1, since an entry that has been at rest may well begin to move.
+        returns: whether each value is one discounted return.
     """
-    values = jax.tree.map(lambda x: jp.asarray(x, float), values)
-    leaves, structure = jax.tree.flatten((ledger, values, blown_up))
+    leaves, structure = jax.tree.flatten((ledger, jax.tree.map(as_float, values), blown_up))
     if any(map(is_jax, leaves)):
-        return _entered_on_jax(ledger, jp.lax.stop_gradient(values), blown_up, wild)
-    ledger, values, blown_up = jax.tree.unflatten(structure, map(np.asarray, leaves))
-    new = _entered(np, ledger, values, blown_up, wild)
-    return jax.tree.map(lambda x: np.asarray(x).view(HostArray), new)
+        return _entered_on_jax(*jp.lax.stop_gradient(structure.unflatten(leaves)), returns)
+    new = _entered(np, *structure.unflatten(map(np.asarray, leaves)), returns)
+    leaves, structure = jax.tree.flatten(new)
+    return structure.unflatten([np.asarray(x).view(HostArray) for x in leaves])
 
 
 def _entered(
-    xp: ModuleType, ledger: Ledger, values: PyTree, blown_up: Array, wild: float
+    xp: ModuleType, ledger: Ledger, values: PyTree, blown_up: Array, returns: bool
 ) -> Ledger:
-    doubt = xp.where(blown_up, 2 * BLOCK, xp.maximum(ledger.doubt - 1, 0))
-    age, axes = (ledger.age + 1) % BLOCK, tuple(range(doubt.ndim))
+    *both, old_origin, counted = ledger.settled[0]
+    settled, remainder = Moments(*both[:3]), Moments(*both[3:])
+    record, age = _Record(*ledger.records[0]), (ledger.age + 1) % _BLOCK
+    x, margin = _rows(xp, values, blown_up.shape), _MARGIN if returns else 1
 
-    def review(book: _Book, x: Array) -> _Book:
-        recent = _merged(xp, book.recent, _each(xp, x))
-        older, recent = (_without(xp, b, _along(blown_up, x)) for b in (book.older, recent))
-        book = book._replace(older=older, recent=recent)
-        book = _either(xp, (age == 0).all(), lambda: _closed(xp, book, x, axes, wild), lambda: book)
-        return _reviewed(xp, book, doubt > 0, wild)
+    origin = xp.where(settled.count < 1, old_origin, settled.mean)
+    if returns and maybe_any(counted < 1):  # A reset has no return to show where they lie.
+        least = xp.clip(0, x.min(), x.max())
+        origin = xp.where((counted < 1) & (abs(least) < margin * _WILD**0.5), least, origin)
+    waits, moved, new = record.waits[..., None], origin - old_origin, _powers(xp, x, origin)
+    n, s1, s2 = (waits * s for s in ledger.sums)
+    sums = Sums(n + new[0], s1 - n * moved + new[1], s2 + moved * (n * moved - 2 * s1) + new[2])
 
-    def enter(book: _Book, x: Array) -> _Book:
-        reach = wild * xp.sqrt(xp.maximum(book.settled.variance, 1))
-        tame = (usable(x) & (abs(x - book.settled.mean) < reach)).all()
-        due = ~tame | (book.wary | (age == 0)).any() | blown_up.any()
-        # A review does no harm, so under a vmap all have one together, and the branch stays one.
-        if (anywhere := compiled_any(due)) is not None:
-            due = anywhere
-        return _either(xp, due, lambda: review(book, x), lambda: _added_to(xp, book, x, axes))
+    unit = 1 / (_BLOCK * margin**2) / xp.maximum(settled.variance, 1)
+    spread = sums.squares @ unit
+    record, settles = _judged(xp, record, spread, age.reshape(()), blown_up)
+    # The first row is what is settled after this step, and the second all that counts.
+    weights = xp.asarray([settles, settles | _shown(xp, record, spread)], x.dtype)
+    pooled = Sums(*(_weighted(xp, weights, s) for s in sums))
+    moments, remainder = joined(xp, settled, remainder, origin, pooled)
 
-    arrays, structure = jax.tree.flatten(values)
-    before = jax.tree.leaves(ledger.books, is_leaf=lambda x: isinstance(x, _Book))
-    books = list(map(enter, before, arrays))
-    return _ledger(
-        structure, books, added(ledger.count, ledger.count_remainder, doubt.size), age, doubt
+    count, count_remainder = added(ledger.count, ledger.count_remainder, blown_up.size)
+    rows = [*(y[0] for y in (*moments, *remainder)), origin, moments.count[1]]
+    return Ledger(
+        count,
+        *_shaped(ledger.mean, computed_once(moments.mean[1]), moments.variance[1]),
+        count_remainder=count_remainder,
+        age=age,
+        settled=xp.asarray(rows)[None],
+        records=xp.asarray(record, x.dtype)[None],
+        sums=sums,
     )
 
 
-_entered_on_jax = jax.jit(functools.partial(_entered, jnp), static_argnums=3)
+@functools.partial(jax.jit, static_argnums=3)
+def _entered_on_jax(ledger: Ledger, values: PyTree, blown_up: Array, returns: bool) -> Ledger:
+    with jax.default_matmul_precision("highest"):  # A GPU may round the factors to ten bits.
+        return _entered(jnp, ledger, values, blown_up, returns)
 
 
-def _ledger(
-    structure: jax.tree_util.PyTreeDef,
-    books: list[_Book],
-    count: tuple[Array, Array],
-    age: Array,
-    doubt: Array,
-) -> Ledger:
-    _, mean, variance = map(structure.unflatten, zip(*(x.shown for x in books), strict=True))
-    return Ledger(count[0], mean, variance, count[1], age, doubt, structure.unflatten(books))
+def _judged(
+    xp: ModuleType, record: _Record, spread: Array, age: Array, blown_up: Array
+) -> tuple[_Record, Array]:
+    """The record after a step that led to `spread`, and the envs whose values settle."""
+    before, closes = xp.where(age == 1, spread, record.spread), age == 0
+    wild = closes & (spread > _WILD)
+    wild_blocks = record.wild_blocks + wild
+    lost = blown_up | (wild & (spread <= (1 + _PASSED) * before))
+    settles = closes & (spread <= _GROWTH * before) & ~(lost | (wild & (wild_blocks < _LASTING)))
+    waits = ~(lost | settles)
+    doubted = blown_up | (waits & (record.doubted != 0))
+    return _Record(xp.where(waits, before, 0), wild_blocks * waits, doubted, waits), settles
 
 
-def _either(
-    xp: ModuleType, flag: Array, chosen: Callable[[], _Book], other: Callable[[], _Book]
-) -> _Book:
-    if xp is jnp:
-        return jax.lax.cond(flag, chosen, other)
-    return chosen() if flag else other()
+def _shown(xp: ModuleType, record: _Record, spread: Array) -> Array:
+    """The envs whose values count while they wait: those that are not wild beside the others.
+
+    An env that has blown up may be at it again, so it passes for wild unless most others have too.
+    """
+    if spread.size == 1:
+        return record.waits
+    spread = xp.clip(spread, 1, 1e30) * xp.where(record.doubted, 4 * _WILD, 1)
+    # Huge spreads hardly move a harmonic mean.
+    return record.waits & (spread * (1 / spread).mean() <= _WILD)
 
 
-def _added_to(xp: ModuleType, book: _Book, x: Array, axes: Shape) -> _Book:
-    """`book` with the tame value `x`, on a step with nothing to judge. Most steps are such."""
-    new = one = _Moments(1, x, 0)
-    if axes:
-        offset = (x - book.shown.mean).mean(axes, keepdims=True)
-        mean = book.shown.mean + offset
-        new = _Moments(x.size // mean.size, mean, ((x - mean) ** 2).mean(axes, keepdims=True))
-    return book._replace(recent=_merged(xp, book.recent, one), shown=_merged(xp, book.shown, new))
+def _weighted(xp: ModuleType, weights: Array, each: Array) -> Array:
+    """For each row of `weights`, a sum over the envs. A product of matrices is by far quickest."""
+    if xp is np:
+        return weights.reshape(len(weights), -1) @ each.reshape(-1, each.shape[-1])
+    # Where the envs are spread over a mesh's explicit axes, JAX must be told where the sum goes.
+    everywhere = jax.NamedSharding(jax.typeof(each).sharding.mesh, jax.P())
+    return jnp.tensordot(weights, each, each.ndim - 1, out_sharding=everywhere)
 
 
-def _reviewed(xp: ModuleType, book: _Book, doubted: Array, wild: float) -> _Book:
-    """`book` showing all that is settled or waits, but for envs that are wild beside the others."""
-    waiting, known = _merged(xp, book.older, book.recent), xp.sqrt(book.settled.variance)
-    wary = xp.zeros_like(book.wary)
-    if doubted.size > 1:
-        axes = tuple(range(doubted.ndim))
-        width = xp.maximum(_width(xp, waiting, book.settled), 1)
-        wary = wary | doubted.any() | (width > wild * xp.maximum(known, 1)).any()
-        # Huge widths hardly move a harmonic mean.
-        typical = doubted.size / (1 / width).sum(axes, keepdims=True)
-        # An env that has just blown up may be at it again. Its values show once they have settled,
-        # unless that would leave the statistics with too few.
-        doubted = doubted & (2 * doubted.sum() <= doubted.size)
-        hidden = (width > wild * xp.maximum(typical, known)) | _along(doubted, width)
-        waiting = _pooled(xp, _without(xp, waiting, hidden), book.settled.mean, axes)
-    return book._replace(shown=_merged(xp, book.settled, waiting), wary=wary)
-
-
-def _closed(xp: ModuleType, book: _Book, x: Array, axes: Shape, wild: float) -> _Book:
-    """`book` at the end of a block, whose last value was `x`: the older one settles, or is lost."""
-    settled, older, recent = book.settled, book.older, book.recent
-    known, before, since = (
-        xp.sqrt(settled.variance),
-        *(_width(xp, b, settled) for b in (older, recent)),
-    )
-    growing = since > _GROWTH * xp.maximum(before, known)
-    # A burst may reach into the recent block, so the last value must be far out too.
-    last = abs(xp.where(usable(x), x, settled.mean) - settled.mean)
-    lasting = xp.minimum(since, wild * xp.maximum(last, 1))
-    lost = before > wild * xp.maximum(xp.maximum(known, lasting), 1)
-
-    new = _pooled(xp, _without(xp, older, growing | lost), settled.mean, axes)
-    sums = joined(Statistics(*settled), Statistics(*book.remainder), Statistics(*new))
-    settled, remainder = (_Moments(x.count, x.mean, x.variance) for x in sums)
-    older = _merged(xp, _without(xp, older, ~growing), recent)
-    recent = _Moments(*map(xp.zeros_like, recent))
-    return book._replace(settled=settled, remainder=remainder, older=older, recent=recent)
-
-
-def _each(xp: ModuleType, x: Array) -> _Moments:
-    """The moments of each entry of `x` alone. One that is not finite counts for nothing."""
+def _powers(xp: ModuleType, x: Array, origin: Array) -> Sums:
+    """The sums of each entry of `x` alone. One that is not finite counts for nothing."""
     used = usable(x)
-    return _Moments(used.astype(x.dtype), xp.where(used, x, 0), 0)
+    distance = xp.where(used, x - origin, 0)
+    return Sums(used.astype(x.dtype), distance, distance * distance)
 
 
-def _merged(xp: ModuleType, a: _Moments, b: _Moments) -> _Moments:
-    count = a.count + b.count
-    whole = xp.where(count > 0, count, 1)
-    share, shift = b.count / whole, b.mean - a.mean
-    kept = xp.where(count > 0, a.count / whole, 1)
-    variance = kept * a.variance + share * (b.variance + kept * shift * shift)
-    return _Moments(count, a.mean + share * shift, variance)
+def _rows(xp: ModuleType, values: PyTree, batch: Shape) -> Array:
+    """All entries of `values`, as `(*batch, entries)`."""
+    return xp.concatenate([x.reshape(*batch, -1) for x in jax.tree.leaves(values)], -1)
 
 
-def _pooled(xp: ModuleType, each: _Moments, near: Array, axes: Shape) -> _Moments:
-    """The moments of all envs together. Offsets from `near` keep a constant entry exact."""
-    count = each.count.sum(axes, keepdims=True)
-    share = each.count / xp.maximum(count, 1)
-    mean = near + (share * (each.mean - near)).sum(axes, keepdims=True)
-    variance = (share * (each.variance + (each.mean - mean) ** 2)).sum(axes, keepdims=True)
-    return _Moments(count, mean, variance)
-
-
-def _width(xp: ModuleType, block: _Moments, settled: _Moments) -> Array:
-    """The root mean square of a block's distances from the settled mean."""
-    return xp.sqrt(block.variance + (block.mean - settled.mean) ** 2) * (block.count > 0)
-
-
-def _without(xp: ModuleType, block: _Moments, where: Array) -> _Moments:
-    return _Moments(*(xp.where(where, 0, x) for x in block))
-
-
-def _along(each: Array, x: Array) -> Array:
-    """`each`, which has the batch's axes, shaped to broadcast against `x`."""
-    return each.reshape(each.shape + (1,) * (x.ndim - each.ndim))
+def _shaped(like: PyTree, *rows: Array) -> list[PyTree]:
+    """Each row of all entries, as a pytree shaped as `like` is."""
+    leaves, structure = jax.tree.flatten(like)
+    spans = list(zip(leaves, itertools.accumulate(x.size for x in leaves), strict=True))
+    return [
+        structure.unflatten([row[end - x.size : end].reshape(x.shape) for x, end in spans])
+        for row in rows
+    ]

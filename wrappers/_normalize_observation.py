@@ -14,8 +14,6 @@ from jumpylite.protocol import State
 from jumpylite.wrappers import _ledger, _running
 
 _KEYS = ("obs_statistics", "raw_obs", "raw_final_obs")
-# A block of observations this many times wider than all around it is wild.
-_WILD = 1e3
 
 
 class NormalizeObservationWrapper(Lasting, _stack.Layer):
@@ -60,10 +58,11 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
         self._claim(_KEYS, state.info, "info")
         batch = np.shape(state.done)
         if self._carried is not None:
-            statistics = _running.kept_as(self._carried["obs_statistics"], self._frozen, batch, rng)
+            statistics = self._carried["obs_statistics"]
         else:
             statistics = _running.first(self._given, state.obs, batch, rng)
-            statistics = _running.kept_as(statistics, self._frozen, batch, rng, state.obs)
+        fresh = self._carried is None
+        statistics = _running.kept_as(statistics, self._frozen, state.obs, batch, counted=fresh)
         added = {"obs_statistics": statistics, "raw_obs": state.obs}
         obs = self._normalized(state.obs, statistics)
         if "final_obs" in state.info:
@@ -82,7 +81,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
             new.info["raw_final_obs"] = led_to = new.info["final_obs"]
         statistics = info["obs_statistics"]
         if not self._frozen:
-            statistics = _ledger.entered(statistics, led_to, _running.blown_up(state, new), _WILD)
+            statistics = _ledger.entered(statistics, led_to, _running.blown_up(state, new))
         new.info["obs_statistics"] = statistics
         # The rollouts make another library's auto-reset leave a `final_obs` after its reset too.
         if "raw_final_obs" in info or ("final_obs" in info and _stack.find(self.env, "auto_reset")):
@@ -91,6 +90,9 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
 
     def _normalized(self, obs: PyTree, statistics: Statistics) -> PyTree:
         def normalize(x: Array, mean: Array, variance: Array) -> Array:
-            return (jp.asarray(x, float) - mean) / jp.sqrt(variance + self._epsilon)
+            normalized = (jp.asarray(x, float) - mean) / jp.sqrt(variance + self._epsilon)
+            if self._frozen:
+                return normalized
+            return _running.limited(normalized, jp.sqrt(statistics.count.reshape(())))
 
         return jax.tree.map(normalize, obs, statistics.mean, statistics.variance)

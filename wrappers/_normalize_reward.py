@@ -14,9 +14,7 @@ from jumpylite.wrappers import _ledger, _running
 from jumpylite.wrappers._episode import ends
 
 _KEYS = ("return_statistics", "raw_reward", "discounted_return")
-# A block of returns this many times wider than all around it is wild. A prize may be huge and rare,
-# so the bar is higher than for observations.
-_WILD = 1e5
+_WILD_REWARD = 1e6  # In deviations of the return.
 
 
 class NormalizeRewardWrapper(Lasting, _stack.Layer):
@@ -70,7 +68,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
             statistics, raw = (self._carried[name] for name in self._lasting_keys)
         else:
             statistics, raw = _running.first(self._given, state.reward, batch, rng), state.reward
-        statistics = _running.kept_as(statistics, self._frozen, batch, rng)
+        statistics = _running.kept_as(statistics, self._frozen, state.reward, batch)
         added |= {"return_statistics": statistics, "raw_reward": raw}
         return replace(state, info={**state.info, **settle(added, rng)})
 
@@ -83,26 +81,24 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
         terminated, _ = endings(new)
         total = jp.where(terminated, 0.0, self._gamma * info["discounted_return"]) + new.reward
         statistics = old = info["return_statistics"]
-        variance, blown_up = old.variance, _running.blown_up(state, new)
+        blown_up = _running.blown_up(state, new)
         if not self._frozen:
-            statistics = _ledger.entered(old, total, blown_up, _WILD)
-            # Returns that are being kept from the other envs must still scale their own rewards.
-            own = jp.maximum(_part(total, statistics), _part(info["discounted_return"], statistics))
-            variance = jp.maximum(statistics.variance, own)
-        ended = new.done if _stack.find(self.env, "time_limit") else ends(state, new)
+            statistics = _ledger.entered(old, total, blown_up, returns=True)
+        scale = jp.sqrt(statistics.variance + self._epsilon)
+        reward = new.reward / scale
+        if not self._frozen:
+            # A reward is one return less `gamma` times another.
+            most = jp.sqrt((1 + self._gamma**2) * statistics.count) + abs(statistics.mean) / scale
+            reward = _running.limited(reward, most)
+        ended = ends(state, new)
+        if ended is not new.done and _stack.find(self.env, "time_limit"):
+            ended = new.done
         # A wild reward would linger in the return for so long as to pass for a lasting change.
-        limit = 10 * _WILD * jp.sqrt(jp.maximum(old.variance, 1))
+        limit = _WILD_REWARD * jp.sqrt(jp.maximum(old.variance, 1))
         tame = usable(total) & ~blown_up & ((abs(new.reward) < limit) | (old.count < 1))
         new.info.update(
             return_statistics=statistics,
             raw_reward=new.reward,
             discounted_return=jp.where((ended == 0) & tame, total, 0.0),
         )
-        return replace(new, reward=new.reward / jp.sqrt(variance + self._epsilon))
-
-
-def _part(total: Array, statistics: Statistics) -> Array:
-    """What the return `total` adds to the variance if it counts. Zero is no return yet."""
-    total = jp.lax.stop_gradient(total)
-    distance = jp.where(usable(total) & (total != 0), total - statistics.mean, 0)
-    return distance * distance / statistics.count
+        return replace(new, reward=reward)

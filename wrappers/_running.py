@@ -7,6 +7,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import _stack
+from jumpylite._kernels import computed_once
 from jumpylite._states import endings, maybe_any, on_host, replace, settle, without_info
 from jumpylite._statistics import Statistics, StatisticsLike, pooled
 from jumpylite._types import Array, Key, PyTree, Shape
@@ -15,7 +16,7 @@ from jumpylite.wrappers._ledger import Ledger, opened
 
 # As in Gymnasium, a mean of 0 and a variance of 1 count as this many values at the start.
 _PRIOR_COUNT = 1e-4
-# No sound simulation multiplies the largest entry of its observation by this in one step.
+# No sound simulation multiplies the length of its observation by this in one step.
 _LEAP = 100
 
 
@@ -66,14 +67,14 @@ def first(given: Statistics | None, values: PyTree, batch: Shape, rng: Key) -> S
 
 
 def kept_as(
-    statistics: Statistics, frozen: bool, batch: Shape, rng: Key, values: PyTree = None
+    statistics: Statistics, frozen: bool, values: PyTree, batch: Shape, counted: bool = False
 ) -> Statistics:
-    """`statistics`, with any first `values`, as a wrapper keeps them. They may be another env's."""
+    """`statistics`, which may be another env's, as a wrapper keeps them for a reset's `values`."""
     if frozen:
         return Statistics(statistics.count, statistics.mean, statistics.variance)
-    if isinstance(statistics, Ledger) and statistics.doubt.shape == batch:
+    if isinstance(statistics, Ledger) and statistics.records.shape[2:] == batch:
         return statistics
-    return settle(opened(statistics, batch, values), rng)
+    return opened(statistics, values, batch, counted)
 
 
 def step(
@@ -102,15 +103,28 @@ def blown_up(before: State, after: State) -> Array:
     if not maybe_any(terminated):
         return diverged
 
-    def size(obs: PyTree) -> Array:
+    def squared_size(obs: PyTree) -> Array:
         rows = [jp.asarray(x, float).reshape(*diverged.shape, -1) for x in jax.tree.leaves(obs)]
-        return abs(jp.concatenate(rows, -1)).max(-1, initial=1)
+        with np.errstate(over="ignore"):  # An infinite size is as telling.
+            return jp.maximum(sum(jp.sum(x * x, -1) for x in rows), 1)
 
     info = after.info
     last = info.get("raw_final_obs", info.get("raw_obs", info.get("final_obs", after.obs)))
     return diverged | (
-        terminated & (size(last) / _LEAP > size(before.info.get("raw_obs", before.obs)))
+        terminated
+        & (squared_size(last) / _LEAP**2 > squared_size(before.info.get("raw_obs", before.obs)))
     )
+
+
+def limited(normalized: Array, most: Array) -> Array:
+    """Finite `normalized` values, clipped to the `most` that any can be which the statistics count.
+
+    So one that they leave out does not reach a learner at its full size.
+    """
+    size, most = abs(normalized), computed_once(most)
+    if not maybe_any(beyond := size > most):
+        return normalized
+    return jp.where(beyond & (size < np.inf), jp.where(normalized < 0, -most, most), normalized)
 
 
 def total(statistics: Statistics, given: Statistics | None) -> Statistics:

@@ -208,6 +208,52 @@ def test_an_env_that_blows_up_again_and_again_is_kept_from_the_others():
     assert_as_without_the_first_env(actions, 6)
 
 
+@pytest.mark.parametrize("size", [1, 4])
+def test_values_that_are_left_out_reach_a_learner_no_larger_than_if_they_counted(size):
+    actions = noise(12, size)
+    actions[10, 0] = 1e9, 1e9, 1
+    _, (obs, reward) = run(shared(size), actions, jp)
+    want_obs, want_reward = gymnasiums(actions, 0.0)
+    got, want = [obs[10, 0], reward[10, 0]], [want_obs[10, 0, 0], want_reward[10, 0]]
+    np.testing.assert_allclose(got, want, rtol=0.15)
+
+
+def test_a_burst_that_begins_a_block_or_spans_two_is_not_taken_for_a_lasting_change():
+    for start, length in (64, 1), (63, 2), (127, 64), (128, 64), (100, 63):
+        actions = noise(600, 4)
+        actions[start : start + length, 0, :2] = 1e12
+        assert_as_without_the_first_env(actions, start)
+
+
+@pytest.mark.parametrize("reward", [1.0, -1e3, 3e4])
+def test_first_rewards_that_are_nearly_alike_keep_their_small_variance(reward):
+    actions = noise(5, 512)
+    actions[..., 1] = reward + 1e-3 * actions[..., 0]
+    _, (_, got) = run(shared(512), actions, jp)
+    np.testing.assert_allclose(got, gymnasiums(actions, 0.0)[1], rtol=1e-3)
+
+
+class RandomEcho(Echo):
+    def reset(self, rng):
+        return super().reset(rng).replace(obs=jp.random.uniform(rng, (1,)))
+
+
+@pytest.mark.parametrize("order", ["shared", "each"])
+def test_envs_may_be_spread_over_the_explicit_axes_of_a_mesh(order):
+    env = normalized(wrappers.VmapWrapper(RandomEcho()))
+    env = env if order == "shared" else wrappers.VmapWrapper(normalized(RandomEcho()))
+    keys, actions = jax.random.split(jax.random.PRNGKey(0), 4), noise(3, 4)
+
+    def rewards(keys, actions):
+        step = lambda state, x: ((state := env.step(state, x)), state.reward)  # noqa: E731
+        return jp.scan(step, env.reset(keys), actions)[1]
+
+    want = rewards(np.asarray(keys), actions)
+    with jax.set_mesh(jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,))):
+        got = jax.jit(rewards)(*jax.device_put((keys, actions), (jax.P("i"), jax.P(None, "i"))))
+    np.testing.assert_allclose(got, want, rtol=1e-4)
+
+
 def test_a_single_env_recovers_from_a_wild_value():
     env, actions = normalized(Echo()), noise(400)[:, 0]
     actions[70, :2] = 1e9
