@@ -43,7 +43,7 @@ class Statistics:
 class Moments(NamedTuple):
     """The statistics of one array, whose entries may each have a count of their own."""
 
-    count: Array
+    number: Array
     mean: Array
     variance: Array
 
@@ -51,7 +51,7 @@ class Moments(NamedTuple):
 class Sums(NamedTuple):
     """Sums over some values: of 1, of their distances from an origin, and of those squared."""
 
-    count: Array
+    number: Array
     distances: Array
     squares: Array
 
@@ -71,7 +71,7 @@ def joined(
     Late in a long run, each change is too small to show in 32 bits. `remainder` collects them.
     `origin` is that of `new`, and must be near the mean of whichever has more values.
     """
-    count, count_left = added(old.count, remainder.count, new.count)
+    count, count_left = added(old.number, remainder.number, new.number)
     each = 1 / xp.where(count > 0, count, 1)
     share, distance, square = (x * each for x in new)
     offset = old.mean - origin + remainder.mean
@@ -80,7 +80,7 @@ def joined(
     change = square - offset * (distance + shift) - shift * shift - share * old.variance
     late, variance_left = added(old.variance, remainder.variance, change)
     # At the start, that form would lose a small variance beside the initial 1 or a large mean.
-    kept, early = old.count * each, new.count > old.count
+    kept, early = old.number * each, new.number > old.number
     centre = kept * offset + distance
     afresh = kept * (old.variance + offset * offset) + square - centre * centre
     return (
@@ -161,7 +161,7 @@ def _tame(rows: Array, old: Moments) -> Array:
     used = usable(rows)
     distance = abs(jp.where(used, rows, old.mean) - old.mean)
     logs = jp.log(jp.where(distance > 0, distance, 1))
-    known = jp.where(old.count > 0, jp.sqrt(old.variance), 0)
+    known = jp.where(old.number > 0, jp.sqrt(old.variance), 0)
     # An entry that has been at rest may well move by a thousand, so no scale counts as below 1.
     limit = _WILD * jp.maximum(known, jp.exp(_average(jp.maximum(logs, 0), used, 0)))
     blown_up = jp.any(distance > limit, 0)

@@ -97,12 +97,14 @@ def opened(start: Statistics, values: PyTree, batch: Shape, counted: bool) -> Le
         sums = Sums(*(s.sum(axes) for s in _powers(jp, x, origin)))
         settled, remainder = joined(jp, settled, remainder, origin, sums)
         count = added(*count, math.prod(batch))
+    mean, variance = _shaped(start.mean, settled.mean, settled.variance)
     return Ledger(
         count[0],
-        *_shaped(start.mean, settled.mean, settled.variance),
+        mean,
+        variance,
         count_remainder=count[1],
         age=zero,
-        settled=jp.stack([*settled, *remainder, settled.mean, settled.count])[None],
+        settled=jp.stack([*settled, *remainder, settled.mean, settled.number])[None],
         records=jp.stack([each.sum(-1)] * len(_Record._fields))[None],
         sums=Sums(each, each, each),
     )
@@ -117,12 +119,13 @@ def entered(ledger: Ledger, values: PyTree, blown_up: Array, returns: bool = Fal
         blown_up: for each env, whether to take back all its values that wait.
         returns: whether each value is one discounted return.
     """
-    leaves, structure = jax.tree.flatten((ledger, jax.tree.map(as_float, values), blown_up))
+    values = jax.tree.map(as_float, values)
+    leaves, structure = jax.tree.flatten((ledger, values, blown_up))
     if any(map(is_jax, leaves)):
-        return _entered_on_jax(*jp.lax.stop_gradient(structure.unflatten(leaves)), returns)
-    new = _entered(np, *structure.unflatten(map(np.asarray, leaves)), returns)
-    leaves, structure = jax.tree.flatten(new)
-    return structure.unflatten([np.asarray(x).view(HostArray) for x in leaves])
+        return _entered_on_jax(*jp.lax.stop_gradient((ledger, values, blown_up)), returns)
+    ledger, values, blown_up = jax.tree.unflatten(structure, map(np.asarray, leaves))
+    new = _entered(np, ledger, values, blown_up, returns)
+    return jax.tree.map(lambda x: np.asarray(x).view(HostArray), new)
 
 
 def _entered(
@@ -133,9 +136,9 @@ def _entered(
     record, age = _Record(*ledger.records[0]), (ledger.age + 1) % _BLOCK
     x, margin = _rows(xp, values, blown_up.shape), _MARGIN if returns else 1
 
-    origin = xp.where(settled.count < 1, old_origin, settled.mean)
+    origin = xp.where(settled.number < 1, old_origin, settled.mean)
     if returns and maybe_any(counted < 1):  # A reset has no return to show where they lie.
-        least = xp.clip(0, x.min(), x.max())
+        least = xp.maximum(x.min(), xp.minimum(x.max(), 0))
         origin = xp.where((counted < 1) & (abs(least) < margin * _WILD**0.5), least, origin)
     waits, moved, new = record.waits[..., None], origin - old_origin, _powers(xp, x, origin)
     n, s1, s2 = (waits * s for s in ledger.sums)
@@ -150,10 +153,12 @@ def _entered(
     moments, remainder = joined(xp, settled, remainder, origin, pooled)
 
     count, count_remainder = added(ledger.count, ledger.count_remainder, blown_up.size)
-    rows = [*(y[0] for y in (*moments, *remainder)), origin, moments.count[1]]
+    rows = [*(y[0] for y in (*moments, *remainder)), origin, moments.number[1]]
+    mean, variance = _shaped(ledger.mean, computed_once(moments.mean[1]), moments.variance[1])
     return Ledger(
         count,
-        *_shaped(ledger.mean, computed_once(moments.mean[1]), moments.variance[1]),
+        mean,
+        variance,
         count_remainder=count_remainder,
         age=age,
         settled=xp.asarray(rows)[None],
@@ -220,6 +225,8 @@ def _shaped(like: PyTree, *rows: Array) -> list[PyTree]:
     leaves, structure = jax.tree.flatten(like)
     spans = list(zip(leaves, itertools.accumulate(x.size for x in leaves), strict=True))
     return [
-        structure.unflatten([row[end - x.size : end].reshape(x.shape) for x, end in spans])
+        jax.tree.unflatten(
+            structure, [row[end - x.size : end].reshape(x.shape) for x, end in spans]
+        )
         for row in rows
     ]

@@ -124,6 +124,14 @@ def test_numpy_keeps_the_same_books_as_jax():
     assert env.obs_statistics(on_numpy).count == env.obs_statistics(on_jax).count == 3e7 + 402
 
 
+def test_a_step_on_numpy_keeps_the_types_and_shapes_of_the_state():
+    env = shared(2)
+    before = env.reset(KEY)
+    after = env.step(before, noise(1, 2)[0])
+    assert [x.shape for x in jax.tree.leaves(after)] == [x.shape for x in jax.tree.leaves(before)]
+    assert {x.dtype for x in jax.tree.leaves(after)} == {np.dtype("f")}
+
+
 def ordinary(name):
     actions = noise(600, 4)
     values = actions[..., :2]
