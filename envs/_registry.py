@@ -83,10 +83,10 @@ def lookup(name: str, options: Iterable[str] = ()) -> tuple[str, Callable[..., E
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         for option in sorted(set(options) - parameters.keys()):
             raise TypeError(
+                f"{name} has no option {option!r}.{suggestion(option, parameters)} "
+                f"Its options are {', '.join(parameters) or 'none'}. "
                 # Python's own words, on which TorchRL tries again without the argument.
-                f"{name} got an unexpected keyword argument {option!r}."
-                f"{suggestion(option, parameters)} "
-                f"Its options are {', '.join(parameters) or 'none'}."
+                f"(It got an unexpected keyword argument {option!r}.)"
             )
     return name, _ENVS[name]
 

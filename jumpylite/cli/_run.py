@@ -16,7 +16,9 @@ from jumpylite._progress import reporter
 from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
+from jumpylite.protocol import EnvLike
 from jumpylite.rollouts import (
+    Policy,
     StorageError,
     _is_policy_file,
     _load_policy,
@@ -40,10 +42,9 @@ def command(arguments: argparse.Namespace) -> int:
     _names.register(arguments.name)
     env = envs.create(arguments.name, batch_size=num_envs, **options)
     policy = _load_policy(arguments.policy) if arguments.policy else random_policy(env)
-    if note := _made_for_another(policy, env):
-        say(f"warning: {note}")
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
     if arguments.debug:
+        _warn_of_another_task(policy, env)
         return _debug.command(env, policy, key, arguments.steps)
     # Whatever could stop a file from being written is found before the run, not after it.
     if arguments.out:
@@ -56,6 +57,7 @@ def command(arguments: argparse.Namespace) -> int:
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
+    _warn_of_another_task(policy, env)  # One that does not even fit has had its error.
     ready = time.perf_counter() - started
     with _interrupts.deferred() as interrupted, reporter(True, arguments.steps, "steps") as report:
         while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
@@ -71,6 +73,11 @@ def command(arguments: argparse.Namespace) -> int:
             envs.save_video(frames, arguments.video, step_rate / stride)
             say(f"wrote {len(frames)} frames to {arguments.video}")
     return _interrupts.report() if interrupted.is_set() else status
+
+
+def _warn_of_another_task(policy: Policy, env: EnvLike) -> None:
+    if note := _made_for_another(policy, env):
+        say(f"warning: {note}")
 
 
 def _save(trial: _Trial, out: Path) -> int:
