@@ -18,7 +18,7 @@ import numpy as np
 from timing import header, rate, ratio, row, take_turns
 
 from jumpylite import envs, physics
-from jumpylite.physics._codegen import target
+from jumpylite.physics._compiler import target
 
 LOCOMOTION = ("hopper", "walker2d", "halfcheetah", "ant", "humanoid")
 BATCHED = {

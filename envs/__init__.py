@@ -1,11 +1,11 @@
 """The twelve tasks, and what it takes to write another."""
 
-from jumpylite.envs._check import check_env
-from jumpylite.envs._pipeline import PipelineEnv
-from jumpylite.envs._registry import create, get_environment, names, register_environment
-from jumpylite.envs._registry import lookup as _lookup  # noqa: F401  For the sweeps.
-from jumpylite.envs._task import Task
-from jumpylite.envs._video import save_video, show_video
+from jumpylite.envs._base.pipeline import PipelineEnv
+from jumpylite.envs._base.task import Task
+from jumpylite.envs._tools.check import check_env
+from jumpylite.envs._tools.registry import create, get_environment, names, register_environment
+from jumpylite.envs._tools.registry import lookup as _lookup  # noqa: F401  For the sweeps.
+from jumpylite.envs._tools.video import save_video, show_video
 from jumpylite.envs.ant import Ant
 from jumpylite.envs.halfcheetah import HalfCheetah
 from jumpylite.envs.hopper import Hopper

@@ -5,9 +5,9 @@ import warnings
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite._types import Array, Arrays, Key
-from jumpylite.envs._parts import BodySenses, noisy_rest, squared
-from jumpylite.envs._task import ModelFile, Task
+from jumpylite._util.types import Array, Arrays, Key
+from jumpylite.envs._base.parts import BodySenses, noisy_rest, squared
+from jumpylite.envs._base.task import ModelFile, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

@@ -4,9 +4,9 @@ import dataclasses
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite._types import Array, Arrays, Key
-from jumpylite.envs._parts import bonus, noisy_rest
-from jumpylite.envs._task import ModelFile, Task
+from jumpylite._util.types import Array, Arrays, Key
+from jumpylite.envs._base.parts import bonus, noisy_rest
+from jumpylite.envs._base.task import ModelFile, Task
 
 _MIN_TIP_HEIGHT = 1.0
 _GOAL_TIP_HEIGHT = 2.0

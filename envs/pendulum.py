@@ -6,13 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _settings, physics
-from jumpylite._guard import GuardedEnv, checked_action, pure_step
-from jumpylite._states import as_float, copy_containers, select
-from jumpylite._types import Array, Arrays, Json, Key, PyTree
-from jumpylite.envs._options import check_option
-from jumpylite.envs._parts import uniform
-from jumpylite.envs._rules import Rules, as_metrics, done_unless, total
+from jumpylite import physics
+from jumpylite._core.leaves import as_float, copy_containers, select
+from jumpylite._env import settings
+from jumpylite._env.guard import GuardedEnv, checked_action, pure_step
+from jumpylite._util.types import Array, Arrays, Json, Key, PyTree
+from jumpylite.envs._base.options import check_option
+from jumpylite.envs._base.parts import uniform
+from jumpylite.envs._base.rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
 
 _MAX_SPEED = 8.0
@@ -63,7 +64,7 @@ class Pendulum(Rules, GuardedEnv):
             value = "analytic"
         super().__setattr__(name, value)
 
-    @_settings.derived
+    @settings.derived
     def observation_range(self) -> tuple[Array, Array] | None:
         """The bounds `(low, high)` of an observation, unless a subclass makes its own."""
         if type(self).observe is not Pendulum.observe or type(self).step is not Pendulum.step:

@@ -4,10 +4,10 @@ import dataclasses
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite._types import Array, Arrays, Key
-from jumpylite.envs._parts import squared, uniform
-from jumpylite.envs._portable import centred, product
-from jumpylite.envs._task import ModelFile, Task
+from jumpylite._util.types import Array, Arrays, Key
+from jumpylite._xla.same_bits import centred, product
+from jumpylite.envs._base.parts import squared, uniform
+from jumpylite.envs._base.task import ModelFile, Task
 
 _ARM_JOINTS = 7
 _MIN_START_DISTANCE = 0.17

@@ -4,9 +4,9 @@ import dataclasses
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite._types import Array, Arrays, Key
-from jumpylite.envs._parts import noisy_rest, squared, travel
-from jumpylite.envs._task import ModelFile, Task
+from jumpylite._util.types import Array, Arrays, Key
+from jumpylite.envs._base.parts import noisy_rest, squared, travel
+from jumpylite.envs._base.task import ModelFile, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)

@@ -21,6 +21,8 @@ from jumpylite._core.convert import to_jax as to_jax
 from jumpylite._core.convert import to_numpy as to_numpy
 from jumpylite._core.crossing import call_jax as call_jax
 from jumpylite._core.derivatives import custom_jvp as custom_jvp
+from jumpylite._core.extremes import minmax as minmax
+from jumpylite._core.extremes import top_k as top_k
 from jumpylite._core.indexing import at as at
 from jumpylite._core.loops import fori_loop as fori_loop
 from jumpylite._core.loops import scan as scan
@@ -31,8 +33,6 @@ from jumpylite._core.safe import safe_arcsin as safe_arcsin
 from jumpylite._core.safe import safe_norm as safe_norm
 from jumpylite._core.segments import segment_sum as segment_sum
 from jumpylite._core.vectorize import vmap as vmap
-from jumpylite._extremes import minmax as minmax
-from jumpylite._extremes import top_k as top_k
 
 __version__: str
 

@@ -34,7 +34,7 @@ from jumpylite._core.backend import is_jax
 from jumpylite._core.tree import tree_map
 
 if TYPE_CHECKING:
-    from jumpylite._types import Array, ArrayLike, DTypeLike, Key, PyTree, ShapeLike
+    from jumpylite._util.types import Array, ArrayLike, DTypeLike, Key, PyTree, ShapeLike
 
     _Values = ArrayLike | list[Any] | tuple[Any, ...]
 

@@ -27,7 +27,7 @@ from jumpylite._core.slices import (
 )
 
 if TYPE_CHECKING:
-    from jumpylite._types import Array, ArrayLike
+    from jumpylite._util.types import Array, ArrayLike
 else:
     __getattr__ = missing_from("lax")
 

@@ -13,7 +13,7 @@ import jumpylite as jp
 from jumpylite import safe_arccos, safe_arcsin, safe_norm
 
 if TYPE_CHECKING:
-    from jumpylite._types import Array, ArrayLike, ShapeLike
+    from jumpylite._util.types import Array, ArrayLike, ShapeLike
 
 # fmt: off
 __all__ = [

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from jumpylite import _initializers
+from jumpylite._core import initializers as initializers
 from jumpylite._core.array import promote, wrap
 from jumpylite._core.backend import dispatched, jax_attribute
 from jumpylite._core.crossing import call_jax, missing_from
@@ -20,7 +20,7 @@ from jumpylite._core.dtypes import Rule
 from jumpylite._core.namespace import NUMPY
 
 if TYPE_CHECKING:
-    from jumpylite._types import Array, ArrayLike, DTypeLike, PyTree, ShapeLike
+    from jumpylite._util.types import Array, ArrayLike, DTypeLike, PyTree, ShapeLike
 else:
     __getattr__ = missing_from("nn")
 
@@ -34,7 +34,6 @@ __all__ = [
 ]
 # fmt: on
 
-initializers = _initializers
 
 _jp = SimpleNamespace(**NUMPY)
 _nn = dispatched("nn")

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _settings, physics
-from jumpylite._copies import (
+from jumpylite import physics
+from jumpylite._env import settings
+from jumpylite._env.copies import (
     ALREADY_DRAWN,
     copy_with,
     has_drawn_its_models,
@@ -20,7 +21,7 @@ from jumpylite._copies import (
     pose_arguments,
     refuse_wrappers_with_model,
 )
-from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 
 __all__ = ["Env", "State", "Wrapper"]
 
@@ -108,7 +109,7 @@ class Env(abc.ABC):
         # `envs.create` leaves this check, for a new attribute named like one of its arguments.
         if (check := vars(self).get("_check_new_attribute")) and name not in vars(self):
             check(self, name)
-        _settings.change(self, name, value, self._traced_with())
+        settings.change(self, name, value, self._traced_with())
         super().__setattr__(name, value)
 
     def _traced_with(self) -> Iterable[object]:
@@ -127,7 +128,7 @@ class Env(abc.ABC):
         """Start an episode at the positions `q` `(nq,)` with the velocities `qd` `(nv,)`."""
         raise _cannot_start_at_a_pose(self)
 
-    @_settings.derived
+    @settings.derived
     def observation_size(self) -> PyTree:
         """The length of one observation; for a dict observation, a dict of shapes."""
         obs = self.reset(jp.random.PRNGKey(0)).obs
@@ -135,7 +136,7 @@ class Env(abc.ABC):
             return jax.tree.map(np.shape, obs)
         return np.shape(obs)[-1] if np.ndim(obs) else 1
 
-    @_settings.derived
+    @settings.derived
     def action_range(self) -> tuple[Array, Array]:
         """The bounds `(low, high)` of an action, each `(action_size,)`; -1 and 1 by default."""
         return -jp.ones(self.action_size), jp.ones(self.action_size)
@@ -146,7 +147,7 @@ class Env(abc.ABC):
         return self
 
 
-class Wrapper(Env, _settings.Constructed):
+class Wrapper(Env, settings.Constructed):
     """Base class of wrappers. Whatever a subclass does not define comes from `env`.
 
     `env` is any object with brax's `reset` and `step`. Once the wrapper is made, assigning to a
@@ -181,17 +182,17 @@ class Wrapper(Env, _settings.Constructed):
         """Step the wrapped env."""
         return self.env.step(state, action)
 
-    @_settings.passed_on
+    @settings.passed_on
     def observation_size(self) -> PyTree:
         """The wrapped env's observation size, without batch axes."""
         return self.env.observation_size
 
-    @_settings.passed_on
+    @settings.passed_on
     def action_range(self) -> tuple[Array, Array]:
         """The wrapped env's bounds `(low, high)`, or -1 and 1 if it states none."""
         return getattr(self.env, "action_range", None) or super().action_range
 
-    @_settings.passed_on
+    @settings.passed_on
     def observation_range(self) -> tuple[PyTree, PyTree] | None:
         """The wrapped env's bounds `(low, high)`, or None if this wrapper may change them."""
         cls, env = type(self), self.env
@@ -232,7 +233,7 @@ class Wrapper(Env, _settings.Constructed):
             refuse_wrappers_with_model(self)
         vars(self).pop("_derived", None)
         # Another library's env or wrapper does not do this for itself.
-        _settings.change(holder, name, value, (self, self.unwrapped))
+        settings.change(holder, name, value, (self, self.unwrapped))
         setattr(holder, name, value)
 
 

@@ -19,7 +19,7 @@ from jumpylite._core.dtypes import U32, Rule, canonical, int_dtype
 from jumpylite._core.sampling import as_float, as_shape, require_defaults, sampler, words
 
 if TYPE_CHECKING:
-    from jumpylite._types import ArrayLike, DTypeLike, Key, ShapeLike
+    from jumpylite._util.types import ArrayLike, DTypeLike, Key, ShapeLike
 else:
     __getattr__ = missing_from("random")
 

@@ -13,7 +13,7 @@ import sys
 import mujoco
 import pytest
 
-from jumpylite.physics import _gl
+from jumpylite.physics._render import opengl
 
 _DRAW = """
 import jumpylite as jp
@@ -68,7 +68,7 @@ def _drawing_needs_opengl(pytestconfig):
 
     with pytest.MonkeyPatch.context() as patch:
         # MuJoCo has no Renderer if it found no OpenGL.
-        for module, name in (_gl, "context"), (mujoco, "Renderer"):
+        for module, name in (opengl, "context"), (mujoco, "Renderer"):
             patch.setattr(module, name, guarded(getattr(module, name, None)), raising=False)
         yield
 

@@ -8,8 +8,8 @@ import nbclient
 import nbformat
 import pytest
 
-from jumpylite.envs import _registry
-from jumpylite.physics._system import VARIABLE
+from jumpylite.envs._tools import registry
+from jumpylite.physics._model.system import VARIABLE
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,7 +36,7 @@ def programs():
 @pytest.mark.parametrize(("page", "examples"), list(programs()))
 def test_examples(page, examples, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_registry, "_ENVS", dict(_registry._ENVS))
+    monkeypatch.setattr(registry, "_ENVS", dict(registry._ENVS))
     namespace = {"__name__": "example"}
     for example in examples:
         blank_lines = "\n" * example.string.count("\n", 0, example.start("code"))

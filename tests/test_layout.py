@@ -11,15 +11,22 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parent.parent / "jumpylite"
-# Whatever is not named here is the array layer, on top.
+# From the top down. Each entry is a package or a module, less the leading `jumpylite.`.
 LAYERS = [
-    {"_checks", "_files", "_kernels", "_memberwise", "_noise", "_progress", "_sparse", "_states"},
+    {"_util"},
+    {"jumpylite", "_core", "lax", "random", "nn", "math", "linalg", "fft", "jumpy"},
+    {"_xla"},
+    {"physics._compiler"},
+    {"physics._model"},
+    {"physics._equations"},
+    {"physics._engines"},
+    {"physics._render"},
     {"physics"},
-    {"_drawn", "base", "protocol"},
-    {"_guard", "_keep", "_lasting", "_restart", "_stack"},
+    {"_env", "protocol", "base"},
     {"wrappers"},
     {"envs"},
     {"rollouts"},
+    {"interop._shared"},
     {"interop"},
     {"cli"},
 ]
@@ -75,8 +82,12 @@ def test_hidden_imports_are_seen():
 
 
 def layer(module):
-    top = module.removeprefix("jumpylite.").partition(".")[0]
-    return next((index for index, names in enumerate(LAYERS) if top in names), -1)
+    """The index of the layer that names the module, or its nearest package but `jumpylite`."""
+    name = module.removeprefix("jumpylite.")
+    while not (found := [index for index, names in enumerate(LAYERS) if name in names]):
+        name, dot, _ = name.rpartition(".")
+        assert dot, f"{module} is in no layer."
+    return found[0]
 
 
 def test_a_layer_imports_only_from_above_and_never_from_jaxs_internals():
@@ -84,7 +95,30 @@ def test_a_layer_imports_only_from_above_and_never_from_jaxs_internals():
         assert not any(name.startswith("jax._src") for name in imported_names(tree)), module
         for other in imported_modules(tree):
             assert layer(other) <= layer(module), (module, other)
-    assert MODULES.keys() >= {f"jumpylite.{name}" for names in LAYERS for name in names}
+    assert {name.removeprefix("jumpylite.") for name in MODULES} >= set().union(*LAYERS)
+
+
+def test_the_compiler_knows_no_physics():
+    for module, tree in MODULES.items():
+        if module.startswith("jumpylite.physics._compiler"):
+            assert not any(name.startswith("mujoco") for name in imported_names(tree)), module
+
+
+def test_no_private_module_lies_loose_beside_public_ones():
+    packages = {name.rpartition(".")[0] for name in MODULES}
+    for package in packages:
+        names = [name.rpartition(".") for name in MODULES.keys() - packages]
+        assert len({name[0] == "_" for parent, _, name in names if parent == package}) < 2, package
+    for package in "jumpylite.physics", "jumpylite.interop", "jumpylite.rollouts":
+        assert all(name in packages for name in MODULES if name.rpartition(".")[0] == package)
+
+
+def test_the_tests_mirror_the_source():
+    tests = Path(__file__).parent
+    for package in PACKAGE, PACKAGE / "physics", PACKAGE / "interop":
+        folders = {path.parent.name.lstrip("_") for path in package.glob("*/__init__.py")}
+        mirror = tests / package.relative_to(PACKAGE)
+        assert {path.parent.name for path in mirror.glob("*/test_*.py")} <= folders
 
 
 def test_no_imports_form_a_cycle():
@@ -95,7 +129,7 @@ def test_no_imports_form_a_cycle():
 
 
 def test_no_package_imports_the_private_modules_of_another():
-    # The private modules of `jumpylite` itself, such as `_checks`, serve all of its packages.
+    # The private packages of `jumpylite` itself, such as `_util`, serve all of its packages.
     found = []
     for module, tree in MODULES.items():
         for other in imported_modules(tree):

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 
 import jumpylite as jp
-from jumpylite import _keep, _noise, _stack
-from jumpylite._checks import key_batch_shape
-from jumpylite._lasting import lasting_keys, reset_after
-from jumpylite._restart import next_episode_key, restart
-from jumpylite._states import maybe_any, replace, select, settle, without_info
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite._core.leaves import maybe_any, select, settle
+from jumpylite._env import kept_keys, stack
+from jumpylite._env.carry_over import lasting_keys, reset_after
+from jumpylite._env.restarts import next_episode_key, restart
+from jumpylite._env.states import replace, without_info
+from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
+from jumpylite._xla import noise
 from jumpylite.protocol import State
 from jumpylite.wrappers import _episode
 
@@ -16,7 +18,7 @@ from jumpylite.wrappers import _episode
 _REPORTS = ("truncation", "time_out", "diverged", "eval_metrics", "eval_diverged", "last_metrics")
 
 
-class AutoResetWrapper(_keep.Keeping, _stack.Layer):
+class AutoResetWrapper(kept_keys.Keeping, stack.Layer):
     """Start a new episode on the step that ends one.
 
     On that step `obs`, the physics and the env's own `info` belong to the new episode, while
@@ -44,20 +46,20 @@ class AutoResetWrapper(_keep.Keeping, _stack.Layer):
                 "mode='first' would put the running statistics back to their first values after "
                 "each episode. Put the wrappers that normalize outside this AutoResetWrapper."
             )
-        self._keep = _keep.checked(keep)
+        self._keep = kept_keys.checked(keep)
 
     def reset(self, rng: Key) -> State:
         """Start the first episode, exactly as `env.reset(rng)` does."""
-        state = _stack.reset(self.env, rng)
+        state = stack.reset(self.env, rng)
         self._claim(self._own_keys, state.info, "info")
         state = self._taking_over(state)
         added = {"final_obs": state.obs}
         if self._replays:
             added["first_state"] = self._new_part(state)
         elif key_batch_shape(rng) or not getattr(self.env, "_splits_key", False):
-            added["reset_key"] = _noise.spare(rng)
+            added["reset_key"] = noise.spare(rng)
         else:
-            added["reset_key"] = _noise.split(_noise.spare(rng), len(state.done))
+            added["reset_key"] = noise.split(noise.spare(rng), len(state.done))
         return replace(state, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
@@ -70,7 +72,7 @@ class AutoResetWrapper(_keep.Keeping, _stack.Layer):
         if shared:
             going_on = without_info(going_on, {"reset_key"})
 
-        new = _stack.stepper(self.env)(going_on, action)
+        new = stack.stepper(self.env)(going_on, action)
         new.info["final_obs"] = new.obs
         ended = _episode.ends(state, new)
         new = restart(ended, lambda: self._restarted(new, key, not shared), new)
@@ -83,7 +85,7 @@ class AutoResetWrapper(_keep.Keeping, _stack.Layer):
         if not maybe_any(state.done):
             return state
         info = state.info
-        if _stack.counts_steps(self.env, state):
+        if stack.counts_steps(self.env, state):
             steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
             info = {**info, "steps": steps, "episode_done": state.done}
         if "time_out" in info and self._keep is not True and "time_out" not in self._keep:
@@ -99,7 +101,7 @@ class AutoResetWrapper(_keep.Keeping, _stack.Layer):
         else:
             key = next_episode_key(key)
             if own_keys:
-                info["reset_key"] = _noise.spare(key)
+                info["reset_key"] = noise.spare(key)
             start = self._new_part(reset_after(self.env, state, key))
         info.update(start.info)
         return replace(
@@ -108,6 +110,6 @@ class AutoResetWrapper(_keep.Keeping, _stack.Layer):
 
     def _new_part(self, start: State) -> State:
         """The part of a reset state that replaces a finished episode's."""
-        counts = _stack.COUNTS if _stack.counts_steps(self.env, start) else ()
+        counts = stack.COUNTS if stack.counts_steps(self.env, start) else ()
         start = without_info(start, {*_REPORTS, *counts, *self._kept(start)})
         return replace(start, reward=None, done=None, metrics=None)

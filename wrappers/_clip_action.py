@@ -3,12 +3,12 @@
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._types import Array, ArrayLike, EnvLike
+from jumpylite._env import stack
+from jumpylite._util.types import Array, ArrayLike, EnvLike
 from jumpylite.protocol import State
 
 
-class ClipActionWrapper(_stack.Layer):
+class ClipActionWrapper(stack.Layer):
     """Clip each action to `env.action_range`, or to [-1, 1] if the env states none.
 
     MuJoCo clips the force of a motor by itself, but a task's control cost sees the whole action.
@@ -19,7 +19,7 @@ class ClipActionWrapper(_stack.Layer):
     def step(self, state: State, action: Array) -> State:
         """Step with the clipped action."""
         low, high = self.action_range
-        return _stack.stepper(self.env)(state, jp.clip(checked(self, action), low, high))
+        return stack.stepper(self.env)(state, jp.clip(checked(self, action), low, high))
 
 
 def checked(env: EnvLike, action: ArrayLike) -> Array:

@@ -6,11 +6,13 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _drawn, _settings, _stack, physics
-from jumpylite._copies import ALREADY_DRAWN, copy_with, pose_arguments
+from jumpylite import physics
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._states import after_step, on_host
-from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite._core.leaves import on_host
+from jumpylite._env import drawn_model, settings, stack
+from jumpylite._env.copies import ALREADY_DRAWN, copy_with, pose_arguments
+from jumpylite._env.states import after_step
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers._randomize import sys_of
 from jumpylite.wrappers._vmap import Pose, key_per_env, per_env, pose_per_env, reset_one
@@ -18,7 +20,7 @@ from jumpylite.wrappers._vmap import Pose, key_per_env, per_env, pose_per_env, r
 RandomizationFn = Callable[[PyTree], tuple[PyTree, PyTree]]
 
 
-class DomainRandomizationVmapWrapper(_stack.Layer):
+class DomainRandomizationVmapWrapper(stack.Layer):
     """Run `N` envs, each on its own model, drawn once.
 
     As in brax, `randomization_fn(sys)` returns `(batched_sys, in_axes)`: the model with a leading
@@ -46,7 +48,7 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
     def __getattr__(self, name: str) -> PyTree:
         return self._alike().dt if name == "dt" else super().__getattr__(name)
 
-    @_settings.passed_on
+    @settings.passed_on
     def action_range(self) -> tuple[Array, Array]:
         """The bounds `(low, high)` of an action, under the models that were drawn."""
         return Wrapper(self._alike()).action_range
@@ -72,7 +74,7 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
             return jp.take(on_host(x), index, axis)
 
         sys = jax.tree.map(row, self._in_axes, self._models, is_leaf=lambda axis: axis is None)
-        return _stack.with_sys(self.env, _drawn.with_looks_of(self._source, sys))
+        return stack.with_sys(self.env, drawn_model.with_looks_of(self._source, sys))
 
     def _alike(self) -> PyTree:
         """The env beneath, with what all the models have in common, such as a timestep."""
@@ -83,7 +85,9 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         found = []
 
         def look(sys: PyTree) -> None:
-            found.append(_drawn.varies_visibly(Wrapper(_stack.with_sys(self.env, sys)).unwrapped))
+            found.append(
+                drawn_model.varies_visibly(Wrapper(stack.with_sys(self.env, sys)).unwrapped)
+            )
 
         jax.vmap(look, (self._in_axes,))(self._models)
         return found[0]
@@ -104,10 +108,10 @@ class DomainRandomizationVmapWrapper(_stack.Layer):
         return after_step(step(self._models_like(state.done), *per_env(state, action)), state)
 
     def _reset_one(self, sys: PyTree, key: Key, pose: Pose) -> State:
-        return reset_one(_stack.with_sys(self.env, sys), key, pose)
+        return reset_one(stack.with_sys(self.env, sys), key, pose)
 
     def _step_one(self, sys: PyTree, state: State, action: Array) -> State:
-        return _stack.stepper(_stack.with_sys(self.env, sys))(state, action)
+        return stack.stepper(stack.with_sys(self.env, sys))(state, action)
 
     def _models_like(self, value: Array) -> PyTree:
         if not _is_equal(self.env.sys, self._source):

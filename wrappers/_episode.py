@@ -4,13 +4,14 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._kernels import computed_together
-from jumpylite._states import add, as_float, compiled_any, maybe_any, replace, select, settle
-from jumpylite._statistics import added
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite._core.leaves import add, as_float, maybe_any, select, settle
+from jumpylite._env import stack
+from jumpylite._env.states import replace
+from jumpylite._env.statistics import added
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
+from jumpylite._xla.fusing import compiled_any, computed_together
 from jumpylite.protocol import State
 
 # Over more steps than this, sums in 32 bits lose digits that matter, and in the end stop growing.
@@ -27,7 +28,7 @@ def ends(before: State, after: State) -> Array:
     return (after.done != 0) | (before.info["steps"] + one >= limit)
 
 
-class EpisodeWrapper(_stack.Layer):
+class EpisodeWrapper(stack.Layer):
     """End each episode after `episode_length` steps of `env`, and repeat each action.
 
     It adds to `state.info`, each a float with the shape of `done`:
@@ -44,7 +45,7 @@ class EpisodeWrapper(_stack.Layer):
     """
 
     wrapper_role = "time_limit"
-    _own_keys = (*_stack.COUNTS, "last_metrics", "time_limit_outside", REMAINDERS)
+    _own_keys = (*stack.COUNTS, "last_metrics", "time_limit_outside", REMAINDERS)
 
     def __init__(self, env: EnvLike, episode_length: int, action_repeat: int = 1) -> None:
         super().__init__(env)
@@ -63,8 +64,8 @@ class EpisodeWrapper(_stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
-        state = _stack.reset(self.env, rng)
-        self._claim(_stack.COUNTS, state.info, "info")
+        state = stack.reset(self.env, rng)
+        self._claim(stack.COUNTS, state.info, "info")
         self._claim(("sum_reward", "length"), state.metrics, "metrics")
         zero = jp.zeros_like(state.done)
         totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))
@@ -80,7 +81,7 @@ class EpisodeWrapper(_stack.Layer):
             self._claim(["last_metrics"], state.info, "info")
             counts["last_metrics"] = dict(state.metrics)
             state = replace(state, metrics=_summable(state.metrics))
-        if _stack.resets_itself(self.env, state) or "eval_metrics" in state.info:
+        if stack.resets_itself(self.env, state) or "eval_metrics" in state.info:
             # Those wrappers must act on the last step, before this one has seen its result.
             counts["time_limit_outside"] = zero + self._limit
         return replace(state, info={**state.info, **settle(counts, rng)})
@@ -126,11 +127,11 @@ class EpisodeWrapper(_stack.Layer):
             totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
             left = left and select(ended, jax.tree.map(jp.zeros_like, left), left)
             # An auto-reset outside clears `steps` itself. Without any, an episode stays finished.
-            if _stack.resets_itself(self.env, state):
+            if stack.resets_itself(self.env, state):
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
                 cleared = {"steps": steps, REMAINDERS: left} if left else {"steps": steps}
                 state = replace(state, info={**info, **cleared})
-        new = _stack.stepper(self.env)(state, action)
+        new = stack.stepper(self.env)(state, action)
 
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
         if left:

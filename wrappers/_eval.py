@@ -5,9 +5,10 @@ import dataclasses
 import jax
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._states import as_float, replace, select, settle, without_info
-from jumpylite._types import Array, Key, PyTree
+from jumpylite._core.leaves import as_float, select, settle
+from jumpylite._env import stack
+from jumpylite._env.states import replace, without_info
+from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers._episode import REMAINDERS, add_up, add_up_exactly, ends
 
@@ -24,7 +25,7 @@ class EvalMetrics:
     episode_steps: Array
 
 
-class EvalWrapper(_stack.Layer):
+class EvalWrapper(stack.Layer):
     """Add up the reward and metrics of each env's first episode, and ignore later ones.
 
     `info['eval_metrics']` has `episode_metrics` (the totals, with `'reward'`), `episode_steps`,
@@ -38,7 +39,7 @@ class EvalWrapper(_stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start the episodes that will be counted."""
-        state = _stack.reset(self.env, rng)
+        state = stack.reset(self.env, rng)
         self._claim(_KEYS, state.info, "info")
         metrics = {**state.metrics, "reward": settle(state.reward, rng)}
         totals = EvalMetrics(
@@ -56,7 +57,7 @@ class EvalWrapper(_stack.Layer):
         self._require(state, "eval_metrics")
         old = state.info["eval_metrics"]
         # Playground's full reset fails on a key of `info` that its own env did not write.
-        new = _stack.stepper(self.env)(without_info(state, _KEYS), action)
+        new = stack.stepper(self.env)(without_info(state, _KEYS), action)
         new.metrics["reward"] = new.reward
         if left := state.info.get("eval_remainders"):
             gains = {name: new.metrics[name] for name in old.episode_metrics}, 1
@@ -65,7 +66,7 @@ class EvalWrapper(_stack.Layer):
             )
         else:
             totals, steps = add_up(old.episode_metrics, new.metrics), old.episode_steps + 1
-        if _stack.action_repeat(self.env) > 1 and "episode_metrics" in new.info:
+        if stack.action_repeat(self.env) > 1 and "episode_metrics" in new.info:
             # Under brax's time limit, `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}

@@ -28,10 +28,10 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
-from jumpylite._kernels import computed_once
-from jumpylite._states import as_float, maybe_any
-from jumpylite._statistics import Moments, Statistics, Sums, added, joined, usable
-from jumpylite._types import Array, PyTree, Shape
+from jumpylite._core.leaves import as_float, maybe_any
+from jumpylite._env.statistics import Moments, Statistics, Sums, added, joined, usable
+from jumpylite._util.types import Array, PyTree, Shape
+from jumpylite._xla.fusing import computed_once
 
 _BLOCK = 64  # Steps.
 # Values wait on while a block multiplies their spread by more than this, as a slow blow-up does.

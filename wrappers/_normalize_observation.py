@@ -4,19 +4,20 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._checks import flag
-from jumpylite._lasting import Lasting
-from jumpylite._states import replace, settle
-from jumpylite._statistics import Statistics, StatisticsLike
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite._core.leaves import settle
+from jumpylite._env import stack
+from jumpylite._env.carry_over import Lasting
+from jumpylite._env.states import replace
+from jumpylite._env.statistics import Statistics, StatisticsLike
+from jumpylite._util.checks import flag
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _ledger, _running
 
 _KEYS = ("obs_statistics", "raw_obs", "raw_final_obs")
 
 
-class NormalizeObservationWrapper(Lasting, _stack.Layer):
+class NormalizeObservationWrapper(Lasting, stack.Layer):
     """Subtract the running mean from observations, and divide by their standard deviation.
 
     The statistics are `info['obs_statistics']`, and last from one episode to the next. Around a
@@ -54,7 +55,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""
-        state = _stack.reset(self.env, rng)
+        state = stack.reset(self.env, rng)
         self._claim(_KEYS, state.info, "info")
         batch = np.shape(state.done)
         if self._carried is not None:
@@ -84,7 +85,7 @@ class NormalizeObservationWrapper(Lasting, _stack.Layer):
             statistics = _ledger.entered(statistics, led_to, _running.blown_up(state, new))
         new.info["obs_statistics"] = statistics
         # The rollouts make another library's auto-reset leave a `final_obs` after its reset too.
-        if "raw_final_obs" in info or ("final_obs" in info and _stack.find(self.env, "auto_reset")):
+        if "raw_final_obs" in info or ("final_obs" in info and stack.find(self.env, "auto_reset")):
             new.info["final_obs"] = self._normalized(new.info["final_obs"], statistics)
         return replace(new, obs=self._normalized(new.obs, statistics))
 

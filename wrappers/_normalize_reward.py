@@ -3,12 +3,13 @@
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._checks import flag
-from jumpylite._lasting import Lasting
-from jumpylite._states import endings, replace, settle
-from jumpylite._statistics import Statistics, StatisticsLike, usable
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite._core.leaves import settle
+from jumpylite._env import stack
+from jumpylite._env.carry_over import Lasting
+from jumpylite._env.states import endings, replace
+from jumpylite._env.statistics import Statistics, StatisticsLike, usable
+from jumpylite._util.checks import flag
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _ledger, _running
 from jumpylite.wrappers._episode import ends
@@ -17,7 +18,7 @@ _KEYS = ("return_statistics", "raw_reward", "discounted_return")
 _WILD_REWARD = 1e6  # In deviations of the return.
 
 
-class NormalizeRewardWrapper(Lasting, _stack.Layer):
+class NormalizeRewardWrapper(Lasting, stack.Layer):
     """Divide rewards by the running standard deviation of the discounted return.
 
     No mean is subtracted, because that would change whether it pays to end an episode. The
@@ -60,7 +61,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""
-        state = _stack.reset(self.env, rng)
+        state = stack.reset(self.env, rng)
         self._claim(_KEYS, state.info, "info")
         added: dict[str, PyTree] = {"discounted_return": jp.zeros_like(state.reward)}
         batch = np.shape(state.done)
@@ -91,7 +92,7 @@ class NormalizeRewardWrapper(Lasting, _stack.Layer):
             most = jp.sqrt((1 + self._gamma**2) * statistics.count) + abs(statistics.mean) / scale
             reward = _running.limited(reward, most)
         ended = ends(state, new)
-        if ended is not new.done and _stack.find(self.env, "time_limit"):
+        if ended is not new.done and stack.find(self.env, "time_limit"):
             ended = new.done
         # A wild reward would linger in the return for so long as to pass for a lasting change.
         limit = _WILD_REWARD * jp.sqrt(jp.maximum(old.variance, 1))

@@ -8,11 +8,14 @@ import jax
 from jax.tree_util import PyTreeDef
 
 import jumpylite as jp
-from jumpylite import _drawn, _noise, _settings, _stack, physics
-from jumpylite._copies import refuse_wrappers_with_model
+from jumpylite import physics
 from jumpylite._core import is_jax
-from jumpylite._states import on_host, replace, settle
-from jumpylite._types import Array, EnvLike, Key, PyTree
+from jumpylite._core.leaves import on_host, settle
+from jumpylite._env import drawn_model, settings, stack
+from jumpylite._env.copies import refuse_wrappers_with_model
+from jumpylite._env.states import replace
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
+from jumpylite._xla import noise
 from jumpylite.protocol import State, Wrapper
 
 # Keeps the model's key apart from those that the env splits off the same key.
@@ -22,7 +25,7 @@ _MODEL_STREAM = 0x7E5E7002
 Sample = Callable[[PyTree, Key], PyTree]
 
 
-class RandomizeWrapper(_stack.Layer):
+class RandomizeWrapper(stack.Layer):
     """Give each episode of each env its own model, `sample(env.sys, key)`.
 
     `sample` takes one key and returns `sys.tree_replace({...})`, with each field in its usual
@@ -32,9 +35,9 @@ class RandomizeWrapper(_stack.Layer):
 
     def __init__(self, env: EnvLike, sample: Sample) -> None:
         sys_of(env)
-        if _stack.find(env, "randomization"):
+        if stack.find(env, "randomization"):
             raise ValueError("This env has a RandomizeWrapper already. Draw all in one `sample`.")
-        super().__init__(_stack.with_base(env, lambda base: _Randomized(base, sample)))
+        super().__init__(stack.with_base(env, lambda base: _Randomized(base, sample)))
 
 
 class _Draws(NamedTuple):
@@ -56,7 +59,7 @@ class _Latest:
         return _Latest, ()
 
 
-class _Randomized(_stack.Layer):
+class _Randomized(stack.Layer):
     wrapper_role = "randomization"
     _own_keys = ("sys",)
 
@@ -76,18 +79,18 @@ class _Randomized(_stack.Layer):
                     f"sample must return sys.tree_replace({{...}}), got a {type(drawn).__name__}."
                 )
             like = jax.tree.map(lambda _: True, drawn)
-            found.extend([like, _drawn.varies_visibly(_stack.with_sys(self.env, drawn))])
+            found.extend([like, drawn_model.varies_visibly(stack.with_sys(self.env, drawn))])
 
         # Tracing makes the draws abstract, so a field that can't vary is refused here, in any mode.
         jax.eval_shape(draw, jp.random.PRNGKey(0))
         like, visible = found
-        leaves, structure = _drawn.flatten(like)
-        in_state = _drawn.flatten(_drawn.for_a_state(like, leaves))[1]
-        return _Draws(_drawn.flatten(sys)[1], like, structure, in_state, visible)
+        leaves, structure = drawn_model.flatten(like)
+        in_state = drawn_model.flatten(drawn_model.for_a_state(like, leaves))[1]
+        return _Draws(drawn_model.flatten(sys)[1], like, structure, in_state, visible)
 
     def _current(self) -> tuple[list[Array | None], _Draws]:
         """The leaves of the env's model, which may have been assigned, and the draws from it."""
-        leaves, source = _drawn.flatten(self.env.sys)
+        leaves, source = drawn_model.flatten(self.env.sys)
         if (draws := self._latest.draws) is None or draws.source != source:
             draws = self._latest.draws = self._survey()
         return leaves, draws
@@ -95,19 +98,19 @@ class _Randomized(_stack.Layer):
     def reset(self, rng: Key) -> State:
         own, draws = self._current()
         start = _with_leaves_of(draws.like, self.env.sys)
-        sys = self._sample(start, _noise.fold_in(rng, _MODEL_STREAM))
+        sys = self._sample(start, noise.fold_in(rng, _MODEL_STREAM))
         # The state carries only the fields that were drawn, so the others stay constants.
-        new = [None if y is x else y for x, y in zip(own, _drawn.flatten(sys)[0], strict=True)]
+        new = [None if y is x else y for x, y in zip(own, drawn_model.flatten(sys)[0], strict=True)]
         # A `sample` written with jax.random must not end NumPy mode.
         new = settle(new, rng) if is_jax(rng) else jax.tree.map(on_host, new)
-        drawn = _drawn.for_a_state(sys, new)
-        state = _stack.reset(_stack.with_sys(self.env, _drawn.merged(sys, drawn)), rng)
+        drawn = drawn_model.for_a_state(sys, new)
+        state = stack.reset(stack.with_sys(self.env, drawn_model.merged(sys, drawn)), rng)
         self._claim(["sys"], state.info, "info")
         return replace(state, info={**state.info, "sys": drawn})
 
     def step(self, state: State, action: Array) -> State:
         own, draws = self._current()
-        new, structure = _drawn.flatten(drawn := state.info["sys"])
+        new, structure = drawn_model.flatten(drawn := state.info["sys"])
         leaves = (x if y is None else y for x, y in zip(own, new, strict=True))
         if type(drawn) is physics.System and drawn._model != draws.like._model:
             sys = structure.unflatten(leaves)  # The caller has put a model of its own there.
@@ -115,24 +118,24 @@ class _Randomized(_stack.Layer):
             sys = draws.structure.unflatten(leaves)
             if structure != draws.in_state:  # The episode goes on in a newly assigned model.
                 state = replace(state, info={**state.info, "sys": draws.in_state.unflatten(new)})
-        return _stack.stepper(_stack.with_sys(self.env, sys))(state, action)
+        return stack.stepper(stack.with_sys(self.env, sys))(state, action)
 
     def _in_episode(self, state: State) -> EnvLike:
         env = self._before_drawing()
-        return _stack.with_sys(env, _drawn.merged(env.sys, state.info["sys"]))
+        return stack.with_sys(env, drawn_model.merged(env.sys, state.info["sys"]))
 
     def _before_drawing(self) -> PyTree:
         """The env with what `sample` changes alike in every episode."""
         own, draws = self._current()
         if draws.structure == draws.source:
             return self.env
-        sys = _drawn.with_looks_of(self.env.sys, draws.structure.unflatten(own))
-        return _stack.with_sys(self.env, sys)
+        sys = drawn_model.with_looks_of(self.env.sys, draws.structure.unflatten(own))
+        return stack.with_sys(self.env, sys)
 
     def __getattr__(self, name: str) -> PyTree:
         return self._before_drawing().dt if name == "dt" else super().__getattr__(name)
 
-    @_settings.passed_on
+    @settings.passed_on
     def action_range(self) -> tuple[Array, Array]:
         return Wrapper(self._before_drawing()).action_range
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._types import Array, ArrayLike, EnvLike
+from jumpylite._env import stack
+from jumpylite._util.types import Array, ArrayLike, EnvLike
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers._clip_action import checked
 
 
-class RescaleActionWrapper(_stack.Layer):
+class RescaleActionWrapper(stack.Layer):
     """Take actions from `min_action` to `max_action`, and map them linearly to `env.action_range`.
 
     The bounds are numbers or arrays `(action_size,)`, and become this env's `action_range`. An
@@ -50,7 +50,7 @@ class RescaleActionWrapper(_stack.Layer):
 
     def step(self, state: State, action: Array) -> State:
         """Step with the rescaled action."""
-        return _stack.stepper(self.env)(state, self._rescaled(checked(self, action)))
+        return stack.stepper(self.env)(state, self._rescaled(checked(self, action)))
 
     def _rescaled(self, action: ArrayLike) -> Array:
         (start, stop), (low, high) = self.action_range, self._target

@@ -6,11 +6,12 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._kernels import computed_once
-from jumpylite._states import endings, maybe_any, on_host, replace, settle, without_info
-from jumpylite._statistics import Statistics, StatisticsLike, pooled
-from jumpylite._types import Array, Key, PyTree, Shape
+from jumpylite._core.leaves import maybe_any, on_host, settle
+from jumpylite._env import stack
+from jumpylite._env.states import endings, replace, without_info
+from jumpylite._env.statistics import Statistics, StatisticsLike, pooled
+from jumpylite._util.types import Array, Key, PyTree, Shape
+from jumpylite._xla.fusing import computed_once
 from jumpylite.protocol import State, Wrapper
 from jumpylite.wrappers._ledger import Ledger, opened
 
@@ -81,14 +82,14 @@ def step(
     wrapper: Wrapper, state: State, action: Array, own: tuple[str, ...], **raw: PyTree
 ) -> State:
     """Step the env inside `wrapper`, with the `raw` fields and without the `own` keys of `info`."""
-    if _stack.is_inside_foreign_reset(wrapper.env, state):
+    if stack.is_inside_foreign_reset(wrapper.env, state):
         raise ValueError(
             f"{type(wrapper).__name__} is inside the auto-reset of brax or MuJoCo Playground, "
             "which would start later episodes with stale statistics. Put it outside that "
             "auto-reset, or use jumpylite's: for a brax trainer, pass wrap_env_fn=wrappers.wrap."
         )
     # Another library's batch would map over the statistics, which have no row for each env.
-    return _stack.stepper(wrapper.env)(replace(without_info(state, own), **raw), action)
+    return stack.stepper(wrapper.env)(replace(without_info(state, own), **raw), action)
 
 
 def blown_up(before: State, after: State) -> Array:

@@ -4,18 +4,19 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _noise, _stack
-from jumpylite._checks import key_batch_shape, positive_int
-from jumpylite._copies import copy_with, pose_arguments
-from jumpylite._states import after_step, replace, with_rows
-from jumpylite._types import Array, ArrayLike, EnvLike, Key
+from jumpylite._env import stack
+from jumpylite._env.copies import copy_with, pose_arguments
+from jumpylite._env.states import after_step, replace, with_rows
+from jumpylite._util.checks import key_batch_shape, positive_int
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key
+from jumpylite._xla import noise
 from jumpylite.protocol import StartingAt, State
 
 # The `q` and `qd` of `reset_to`, or nothing for an ordinary reset.
 Pose = tuple[Array, ...]
 
 
-class VmapWrapper(_stack.Layer):
+class VmapWrapper(stack.Layer):
     """Run a batch of envs: states and actions gain a leading axis `N`.
 
     `reset` takes `N` keys. With `batch_size`, it also takes one key, and env `i` then starts from
@@ -49,7 +50,7 @@ class VmapWrapper(_stack.Layer):
 
     def step(self, state: State, action: Array) -> State:
         """Step every env, with actions of shape `(N, action_size)`."""
-        step = jp.vmap(_stack.stepper(self.env))
+        step = jp.vmap(stack.stepper(self.env))
         return after_step(step(*per_env(state, action)), state)
 
 
@@ -62,7 +63,7 @@ def key_per_env(rng: Key, size: int | None) -> Key:
                 f"A batched env without a batch_size takes one key per env, got a single key of "
                 f"shape {rng.shape}. Pass jp.random.split(key, N), or give the env a batch_size."
             )
-        return _noise.split(rng, size)
+        return noise.split(rng, size)
     if size not in (None, shape[0]):
         raise ValueError(
             f"A batch of {size} envs takes one key or {size} keys, got keys of shape {rng.shape}."
@@ -82,7 +83,7 @@ def pose_per_env(pose: Pose, size: int) -> Pose:
 
 def reset_one(env: EnvLike, key: Key, pose: Pose) -> State:
     """Reset one env of a batch."""
-    return _stack.reset(StartingAt(env, *pose) if pose else env, key)
+    return stack.reset(StartingAt(env, *pose) if pose else env, key)
 
 
 def per_env(state: State, action: Array) -> tuple[State, Array]:

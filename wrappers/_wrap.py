@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from jumpylite._types import EnvLike
+from jumpylite._util.types import EnvLike
 from jumpylite.protocol import Wrapper
 from jumpylite.wrappers._auto_reset import AutoResetWrapper
 from jumpylite.wrappers._domain_randomization import DomainRandomizationVmapWrapper, RandomizationFn

@@ -8,7 +8,7 @@ from types import TracebackType
 import jax
 import numpy as np
 
-from jumpylite._types import EnvLike, Key, PyTree
+from jumpylite._util.types import EnvLike, Key, PyTree
 from jumpylite.cli._output import print_fields, say
 from jumpylite.rollouts import Moment, Policy, find_first
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from jumpylite import envs
-from jumpylite._checks import suggestion
+from jumpylite._util.checks import suggestion
 from jumpylite.cli import _playground
 
 _MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 
 from jumpylite import physics
-from jumpylite._checks import import_extra, suggestion
-from jumpylite._types import EnvLike
+from jumpylite._util.checks import import_extra, suggestion
+from jumpylite._util.types import EnvLike
 from jumpylite.interop.playground import adapt
 
 _MENAGERIE = "JUMPYLITE_MENAGERIE"

@@ -9,10 +9,11 @@ from pathlib import Path
 import jax
 
 import jumpylite as jp
-from jumpylite import _stack, envs, physics
-from jumpylite._checks import check_video_path
-from jumpylite._files import check_writable
-from jumpylite._progress import reporter
+from jumpylite import envs, physics
+from jumpylite._env import stack
+from jumpylite._util.checks import check_video_path
+from jumpylite._util.files import check_writable
+from jumpylite._util.progress import reporter
 from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
@@ -53,7 +54,7 @@ def command(arguments: argparse.Namespace) -> int:
         check_video_path(arguments.video)
         check_writable(arguments.video)
         env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
-        step_rate = 1 / (env.dt * _stack.action_repeat(env))
+        step_rate = 1 / (env.dt * stack.action_repeat(env))
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)

@@ -5,7 +5,7 @@ import argparse
 import jax
 
 import jumpylite as jp
-from jumpylite._files import check_writable
+from jumpylite._util.files import check_writable
 from jumpylite.cli import _interrupts, _names
 from jumpylite.cli._output import print_table, say
 from jumpylite.cli._settings import nest

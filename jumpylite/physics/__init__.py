@@ -1,15 +1,15 @@
 """Load a MuJoCo model, and step it on the engine that suits the values."""
 
-from jumpylite.physics._choice import Backend, engines
-from jumpylite.physics._engine import Engine
-from jumpylite.physics._linearize import linearize
-from jumpylite.physics._load import load
-from jumpylite.physics._plan import Plan
-from jumpylite.physics._render import Camera, render
-from jumpylite.physics._state import State
-from jumpylite.physics._stepping import engine_for, forward, init, obstacles, step
-from jumpylite.physics._system import System
-from jumpylite.physics._threads import set_num_threads
+from jumpylite.physics._engines.choice import Backend, engines
+from jumpylite.physics._engines.engine import Engine
+from jumpylite.physics._engines.linearize import linearize
+from jumpylite.physics._engines.stepping import engine_for, forward, init, obstacles, step
+from jumpylite.physics._engines.threads import set_num_threads
+from jumpylite.physics._model.load import load
+from jumpylite.physics._model.plan import Plan
+from jumpylite.physics._model.state import State
+from jumpylite.physics._model.system import System
+from jumpylite.physics._render.pictures import Camera, render
 
 __all__ = [
     "Backend",

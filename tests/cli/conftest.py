@@ -3,7 +3,7 @@ import types
 import pytest
 
 from jumpylite.cli import main
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from tests.rollouts.data.dial import Dial
 
 
@@ -11,7 +11,7 @@ from tests.rollouts.data.dial import Dial
 def cli(capsys, monkeypatch, tmp_path):
     """Run the command in an empty directory, with the env `dial` registered."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_registry, "_ENVS", _registry._ENVS | {"dial": Dial})
+    monkeypatch.setattr(registry, "_ENVS", registry._ENVS | {"dial": Dial})
 
     def run(line, *more):
         try:

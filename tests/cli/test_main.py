@@ -10,7 +10,7 @@ import pytest
 
 from jumpylite import envs
 from jumpylite.cli._settings import parse_setting
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from jumpylite.rollouts import linear_policy, load
 from tests.rollouts.data.samples import counting_episodes
 
@@ -32,7 +32,7 @@ def test_version_is_that_of_the_installed_package(cli, monkeypatch, tmp_path):
 
 
 def test_list_shows_every_env_with_its_sizes(cli, monkeypatch):
-    monkeypatch.delitem(_registry._ENVS, "dial")
+    monkeypatch.delitem(registry._ENVS, "dial")
     rows = [line.split() for line in cli("list").out.splitlines()[2:]]
     assert [row[0] for row in rows] == envs.names()
     assert ["hopper", "11", "3", "1000"] in rows and ["reacher", "10", "2", "50"] in rows
@@ -152,7 +152,7 @@ def disguised():
 
 @pytest.mark.parametrize("make", [swallowed, disguised])
 def test_ctrl_c_is_not_lost_in_other_code(cli, monkeypatch, make):
-    monkeypatch.setitem(_registry._ENVS, "dial", make)
+    monkeypatch.setitem(registry._ENVS, "dial", make)
     done = cli("run dial")
     assert (done.status, done.err) == (130, "jumpylite: interrupted.\n")
 

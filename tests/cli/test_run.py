@@ -9,7 +9,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from jumpylite.rollouts import load, random_policy, replay_policy, rollout
 from tests.rollouts.counters import Counter
 from tests.rollouts.data.dial import Dial
@@ -89,7 +89,7 @@ def test_ctrl_c_reports_and_saves_what_has_finished(cli, monkeypatch):
                 signal.raise_signal(signal.SIGINT)
             return super().step(state, action)
 
-    monkeypatch.setitem(_registry._ENVS, "dial", Interrupted)
+    monkeypatch.setitem(registry._ENVS, "dial", Interrupted)
     handler = signal.getsignal(signal.SIGINT)
     done = cli("run dial --numpy --steps 100000 --out e.npz")
     assert done.status == 130 and done.err.endswith("interrupted.\n")
@@ -112,7 +112,7 @@ def test_a_film_shows_the_first_env(cli, name):
 
 
 def test_no_mean_is_given_while_only_short_episodes_have_finished(cli, monkeypatch):
-    monkeypatch.setitem(_registry._ENVS, "dial", lambda: Counter(1, 9))
+    monkeypatch.setitem(registry._ENVS, "dial", lambda: Counter(1, 9))
     done = cli("run dial --numpy --envs 6 --steps 8")
     assert fields(done)["mean length"] == "-" and "envs finished no episode" in done.err
     assert 1 < float(fields(cli("run dial --numpy --envs 6 --steps 9"))["mean length"]) < 9

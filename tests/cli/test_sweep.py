@@ -1,7 +1,7 @@
 import csv
 from pathlib import Path
 
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from jumpylite.rollouts import replay_policy
 from tests.rollouts.data.dial import Dial
 
@@ -50,7 +50,7 @@ def test_ctrl_c_keeps_the_finished_runs(cli, monkeypatch):
             raise KeyboardInterrupt
         return Dial(pay)
 
-    monkeypatch.setitem(_registry._ENVS, "dial", make)
+    monkeypatch.setitem(registry._ENVS, "dial", make)
     done = cli("sweep dial --numpy --set pay=1,2 --out out")
     assert done.status == 130 and "same command resumes" in done.err
     assert len(list(Path("out/runs").iterdir())) == 1

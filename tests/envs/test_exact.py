@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.envs import _portable
+from jumpylite._xla import same_bits
 from tests.envs.tasks import MUJOCO_TASKS, TASKS
 
 
@@ -52,10 +52,10 @@ def test_a_key_and_actions_replay_a_member_of_a_compiled_batch(name, width):
 def test_the_portable_functions_are_the_usual_ones():
     draws = np.concatenate([np.arange(0, 2**24, 4099), [1, 2**23, 2**24 - 1]]) / 2**24
     first, second = jp.asarray(draws), jp.asarray(draws[::-1])
-    assert_allclose(_portable.cosine(first), np.cos(2 * np.pi * draws), atol=1e-6)
-    assert_allclose(_portable.sine(first), np.sin(2 * np.pi * draws), atol=1e-6)
+    assert_allclose(same_bits.cosine(first), np.cos(2 * np.pi * draws), atol=1e-6)
+    assert_allclose(same_bits.sine(first), np.sin(2 * np.pi * draws), atol=1e-6)
     expected = np.sqrt(-2 * np.log1p(-draws)) * np.cos(2 * np.pi * draws[::-1])
-    assert_allclose(_portable.normal(first, second, 1.0), expected, atol=5e-6)
+    assert_allclose(same_bits.normal(first, second, 1.0), expected, atol=5e-6)
 
 
 def test_a_start_has_a_gradient_by_its_noise_scale():

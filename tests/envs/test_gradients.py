@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import jumpylite as jp
 from jumpylite import envs, physics
-from jumpylite.physics import _differences
+from jumpylite.physics._engines.mujoco import differences
 from jumpylite.rollouts import Policy, rollout
 from tests.envs.tasks import TASKS
 
@@ -104,7 +104,7 @@ def test_finite_at_rest_on_the_origin(name):
 
 
 def test_no_differences_are_taken_unless_asked_for(monkeypatch):
-    monkeypatch.delattr(_differences, "_jacobians")
+    monkeypatch.delattr(differences, "_jacobians")
     env = envs.get_environment("hopper", frame_skip=7, backend="mujoco")
     state = env.reset(jp.random.PRNGKey(0))
     reward = lambda action: env.step(state, action).reward  # noqa: E731

@@ -9,7 +9,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from tests.envs.tasks import TASKS
 from tests.wrappers.counter import Counter
 
@@ -23,7 +23,7 @@ def test_gymnasium_spellings():
 
 
 def test_a_registered_env_gets_the_wrappers(monkeypatch):
-    monkeypatch.setattr(_registry, "_ENVS", dict(_registry._ENVS))
+    monkeypatch.setattr(registry, "_ENVS", dict(registry._ENVS))
     envs.register_environment("counter", Counter)
     env = envs.create("counter", falls_at=1, batch_size=3)
     state = env.step(env.reset(jp.random.PRNGKey(0)), np.zeros((3, 1)))

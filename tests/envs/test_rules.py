@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from tests.envs.tasks import TASKS
 
 KEY = jp.random.PRNGKey(0)
@@ -91,7 +91,7 @@ def test_a_changed_default_is_checked():
 
 
 def test_a_registered_subclass_keeps_its_defaults_and_names_its_options(monkeypatch):
-    monkeypatch.setitem(_registry._ENVS, "calm", Calm)
+    monkeypatch.setitem(registry._ENVS, "calm", Calm)
     assert control_cost(envs.create("calm")) == 1.5
     with pytest.raises(TypeError, match="Did you mean 'ctrl_cost_weight'"):
         envs.create("calm", ctrl_cost=1)

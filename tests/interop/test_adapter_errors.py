@@ -13,7 +13,7 @@ from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from tests.envs.carts import XML, Cart
-from tests.interop.slider import Slider
+from tests.interop.playground.slider import Slider
 from tests.interop.test_changed_models import KEY, PEERS, PUSH, BraxCart, PlaygroundCart, pushed
 
 ADAPTERS = [our_brax.adapt, playground.adapt]

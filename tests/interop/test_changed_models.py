@@ -18,7 +18,7 @@ from jumpylite import physics, wrappers
 from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from tests.envs.carts import WAYS, XML, batched, heavier, with_mass
-from tests.interop import slider
+from tests.interop.playground import slider
 
 KEY = jax.random.PRNGKey(0)
 KEYS, PUSH = jax.random.split(KEY), jnp.ones(1)

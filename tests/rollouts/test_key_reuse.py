@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jumpylite import envs, rollouts, wrappers
-from tests.envs.test_settings import Noisy
+from tests.env.test_settings import Noisy
 from tests.modes import configured
 from tests.wrappers.counter import stack
 

@@ -14,7 +14,7 @@ import pytest
 import jumpylite as jp
 from jumpylite import envs, wrappers
 from jumpylite.cli import main
-from jumpylite.envs import _registry
+from jumpylite.envs._tools import registry
 from jumpylite.rollouts import Episodes, collect, load, random_policy, sweep
 from jumpylite.rollouts._storage.origin import _remade
 from tests.wrappers.counter import Counter
@@ -56,7 +56,7 @@ class Shaped(envs.Pendulum):
 
 def test_what_is_not_known_is_none(monkeypatch):
     assert origin(Shaped()) == origin(Counter()) == (None, None)
-    monkeypatch.setattr(_registry, "_ENVS", {"shaped": Shaped, "counter": Counter})
+    monkeypatch.setattr(registry, "_ENVS", {"shaped": Shaped, "counter": Counter})
     assert origin(Counter()) == ("counter", None)
     assert origin(Shaped(bonus=print)) == ("shaped", None)
     assert origin(Shaped(bonus=Path("a"))) == ("shaped", {"bonus": "a"})
@@ -124,7 +124,7 @@ def test_so_does_an_option_that_changed_after_the_constructor_used_it(monkeypatc
         def __post_init__(self):
             self._twice = 2 * self.g
 
-    monkeypatch.setitem(_registry._ENVS, "doubled", Doubled)
+    monkeypatch.setitem(registry._ENVS, "doubled", Doubled)
     env = Doubled(g=3.0)
     assert origin(env) == ("doubled", {"g": 3.0})
     env.g = 4.0
@@ -170,14 +170,14 @@ def test_a_relative_path_is_recorded_so_that_it_holds_in_another_folder(tmp_path
 
 
 def test_a_stock_name_is_given_only_to_the_stock_task(monkeypatch):
-    monkeypatch.setitem(_registry._ENVS, "hopper", Shaped)
-    monkeypatch.setitem(_registry._ENVS, "inverted_pendulum", envs.Reacher)
+    monkeypatch.setitem(registry._ENVS, "hopper", Shaped)
+    monkeypatch.setitem(registry._ENVS, "inverted_pendulum", envs.Reacher)
     assert origin(envs.get_environment("hopper")) == (None, None)
     assert origin(envs.get_environment("inverted_pendulum")) == ("reacher", {})
 
 
 def test_a_sweep_leaves_a_name_with_the_class_that_it_was_given_since(monkeypatch):
-    monkeypatch.setitem(_registry._ENVS, "mine", envs.Pendulum)
+    monkeypatch.setitem(registry._ENVS, "mine", envs.Pendulum)
     runs = sweep("mine", None, KEY, {"episode_length": 2}, n_episodes=1, progress=False)
     envs.register_environment("mine", Shaped)
     assert runs.table()["error"] == [None]

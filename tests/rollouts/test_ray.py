@@ -14,8 +14,8 @@ import ray
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite.cli import main
-from jumpylite.envs import _registry
-from jumpylite.physics import _threads
+from jumpylite.envs._tools import registry
+from jumpylite.physics._engines.threads import num_threads
 from jumpylite.rollouts import Range, linear_policy, sweep
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 from tests.modes import configured
@@ -45,7 +45,7 @@ def family():
 
 
 def test_a_private_ray_stays_on_loopback_gives_the_same_results_and_stops(monkeypatch, x64):
-    monkeypatch.setitem(_registry._ENVS, "dial", Dial)
+    monkeypatch.setitem(registry._ENVS, "dial", Dial)
     policy = linear_policy(Dial(), KEY, sampling="gaussian")
     arguments = ("dial", policy, jax.random.key(3), {"pay": Range([1, -1, 2]), "noise": 1.0})
     before, environment = family(), dict(os.environ)
@@ -153,7 +153,7 @@ class TestOnAnExistingCluster:
 
     @pytest.mark.parametrize(("workers", "threads"), [(1, 2), (2, 1)])
     def test_workers_share_its_cores(self, workers, threads):
-        metrics = {"threads": lambda episode: _threads.num_threads()}
+        metrics = {"threads": lambda episode: num_threads()}
         options = {"pay": range(2)}
         runs = sweep(Dial, still, KEY, options, metrics=metrics, num_workers=workers)
         assert runs.table()["threads"] == [threads] * 2

@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
-from jumpylite.physics._equations.flow import Flow
-from jumpylite.physics._equations.numbers import (
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.numbers import (
     TINY,
     Mask,
     Number,
@@ -23,6 +23,7 @@ from jumpylite.physics._equations.numbers import (
     no,
     where,
 )
+from jumpylite.physics._compiler.vec import Vec, either, total, vec
 from jumpylite.physics._equations.shapes import (
     Shape,
     Touch,
@@ -32,17 +33,7 @@ from jumpylite.physics._equations.shapes import (
     on_plane,
     sideways,
 )
-from jumpylite.physics._equations.vectors import (
-    UNTURNED,
-    Rotation,
-    Vec,
-    X,
-    cross,
-    direction,
-    either,
-    total,
-    vec,
-)
+from jumpylite.physics._equations.vectors import UNTURNED, Rotation, X, cross, direction
 
 _FAR = 1e10
 _Found = TypeVar("_Found")

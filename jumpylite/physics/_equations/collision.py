@@ -6,11 +6,11 @@ import collections
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from jumpylite.physics._compiler.flow import Bag, Flow, Table
+from jumpylite.physics._compiler.numbers import Index, Mask, Number, sqrt
 from jumpylite.physics._equations import boxes, pairs, shapes
-from jumpylite.physics._equations.flow import Bag, Flow, Table
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import BOX, CAPSULE, CYLINDER, PLANE, SPHERE, Model
-from jumpylite.physics._equations.numbers import Index, Mask, Number, sqrt
 from jumpylite.physics._equations.shapes import Shape, Touch, Touches
 
 # For the types of two geoms: their test, and the most contacts that all lanes can find with it.

@@ -11,26 +11,17 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from jumpylite.physics._compiler.flow import Bag, Flow, Memory, Table
+from jumpylite.physics._compiler.numbers import Index, Mask, Number, clip, divide, maximum, where
+from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.collision import PairSet, pair_sets
-from jumpylite.physics._equations.flow import Bag, Flow, Memory, Table
 from jumpylite.physics._equations.kinematics import Pose, body_motions
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import Index, Mask, Number, clip, divide, maximum, where
 from jumpylite.physics._equations.pairs import Material
 from jumpylite.physics._equations.shapes import Touch
 from jumpylite.physics._equations.softness import Softness, softness
 from jumpylite.physics._equations.tendons import Path, through_tendons
-from jumpylite.physics._equations.vectors import (
-    Vec,
-    X,
-    Y,
-    cross,
-    direction,
-    force_at,
-    total,
-    vec,
-    zeros,
-)
+from jumpylite.physics._equations.vectors import X, Y, cross, direction, force_at
 
 _FAR = 1e30  # No residual is lower than minus this, and it is finite in 32-bit too.
 

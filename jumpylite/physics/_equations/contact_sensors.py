@@ -6,9 +6,7 @@ from collections.abc import Sequence
 
 import mujoco
 
-from jumpylite.physics._equations.dynamics import Dynamics
-from jumpylite.physics._equations.model import BOX, CAPSULE, CYLINDER, SPHERE, Model
-from jumpylite.physics._equations.numbers import (
+from jumpylite.physics._compiler.numbers import (
     TINY,
     Mask,
     Number,
@@ -19,9 +17,12 @@ from jumpylite.physics._equations.numbers import (
     sqrt,
     where,
 )
+from jumpylite.physics._compiler.vec import Vec, vec, zeros
+from jumpylite.physics._equations.dynamics import Dynamics
+from jumpylite.physics._equations.model import BOX, CAPSULE, CYLINDER, SPHERE, Model
 from jumpylite.physics._equations.pairs import Pair
 from jumpylite.physics._equations.shapes import is_there
-from jumpylite.physics._equations.vectors import Vec, Z, vec, zeros
+from jumpylite.physics._equations.vectors import Z
 
 _Object, _Sensor = mujoco.mjtObj, mujoco.mjtSensor
 FOUND, FORCE = (

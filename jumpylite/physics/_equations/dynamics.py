@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.numbers import Mask, where
+from jumpylite.physics._compiler.vec import Vec, vec, zeros
 from jumpylite.physics._equations import forces
 from jumpylite.physics._equations.constraints import Constraints, Rows
-from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.inertia import body_inertias
 from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
 from jumpylite.physics._equations.links import Links
 from jumpylite.physics._equations.model import Model, in_rows
-from jumpylite.physics._equations.numbers import Mask, where
 from jumpylite.physics._equations.solver import Problem, solve
 from jumpylite.physics._equations.tendons import tendon_paths, through_tendons
-from jumpylite.physics._equations.vectors import Vec, vec, zeros
 from jumpylite.physics._equations.weights import set_inverse_weights
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from jumpylite.physics._compiler.numbers import TINY, Number, divide, maximum
+from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations import sensors
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.inertia import body_inertia, entry
@@ -14,16 +16,7 @@ from jumpylite.physics._equations.kinematics import (
     subtree_sums,
 )
 from jumpylite.physics._equations.model import Frame
-from jumpylite.physics._equations.numbers import TINY, Number, divide, maximum
-from jumpylite.physics._equations.vectors import (
-    Vec,
-    cross,
-    pick,
-    spatial,
-    vec,
-    velocity_at,
-    zeros,
-)
+from jumpylite.physics._equations.vectors import cross, spatial, velocity_at
 
 # A field's numbers, in rows and rows of rows.
 Nested = Number | Sequence["Nested"]

@@ -7,32 +7,21 @@ from typing import NamedTuple
 
 import mujoco
 
+from jumpylite.physics._compiler.numbers import TINY, Number, clip, divide, maximum, sqrt, where
+from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.inertia import applied
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import (
-    TINY,
-    Number,
-    clip,
-    divide,
-    maximum,
-    sqrt,
-    where,
-)
 from jumpylite.physics._equations.tendons import Path, joint_path
 from jumpylite.physics._equations.vectors import (
-    Vec,
     cross_force,
     cross_motion,
     force_at,
     quaternion_product,
     rotation_vector,
     spatial,
-    total,
     unit_quaternion,
-    vec,
     velocity_at,
-    zeros,
 )
 
 

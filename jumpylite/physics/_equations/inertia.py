@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jumpylite.physics._compiler.numbers import Number, Numbers, divide
+from jumpylite.physics._compiler.vec import Vec, total, zeros
 from jumpylite.physics._equations.kinematics import (
     Pose,
     body_motions,
@@ -20,8 +22,7 @@ from jumpylite.physics._equations.kinematics import (
     welded,
 )
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Number, Numbers, divide
-from jumpylite.physics._equations.vectors import Rotation, Vec, total, zeros
+from jumpylite.physics._equations.vectors import Rotation
 
 # A spatial inertia is a symmetric 6 x 6 matrix, kept as the vector of these 21 entries.
 _ENTRIES = [(i, j) for i in range(6) for j in range(i, 6)]

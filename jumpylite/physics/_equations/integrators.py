@@ -6,22 +6,20 @@ from typing import NamedTuple
 
 import mujoco
 
+from jumpylite.physics._compiler.numbers import Mask, Number, divide, no, sin_cos, sqrt, where
+from jumpylite.physics._compiler.vec import Vec, pick, zeros
 from jumpylite.physics._equations import sensors
 from jumpylite.physics._equations.dynamics import Dynamics, Scene
 from jumpylite.physics._equations.inertia import applied, factor, times_inertia
 from jumpylite.physics._equations.kinematics import subtree_sums
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sin_cos, sqrt, where
 from jumpylite.physics._equations.solver import is_cut_short
 from jumpylite.physics._equations.vectors import (
-    Vec,
     cross,
-    pick,
     quaternion_of,
     quaternion_product,
     spatial,
     unit_quaternion,
-    zeros,
 )
 
 _Integrator = mujoco.mjtIntegrator

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 
+from jumpylite.physics._compiler.numbers import Mask, no, where
+from jumpylite.physics._compiler.vec import Vec, zeros
 from jumpylite.physics._equations.constraints import Constraints
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Mask, no, where
-from jumpylite.physics._equations.vectors import Vec, zeros
 
 
 def islands(c: Constraints) -> list[Vec]:

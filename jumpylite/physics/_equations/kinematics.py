@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from jumpylite.physics._compiler.vec import Vec, zeros
 from jumpylite.physics._equations.model import FREE, SLIDE, Frame, Model
 from jumpylite.physics._equations.vectors import (
     NO_TURN,
     UNTURNED,
-    Vec,
     Z,
     about,
     cross,
@@ -17,7 +17,6 @@ from jumpylite.physics._equations.vectors import (
     rotation_of,
     spatial,
     unit_quaternion,
-    zeros,
 )
 
 

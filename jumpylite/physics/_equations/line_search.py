@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jumpylite.physics._equations.constraints import Law
-from jumpylite.physics._equations.flow import Bag, Flow
-from jumpylite.physics._equations.numbers import (
+from jumpylite.physics._compiler.flow import Bag, Flow
+from jumpylite.physics._compiler.numbers import (
     TINY,
     Mask,
     Number,
@@ -17,7 +16,8 @@ from jumpylite.physics._equations.numbers import (
     no,
     where,
 )
-from jumpylite.physics._equations.vectors import either, pick, vec, zeros
+from jumpylite.physics._compiler.vec import either, pick, vec, zeros
+from jumpylite.physics._equations.constraints import Law
 
 _UNBOUNDED = 1e30
 # Newton's steps often lead back to an end of the bracket, and a secant often just halves it. MuJoCo

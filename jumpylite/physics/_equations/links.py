@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from jumpylite.physics._equations.flow import Flow
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.numbers import Index
+from jumpylite.physics._compiler.vec import Vec, vec
 from jumpylite.physics._equations.kinematics import welded
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Index
-from jumpylite.physics._equations.vectors import Vec, vec
 
 
 class Links:

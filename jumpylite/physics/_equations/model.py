@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from jumpylite.physics._equations.numbers import Number, Numbers
-from jumpylite.physics._equations.vectors import UNTURNED, Rotation, Vec, rotation_of, zeros
-from jumpylite.physics._plan import Plan
+from jumpylite.physics._compiler.numbers import Number, Numbers
+from jumpylite.physics._compiler.vec import Vec, zeros
+from jumpylite.physics._equations.vectors import UNTURNED, Rotation, rotation_of
+from jumpylite.physics._model.plan import Plan
 
 FREE, SLIDE, HINGE = (
     int(getattr(mujoco.mjtJoint, f"mjJNT_{x}")) for x in ("FREE", "SLIDE", "HINGE")

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import (
+from jumpylite.physics._compiler.numbers import (
     TINY,
     Index,
     Number,
@@ -18,8 +17,9 @@ from jumpylite.physics._equations.numbers import (
     sqrt,
     where,
 )
+from jumpylite.physics._compiler.vec import Vec, pick, vec
+from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.softness import Softness, softness
-from jumpylite.physics._equations.vectors import Vec, pick, vec
 
 # The least that a contact yields to a force, over what its bodies do.
 _STIFFEST = 1e-9

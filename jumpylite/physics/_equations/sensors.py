@@ -8,23 +8,20 @@ from typing import NamedTuple
 
 import mujoco
 
+from jumpylite.physics._compiler.numbers import TINY, Numbers, clip, divide, maximum
+from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations import contact_sensors
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.forces import bias_force
 from jumpylite.physics._equations.inertia import body_inertia
 from jumpylite.physics._equations.kinematics import body_motions, quaternions, subtree_sums
 from jumpylite.physics._equations.model import Frame, Model
-from jumpylite.physics._equations.numbers import TINY, Numbers, clip, divide, maximum
 from jumpylite.physics._equations.vectors import (
     NO_TURN,
     UNTURNED,
-    Vec,
     cross,
-    pick,
     quaternion_product,
-    vec,
     velocity_at,
-    zeros,
 )
 
 _Object = mujoco.mjtObj

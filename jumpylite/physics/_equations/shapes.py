@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jumpylite.physics._equations.flow import Flow
-from jumpylite.physics._equations.numbers import TINY, Mask, Number, clip, divide, no, where
-from jumpylite.physics._equations.vectors import Rotation, Vec, X, Y, Z, cross, direction, pick
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.numbers import TINY, Mask, Number, clip, divide, no, where
+from jumpylite.physics._compiler.vec import Vec, pick
+from jumpylite.physics._equations.vectors import Rotation, X, Y, Z, cross, direction
 
 # The depth of a contact that is not there.
 APART = -1.0

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import mujoco
 
-from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import (
+from jumpylite.physics._compiler.numbers import (
     TINY,
     Number,
     clip,
@@ -17,7 +16,8 @@ from jumpylite.physics._equations.numbers import (
     power,
     where,
 )
-from jumpylite.physics._equations.vectors import Vec, pick
+from jumpylite.physics._compiler.vec import Vec, pick
+from jumpylite.physics._equations.model import Model
 
 
 class Softness(NamedTuple):

@@ -11,6 +11,9 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from jumpylite.physics._compiler.flow import Bag, Flow
+from jumpylite.physics._compiler.numbers import Mask, Number, divide, no, sqrt, where
+from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 from jumpylite.physics._equations.constraints import (
     Constraints,
     Contact,
@@ -20,7 +23,6 @@ from jumpylite.physics._equations.constraints import (
     limited_tendons,
     rubbing_dofs,
 )
-from jumpylite.physics._equations.flow import Bag, Flow
 from jumpylite.physics._equations.inertia import (
     Factors,
     diagonal_of,
@@ -34,9 +36,7 @@ from jumpylite.physics._equations.kinematics import Pose, joint_forces
 from jumpylite.physics._equations.line_search import Line, search
 from jumpylite.physics._equations.links import Links
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Mask, Number, divide, no, sqrt, where
 from jumpylite.physics._equations.pairs import candidate_geoms
-from jumpylite.physics._equations.vectors import Vec, pick, total, vec, zeros
 
 _ENOUGH_FOR_TWO_LIMITS = {"iterations": 10, "ls_iterations": 5}
 _MOST_ROUNDS = 100

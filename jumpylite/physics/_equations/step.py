@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import mujoco
 import numpy as np
 
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.numbers import Mask, Number, no, where
+from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations.dynamics import Scene
 from jumpylite.physics._equations.fields import Fields, Nested
-from jumpylite.physics._equations.flow import Flow
 from jumpylite.physics._equations.integrators import timestep, within_bounds
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Mask, Number, no, where
-from jumpylite.physics._equations.vectors import Vec, pick, vec, zeros
-from jumpylite.physics._plan import STEP_FORCES, Plan
+from jumpylite.physics._model.plan import STEP_FORCES, Plan
 
 _ADVANCED = ("time", "qpos", "qvel", "qacc_warmstart")
 

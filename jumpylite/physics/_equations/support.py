@@ -26,9 +26,9 @@ from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._equations.model import BOX, CAPSULE, FREE, PLANE, SPHERE, Model, outline
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.wording import elements, lacking, listing, rows_of
-from jumpylite.physics._model import Model as Loaded
-from jumpylite.physics._model import kept_with_model
-from jumpylite.physics._plan import Plan
+from jumpylite.physics._model.compiled import Model as Loaded
+from jumpylite.physics._model.compiled import kept_with_model
+from jumpylite.physics._model.plan import Plan
 
 MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 1000
 

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import mujoco
 
+from jumpylite.physics._compiler.numbers import Number, Numbers
+from jumpylite.physics._compiler.vec import Vec, total, zeros
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.numbers import Number, Numbers
-from jumpylite.physics._equations.vectors import Vec, X, direction, force_at, total, zeros
+from jumpylite.physics._equations.vectors import X, direction, force_at
 
 
 class Path(NamedTuple):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 
+from jumpylite.physics._compiler.numbers import TINY, Mask, divide, maximum
+from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.inertia import applied, body_inertias, factor, outer
 from jumpylite.physics._equations.kinematics import Mocap, pose_at
 from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.numbers import TINY, Mask, divide, maximum
 from jumpylite.physics._equations.tendons import tendon_paths
-from jumpylite.physics._equations.vectors import UNTURNED, Vec, force_at, total, vec, zeros
+from jumpylite.physics._equations.vectors import UNTURNED, force_at
 
 _INERTIAL = {"body_mass", "body_inertia", "body_ipos", "body_pos", "dof_armature", "qpos0"}
 _ONLY_SLIDES = 2  # In `body_simple`.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jumpylite._types import PyTree
+from jumpylite._util.types import PyTree
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, offsets_of
 

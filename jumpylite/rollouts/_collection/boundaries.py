@@ -8,12 +8,14 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _keep, _noise, _stack
-from jumpylite._checks import key_batch_shape
-from jumpylite._lasting import continuing
-from jumpylite._restart import restart
-from jumpylite._states import maybe_any, on_host, replace, select
-from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
+from jumpylite._core.leaves import maybe_any, on_host, select
+from jumpylite._env import kept_keys, stack
+from jumpylite._env.carry_over import continuing
+from jumpylite._env.restarts import restart
+from jumpylite._env.states import replace
+from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
+from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import full_reset
 from jumpylite.rollouts._collection.final_obs import has_unseen_wrappers, with_inside
@@ -72,8 +74,8 @@ def advance(
     """
     keyed, full_resets = _keyed(env)
     loop = Loop(keyed, policy, key, running.age.shape, timer)
-    resets_itself = _stack.resets_itself(env, running.state)
-    auto_resets = _stack.find(env, "auto_reset")
+    resets_itself = stack.resets_itself(env, running.state)
+    auto_resets = stack.find(env, "auto_reset")
     ours = [x for x in auto_resets if isinstance(x, AutoResetWrapper)]
     # Another library's auto-reset outside ours overwrites the start that ours has drawn.
     overwritten = bool(ours) and ours[0] is not auto_resets[0]
@@ -89,8 +91,8 @@ def advance(
         with timer("env"):
             fresh = start(continuing(env, now.state), policy, new_key)
         # What brax's and Playground's auto-resets would keep. Ours has seen to its own.
-        keeps_all = _stack.has_foreign_start(now.state) and not ours and not full_resets
-        names = _keep.env_keys(env, fresh.state) if keeps_all else {_keep.PRESERVED}
+        keeps_all = stack.has_foreign_start(now.state) and not ours and not full_resets
+        names = kept_keys.env_keys(env, fresh.state) if keeps_all else {kept_keys.PRESERVED}
         info = fresh.state.info | {name: x for name, x in now.state.info.items() if name in names}
         return fresh._replace(state=replace(fresh.state, info=info))
 
@@ -135,7 +137,7 @@ def _key_per_env(key: Key, batch: Shape) -> Key:
 
 
 def _raw_keys(key: Key, batch: Shape) -> Array:
-    return _raw(_key_per_env(_noise.spare(key), batch))
+    return _raw(_key_per_env(spare(key), batch))
 
 
 def _raw(key: Key) -> Array:

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jumpylite import _stack
-from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._progress import Progress, reporter
-from jumpylite._types import ArrayLike, EnvLike, Key, PyTree
+from jumpylite._env import stack
+from jumpylite._util.checks import positive_int
+from jumpylite._util.progress import Progress, reporter
+from jumpylite._util.types import ArrayLike, EnvLike, Key, PyTree
 from jumpylite.rollouts._collection import boundaries
 from jumpylite.rollouts._collection.compiled import Compiled
 from jumpylite.rollouts._collection.pace import Pace
@@ -27,7 +27,7 @@ _ENDLESS = 100_000
 
 def default_max_timestep(env: EnvLike) -> int | None:
     """Where episodes are cut unless the caller says: at the task's length, if no wrapper does."""
-    return None if _stack.find(env, "time_limit") else getattr(env, "default_episode_length", None)
+    return None if stack.find(env, "time_limit") else getattr(env, "default_episode_length", None)
 
 
 class Chunks:
@@ -78,8 +78,8 @@ class Chunks:
         self._compiled: Compiled | None = None
 
     def _set_limit(self, max_timestep: int | None) -> None:
-        limits = _stack.find(self._env, "time_limit")
-        calls = (math.ceil(x.episode_length / _stack.action_repeat(x)) for x in limits)
+        limits = stack.find(self._env, "time_limit")
+        calls = (math.ceil(x.episode_length / stack.action_repeat(x)) for x in limits)
         own = min(calls, default=None)
         if max_timestep is None:
             max_timestep = default_max_timestep(self._env)

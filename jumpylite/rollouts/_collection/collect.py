@@ -3,9 +3,9 @@
 import warnings
 from collections.abc import Callable
 
-from jumpylite._checks import positive_int
-from jumpylite._progress import Progress
-from jumpylite._types import EnvLike, Key
+from jumpylite._util.checks import positive_int
+from jumpylite._util.progress import Progress
+from jumpylite._util.types import EnvLike, Key
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running

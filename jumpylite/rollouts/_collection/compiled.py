@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import jax
 
-from jumpylite._types import Array, EnvLike, PyTree
+from jumpylite._util.types import Array, EnvLike, PyTree
 
 # jax.jit keeps thousands of static arguments alive, so neither the env nor the policy's function
 # is an argument. Each pair has jitted closures of its own, and their caches go with them.

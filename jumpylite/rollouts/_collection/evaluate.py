@@ -7,9 +7,9 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jumpylite._checks import positive_int
-from jumpylite._progress import Progress
-from jumpylite._types import EnvLike, Key, PyTree
+from jumpylite._util.checks import positive_int
+from jumpylite._util.progress import Progress
+from jumpylite._util.types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import put, rows_where
 from jumpylite.rollouts._collection.boundaries import FLAGS, Running

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._types import Array, Arrays, PyTree, Shape
+from jumpylite._util.types import Array, Arrays, PyTree, Shape
 from jumpylite.protocol import State
 
 # By a field's name, the lowest and highest value that each of one env's entries may have. A field

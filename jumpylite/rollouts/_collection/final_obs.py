@@ -6,10 +6,11 @@ import warnings
 import jax
 import numpy as np
 
-from jumpylite import _stack
 from jumpylite._core import is_tracer
-from jumpylite._states import maybe_any, replace, select
-from jumpylite._types import Array, EnvLike, PyTree
+from jumpylite._core.leaves import maybe_any, select
+from jumpylite._env import stack
+from jumpylite._env.states import replace
+from jumpylite._util.types import Array, EnvLike, PyTree
 from jumpylite.protocol import State, Wrapper
 from jumpylite.rollouts._collection import full_reset
 from jumpylite.wrappers import AutoResetWrapper
@@ -37,8 +38,8 @@ def revealing(env: EnvLike) -> EnvLike:
 
 def with_inside(env: EnvLike, layer: Wrapper, inner: EnvLike) -> EnvLike:
     """A view of `env` in which its wrapper `layer` holds `inner`."""
-    changed = _stack.copy_with(layer, env=inner)
-    return _stack.rebuild(env, lambda x: changed if x is layer else x)
+    changed = stack.copy_with(layer, env=inner)
+    return stack.rebuild(env, lambda x: changed if x is layer else x)
 
 
 def revealed(env: EnvLike, state: State) -> State:
@@ -50,22 +51,22 @@ def revealed(env: EnvLike, state: State) -> State:
 
 def _foreign_auto_reset(env: EnvLike) -> Wrapper | None:
     """The auto-reset that is the first to see an episode's end, unless it is ours."""
-    found = _stack.find(env, "auto_reset")
+    found = stack.find(env, "auto_reset")
     return found[-1] if found and not isinstance(found[-1], AutoResetWrapper) else None
 
 
-class _FinalObs(_stack.Layer):
+class _FinalObs(stack.Layer):
     def step(self, state: State, action: Array) -> State:
-        new = _stack.stepper(self.env)(state, action)
+        new = stack.stepper(self.env)(state, action)
         new.info["final_obs"] = new.obs
         return new
 
 
 def has_unseen_wrappers(env: EnvLike) -> bool:
     """Whether our auto-reset has a wrapper of the user's outside it, where it cannot see."""
-    layers = list(_stack.layers(env))
+    layers = list(stack.layers(env))
     outside = list(itertools.takewhile(lambda x: not isinstance(x, AutoResetWrapper), layers))
-    return len(outside) < len(layers) and not all(map(_stack.is_ours, outside))
+    return len(outside) < len(layers) and not all(map(stack.is_ours, outside))
 
 
 def warn_of_hidden_changes(env: EnvLike, first: State) -> None:

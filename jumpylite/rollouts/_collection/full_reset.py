@@ -4,9 +4,9 @@ It then fails on a key that the env's `reset` does not give, and wipes the flags
 episode ended. It leaves `metrics` alone, so that is where both go while it runs.
 """
 
-from jumpylite import _stack
-from jumpylite._states import replace, without_info
-from jumpylite._types import Array, EnvLike, Key
+from jumpylite._env import stack
+from jumpylite._env.states import replace, without_info
+from jumpylite._util.types import Array, EnvLike, Key
 from jumpylite.protocol import State, Wrapper
 
 # The keys of `info` that the rollouts add, and those that report on an episode's end.
@@ -17,15 +17,15 @@ _CARRIED = "carried_info"
 
 def find(env: EnvLike) -> Wrapper | None:
     """Playground's auto-reset, if `env` has it."""
-    return next(filter(_stack.is_playgrounds_auto_reset, _stack.layers(env)), None)
+    return next(filter(stack.is_playgrounds_auto_reset, stack.layers(env)), None)
 
 
 def shielded(env: EnvLike) -> EnvLike:
     """A view of `env` in which those keys of `info` outlive Playground's auto-reset."""
     if (layer := find(env)) is None:
         return env
-    around = _Outside(_stack.copy_with(layer, env=_Inside(layer.env)))
-    return _stack.rebuild(env, lambda x: around if x is layer else x)
+    around = _Outside(stack.copy_with(layer, env=_Inside(layer.env)))
+    return stack.rebuild(env, lambda x: around if x is layer else x)
 
 
 def plain(env: EnvLike, state: State) -> State:
@@ -33,14 +33,14 @@ def plain(env: EnvLike, state: State) -> State:
     return state if find(env) is None else _without_added(state)
 
 
-class _Outside(_stack.Layer):
+class _Outside(stack.Layer):
     def step(self, state: State, action: Array) -> State:
-        return _unpacked(_stack.stepper(self.env)(_packed(state), action))
+        return _unpacked(stack.stepper(self.env)(_packed(state), action))
 
 
-class _Inside(_stack.Layer):
+class _Inside(stack.Layer):
     def step(self, state: State, action: Array) -> State:
-        return _packed(_stack.stepper(self.env)(_unpacked(state), action))
+        return _packed(stack.stepper(self.env)(_unpacked(state), action))
 
 
 def _without_added(state: State) -> State:
@@ -58,7 +58,7 @@ def _unpacked(state: State) -> State:
     return replace(state, metrics=metrics, info=info)
 
 
-class Keyed(_stack.Layer):
+class Keyed(stack.Layer):
     """Goes inside that auto-reset, which splits its keys, to learn the one that the env gets.
 
     Attributes:
@@ -71,5 +71,5 @@ class Keyed(_stack.Layer):
 
     def reset(self, rng: Key) -> State:
         self.resets.append(None)
-        state = _stack.reset(self.env, rng)
+        state = stack.reset(self.env, rng)
         return replace(state, info={**state.info, "start_key": rng})

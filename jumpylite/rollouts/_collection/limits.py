@@ -5,7 +5,7 @@ import numbers
 
 import jax
 
-from jumpylite._types import PyTree
+from jumpylite._util.types import PyTree
 
 MAX_BYTES = 4 * 2**30
 

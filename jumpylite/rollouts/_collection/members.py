@@ -4,9 +4,10 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack, wrappers
-from jumpylite._checks import key_batch_shape
-from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
+from jumpylite import wrappers
+from jumpylite._env import stack
+from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State, Wrapper
 from jumpylite.rollouts._collection import full_reset
 
@@ -33,20 +34,20 @@ def alone(env: EnvLike, first: State, key: Key, member: int) -> tuple[EnvLike, K
     batch = np.shape(first.done)
     if not batch:
         return env, jp.to_numpy(key)
-    found = _stack.find(env, "batch")
+    found = stack.find(env, "batch")
     # Playground's auto-reset works only on a batch.
     if len(batch) > 1 or len(found) != 1 or full_reset.find(env):
         return None
-    layers = list(_stack.layers(env))
+    layers = list(stack.layers(env))
     for layer in layers[: [x is found[0] for x in layers].index(True)]:
-        if type(layer) not in _ENV_BY_ENV and not _stack.role_of(layer):
+        if type(layer) not in _ENV_BY_ENV and not stack.role_of(layer):
             return None
     shares_key = "reset_key" in first.info and key_batch_shape(first.info["reset_key"]) != batch
     if shares_key or (inner := _inside(found[0], member)) is None:
         return None
     key = jp.to_numpy(key)
     keys = key if key_batch_shape(key) else jp.random.split(key, batch)
-    return _stack.rebuild(env, lambda x: inner if x is found[0] else x), keys[member]
+    return stack.rebuild(env, lambda x: inner if x is found[0] else x), keys[member]
 
 
 def _inside(layer: Wrapper, member: int) -> EnvLike | None:
@@ -58,7 +59,7 @@ def _inside(layer: Wrapper, member: int) -> EnvLike | None:
             jp.to_numpy(layer._models),
             is_leaf=lambda axis: axis is None,
         )
-        return _stack.with_sys(layer.env, sys)
+        return stack.with_sys(layer.env, sys)
     # Another library's batch can give its members nothing of their own if it holds nothing else.
     plain = not isinstance(layer, Wrapper) and vars(layer).keys() <= {"env", "batch_size"}
     return layer.env if plain or type(layer) is wrappers.VmapWrapper else None
@@ -74,13 +75,13 @@ class AmongOthers(Wrapper):
 
     def reset(self, rng: Key) -> State:
         """Reset the batch from its key, and return this env's state."""
-        return take(_stack.reset(self.env, rng), self._batch, self._member)
+        return take(stack.reset(self.env, rng), self._batch, self._member)
 
     def step(self, state: State, action: Array) -> State:
         """Step the batch with this state and action in their places."""
         action = jp.asarray(action) if isinstance(action, list) else action
         states, actions = jax.tree.map(self._put, self._others, (state, action))
-        return take(_stack.stepper(self.env)(states, actions), self._batch, self._member)
+        return take(stack.stepper(self.env)(states, actions), self._batch, self._member)
 
     def _put(self, rows: Array, row: Array) -> Array:
         if rows.shape[: len(self._batch)] != self._batch:

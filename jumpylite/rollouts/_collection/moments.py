@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _stack
-from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._states import physics_of
-from jumpylite._types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
+from jumpylite._env import stack
+from jumpylite._env.states import physics_of
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import faults, full_reset, members, overwritten
 from jumpylite.rollouts._collection.compiled import Compiled
@@ -158,7 +158,7 @@ class _Run:
         self._holds = when and prepare(_holds, env, functions)
         self._env = env
         self._batch: Shape = np.shape(start[0].done)
-        self._resets_itself = _stack.resets_itself(env, start[0])
+        self._resets_itself = stack.resets_itself(env, start[0])
         self._last = _Step(start, start, None, None)
         everyone = np.ones(self._batch, bool)
         self._bounds = faults.with_sentinels({}, self._last.values(at_start=True), everyone)
@@ -208,7 +208,7 @@ class _Run:
             jp.to_numpy(self._key),
         )
         name, cause = self.cause(member, at_start) or ("", "when(state) holds" if found else None)
-        call = functools.partial(_stack.stepper(env), state, action)
+        call = functools.partial(stack.stepper(env), state, action)
         if name.startswith(faults.POLICY_FIELDS):
             call = self._decision()
         elif at_start:

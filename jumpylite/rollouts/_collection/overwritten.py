@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jumpylite import _stack, physics
-from jumpylite._states import replace, without_info
-from jumpylite._types import Array, Arrays, EnvLike
+from jumpylite import physics
+from jumpylite._env import stack
+from jumpylite._env.states import replace, without_info
+from jumpylite._util.types import Array, Arrays, EnvLike
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import faults
 from jumpylite.rollouts._collection.final_obs import with_inside
@@ -20,7 +21,7 @@ _SEEN_ANYWAY = (
 
 def watching(env: EnvLike) -> EnvLike:
     """A view of `env` that keeps those values in `info['before_reset']`, if a state has that."""
-    found = _stack.find(env, "auto_reset")
+    found = stack.find(env, "auto_reset")
     return with_inside(env, found[-1], _Watch(found[-1].env)) if found else env
 
 
@@ -33,7 +34,7 @@ def watched(env: EnvLike, state: State) -> State:
         if faults.is_from_reset(name) and not name.startswith(_SEEN_ANYWAY)
         if x.shape[: len(batch)] == batch
     }
-    if not values or not _stack.find(env, "auto_reset"):
+    if not values or not stack.find(env, "auto_reset"):
         return state
     return replace(state, info={**state.info, "before_reset": values})
 
@@ -43,11 +44,11 @@ def unwatched(state: State) -> State:
     return without_info(state, {"before_reset"})
 
 
-class _Watch(_stack.Layer):
+class _Watch(stack.Layer):
     def step(self, state: State, action: Array) -> State:
         if (old := state.info.get("before_reset")) is None:
-            return _stack.stepper(self.env)(state, action)
-        new = _stack.stepper(self.env)(unwatched(state), action)
+            return stack.stepper(self.env)(state, action)
+        new = stack.stepper(self.env)(unwatched(state), action)
         # A wrapper further out may have added a value, or have given it another form.
         made = {k: x for k, x in _fields(new).items() if k in old and _alike(x, old[k])}
         new.info["before_reset"] = old | made

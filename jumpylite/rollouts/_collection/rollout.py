@@ -9,9 +9,9 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 import jumpylite as jp
-from jumpylite._checks import positive_int
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import full_reset
 from jumpylite.rollouts._collection.compiled import Compiled

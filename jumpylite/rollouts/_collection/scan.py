@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import _noise, _stack
-from jumpylite._checks import key_batch_shape
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._states import as_float, endings, on_host, replace, select, settle, strong
-from jumpylite._types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
+from jumpylite._core.leaves import as_float, on_host, select, settle, strong
+from jumpylite._env import stack
+from jumpylite._env.states import endings, replace
+from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
+from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import final_obs
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
@@ -69,7 +71,7 @@ def begin(
 ) -> tuple[State, PyTree]:
     """The first `(state, memory)`: those given, or else those of new episodes."""
     if state is None:
-        state = _stack.reset(env, _noise.spare(key))
+        state = stack.reset(env, spare(key))
     else:
         state = replace(state, reward=as_float(state.reward), done=as_float(state.done))
     fresh = first_memory(policy, np.shape(state.done))
@@ -89,10 +91,10 @@ class Loop:
     def __init__(
         self, env: EnvLike, policy: Policy, key: Key, batch: Shape, timer: Timer = untimed
     ) -> None:
-        self._step, self._policy = _stack.stepper(final_obs.revealing(env)), policy
+        self._step, self._policy = stack.stepper(final_obs.revealing(env)), policy
         self._key, self._batch, self._timer = key, batch, timer
         self._first_memory = first_memory(policy, batch)
-        first_key = _noise.spare(key)[(0,) * len(key_batch_shape(key))]
+        first_key = spare(key)[(0,) * len(key_batch_shape(key))]
         self._stream = jp.random.fold_in(first_key, _POLICY_STREAM)
 
     def step(self, state: State, memory: PyTree, noise: PyTree) -> tuple[State, PyTree, Record]:

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._checks import positive_int
-from jumpylite._states import physics_of
-from jumpylite._types import EnvLike, Key, PyTree
+from jumpylite._env.states import physics_of
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 
 import jumpylite as jp
-from jumpylite._types import Array, Key, PyTree, Shape
+from jumpylite._util.types import Array, Key, PyTree, Shape
 from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
 from jumpylite.rollouts._policies.sampling import gaussian
 

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jumpylite._types import PyTree
+from jumpylite._util.types import PyTree
 
 _NOT_WEIGHTS = {"jumpylite", "jax", "jaxlib", "numpy", "mujoco", *sys.stdlib_module_names}
 # The globals and private attributes of a library hold caches, which fill as it is used.

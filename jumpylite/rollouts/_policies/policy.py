@@ -18,11 +18,11 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import envs
 from jumpylite._core import is_tracer
-from jumpylite._files import PathLike
-from jumpylite._types import Array, EnvLike, Json, Key, PyTree, Shape
+from jumpylite._util.files import PathLike
+from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
-from jumpylite.rollouts._policies.held import Held, held_by
+from jumpylite.rollouts._policies.closed_over import Held, held_by
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
 from jumpylite.rollouts._storage.archive import write

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._types import Json, PyTree
+from jumpylite._util.types import Json, PyTree
 from jumpylite.rollouts._policies import standard, transforms
 from jumpylite.rollouts._policies.actor import Actor
-from jumpylite.rollouts._policies.held import Held, holding
+from jumpylite.rollouts._policies.closed_over import Held, holding
 from jumpylite.rollouts._policies.policy import (
     CUSTOM,
     Function,

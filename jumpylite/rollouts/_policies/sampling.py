@@ -3,7 +3,7 @@
 import math
 
 import jumpylite as jp
-from jumpylite._types import Array, ArrayLike, Key
+from jumpylite._util.types import Array, ArrayLike, Key
 from jumpylite.rollouts._policies.policy import as_temperature
 
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._checks import positive_int
-from jumpylite._noise import written_out
-from jumpylite._types import Array, EnvLike, Key, PyTree, Shape
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import Array, EnvLike, Key, PyTree, Shape
+from jumpylite._xla.noise import written_out
 from jumpylite.protocol import Wrapper
 from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
 from jumpylite.rollouts._policies.sampling import categorical, gaussian

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._statistics import extended, nothing_like
-from jumpylite._types import Array, ArrayLike, PyTree, Shape
+from jumpylite._env.statistics import extended, nothing_like
+from jumpylite._util.types import Array, ArrayLike, PyTree, Shape
 
 _T = TypeVar("_T")
 

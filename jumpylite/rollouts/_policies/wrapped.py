@@ -4,8 +4,9 @@ import warnings
 from collections.abc import Iterable
 
 import jumpylite as jp
-from jumpylite import _stack, wrappers
-from jumpylite._types import EnvLike
+from jumpylite import wrappers
+from jumpylite._env import stack
+from jumpylite._util.types import EnvLike
 from jumpylite.protocol import State, Wrapper
 from jumpylite.rollouts._policies.transforms import (
     ClipAction,
@@ -52,12 +53,12 @@ def transforms_of(
 def _carried(env: EnvLike, leave_out: tuple[type, ...]) -> list[Wrapper]:
     """The wrappers of `env` that become transforms, outermost first."""
     classes = tuple(cls for cls in _CARRIED_OVER if cls not in leave_out)
-    return [layer for layer in _stack.layers(env) if isinstance(layer, classes)]
+    return [layer for layer in stack.layers(env) if isinstance(layer, classes)]
 
 
 def _tell_of_the_rest(env: EnvLike, leave_out: tuple[type, ...]) -> None:
     """Object to the wrappers that may matter to a policy, and that no transform stands for."""
-    layers = [x for x in _stack.layers(env) if not isinstance(x, leave_out)]
+    layers = [x for x in stack.layers(env) if not isinstance(x, leave_out)]
     unknown = [x for x in layers if acting_class(x) not in _CARRIED_OVER and not changes_no_step(x)]
     if unknown:
         # A transform acts outside every wrapper, so those inside this one have to stay as well.
@@ -71,7 +72,7 @@ def _tell_of_the_rest(env: EnvLike, leave_out: tuple[type, ...]) -> None:
             "env that the policy acts in, or give the policy Transforms that do the same."
         )
     for layer in layers:
-        if _stack.role_of(layer) == "time_limit" and (repeat := _stack.action_repeat(layer)) != 1:
+        if stack.role_of(layer) == "time_limit" and (repeat := stack.action_repeat(layer)) != 1:
             warnings.warn(
                 f"This env takes each action {repeat} times, which a policy cannot do for itself. "
                 f"Run the policy in an env with action_repeat={repeat}, and pass "

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jumpylite._files import PathLike, atomic, file_path
-from jumpylite._types import Json
+from jumpylite._util.files import PathLike, atomic, file_path
+from jumpylite._util.types import Json
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 
 VERSION = 1

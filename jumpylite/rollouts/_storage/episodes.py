@@ -11,8 +11,8 @@ from typing import Any, overload
 import jax
 import numpy as np
 
-from jumpylite._files import PathLike
-from jumpylite._types import Json, PyTree
+from jumpylite._util.files import PathLike
+from jumpylite._util.types import Json, PyTree
 from jumpylite.rollouts._storage.archive import write
 from jumpylite.rollouts._storage.layout import to_arrays
 from jumpylite.rollouts._storage.origin import encoded

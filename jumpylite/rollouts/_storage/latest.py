@@ -4,7 +4,7 @@ import decimal
 import re
 from pathlib import Path
 
-from jumpylite._files import PathLike
+from jumpylite._util.files import PathLike
 from jumpylite.rollouts._storage.archive import ForeignArchive, StorageError, began_as, opened
 
 _NUMBER = re.compile(

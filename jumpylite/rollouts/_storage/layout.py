@@ -10,7 +10,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
-from jumpylite._types import Json, PyTree
+from jumpylite._util.types import Json, PyTree
 
 Layout = Json | str | None
 

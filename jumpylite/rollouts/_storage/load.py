@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from jumpylite._files import PathLike
+from jumpylite._util.files import PathLike
 from jumpylite.rollouts._collection.limits import MAX_BYTES
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.rollouts._policies.restore import restore_policy

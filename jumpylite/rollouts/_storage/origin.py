@@ -11,9 +11,10 @@ import weakref
 import jax
 import numpy as np
 
-from jumpylite import _stack, envs, wrappers
+from jumpylite import envs, wrappers
 from jumpylite._core import is_jax
-from jumpylite._types import EnvLike, Json, PyTree
+from jumpylite._env import stack
+from jumpylite._util.types import EnvLike, Json, PyTree
 from jumpylite.rollouts._storage.roles import changes_no_step, varies_the_model
 
 # Each task that comes with jumpylite has the name of its file, whatever has been registered since.
@@ -65,21 +66,21 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
 
 
 def _task_of(env: EnvLike) -> PyTree:
-    layers = list(_stack.layers(env))
+    layers = list(stack.layers(env))
     return layers[-1].env if layers else env
 
 
 def _limit(env: EnvLike, longest: int | None) -> Json:
     """The options that stand for the wrappers. Raises `TypeError` if there are none that do."""
-    for layer in _stack.layers(env):
+    for layer in stack.layers(env):
         keeps_info = isinstance(layer, wrappers.AutoResetWrapper) and layer._keep
         if not changes_no_step(layer) or varies_the_model(layer) or keeps_info:
             raise TypeError(f"No option describes a {type(layer).__name__}.")
-    limits = _stack.find(env, "time_limit")
+    limits = stack.find(env, "time_limit")
     if not limits:
         usual = getattr(env, "default_episode_length", 1000)
         return {} if longest and (usual is None or longest <= usual) else {"episode_length": None}
-    repeats = [int(_stack.action_repeat(limit)) for limit in limits]
+    repeats = [int(stack.action_repeat(limit)) for limit in limits]
     if len(limits) > 1 and max(repeats) > 1:
         raise TypeError("No option describes two time limits that count different steps.")
     length = min(int(limit.episode_length) for limit in limits)

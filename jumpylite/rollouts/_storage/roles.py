@@ -1,12 +1,13 @@
 """What a stack of wrappers declares about the episodes that come through it."""
 
-from jumpylite import _stack, wrappers
-from jumpylite._types import EnvLike
+from jumpylite import wrappers
+from jumpylite._env import stack
+from jumpylite._util.types import EnvLike
 from jumpylite.protocol import Wrapper
 
 # Their `reset` and `step` pass the call on, and at most keep totals.
 _PASSIVE = frozenset(
-    [(cls.__module__, cls.__qualname__) for cls in (Wrapper, _stack.Layer, wrappers.EvalWrapper)]
+    [(cls.__module__, cls.__qualname__) for cls in (Wrapper, stack.Layer, wrappers.EvalWrapper)]
     + [("brax.envs.base", "Wrapper"), ("brax.envs.wrappers.training", "EvalWrapper")]
     + [("mujoco_playground._src.wrapper", "Wrapper")]
 )
@@ -26,14 +27,14 @@ def changes_no_step(layer: EnvLike) -> bool:
     classes = type(layer).__mro__
     for cls in classes[: classes.index(acting_class(layer)) + 1]:
         name = cls.__module__, cls.__qualname__
-        if name in _PASSIVE or name in _stack._FOREIGN_ROLES or vars(cls).get("wrapper_role"):
+        if name in _PASSIVE or name in stack._FOREIGN_ROLES or vars(cls).get("wrapper_role"):
             return True
     return False
 
 
 def varies_the_model(layer: EnvLike) -> bool:
     """Whether this wrapper runs its env on models of its own, or is a batch that may."""
-    role = _stack.role_of(layer)
+    role = stack.role_of(layer)
     if role != "batch":
         return role == "randomization"
     # Another library's batch can give its envs nothing of their own if it holds nothing else.
@@ -43,7 +44,7 @@ def varies_the_model(layer: EnvLike) -> bool:
 
 def envs_may_differ(env: EnvLike) -> bool:
     """Whether an env of the batch keeps something from one episode to the next, or has a model."""
-    return any(map(varies_the_model, _stack.find(env, "batch"))) or any(
+    return any(map(varies_the_model, stack.find(env, "batch"))) or any(
         not isinstance(layer, wrappers.AutoResetWrapper) or layer._replays or layer._keep
-        for layer in _stack.find(env, "auto_reset")
+        for layer in stack.find(env, "auto_reset")
     )

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jumpylite._checks import positive_int
-from jumpylite._files import PathLike
+from jumpylite._util.checks import positive_int
+from jumpylite._util.files import PathLike
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.rollouts._policies.policy import as_temperature
 from jumpylite.rollouts._storage.archive import StorageError

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from jumpylite import physics
-from jumpylite._types import EnvLike, PyTree
+from jumpylite._util.types import EnvLike, PyTree
 from jumpylite.rollouts._storage.episodes import Episodes
 
 # A trace has a run's first episode, and then as many whole ones as fit in this many steps.

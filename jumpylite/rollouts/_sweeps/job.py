@@ -14,7 +14,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite._types import ArrayLike, EnvLike
+from jumpylite._util.types import ArrayLike, EnvLike
 from jumpylite.rollouts._collection.chunks import default_max_timestep
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._policies.policy import Policy, made_for_another, stored_kind, stored_parts

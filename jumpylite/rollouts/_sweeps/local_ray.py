@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any
 from unittest import mock
 
-from jumpylite._checks import import_extra
-from jumpylite._types import PyTree
+from jumpylite._util.checks import import_extra
+from jumpylite._util.types import PyTree
 
 _ENVIRONMENT = {
     # Despite its name, this is Ray's switch for single-machine use on every system.

@@ -15,10 +15,10 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite._checks import key_batch_shape, positive_int
-from jumpylite._files import PathLike
-from jumpylite._progress import Progress
-from jumpylite._types import EnvLike, Key
+from jumpylite._util.checks import key_batch_shape, positive_int
+from jumpylite._util.files import PathLike
+from jumpylite._util.progress import Progress
+from jumpylite._util.types import EnvLike, Key
 from jumpylite.rollouts._policies.policy import PolicyLike, as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest

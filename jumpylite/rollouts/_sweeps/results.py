@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jumpylite._files import PathLike, file_path
-from jumpylite._progress import Progress, reporter
+from jumpylite._util.files import PathLike, file_path
+from jumpylite._util.progress import Progress, reporter
 from jumpylite.rollouts._sweeps.resume import resume
 from jumpylite.rollouts._sweeps.run import Executor, Outcome, Run, RunResult, Work
 from jumpylite.rollouts._sweeps.spreadsheet import holds_results, write_csv

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jumpylite._files import atomic
+from jumpylite._util.files import atomic
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jumpylite._files import check_writable
+from jumpylite._util.files import check_writable
 from jumpylite.rollouts._storage.archive import opened, write
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.run import Outcome, Run

@@ -12,7 +12,7 @@ from types import ModuleType
 import jax
 
 from jumpylite import physics
-from jumpylite._checks import usable_cores
+from jumpylite._util.checks import usable_cores
 from jumpylite.rollouts._sweeps.job import Job
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Work, failure

@@ -1,0 +1,1 @@
+"""Making an env by name, checking it and filming it."""

@@ -1,0 +1,186 @@
+"""Making a change to an env's settings act, on what was computed or compiled from them too.
+
+JAX tells envs apart by identity, so it would go on running the code that it compiled for the old
+settings. We note which envs it has traced, and empty its caches when one of those changes.
+"""
+
+import contextvars
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, Self, TypeVar
+
+import jax
+
+from jumpylite._core import Array as HostArray
+from jumpylite._core import is_tracer
+from jumpylite._env.references import References
+from jumpylite._util.types import PyTree
+
+T = TypeVar("T")
+
+# By identity, because an env need not be hashable.
+_TRACED: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+_RUNNING: contextvars.ContextVar[tuple[int, ...]] = contextvars.ContextVar("running", default=())
+
+
+def note_trace(env: PyTree, result: PyTree) -> None:
+    """Remember `env` if JAX traced it to get the state `result`."""
+    if is_tracer(result.reward) or is_tracer(result.done):
+        _remember(env)
+
+
+def note_physics(env: object, data: T) -> T:
+    """Return the physics state `data`, and remember `env` if JAX traced it to get that."""
+    q = data._fields["qpos"]  # type: ignore[attr-defined]
+    if type(q) is not HostArray and is_tracer(q):
+        _remember(env)
+    return data
+
+
+def _remember(env: PyTree) -> None:
+    # A traced setting, as brax's randomization assigns on every call, is an input of the code.
+    while env is not None and hasattr(env, "__dict__") and "_traced_settings" not in vars(env):
+        if type(env).__weakrefoffset__:
+            _TRACED[id(env)] = env
+        env = vars(env).get("_copied_from")
+
+
+class running:
+    """Encloses an env's `reset` or `step`. What they assign, such as a count, is no setting."""
+
+    def __init__(self, env: object) -> None:
+        self._id = id(env)
+
+    def __enter__(self) -> None:
+        self._token = _RUNNING.set((self._id, *_RUNNING.get()))
+
+    def __exit__(self, *_: object) -> None:
+        _RUNNING.reset(self._token)
+
+
+def change(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
+    """Prepare for `name` to become `value`. Tracing any env `inside` counts as tracing `env`."""
+    if name == "sys":
+        change_model(env, name, value, inside)
+    elif not name.startswith("_"):
+        _change(env, name, value, inside)
+
+
+def change_model(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
+    """`change`, for an attribute that holds the env's model. It raises if that could not act."""
+    if (old := vars(env).get(name, value)) is not value:
+        vars(env).pop("_derived", None)  # What was mere data beside one model may hold another.
+        references = References(env, [old])
+        references.refuse_code_with(old)
+        forget_cached_properties(env)
+        retire_aliases(env, old, value)
+        # With a traced model, a copy of the env runs in its place.
+        if references.jit_the_env() and not _is_traced((old, value)):
+            _forget_traces()
+    _change(env, name, value, inside)
+
+
+def _change(env: object, name: str, value: object, inside: Iterable[object]) -> None:
+    own = vars(env)
+    if name in own and own[name] is value:
+        return
+    own.pop("_derived", None)
+    if _is_traced(value):
+        own["_traced_settings"] = own.get("_traced_settings", frozenset()) | {name}
+    elif name in own.get("_traced_settings", ()):
+        others = own.pop("_traced_settings") - {name}
+        if others:
+            own["_traced_settings"] = others
+    existed = name in own or hasattr(type(env), name)
+    if existed and any(id(x) in _TRACED and id(x) not in _RUNNING.get() for x in (env, *inside)):
+        _forget_traces()
+
+
+def _forget_traces() -> None:
+    jax.clear_caches()
+    _TRACED.clear()
+
+
+def _is_traced(value: object) -> bool:
+    return not isinstance(value, Mapping) and any(map(is_tracer, jax.tree.leaves(value)))
+
+
+def retire_aliases(env: object, old: PyTree, new: PyTree) -> None:
+    """Let an attribute that is the `old` model be read from here on, but not be simulated.
+
+    Only its use tells a second name for `sys` from a nominal model that is kept on purpose.
+    """
+    if not hasattr(type(old), "_retired"):
+        return
+    own = vars(env)
+    getattr(new, "__dict__", {}).pop("_retired", None)
+    for name, x in list(own.items()):
+        if x is old and x is not new and name != "sys":
+            own[name] = old.replace()
+            vars(own[name])["_retired"] = f"{type(env).__name__}.{name}", old
+        elif type(x) is type(old) and x._retired and x._retired[1] is new:
+            own[name] = new  # brax's randomization puts the model back after each call.
+
+
+def forget_cached_properties(env: object) -> None:
+    """Have those of a user's class computed again, because they may come from the model."""
+    for name in _cached_properties(type(env)):  # type: ignore[arg-type]
+        vars(env).pop(name, None)
+
+
+@functools.lru_cache(64)
+def _cached_properties(cls: type) -> list[str]:
+    theirs = (vars(base) for base in cls.__mro__ if not base.__module__.startswith("jumpylite."))
+    return [k for own in theirs for k, x in own.items() if isinstance(x, functools.cached_property)]
+
+
+class derived(Generic[T]):
+    """A cached property that is computed again after a setting changes. It may be assigned."""
+
+    def __init__(self, compute: Callable[[PyTree], T]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, env: PyTree, owner: type | None = None) -> T:
+        if env is None:
+            return self  # type: ignore[return-value]
+        key = self._compute.__qualname__
+        if key not in vars(env).get("_derived", ()):
+            value = self._compute(env)
+            # A new dict, because shallow copies share the old one.
+            env.__dict__["_derived"] = {**vars(env).get("_derived", {}), key: value}
+        return vars(env)["_derived"][key]
+
+
+class passed_on(derived[T]):
+    """A wrapper's `derived`. An env that follows its own settings is asked every time."""
+
+    def __get__(self, env: PyTree, owner: type | None = None) -> T:
+        if env is not None and isinstance(getattr(type(env.env), self._name, None), derived):
+            return self._compute(env)
+        return super().__get__(env, owner)
+
+
+class Constructed:
+    """Objects that have `_constructed` in their dict once their constructor has finished."""
+
+    def __new__(cls, /, *args: object, **kwargs: object) -> Self:
+        # Not in __init_subclass__, which runs before a class's dataclass decorator.
+        _note_construction(cls)  # type: ignore[arg-type]
+        return super().__new__(cls)
+
+
+@functools.cache
+def _note_construction(cls: PyTree) -> None:
+    owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    if owner is not cls and issubclass(owner, Constructed):
+        return _note_construction(owner)
+    init = cls.__init__
+
+    @functools.wraps(init)
+    def __init__(self: object, /, *args: object, **kwargs: object) -> None:
+        init(self, *args, **kwargs)
+        if type(self).__init__ is __init__:
+            vars(self)["_constructed"] = True
+
+    cls.__init__ = __init__

@@ -1,0 +1,1 @@
+"""Types, checks of arguments, atomic writes and progress bars."""

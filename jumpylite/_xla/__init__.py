@@ -1,0 +1,1 @@
+"""All that is done for XLA's sake."""

@@ -1,0 +1,119 @@
+"""One env behind Gymnasium's API."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._core import is_jax
+from jumpylite._env import stack
+from jumpylite._env.carry_over import lasts
+from jumpylite._env.restarts import next_episode_key
+from jumpylite._util.types import ArrayLike, EnvLike, Json, PyTree
+from jumpylite.interop.gymnasium import _reset_options, _seeds, _set_state, _view
+from jumpylite.interop.gymnasium._view import fresh
+from jumpylite.protocol import State
+
+
+class GymEnv(gymnasium.Env[Any, Any]):
+    """A `gymnasium.Env`. Our envs run in NumPy mode, and all others under `jit`.
+
+    Observations are `(observation_size,)` or a dict of arrays, and actions are `(action_size,)`.
+    A step's `info` holds the env's metrics and `diverged`, and a reset's a task's `pose_metrics`.
+    There is no time limit but the env's own `EpisodeWrapper`, or Gymnasium's `TimeLimit`, which
+    `gymnasium.make` adds.
+
+    Args:
+        env: a task's name, or a single env with brax's `reset`, `step` and `action_size`. Its
+            auto-reset wrapper, if it has one, is left out, but its `keep` holds.
+        render_mode: None, `'rgb_array'`, `'depth_array'` or `'rgbd_tuple'`.
+        **options: `width`, `height`, `camera_name` or `camera_id`, `max_geom` and `visual_options`,
+            as in Gymnasium, and the named task's options.
+
+    Attributes:
+        state: the env's `State`, or None before the first reset. It may be replaced.
+    """
+
+    metadata = {"render_modes": _view.RENDER_MODES}  # noqa: RUF012
+
+    def __init__(self, env: str | EnvLike, render_mode: str | None = None, **options: Any) -> None:
+        self._view = _view.View(env, render_mode, **options)
+        self.observation_space, self.action_space = self._view.spaces()
+        self.metadata = self._view.metadata()
+        self.render_mode = render_mode
+        self.state: PyTree = None
+        self._key: PyTree = _seeds.key_for(0)  # That of the current episode.
+        self._seeded: _seeds.Mark | None = None
+
+    @property
+    def dt(self) -> float:
+        """Seconds of simulated time in one step of the task."""
+        return float(self._view.env.dt)
+
+    def reset(
+        self, *, seed: int | None = None, options: Json | None = None
+    ) -> tuple[PyTree, dict[str, PyTree]]:
+        """Start an episode: with a seed, the one that the env starts from `PRNGKey(seed)`.
+
+        Later ones follow from that seed, until you replace `np_random` or draw from it.
+        The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
+        """
+        scale = _reset_options.start_scale(self._view.env, options)
+        seeded = seed is not None
+        if not seeded and self.state is None:
+            seed = _seeds.untouched_seed(self.np_random_seed, self.np_random)
+        if seed is not None:
+            self._key = _seeds.key_for(seed)
+            if seeded:
+                super().reset(seed=int(seed))
+            self._seeded = _seeds.Mark(self.np_random)
+        elif self._seeded and self._seeded.holds(self.np_random):
+            self._key = next_episode_key(self._key)
+        else:
+            self._key, self._seeded = _seeds.random_keys(self.np_random), None
+        last = self.state if lasts(self._view.env) else None
+        if self._view.runs_numpy:
+            self.state = _reset_options.reset(
+                self._view.env, jp.array(self._key), scale, last, seeded
+            )
+        else:
+            self.state = self._view.jit_reset(self._key, scale, last, seeded)
+        return fresh(self.state.obs), _numbers(self._view.start_info(self.state))
+
+    def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, PyTree]]:
+        """Take an action of shape `(action_size,)`."""
+        state = self._started()
+        action = _view.checked_action(action, self.action_space)
+        if is_jax(state.done):
+            self.state = self._view.jit_step(state, action)
+            state = jax.device_get(self.state)
+        else:
+            state = self.state = stack.stepper(self._view.env)(state, jp.asarray(action))
+        terminated, truncated, info = _view.outcome(state)
+        info = _numbers(info)
+        return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
+
+    def set_state(self, qpos: ArrayLike, qvel: ArrayLike) -> None:
+        """Move to the positions `qpos` `(nq,)` and velocities `qvel` `(nv,)`, in this episode.
+
+        All else that a step reads stays as it is, such as the time, activations and applied forces.
+        """
+        state = self._started()
+        key = jp.to_jax(self._key) if is_jax(state.done) else jp.asarray(self._key)
+        moved = _set_state.moved(self._view.env, state, key, qpos, qvel)
+        self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
+
+    def render(self) -> Any:
+        """The current picture in the `render_mode`, or None without one."""
+        return None if self.render_mode is None else self._view.frame(self._started())
+
+    def _started(self) -> State:
+        if self.state is None:
+            raise gymnasium.error.ResetNeeded("There is no episode yet. Call env.reset() first.")
+        return self.state
+
+
+def _numbers(info: dict[str, PyTree]) -> dict[str, PyTree]:
+    return jax.tree.map(lambda x: np.array(x)[()], info)

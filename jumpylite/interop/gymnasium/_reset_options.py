@@ -1,0 +1,52 @@
+"""The `options` of Gymnasium's `reset`. Of all the tasks, only Pendulum has any."""
+
+import numpy as np
+
+from jumpylite._core import float_dtype
+from jumpylite._env import stack
+from jumpylite._env.carry_over import continuing
+from jumpylite._env.kept_keys import forgetting
+from jumpylite._util.checks import suggestion
+from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree
+from jumpylite.envs import Pendulum
+from jumpylite.protocol import State
+
+# The largest starting angle and speed.
+_PENDULUM = {"x_init": np.pi, "y_init": 1.0}
+
+
+def start_scale(env: EnvLike, options: Json | None, *also: str) -> np.ndarray | None:
+    """What `options` multiply a pendulum's start by, or None. The caller handles `also`."""
+    options = options or {}
+    known = _PENDULUM if type(getattr(env, "unwrapped", env)) is Pendulum else {}
+    names = [*known, *also]
+    for name, value in options.items():
+        if name not in names:
+            raise ValueError(
+                f"reset has no option {name!r}.{suggestion(str(name), names)} For this env it "
+                f"takes {', '.join(names) or 'none'}. Pass task options to gymnasium.make."
+            )
+        bound = np.asarray(value)
+        if name in known and (bound.ndim or bound.dtype.kind not in "iuf" or not 0 <= bound < 1e38):
+            raise ValueError(f"{name} must be a finite number of at least 0, got {value!r}.")
+    if not known.keys() & options.keys():
+        return None
+    return np.array([options.get(name, x) / x for name, x in known.items()], float_dtype())
+
+
+def reset(env: EnvLike, key: Key, scale: PyTree, last: State | None, seeded: Array | bool) -> State:
+    """Reset `env`, with a `scale` from `start_scale`, and what outlives the episode of `last`.
+
+    If the caller has `seeded` it, the keys in `keep` start afresh, so that the seed repeats a run.
+    """
+    env = env if last is None else continuing(forgetting(env, seeded), last)
+
+    def scaled(base: Pendulum) -> EnvLike:
+        def start(rng: Key) -> tuple[Array, Array]:
+            q, qd = base.start(rng)
+            return q * scale[0], qd * scale[1]
+
+        return stack.copy_with(base, start=start)
+
+    # Beneath the user's wrappers, so that they see the start that is used.
+    return stack.reset(env if scale is None else stack.with_base(env, scaled), key)

@@ -1,0 +1,323 @@
+"""Writing a graph as LLVM's intermediate language, with no instruction of any one processor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from jumpylite.physics._compiler.graph import Kind, Node, kind_of
+from jumpylite.physics._compiler.lanes import Frames, Lanes, Region, Zeroed
+from jumpylite.physics._compiler.operations import Op
+from jumpylite.physics._compiler.order import by_first_use
+from jumpylite.physics._compiler.target import Real, Target
+
+_INSTRUCTIONS = {
+    Op.ADD: "fadd {V} {0}, {1}",
+    Op.SUB: "fsub {V} {0}, {1}",
+    Op.MUL: "fmul {V} {0}, {1}",
+    Op.DIV: "fdiv {V} {0}, {1}",
+    Op.NEG: "fneg {V} {0}",
+    Op.LESS: "fcmp olt {V} {0}, {1}",
+    Op.AND: "and {M} {0}, {1}",
+    Op.OR: "or {M} {0}, {1}",
+    Op.XOR: "xor {M} {0}, {1}",
+    Op.WHERE: "select {M} {0}, {V} {1}, {V} {2}",
+    Op.FMA: "call {V} @llvm.fmuladd.{S}({V} {0}, {V} {1}, {V} {2})",
+    Op.ABS: "call {V} @llvm.fabs.{S}({V} {0})",
+    Op.SQRT: "call {V} @llvm.sqrt.{S}({V} {0})",
+    Op.POW: "call {V} @llvm.pow.{S}({V} {0}, {V} {1})",
+    Op.LOG: "call {V} @llvm.log.{S}({V} {0})",
+    Op.COPY: "bitcast {V} {0} to {V}",
+    Op.NEXT: "add i64 {0}, 1",
+}
+_INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
+
+
+class Function:
+    """The text of `i64 @kernel(ptr workspace, ptr tape, i64 room)`.
+
+    The workspace is a run of slots with a number for each lane. It begins with the columns of
+    `inputs`, and then those of `outputs`. The tape has `room` such slots, and none in the first
+    call on a workspace. The result is 0, or else the room with which to call it again.
+
+    Attributes:
+        slots: how many of them it needs.
+    """
+
+    def __init__(
+        self, graph: Lanes, target: Target, inputs: tuple[Region, int], outputs: tuple[Region, int]
+    ) -> None:
+        self._target, self._lines, self._label = target, ["entry:"], "entry"
+        self._types = {"number": target.vector, "mask": target.mask, "index": "i64"}
+        names = {"V": target.vector, "M": target.mask, "S": target.suffix}
+        self._instructions = {
+            op: text.format("{0}", "{1}", "{2}", **names) for op, text in _INSTRUCTIONS.items()
+        }
+        self._constants: dict[tuple, str] = {}
+        results = [node for stores in outputs[0].stores.values() for node in stores]
+        self._live = graph.needed(results, _stores_behind)
+
+        self._columns = {region: {i: i for i in range(size)} for region, size in (inputs, outputs)}
+        for region, column in (
+            node.detail for node in sorted(self._live, key=_id) if node.op is Op.LOAD
+        ):
+            columns = self._columns.setdefault(region, {})
+            columns.setdefault(column, len(columns))
+        for node in sorted((x for x in self._live if x.op is Op.PUSH), key=_id):
+            # A row that nothing is read from still tells that its branch was taken.
+            self._columns.setdefault(node.detail, {0: 0})
+        self.slots, self._starts = 0, {}
+        tables: list[str] = []
+        for region, columns in self._columns.items():
+            if region.constants is None:
+                self._starts[region] = self.slots
+                self.slots += region.rows * len(columns)
+            else:
+                self._starts[region] = len(tables)
+                constants = [region.constants[i] for i in columns]
+                tables.append(_table(len(tables), constants, target.number))
+
+        frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
+        if frames:
+            self._open_tape(max(frames))
+            tables.append(f"@wanted = private global i64 {2 * sum(frames)}")
+        self._taped = bool(frames)
+        self._bodies = by_first_use(graph.body, self._live)
+        self._write(self._bodies[None])
+        declarations = [
+            f"declare {names['V']} @llvm.{name}.{names['S']}({', '.join([names['V']] * count)})"
+            for name, count in _INTRINSICS.items()
+        ]
+        declarations.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        head = "define i64 @kernel(ptr noalias %workspace, ptr noalias %tape, i64 %room) #0 {"
+        # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
+        wide = f"alignstack={target.slot_size} {target.full_width}"
+        attributes = f"attributes #0 = {{ nounwind {wide} }}"
+        self.text = "\n".join(
+            [*tables, *declarations, head, *self._lines, "ret i64 0 }", attributes]
+        )
+
+    def _name(self, value: Node | float) -> str:
+        if isinstance(value, Node):
+            return f"%v{value.id}"
+        kind = kind_of(value)
+        if (text := self._constants.get((kind, value))) is None:
+            real = self._target.number
+            one = (
+                f"i1 {str(value).lower()}"
+                if kind == "mask"
+                else f"{real.name} {real.literal(value)}"
+            )
+            text = str(value) if kind == "index" else f"<{', '.join([one] * self._target.lanes)}>"
+            self._constants[kind, value] = text
+        return text
+
+    def _write(self, body: list[Node]) -> None:
+        for node in body:
+            if node not in self._live and not (node.op is Op.TURN_BACK and self._taped):
+                continue
+            if text := self._instructions.get(node.op):
+                self._lines.append(f"%v{node.id} = {text.format(*map(self._name, node.operands))}")
+            else:
+                _WRITERS[node.op](self, node, f"%v{node.id}")
+
+    def _begin(self, label: str) -> None:
+        self._label = label.removeprefix("%")
+        self._lines.append(f"{self._label}:")
+
+    def _any(self, mask: Node | bool, name: str) -> None:
+        bits = f"i{self._target.lanes}"
+        self._lines += (
+            f"{name}.bits = bitcast {self._target.mask} {self._name(mask)} to {bits}",
+            f"{name} = icmp ne {bits} {name}.bits, 0",
+        )
+
+    def _when(self, node: Node, name: str) -> None:
+        self._any(node.operands[0], name)
+        self._lines.append(f"br i1 {name}, label {name}.body, label {name}.end")
+        self._begin(f"{name}.body")
+        self._write(self._bodies[node])
+        self._lines.append(f"br label {name}.end")
+        self._begin(f"{name}.end")
+
+    def _loop(self, node: Node, name: str) -> None:
+        before = self._label
+        self._lines.append(f"br label {name}.body")
+        self._begin(f"{name}.body")
+        for carried in (x for x in node.carried if x in self._live):
+            first, later = map(self._name, carried.operands)
+            self._lines.append(
+                f"%v{carried.id} = phi {self._types[carried.kind]} "
+                f"[{first}, %{before}], [{later}, {name}.again]"
+            )
+        self._write(self._bodies[node])
+        self._lines.append(f"br label {name}.again")
+        self._begin(f"{name}.again")
+        for index, mask in enumerate(node.operands):
+            self._any(mask, f"{name}.{index}")
+        self._lines += (
+            f"{name} = and i1 {name}.0, {name}.1",
+            f"br i1 {name}, label {name}.body, label {name}.end",
+        )
+        self._begin(f"{name}.end")
+
+    def _each(self, node: Node, name: str) -> None:
+        before, count = self._label, self._name(node.operands[0])
+        self._lines += (
+            f"{name}.none = icmp eq i64 {count}, 0",
+            f"br i1 {name}.none, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.body")
+        position = f"%v{node.body[0].id}"
+        self._lines.append(f"{position} = phi i64 [0, %{before}], [{name}.next, {name}.again]")
+        self._write(self._bodies[node][1:])
+        self._lines.append(f"br label {name}.again")
+        self._begin(f"{name}.again")
+        self._lines += (
+            f"{name}.next = add i64 {position}, 1",
+            f"{name} = icmp eq i64 {name}.next, {count}",
+            f"br i1 {name}, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.end")
+
+    def _open_tape(self, largest: int) -> None:
+        """On a new workspace, clear what must be zero, and ask for what the last call needed."""
+        size = self._target.slot_size
+        self._lines += (
+            "%top = alloca i64",
+            "store i64 1, ptr %top",
+            f"%limit = sub i64 %room, {largest}",
+            "%is.new = icmp eq i64 %room, 0",
+            "br i1 %is.new, label %new, label %ready",
+            "new:",
+        )
+        for region, columns in self._columns.items():
+            if type(region) is Zeroed:
+                start, length = self._starts[region] * size, region.rows * len(columns) * size
+                self._lines += (
+                    f"%zero{start} = getelementptr i8, ptr %workspace, i64 {start}",
+                    f"call void @llvm.memset.p0.i64(ptr %zero{start}, i8 0, i64 {length}, i1 0)",
+                )
+        self._lines += (
+            "%asked = load atomic i64, ptr @wanted monotonic, align 8",
+            "ret i64 %asked",
+        )
+        self._begin("ready")
+        self._largest = largest
+
+    def _push(self, node: Node, name: str) -> None:
+        """Rows that do not fit overwrite each other, and are counted all the same."""
+        self._lines += (
+            f"{name}.top = load i64, ptr %top",
+            f"{name}.next = add i64 {name}.top, {len(self._columns[node.detail])}",
+            f"store i64 {name}.next, ptr %top",
+            f"{name}.fits = icmp slt i64 {name}.top, %limit",
+            f"{name} = select i1 {name}.fits, i64 {name}.top, i64 %limit",
+        )
+
+    def _turn_back(self, node: Node, name: str) -> None:
+        """The tape is written. It can be read only if all of it fitted."""
+        self._lines += (
+            "%used = load i64, ptr %top",
+            f"%needed = add i64 %used, {self._largest}",
+            "%ample = shl i64 %needed, 1",
+            "store atomic i64 %ample, ptr @wanted monotonic, align 8",
+            "%fitted = icmp sle i64 %needed, %room",
+            "br i1 %fitted, label %back, label %short",
+            "short:",
+            "ret i64 %ample",
+        )
+        self._begin("back")
+
+    def _rewind(self, node: Node, name: str) -> None:
+        """Run the body for a row of the tape, unless that is 0, and for the next if it has one."""
+        before, row = self._label, f"%v{node.body[0].id}"
+        last, *earlier = map(self._name, node.operands)
+        self._lines += (
+            f"{name}.none = icmp eq i64 {last}, 0",
+            f"br i1 {name}.none, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.body")
+        again = "".join(f", [{x}, {name}.again]" for x in earlier)
+        self._lines.append(f"{row} = phi i64 [{last}, %{before}]{again}")
+        self._write(self._bodies[node][1:])
+        if earlier:
+            self._lines.append(f"br label {name}.again")
+            self._begin(f"{name}.again")
+            self._lines.append(f"{name} = icmp eq i64 {earlier[0]}, 0")
+        go = f"i1 {name}, label {name}.end, label {name}.body" if earlier else f"label {name}.end"
+        self._lines.append(f"br {go}")
+        self._begin(f"{name}.end")
+
+    def _row(self, node: Node, name: str) -> None:
+        region, index = node.operands
+        if type(region) is Frames:
+            slot = self._types["number"]
+            self._lines.append(f"{name} = getelementptr {slot}, ptr %tape, i64 {self._name(index)}")
+        elif type(index) is Node or region.constants is not None:
+            row = f"[{len(self._columns[region])} x {self._slot(region)}]"
+            base = "%workspace" if region.constants is None else f"@table{self._starts[region]}"
+            self._lines.append(f"{name} = getelementptr {row}, ptr {base}, i64 {self._name(index)}")
+
+    def _slot(self, region: Region) -> str:
+        return self._types["number"] if region.constants is None else "i64"
+
+    def _address(self, node: Node, name: str) -> str:
+        (region, column), row = node.detail, node.operands[0]
+        base, offset = f"%v{row.id}", self._columns[region][column]
+        if region.constants is None and type(region) is not Frames:
+            offset += self._starts[region]
+            if type(index := row.operands[1]) is not Node:
+                base, offset = "%workspace", offset + index * len(self._columns[region])
+        self._lines.append(
+            f"{name}.at = getelementptr {self._slot(region)}, ptr {base}, i64 {offset}"
+        )
+        return f"{name}.at"
+
+    def _load(self, node: Node, name: str) -> None:
+        address, vector = self._address(node, name), self._target.vector
+        real = self._target.number.name
+        if node.detail[0].constants is None or node.kind == "index":
+            self._lines.append(f"{name} = load {self._types[node.kind]}, ptr {address}")
+            return
+        self._lines += (
+            f"{name}.one = load {real}, ptr {address}",
+            f"{name}.first = insertelement {vector} undef, {real} {name}.one, i32 0",
+            f"{name} = shufflevector {vector} {name}.first, {vector} undef, "
+            f"<{self._target.lanes} x i32> zeroinitializer",
+        )
+
+    def _store(self, node: Node, name: str) -> None:
+        value, address = node.operands[1], self._address(node, name)
+        kind: Kind = kind_of(value)
+        self._lines.append(f"store {self._types[kind]} {self._name(value)}, ptr {address}")
+
+
+# For each operation that takes more than one instruction. Its block writes what is handed in.
+_WRITERS: dict[Op, Callable[[Function, Node, str], None]] = {
+    Op.WHEN: Function._when,
+    Op.LOOP: Function._loop,
+    Op.EACH: Function._each,
+    Op.REWIND: Function._rewind,
+    Op.ROW: Function._row,
+    Op.LOAD: Function._load,
+    Op.STORE: Function._store,
+    Op.PUSH: Function._push,
+    Op.TURN_BACK: Function._turn_back,
+}
+
+
+def _id(node: Node) -> int:
+    return node.id
+
+
+def _stores_behind(node: Node) -> Iterable[Node]:
+    return node.detail[0].stores.get(node.detail[1], ()) if node.op is Op.LOAD else ()
+
+
+def _table(number: int, columns: list[Sequence], real: Real) -> str:
+    """A constant array that holds indices as they are, and numbers by their bits."""
+    words = [
+        x if type(x) is int else real.bits(x) for row in zip(*columns, strict=True) for x in row
+    ]
+    listed = ", ".join(f"i64 {word}" for word in words)
+    return f"@table{number} = private constant [{len(words)} x i64] [{listed}]"

@@ -1,0 +1,46 @@
+"""Machine code for a processor, from LLVM's intermediate language."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+
+import llvmlite.binding as llvm
+
+from jumpylite.physics._compiler.target import Processor
+
+
+def _new_context() -> llvm.ContextRef:
+    if llvm.llvm_version_info >= (16,):
+        return llvm.create_context()
+    # llvmlite 0.44, which Colab has. Its public switch for the type `ptr` would change numba too.
+    return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
+
+
+class Code:
+    """A compiled module. Its memory is freed with this object."""
+
+    def __init__(self, text: str, processor: Processor) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        # The graph is simplified already. LLVM's own passes would only add to the wait.
+        machine = llvm.Target.from_default_triple().create_target_machine(
+            cpu=processor.name, features=",".join(processor.features), opt=1, jit=True
+        )
+        # A context of its own, because a context keeps every constant that it has seen.
+        self._context = _new_context()
+        module = llvm.parse_assembly(text, self._context)
+        module.verify()
+        self._engine = llvm.create_mcjit_compiler(module, machine)
+        self._engine.finalize_object()
+
+    def address(self, function: str) -> int:
+        return self._engine.get_function_address(function)
+
+    def variable(self, name: str) -> int:
+        return self._engine.get_global_value_address(name)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # At exit, llvmlite's modules and this one may have been cleared already.
+        if hasattr(self, "_engine") and not is_finalizing():
+            self._engine.close()  # Before its context.

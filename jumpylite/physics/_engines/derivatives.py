@@ -1,0 +1,82 @@
+"""Giving JAX the derivatives of an engine, apart from its values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
+
+from jumpylite._util.types import Array, Arrays
+from jumpylite.physics._model.plan import Plan
+
+# The fields after a plan, from its inputs and the fields before it.
+Advance = Callable[[Plan, Arrays, Arrays | None], Arrays]
+# The tangents of those fields, from the inputs, the tangents of some, and whether it diverged.
+Changes = Callable[[Plan, Arrays, Arrays, Array], Arrays]
+_Arguments = tuple[Arrays, Arrays | None]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def differentiable(
+    advance: Advance, changes: Changes, plan: Plan, inputs: Arrays, before: Arrays | None
+) -> Arrays:
+    """`advance`, with `changes` for its derivative."""
+    return advance(plan, inputs, before)
+
+
+def through(
+    run: Callable[[Plan, Arrays], Arrays],
+    plan: Plan,
+    inputs: Arrays,
+    directions: Arrays,
+    diverged: Array,
+) -> Arrays:
+    """The `Changes` that JAX finds in `run`."""
+
+    def cut(x: Array) -> Array:
+        # A zero that passes backwards through a blow-up comes out as NaN.
+        return jnp.where(diverged, jax.lax.stop_gradient(x), x)
+
+    def fields(moved: Arrays) -> Arrays:
+        after = run(plan, jax.tree.map(cut, inputs | moved))
+        return {name: after[name] for name in plan.shapes}
+
+    return jax.jvp(fields, ({name: inputs[name] for name in directions},), (directions,))[1]
+
+
+def refuse_second_order(*_: object) -> NoReturn:
+    raise NotImplementedError(
+        "This engine has only first derivatives. For second derivatives, use backend='analytic' if "
+        "physics.obstacles(sys) says that it can run the model, or else take differences of the "
+        "gradient in 64-bit."
+    )
+
+
+def _jvp(
+    advance: Advance, changes: Changes, plan: Plan, primals: _Arguments, tangents: _Arguments
+) -> tuple[Arrays, Arrays]:
+    (inputs, before), (directions, kept) = primals, tangents
+    outputs = differentiable(advance, changes, plan, inputs, before)
+    diverged = outputs["diverged"] != 0
+    moved = {
+        name: direction
+        for name, direction in directions.items()
+        if not isinstance(direction, SymbolicZero) and direction.size
+    }
+    if moved:
+        found = changes(plan, inputs, moved, diverged)
+    else:
+        found = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
+    # A simulation that diverges keeps its fields, and so their derivatives.
+    for name, change in found.items():
+        own = 0 if kept is None or isinstance(kept[name], SymbolicZero) else kept[name]
+        found[name] = jnp.where(diverged, own, change)
+    found["diverged"] = zero_from_primal(outputs["diverged"], symbolic_zeros=True)
+    return outputs, found
+
+
+differentiable.defjvp(_jvp, symbolic_zeros=True)

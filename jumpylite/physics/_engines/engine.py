@@ -1,0 +1,66 @@
+"""What an engine is."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Iterable
+from typing import Literal
+
+from jumpylite._core import holds_jax
+from jumpylite._util.types import Arrays
+from jumpylite.physics._engines.derivatives import differentiable, through
+from jumpylite.physics._engines.divergence import contain
+from jumpylite.physics._model.plan import Plan
+
+Derivatives = Literal["exact", "differences"]
+
+
+def joined(obstacles: Iterable[str | None]) -> str | None:
+    """Several obstacles as one text, or None if there are none."""
+    return "; ".join(filter(None, obstacles)) or None
+
+
+class Engine(abc.ABC):
+    """A way to carry out MuJoCo's equations. Pass an instance as `backend=`.
+
+    Attributes:
+        name: what `env.backend` and error messages call it.
+        takes_numpy: whether `run` takes NumPy values. If not, they go to MuJoCo's C engine.
+    """
+
+    name: str
+    takes_numpy = True
+
+    def obstacle(self, plan: Plan) -> str | None:
+        """Why this engine cannot carry out `plan` faithfully, or None if it can."""
+        return None
+
+    def derivatives(self, plan: Plan) -> Derivatives:
+        """`'exact'` if JAX can differentiate `run`, or `'differences'` for central differences."""
+        return "exact"
+
+    @abc.abstractmethod
+    def run(self, plan: Plan, inputs: Arrays) -> Arrays:
+        """Carry out `plan` for one simulation, on NumPy values or on JAX's.
+
+        `inputs` has `qpos`, `qvel`, the model fields in `plan.varied`, and any other inputs of
+        `MjData` that differ from their defaults. The result has the fields in `plan.shapes`, in
+        the default float type, and a flag `'diverged'`. If that is set, the others are dropped.
+        """
+
+    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        """`run`, but a simulation that diverges, or had done so, keeps the fields from `before`.
+
+        Override this only to do the same more quickly.
+        """
+        if holds_jax(inputs.values()) and self.derivatives(plan) == "exact":
+            changes = functools.partial(through, self.run)
+            return differentiable(self._contained, changes, plan, inputs, before)
+        return self._contained(plan, inputs, before)
+
+    def _contained(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        return contain(before, self.run(plan, inputs))
+
+    def __repr__(self) -> str:
+        return f"<engine {self.name!r}>"

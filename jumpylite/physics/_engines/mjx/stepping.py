@@ -1,0 +1,87 @@
+"""Carrying out a plan with MJX's functions."""
+
+from __future__ import annotations
+
+import warnings
+
+import jax
+
+from jumpylite._util.types import Arrays
+from jumpylite.physics._engines.divergence import out_of_bounds, screened
+from jumpylite.physics._engines.engine import joined
+from jumpylite.physics._engines.mjx import support
+from jumpylite.physics._engines.mjx.model import mjx, put
+from jumpylite.physics._model.clock import REMAINDER
+from jumpylite.physics._model.plan import INPUTS, STEP_FORCES, Plan
+
+_KINEMATIC = frozenset(
+    {"xpos", "xquat", "xmat", "xipos", "ximat", "xanchor", "xaxis", "subtree_com", "cinert"}
+    | {"geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cdof", "cdof_dot", "cvel"}
+)
+_MOMENTA = frozenset({"subtree_linvel", "subtree_angmom"})
+# MJX has further fields, but leaves them at zero or lays them out in its own way.
+_DYNAMIC = frozenset(
+    {"qacc", "qacc_smooth", "qfrc_actuator", "qfrc_bias", "qfrc_constraint", "qfrc_gravcomp"}
+    | {"qfrc_passive", "qfrc_smooth", "actuator_force", "actuator_length", "actuator_velocity"}
+    | {"act_dot", "crb", "sensordata", "ten_length", "ten_velocity"}
+)
+_FIELDS = INPUTS | STEP_FORCES | _KINEMATIC | _MOMENTA | _DYNAMIC
+
+
+def obstacle(plan: Plan) -> str | None:
+    """Why MJX cannot carry out `plan`, or None if it can."""
+    missing = sorted(plan.shapes.keys() - _FIELDS - {REMAINDER})
+    fields = [f"it does not compute the field {name!r}" for name in missing]
+    return joined([*support.obstacles(plan), *fields])
+
+
+def solves(plan: Plan) -> bool:
+    """Whether `plan` needs the constraint solver."""
+    needing = _DYNAMIC if plan.starts else _DYNAMIC | STEP_FORCES
+    return bool(plan.n_frames) or not needing.isdisjoint(plan.shapes)
+
+
+def run(plan: Plan, inputs: Arrays) -> Arrays:
+    """Carry out `plan` for one simulation of JAX values."""
+    if plan.n_frames and (difference := joined(support.differences(plan.mj))):
+        warnings.warn(
+            f"MJX differs from MuJoCo's C engine on this model, in {difference}. Pass "
+            "backend='mujoco' for MuJoCo's own results.",
+            stacklevel=2,
+        )
+    inputs, diverged = screened(plan, inputs)
+    # By default a GPU multiplies 32-bit matrices with 10 bits of mantissa.
+    with jax.default_matmul_precision("highest"):
+        model, data = put(plan.mj, {name: inputs[name] for name in plan.varied})
+        given = {k: v.astype(getattr(data, k).dtype) for k, v in inputs.items() if k in INPUTS}
+        data = data.replace(**given)
+        data = _step(plan, model, data) if plan.n_frames else _forward(plan, model, data)
+        if not (plan.starts or STEP_FORCES.isdisjoint(plan.shapes)):
+            data = mjx.rne_postconstraint(model, data)
+        if not _MOMENTA.isdisjoint(plan.shapes):
+            data = mjx.subtree_vel(model, data)
+
+    outputs = {}
+    for name, shape in plan.shapes.items():
+        owner = data._impl if hasattr(data._impl, name) else data
+        outputs[name] = getattr(owner, name).reshape(shape).astype(inputs["qpos"].dtype)
+    diverged |= out_of_bounds(outputs[name] for name in ("qpos", "qvel", "qacc_warmstart"))
+    return {**outputs, "diverged": diverged}
+
+
+def _forward(plan: Plan, model: mjx.Model, start: mjx.Data) -> mjx.Data:
+    if not solves(plan):
+        data = mjx.com_vel(model, mjx.com_pos(model, mjx.kinematics(model, start)))
+    else:
+        data = mjx.forward(model, start)
+    # MJX has normalized the quaternions, and may have computed forces for a sensor.
+    forces = {f"_impl.{name}": getattr(start._impl, name) for name in STEP_FORCES}
+    return data.tree_replace({"qpos": start.qpos, **forces})
+
+
+def _step(plan: Plan, model: mjx.Model, start: mjx.Data) -> mjx.Data:
+    def substep(data: mjx.Data, _: None) -> tuple[mjx.Data, None]:
+        # In 64-bit, MJX starts some integers at one width and returns them at the other.
+        return jax.tree.map(lambda x, y: y.astype(x.dtype), data, mjx.step(model, data)), None
+
+    return jax.lax.scan(substep, start, length=plan.n_frames)[0]

@@ -1,0 +1,107 @@
+"""MuJoCo's equations, compiled for one model into vector code with a simulation in each lane."""
+
+from __future__ import annotations
+
+import warnings
+
+import jax
+import mujoco
+
+from jumpylite._core import holds_jax
+from jumpylite._util.types import Array, Arrays
+from jumpylite.physics import _equations
+from jumpylite.physics._compiler.target import Target
+from jumpylite.physics._engines.derivatives import differentiable
+from jumpylite.physics._engines.engine import Engine, joined
+from jumpylite.physics._engines.simd import check, linear, xla
+from jumpylite.physics._engines.simd.kernel import Kernel, Mode
+from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.plan import INPUTS, Plan, plan_for
+
+# A thread's tape grows with the timesteps of a call, so a longer call is differentiated in pieces.
+_LONGEST_TAPE = 64
+
+
+class SimdEngine(Engine):
+    """Computes in 64-bit. NumPy values and JAX's run the same kernel, on the host's cores.
+
+    Args:
+        warns: whether a kernel that fails its check against MuJoCo is worth a warning.
+        fused: whether a product and a sum may be rounded once. Floats round them twice.
+        target: what kernels are compiled for; by default, what suits this machine.
+    """
+
+    name = "simd"
+
+    def __init__(
+        self, *, warns: bool = False, fused: bool = True, target: Target | None = None
+    ) -> None:
+        self._warns, self._fused, self._target = warns, fused, target
+
+    def obstacle(self, plan: Plan) -> str | None:
+        hooks = mujoco.get_mjcb_control, mujoco.get_mjcb_passive, mujoco.get_mjcb_contactfilter
+        if any(hook() for hook in hooks):
+            called = "a callback is installed in MuJoCo, and only the C engine calls it"
+            return joined([called, _equations.obstacle(plan)])
+        return _obstacle(plan._model, plan._one_step, self)
+
+    def run(self, plan: Plan, inputs: Arrays) -> Arrays:
+        if holds_jax(inputs.values()):
+            return self.advance(plan, inputs, None)
+        return self.kernel(plan).run_one(plan, inputs)
+
+    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        if holds_jax(inputs.values()):
+            return differentiable(self._in_xla, self._changes, plan, inputs, before)
+        return super().advance(plan, inputs, before)
+
+    def _in_xla(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        return xla.advance(self.kernel(plan), plan, inputs, before)
+
+    def _changes(self, plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
+        if plan.n_frames <= _LONGEST_TAPE:
+            return linear.changes(self.kernel, plan, inputs, directions)
+        count, rest = divmod(plan.n_frames - 1, _LONGEST_TAPE)
+
+        def piece(n_frames: int, values: Arrays, fields: Arrays) -> Arrays:
+            short = plan_for(plan._model, frozenset(plan.shapes), plan.varied, n_frames, False)
+            return self.advance(
+                short, values | {k: fields[k] for k in fields.keys() & INPUTS}, None
+            )
+
+        def in_pieces(moved: Arrays) -> Arrays:
+            values = inputs | moved
+            return jax.lax.fori_loop(
+                0, count, lambda _, x: piece(_LONGEST_TAPE, values, x), piece(rest + 1, values, {})
+            )
+
+        found = jax.jvp(in_pieces, ({name: inputs[name] for name in directions},), (directions,))[1]
+        return {name: found[name] for name in plan.shapes}
+
+    def kernel(self, plan: Plan, mode: Mode = "values") -> Kernel:
+        """The kernel of a plan. One serves `init`, `forward`, and steps of any length."""
+        return _kernel(plan._model, plan._one_step, self._fused, self._target, mode)
+
+
+@kept_with_model
+def _kernel(model: Model, plan: Plan, fused: bool, target: Target | None, mode: Mode) -> Kernel:
+    return Kernel(plan, fused, target, mode)
+
+
+@kept_with_model
+def _obstacle(model: Model, plan: Plan, engine: SimdEngine) -> str | None:
+    if reason := _equations.obstacle(plan):
+        return reason
+    try:
+        fault = check.disagreement(engine.kernel(plan), plan)
+    except ArithmeticError:
+        return "one of the model's parameters is too extreme to compute with"
+    except mujoco.FatalError as error:
+        return f"MuJoCo could not step the model, to check it ({error})"
+    if fault and engine._warns:
+        warnings.warn(
+            f"The fast physics engine failed its check on this model: {fault}. MuJoCo's slower C "
+            "engine runs it instead. Pass backend='mujoco' to do so without this warning.",
+            stacklevel=2,
+        )
+    return fault

@@ -1,0 +1,207 @@
+"""The equations of one model as machine code, and calling it on NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+from jumpylite._core import Array, float_dtype
+from jumpylite._util.types import Arrays
+from jumpylite._xla.callbacks import Batch
+from jumpylite.physics import _equations
+from jumpylite.physics._compiler.adjoint import cotangents
+from jumpylite.physics._compiler.graph import leaves
+from jumpylite.physics._compiler.lanes import Lanes, Region
+from jumpylite.physics._compiler.llvm import Function
+from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.numbers import where
+from jumpylite.physics._compiler.slopes import Differentiable
+from jumpylite.physics._compiler.tangent import tangents
+from jumpylite.physics._compiler.target import Target
+from jumpylite.physics._compiler.vec import Vec
+from jumpylite.physics._engines.simd import batch
+from jumpylite.physics._engines.simd.native import Entry
+from jumpylite.physics._engines.threads import num_threads, workers
+from jumpylite.physics._model.plan import Plan
+
+# About as many instructions as run in the time that it takes to wake a thread.
+_WORTH_A_THREAD = 100_000
+# A kernel with fewer instructions than this is one long chain, and waits for each result in turn.
+# Two vectors of four side by side fill those waits. A larger one loses more by spilling registers.
+_WORTH_TWO_VECTORS = 2000
+_NO_BYTES = ctypes.c_char * 0
+
+Mode = Literal["values", "forward", "reverse"]
+
+
+def change_of(name: str) -> str:
+    """What a kernel calls the tangent or the cotangent of a field."""
+    return f"change of {name}"
+
+
+class Kernel:
+    """Steps a simulation in each lane of `target`, or else as many as suit this machine.
+
+    In forward mode it also reads a tangent of each input, and gives those of the fields in their
+    place. In reverse mode it reads a cotangent of each field, and gives those of the inputs.
+
+    Attributes:
+        defaults: each input, flat, with the value that it has when left out.
+        inputs, outputs: each field's slots in the workspace. Slot 0 holds the frames.
+        key: a digest of the code, which is the same in every process.
+    """
+
+    def __init__(
+        self, plan: Plan, fused: bool, target: Target | None, mode: Mode = "values"
+    ) -> None:
+        self.defaults = _equations.defaults(plan)
+        self._shapes = plan._outputs
+        if mode != "values":
+            ends = {name: x.shape for name, x in self.defaults.items()}, plan.shapes
+            read, written = ends if mode == "forward" else ends[::-1]
+            self.defaults |= {change_of(k): np.zeros(math.prod(x)) for k, x in read.items()}
+            self._shapes = {change_of(k): x for k, x in written.items()} | {"diverged": ()}
+        self.inputs = _slots({name: x.size for name, x in self.defaults.items()}, 1)
+        given = self._given = 1 + sum(map(len, self.inputs.values()))
+        self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
+        self._returned = sum(map(len, self.outputs.values()))
+
+        graph = Lanes(fused) if mode == "values" else Differentiable(fused)
+        source, sink = Region(graph, 1), Region(graph, 1)
+
+        def loaded(names: Iterable[str]) -> dict[str, Vec]:
+            return {k: Vec(source.load(0, slot) for slot in self.inputs[k]) for k in names}
+
+        frames, values = source.load(0, 0), loaded(_equations.defaults(plan))
+        results = _equations.simulate(graph, plan, values, frames, frames < -0.5)
+        if mode != "values":
+            results = _changes(graph, mode, values, results, loaded(map(change_of, read)))
+        for name, slots in self.outputs.items():
+            for slot, value in zip(slots, results[name], strict=True):
+                sink.store(0, slot - given, value)
+        regions, chosen = ((source, given), (sink, self._returned)), target or Target.native()
+        function = Function(graph, chosen, *regions)
+        instructions = function.text.count("\n")
+        self._cost = instructions / chosen.lanes
+        if target is None and chosen.lanes == 4 and instructions < _WORTH_TWO_VECTORS:
+            function = Function(graph, chosen := chosen._replace(lanes=8), *regions)
+
+        parts = [np.zeros(1), *self.defaults.values()]
+        self._flat_defaults = np.concatenate(parts, dtype=chosen.number.dtype)
+        digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes()).digest()
+        self.key = int.from_bytes(digest[:8], signed=True)
+        code = Code(function.text, chosen.processor)
+        work, self._run, _ = batch.runner(chosen)
+        # All that native code reads, for whoever must keep it longer than this object.
+        self.memory = code, self._flat_defaults
+        self.entry = Entry(
+            code=code.address("kernel"),
+            work=work,
+            defaults=self._flat_defaults.ctypes.data,
+            key=self.key,
+            slots=function.slots,
+            inputs=given,
+            flag=self.outputs["diverged"].start,
+        )
+        self._packed: dict[tuple, tuple[np.ndarray, int]] = {}
+
+    def layout(
+        self, plan: Plan, dtype: np.dtype, inputs: list[range], outputs: list[range], contains: bool
+    ) -> np.ndarray:
+        """The layout of a call whose buffers go to and come from these slots."""
+        frames, wide = -1 if plan.starts else plan.n_frames, dtype == np.float64
+        header = [self.key, frames, wide, self._least(plan), len(inputs), len(outputs), contains]
+        places = [x for slots in (*inputs, *outputs) for x in (slots.start, len(slots))]
+        return np.array(header + places, np.int64)
+
+    def _least(self, plan: Plan) -> int:
+        return math.ceil(_WORTH_A_THREAD / (self._cost * max(1, plan.n_frames)))
+
+    def _call(self, plan: Plan, rows: np.ndarray, results: np.ndarray, sims: int) -> None:
+        """Run on inputs that are packed in one row for each simulation."""
+        if rows.size != sims * (self._given - 1) or rows.dtype.char not in "fd":
+            raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
+        kind = plan.n_frames, plan.starts, rows.dtype
+        if kind not in self._packed:
+            inputs, end = range(1, self._given), self._given + self._returned
+            layout = self.layout(plan, rows.dtype, [inputs], [range(self._given, end)], False)
+            self._packed.setdefault(kind, (layout, layout.ctypes.data))
+        entry, layout_at = ctypes.addressof(self.entry), self._packed[kind][1]
+        if self._run(entry, layout_at, sims, _address(rows), _address(results)):
+            raise MemoryError("There is no memory for the simulation's workspace.")
+
+    def run_one(self, plan: Plan, inputs: Arrays) -> Arrays:
+        """`Engine.run` on NumPy values."""
+        dtype = float_dtype()
+        given = [np.asarray(inputs.get(name, x)) for name, x in self.defaults.items()]
+        with np.errstate(over="ignore"):
+            row = np.concatenate(given, axis=None, dtype=dtype)
+        results = np.empty(self._returned, dtype)
+        self._call(plan, row, results, 1)
+        size = dtype.itemsize
+        fields: dict = {
+            name: Array(shape, dtype, results, part.start * size)
+            for name, part, shape in self.parts
+        }
+        return fields
+
+    @functools.cached_property
+    def parts(self) -> list[tuple[str, slice, tuple[int, ...]]]:
+        """Each output's name, its columns in a row of results, and its shape."""
+        return [
+            (name, slice(slots.start - self._given, slots.stop - self._given), self._shapes[name])
+            for name, slots in self.outputs.items()
+        ]
+
+    def run_batch(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
+        """Fill `outputs` for NumPy arrays with a leading axis of simulations, on all cores."""
+        sims, dtype = len(inputs["qpos"]), inputs["qpos"].dtype
+        rows = np.tile(self._flat_defaults[1:].astype(dtype), (sims, 1))
+        for name, value in inputs.items():
+            if slots := self.inputs.get(name):
+                rows[:, slots.start - 1 : slots.stop - 1] = value.reshape(sims, len(slots))
+        results = self.run_rows(plan, rows)
+        for name, part, shape in self.parts:
+            outputs[name][...] = results[:, part].reshape(sims, *shape)
+
+    def run_rows(self, plan: Plan, rows: np.ndarray) -> np.ndarray:
+        """A row of results for each row of inputs, computed on all cores."""
+        results = np.empty((len(rows), self._returned), rows.dtype)
+        threads = min(num_threads(), len(rows) // (8 * self._least(plan)))
+        if threads < 2:
+            self._call(plan, rows, results, len(rows))
+        else:
+            pieces = (np.array_split(x, threads) for x in (rows, results))
+            list(workers().map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
+        return results
+
+
+def _changes(
+    graph: Lanes, mode: Mode, inputs: dict[str, Vec], results: dict[str, Vec], given: dict[str, Vec]
+) -> dict[str, Vec]:
+    """The tangents of the results or the cotangents of the inputs, or zeros if it diverged."""
+    fields = {name: x for name, x in results.items() if name != "diverged"}
+    flat = (leaves(tuple(parts.values())) for parts in (inputs, fields, given))
+    found = iter((tangents if mode == "forward" else cotangents)(graph, *flat))
+    diverged = results["diverged"][0] > 0.0
+    return {"diverged": results["diverged"]} | {
+        change_of(name): Vec(where(diverged, 0.0, next(found)) for _ in part)
+        for name, part in (fields if mode == "forward" else inputs).items()
+    }
+
+
+def _address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, in a third of the time."""
+    return ctypes.addressof(_NO_BYTES.from_buffer(array.data))
+
+
+def _slots(sizes: dict[str, int], first: int) -> dict[str, range]:
+    bounds = itertools.pairwise(itertools.accumulate(sizes.values(), initial=first))
+    return {name: range(*ends) for name, ends in zip(sizes, bounds, strict=True)}

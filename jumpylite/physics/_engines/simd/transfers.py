@@ -1,0 +1,251 @@
+"""Native code that moves simulations between their rows in buffers and the lanes of a workspace.
+
+A row has one simulation's numbers side by side, and a slot has one number of each simulation. So a
+move is a transposition, which is done in registers, up to 16 bytes of each row at a time.
+
+Numbers too small to be normal are read and written as zero. XLA's threads treat them so and other
+threads do not, which would otherwise make the bits depend on the mode.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from jumpylite.physics._compiler.target import DOUBLE, FLOAT, Real, Target
+from jumpylite.physics._engines.simd.native import HEADER, item, least, loop, members, splat
+
+# The simulations from `first` on fill the lanes. Those beyond `last` repeat it.
+ARGUMENTS = "ptr %workspace, ptr %layout, ptr %buffers, i64 %first, i64 %last"
+
+
+class _Buffers(NamedTuple):
+    """A type that buffers may hold: how to convert it, and the widths of its blocks."""
+
+    name: str
+    smallest: str
+    inward: str
+    outward: str
+    widths: tuple[int, ...]
+
+    @classmethod
+    def of(cls, real: Real, number: Real) -> _Buffers:
+        """Buffers of `real`, for lanes that hold a `number`."""
+        smallest = max(float(np.finfo(x.dtype).tiny) for x in (real, number))
+        widths = tuple(width for width in (4, 2, 1) if width * real.size <= 16)
+        casts = _cast(real, number), _cast(number, real)
+        return cls(real.name, number.literal(smallest), *casts, widths)
+
+
+def _cast(source: Real, to: Real) -> str:
+    return "bitcast" if source == to else "fpext" if source.size < to.size else "fptrunc"
+
+
+def source(target: Target) -> str:
+    """The functions `@clean`, and `@gather` and `@scatter` for floats and for doubles."""
+    lanes, kinds = target.lanes, [_Buffers.of(real, target.number) for real in (FLOAT, DOUBLE)]
+    moves = "".join(_gather(lanes, real) + _scatter(lanes, real) for real in kinds)
+    return f"""declare $V @llvm.fabs.$S($V)
+{_clean()}{moves}{"".join(map(_contain, kinds))}"""
+
+
+def _gather(lanes: int, real: _Buffers) -> str:
+    return f"""
+define private void @gather.{real.name}({ARGUMENTS}) #0 {{
+  {_start(lanes, real)} {loop("f", 0, "%inputs", _in_blocks(lanes, real, _read))} ret void
+}}"""
+
+
+def _scatter(lanes: int, real: _Buffers) -> str:
+    """Its last argument tells whether any lane has just diverged."""
+    kind = real.name
+    earlier = "".join(
+        f"""{item(f"was{i}", kind, "flags", f"%sim{i}")} %set{i} = fcmp une {kind} %was{i}, 0.0
+  %stuck{i + 1} = or i1 %stuck{i}, %set{i}
+"""
+        for i in range(lanes)
+    )
+    return f"""
+define private void @scatter.{kind}({ARGUMENTS}, i1 %stuck0) #0 {{
+  {_start(lanes, real)} {members("layout", "layout", contains="i64")}
+  %wanted = icmp ne i64 %contains, 0
+  br i1 %wanted, label %look, label %whole
+look:
+  %final = sub i64 %all, 1
+  {item("flags", "ptr", "buffers", "%final")} {earlier}
+  br i1 %stuck{lanes}, label %some, label %whole
+some:
+  call void @contain.{kind}({ARGUMENTS.replace("%last", f"%sim{lanes - 1}")})
+  ret void
+whole:
+  {loop("f", "%inputs", "%all", _in_blocks(lanes, real, _write))} ret void
+}}"""
+
+
+def _contain(real: _Buffers) -> str:
+    """Like `@scatter`, but a simulation that has diverged, now or before, only gets its flag."""
+    kind = real.name
+    number = f"""%k = add i64 %slot, %j
+  %place = getelementptr $V, ptr %lane, i64 %k
+  %x = load $R, ptr %place
+  %negated = fneg $R %x
+  %below = fcmp olt $R %x, {real.smallest}
+  %above = fcmp olt $R %negated, {real.smallest}
+  %small = and i1 %below, %above
+  %y = select i1 %small, $R 0.0, $R %x
+  %z = {real.outward} $R %y to {kind}
+  %to = getelementptr {kind}, ptr %row, i64 %j
+  store {kind} %z, ptr %to"""
+    field = f"""{_field("%f")} %skip = mul i64 %sim, %size
+  %row = getelementptr {kind}, ptr %buffer, i64 %skip
+  {loop("j", 0, "%size", number)}"""
+    sim = f"""%index = sub i64 %sim, %first
+  %lane = getelementptr $R, ptr %workspace, i64 %index
+  %is.at = getelementptr $V, ptr %lane, i64 %flag
+  %is = load $R, ptr %is.at
+  {item("was", kind, "flags", "%sim")} %was.set = fcmp une {kind} %was, 0.0
+  %is.set = fcmp une $R %is, 0.0
+  %stuck = or i1 %was.set, %is.set
+  br i1 %stuck, label %mark, label %write
+mark:
+  store {kind} 1.0, ptr %was.at
+  br label %done
+write:
+  {loop("f", "%inputs", "%all", field)} br label %done
+done:"""
+    return f"""
+define private void @contain.{kind}({ARGUMENTS}) #0 {{
+  {members("layout", "layout", inputs="i64", outputs="i64")} %all = add i64 %inputs, %outputs
+  %final = sub i64 %all, 1
+  %final.pair = shl i64 %final, 1
+  %final.places = getelementptr i64, ptr %layout, i64 %final.pair
+  {item("flag", "i64", "final.places", HEADER)} {item("flags", "ptr", "buffers", "%final")}
+  %end = add i64 %last, 1
+  {loop("sim", "%first", "%end", sim)} ret void
+}}"""
+
+
+def _clean() -> str:
+    """Tell whether a lane has diverged, and make zeros of its results that are NaN or huge."""
+    slot = f"""{item("x", "$V", "workspace", "%k")} %abs = call $V @llvm.fabs.$S($V %x)
+  %huge = fcmp ugt $V %abs, %largest
+  %spoilt = and <$W x i1> %huge, %diverged
+  %y = select <$W x i1> %spoilt, $V zeroinitializer, $V %x
+  store $V %y, ptr %x.at"""
+    return f"""
+define private i1 @clean(ptr %workspace, i64 %inputs, i64 %flag) #0 {{
+  {item("flags", "$V", "workspace", "%flag")} %diverged = fcmp une $V %flags, zeroinitializer
+  %bits = bitcast <$W x i1> %diverged to i$W
+  %any = icmp ne i$W %bits, 0
+  %stop = select i1 %any, i64 %flag, i64 0
+  {splat("largest", "1.0e10")} {loop("k", "%inputs", "%stop", slot)} ret i1 %any
+}}"""
+
+
+def _field(index: str) -> str:
+    """Load the `%buffer` with this index, its first `%slot` and its `%size`."""
+    return f"""%pair = shl i64 {index}, 1
+  %places = getelementptr i64, ptr %layout, i64 %pair
+  {item("slot", "i64", "places", HEADER)} {item("size", "i64", "places", HEADER + 1)}
+  {item("buffer", "ptr", "buffers", index)}"""
+
+
+def _start(lanes: int, real: _Buffers) -> str:
+    sims = "".join(
+        f"%want{i} = add i64 %first, {i}\n" + least(f"sim{i}", f"%want{i}", "%last")
+        for i in range(lanes)
+    )
+    return f"""{members("layout", "layout", inputs="i64", outputs="i64")} {sims}
+  %all = add i64 %inputs, %outputs
+  {splat("smallest", real.smallest)}"""
+
+
+def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], str]) -> str:
+    """Move the field `%f` in the widest blocks that fit. The last may overlap the one before.
+
+    A block of width 4 has the slots `%w4.slot0` on, and the rows `%w4.row0` on.
+    """
+    text = _field("%f") + "%slots = getelementptr $V, ptr %workspace, i64 %slot\n"
+    for i in range(lanes):
+        text += f"%skip{i} = mul i64 %sim{i}, %size\n"
+        text += f"%row{i} = getelementptr {real.name}, ptr %buffer, i64 %skip{i}\n"
+    for width in (x for x in real.widths if x <= lanes):
+        w = f"w{width}"
+        places = least(f"{w}.at", f"%{w}", f"%{w}.final")
+        places += f"%{w}.slots = getelementptr $V, ptr %slots, i64 %{w}.at\n"
+        for i in range(lanes):
+            places += f"%{w}.row{i} = getelementptr {real.name}, ptr %row{i}, i64 %{w}.at\n"
+        for k in range(width):
+            places += f"%{w}.slot{k} = getelementptr $V, ptr %{w}.slots, i64 {k}\n"
+        text += f"""%{w}.final = sub i64 %size, {width}
+  %{w}.fits = icmp sge i64 %{w}.final, 0
+  br i1 %{w}.fits, label %{w}.move, label %{w}.narrower
+{w}.move:
+  {loop(w, 0, "%size", places + move(lanes, real, width), width)} br label %moved
+{w}.narrower:
+"""
+    return text + "br label %moved\nmoved:\n"
+
+
+def _read(lanes: int, real: _Buffers, width: int) -> str:
+    w, row, vector = f"w{width}", f"<{width} x {real.name}>", f"<{lanes} x {real.name}>"
+    text, joined = "", ["undef"] * width  # Vector k gets the rows k, k + width, and so on.
+    for i in range(lanes):
+        part, wide, so_far = f"%{w}.part{i}", f"%{w}.wide{i}", joined[i % width]
+        text += f"{part} = load {row}, ptr %{w}.row{i}, align 4\n"
+        text += _shuffle(wide, row, part, part, (j % width for j in range(lanes)))
+        picks = (j + lanes * (j // width == i // width) for j in range(lanes))
+        joined[i % width] = f"%{w}.joined{i}"
+        text += _shuffle(joined[i % width], vector, so_far, wide, picks)
+    shuffles, columns = _transposed(joined, vector, lanes)
+    text += shuffles
+    for k, column in enumerate(columns):
+        text += f"%{w}.x{k}.raw = {real.inward} {vector} {column} to $V\n"
+        text += _flushed(f"%{w}.x{k}") + f"store $V %{w}.x{k}, ptr %{w}.slot{k}\n"
+    return text
+
+
+def _write(lanes: int, real: _Buffers, width: int) -> str:
+    w, row, vector = f"w{width}", f"<{width} x {real.name}>", f"<{lanes} x {real.name}>"
+    text, columns = "", [f"%{w}.column{k}" for k in range(width)]
+    for k, column in enumerate(columns):
+        text += f"%{w}.x{k}.raw = load $V, ptr %{w}.slot{k}\n" + _flushed(f"%{w}.x{k}")
+        text += f"{column} = {real.outward} $V %{w}.x{k} to {vector}\n"
+    shuffles, joined = _transposed(columns, vector, lanes)
+    text += shuffles
+    for i in range(lanes):
+        rows, start = joined[i % width], i - i % width
+        text += _shuffle(f"%{w}.part{i}", vector, rows, rows, range(start, start + width))
+        text += f"store {row} %{w}.part{i}, ptr %{w}.row{i}, align 4\n"
+    return text
+
+
+def _transposed(vectors: list[str], kind: str, lanes: int) -> tuple[str, list[str]]:
+    """The instructions that transpose each square of numbers in `vectors`, and their results.
+
+    A number stays within its square, because shuffles across a wide register are slow.
+    """
+    text, width, half = "", len(vectors), len(vectors) // 2
+    for _ in range(width.bit_length() - 1):
+        for k, name in enumerate(vectors):
+            starts = range(k % 2 * half, lanes, width)
+            picks = (x + i + side for x in starts for i in range(half) for side in (0, lanes))
+            text += _shuffle(f"{name}.t", kind, vectors[k // 2], vectors[k // 2 + half], picks)
+        vectors = [f"{name}.t" for name in vectors]
+    return text, vectors
+
+
+def _shuffle(name: str, kind: str, a: str, b: str, picks: Iterable[int]) -> str:
+    listed = [f"i32 {i}" for i in picks]
+    mask = f"<{len(listed)} x i32> <{', '.join(listed)}>"
+    return f"{name} = shufflevector {kind} {a}, {kind} {b}, {mask}\n"
+
+
+def _flushed(name: str) -> str:
+    """The instructions that make `name` from `name.raw`."""
+    return f"""{name}.abs = call $V @llvm.fabs.$S($V {name}.raw)
+  {name}.small = fcmp olt $V {name}.abs, %smallest
+  {name} = select <$W x i1> {name}.small, $V zeroinitializer, $V {name}.raw
+"""

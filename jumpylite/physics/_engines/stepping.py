@@ -1,0 +1,186 @@
+"""`init`, `step` and `forward`: check the arguments, and hand them to an engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jumpylite as jp
+from jumpylite._core import float_dtype, holds_jax
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import Array, ArrayLike, Arrays, Shape
+from jumpylite.physics._engines.choice import Backend, Obstacles, choose
+from jumpylite.physics._engines.derivatives import differentiable
+from jumpylite.physics._engines.engine import Engine
+from jumpylite.physics._engines.mujoco import differences
+from jumpylite.physics._model.clock import REMAINDER, on_the_tick
+from jumpylite.physics._model.compiled import Model, PlannedModel, kept_with_model
+from jumpylite.physics._model.plan import MAX_VALUE, Plan, plan_for
+from jumpylite.physics._model.state import State
+from jumpylite.physics._model.system import System
+
+
+def init(
+    sys: System,
+    q: ArrayLike,
+    qd: ArrayLike,
+    act: ArrayLike | None = None,
+    ctrl: ArrayLike | None = None,
+    *,
+    fields: Iterable[str] = (),
+    backend: Backend = "auto",
+) -> State:
+    """Return the state of one simulation at time 0. Use `vmap` for a batch.
+
+    Args:
+        sys: the model.
+        q: joint positions `(nq,)`.
+        qd: joint velocities `(nv,)`.
+        act: actuator activations `(na,)`; zero by default.
+        ctrl: controls `(nu,)` to compute the first derived fields with; zero by default.
+        fields: further `MjData` fields that this state and its successors hold, such as
+            `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
+            `'xfrc_applied'` acts on each step, and is set with `state.replace`.
+        backend: an `Engine`, the name of one (`'simd'`, `'mujoco'`, `'mjx'` or `'analytic'`), or
+            `'auto'`, which is the first of `physics.engines()` that can run the model.
+    """
+    plan = _plan(sys, fields, 0, starts=True)
+    mj = plan.mj
+    inputs = {"qpos": _checked("q", q, (mj.nq,)), "qvel": _checked("qd", qd, (mj.nv,))}
+    if act is not None:
+        inputs["act"] = _checked("act", act, (mj.na,))
+    if ctrl is not None:
+        inputs["ctrl"] = _checked("ctrl", ctrl, (mj.nu,))
+    if mj.nmocap and "body_pos" in plan.varied:  # A mocap body starts where the model has it.
+        inputs["mocap_pos"] = jp.asarray(sys.body_pos)[..., np.flatnonzero(mj.body_mocapid >= 0), :]
+    return _run(plan, sys, inputs, None, backend)
+
+
+def step(
+    sys: System, state: State, action: ArrayLike, n_frames: int = 1, backend: Backend = "auto"
+) -> State:
+    """Advance one simulation by `n_frames` timesteps under the controls `action` `(nu,)`.
+
+    If the action is not finite or the simulation blows up, the result is `state` with `diverged`
+    set, and it stays so until the next `init`. For `backend`, see `init`.
+    """
+    if type(n_frames) is not int or n_frames < 1:
+        n_frames = positive_int("n_frames", n_frames)
+    plan, inputs = _resumed(sys, state, n_frames)
+    inputs["ctrl"] = _checked("action", action, (plan.mj.nu,))
+    return _run(plan, sys, inputs, state._fields, backend)
+
+
+def forward(sys: System, state: State, backend: Backend = "auto") -> State:
+    """Recompute the derived fields of `state` from its inputs, without advancing time.
+
+    Call it after `state.replace`, or after a step for fields that describe its end. Mocap poses
+    count, and so do `ctrl`, `qfrc_applied` and `xfrc_applied` if the state holds them; else they
+    are zero.
+    """
+    plan, inputs = _resumed(sys, state, 0)
+    return _run(plan, sys, inputs, state._fields, backend)
+
+
+def engine_for(
+    sys: System, *, fields: Iterable[str] = (), backend: Backend = "auto", numpy: bool = False
+) -> Engine:
+    """The engine that steps JAX values, or else `numpy` ones, given these arguments of `init`."""
+    return choose(_plan(sys, fields, 1), backend, numpy)
+
+
+def obstacles(sys: System, *, fields: Iterable[str] = ()) -> Mapping[str, str | None]:
+    """For `'simd'`, `'analytic'` and the other engines, why it cannot step this model, or None.
+
+    An engine is asked only when you read its entry, so one costs nothing for the others.
+    """
+    return Obstacles(_plan(sys, fields, 1))
+
+
+def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = False) -> Plan:
+    if not isinstance(sys, System):
+        kind = f"{type(sys).__module__}.{type(sys).__qualname__}".removeprefix("builtins.")
+        cure = " For one of brax's, pass physics.load(sys.mj_model)." * kind.startswith("brax.")
+        raise TypeError(f"Expected a System from physics.load, got a {kind}.{cure}")
+    names = frozenset([fields] if isinstance(fields, str) else fields)
+    return _kept_plan(sys._model, names, tuple(sorted(sys._varied)), n_frames, starts)
+
+
+@kept_with_model
+def _kept_plan(
+    model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
+) -> Plan:
+    return plan_for(PlannedModel(model), fields, varied, n_frames, starts)
+
+
+def _resumed(sys: System, state: State, n_frames: int) -> tuple[Plan, Arrays]:
+    if not isinstance(state, State):
+        raise TypeError(
+            f"Expected a physics state, from physics.init or state.pipeline_state, "
+            f"got a {type(state).__name__}."
+        )
+    plan, held = _plan(sys, state._fields, n_frames), state._fields
+    return plan, {name: _checked(name, held.get(name), shape) for name, shape in plan._carried}
+
+
+def _checked(name: str, value: ArrayLike | None, shape: Shape) -> Array:
+    if value is None:
+        raise ValueError(f"{name} is missing. It should have shape {shape} for this model.")
+    array = cast(Array, value) if hasattr(value, "shape") else jp.asarray(value, float)
+    if array.shape != shape:
+        batched = len(array.shape) > len(shape)
+        hint = " To run a batch of simulations, use jax.vmap or jp.vmap." if batched else ""
+        raise ValueError(f"{name} must have shape {shape} for this model, got {array.shape}.{hint}")
+    return array
+
+
+def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+    if sys._retired:
+        raise ValueError(
+            f"{sys._retired[0]} is the model that the env had before its sys was randomized or "
+            "assigned. Simulate self.sys instead. If it is meant to stay as it was, keep a copy "
+            "there: self.sys.replace()."
+        )
+    for name, value in sys._varied.items():
+        inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
+        if name.endswith("range"):  # An open end must not pass for a blow-up.
+            inputs[name] = jp.clip(inputs[name], -MAX_VALUE / 2, MAX_VALUE / 2)
+    traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
+    advance = _advancer(sys._model, plan, backend, not traced)
+    return State(advance(inputs, before), sys._model.layout)
+
+
+@kept_with_model
+def _advancer(
+    model: Model, plan: Plan, backend: Backend, numpy: bool
+) -> Callable[[Arrays, Arrays | None], Arrays]:
+    engine = choose(plan, backend, numpy)
+    timestep, ticks = plan.mj.opt.timestep, plan.n_frames and REMAINDER not in plan.shapes
+
+    def timed(inputs: Arrays, after: Arrays) -> Arrays:
+        if not ticks or after["time"].dtype != np.float32:
+            return after
+        time = on_the_tick(
+            inputs["time"], after["time"], after["diverged"], timestep, plan.n_frames
+        )
+        return {**after, "time": time}
+
+    if numpy:
+        return lambda inputs, before: timed(inputs, engine.advance(plan, inputs, before))
+
+    @jax.jit  # So that an eager loop traces and compiles each engine once.
+    def physics_step(inputs: Arrays, before: Arrays | None) -> Arrays:
+        inputs = {name: jnp.asarray(value, float_dtype()) for name, value in inputs.items()}
+        if engine.derivatives(plan) == "exact":
+            after = engine.advance(plan, inputs, before)
+        else:
+            after = differentiable(engine.advance, differences.changes, plan, inputs, before)
+        after = timed(inputs, after)
+        # A flag has no derivative, and must not bring one into code that reads it.
+        return {**after, "diverged": jax.lax.stop_gradient(after["diverged"])}
+
+    return physics_step

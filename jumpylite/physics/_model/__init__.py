@@ -1,0 +1,1 @@
+"""Models, states and plans: all that an engine is given."""

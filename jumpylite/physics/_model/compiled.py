@@ -1,0 +1,152 @@
+"""A compiled MuJoCo model as a constant that caches and JAX can compare."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import hashlib
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from typing import Concatenate, ParamSpec, TypeVar
+
+import mujoco
+import numpy as np
+
+from jumpylite._util.types import ArrayLike
+from jumpylite.physics._model.state import Layout
+
+
+def disable_log_file() -> None:
+    """Stop MuJoCo from writing MUJOCO_LOG.TXT into the working directory, in this process."""
+    config = mujoco.MjLogConfig.get()
+    if config.logfile == "MUJOCO_LOG.TXT":  # A file that the user chose stays.
+        config.logto_file = False
+        config.set()
+
+
+_Rest = ParamSpec("_Rest")
+_Result = TypeVar("_Result")
+
+
+class _Shelf(dict[Hashable, object]):
+    """What has been worked out for a model. It lasts as long as any equal model does."""
+
+
+_shelves: weakref.WeakValueDictionary[tuple, _Shelf] = weakref.WeakValueDictionary()
+
+
+def kept_with_model(
+    function: Callable[Concatenate[Model, _Rest], _Result],
+) -> Callable[Concatenate[Model, _Rest], _Result]:
+    """Cache a function of a model and of hashable positional arguments, until the model goes."""
+
+    @functools.wraps(function)
+    def cached(model: Model, *arguments: _Rest.args, **_: _Rest.kwargs) -> _Result:
+        shelf, key = model.shelf, (function, arguments)
+        if key not in shelf:  # If two threads come here, both get the first one's result.
+            shelf.setdefault(key, function(model, *arguments, **_))
+        return shelf[key]  # type: ignore[return-value]
+
+    return cached
+
+
+class Model:
+    """An `MjModel` that nobody changes. Equal contents share scratch memory and compiled code."""
+
+    def __init__(self, mj: mujoco.MjModel) -> None:
+        self.mj = mj
+        # As in brax, a link is a body with a joint; other bodies are part of their parents.
+        bodies = np.flatnonzero(mj.body_jntnum)
+        ends = mj.sensor_adr + mj.sensor_dim
+        names = [mj.sensor(index).name for index in range(mj.nsensor)]
+        sensors = zip(names, mj.sensor_adr.tolist(), ends.tolist(), strict=True)
+        self.layout = Layout(
+            tuple(bodies.tolist()),
+            tuple(mj.body_rootid[bodies].tolist()),
+            tuple(sensor for sensor in sensors if sensor[0]),
+        )
+
+    @functools.cached_property
+    def binary(self) -> np.ndarray:
+        """The model in MuJoCo's binary format."""
+        buffer = np.zeros(mujoco.mj_sizeModel(self.mj), np.uint8)
+        mujoco.mj_saveModel(self.mj, None, buffer)
+        return buffer
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        return hashlib.sha256(self.binary.data).digest()
+
+    @functools.cached_property
+    def shelf(self) -> _Shelf:
+        return _shelves.setdefault((type(self), self._digest), _Shelf())
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and self._digest == other._digest
+
+    def __reduce__(self) -> tuple:
+        return Model, (self.mj,)
+
+    def __deepcopy__(self, memo: dict) -> Model:
+        return self
+
+    def owner(self, field: str) -> tuple[object, str]:
+        """Split `'opt.gravity'` or `'body_mass'` into an object and its attribute."""
+        return (self.mj.opt, field[4:]) if field.startswith("opt.") else (self.mj, field)
+
+    def checked(self) -> Model:
+        """This model, or an error if no engine could step it rightly."""
+        opt = self.mj.opt
+        if not 0 < opt.timestep < np.inf:
+            raise ValueError(f"The model's timestep must be positive, got {opt.timestep}.")
+        for flag in ("sleep", "ipc"):
+            if opt.enableflags & getattr(mujoco.mjtEnableBit, f"mjENBL_{flag.upper()}"):
+                raise ValueError(
+                    f"The model enables {flag}, for which MuJoCo keeps data between steps that a "
+                    f'state cannot hold. Remove <flag {flag}="enable"/>.'
+                )
+        if (flexes := np.flatnonzero(self.mj.flex_ipc)).size:
+            name = mujoco.mj_id2name(self.mj, mujoco.mjtObj.mjOBJ_FLEX, flexes[0])
+            raise ValueError(
+                f"The flex {name or int(flexes[0])!r} has ipc contact, for which MuJoCo keeps data "
+                'between steps that a state cannot hold. Remove ipc="true" from its <contact>.'
+            )
+        return self
+
+    def edited(self, changes: Mapping[str, ArrayLike]) -> Model:
+        """A model with these fields changed, and the constants derived from them up to date."""
+        model = Model(mj := copy.copy(self.mj))
+        for field, value in changes.items():
+            owner, name = model.owner(field)
+            setattr(owner, name, value if np.ndim(value) else type(getattr(owner, name))(value))
+        if "body_ipos" in changes or "body_iquat" in changes:
+            moved = mj.body_ipos.any(axis=1) | mj.body_iquat[:, 1:].any(axis=1)
+            mj.body_simple[moved & needlessly_simple(mj)] = 0
+        try:
+            mujoco.mj_setConst(model.checked().mj, mujoco.MjData(mj))
+        except mujoco.FatalError as error:
+            raise ValueError(
+                f"MuJoCo cannot take this change to {', '.join(map(repr, changes))} ({error}). "
+                "Change the model file, or an MjSpec of it, and load that."
+            ) from None
+        return model
+
+
+def needlessly_simple(mj: mujoco.MjModel) -> np.ndarray:
+    """The "simple" bodies without joints. The flag saves nothing, and pins the centre of mass."""
+    return (mj.body_simple != 0) & (mj.body_dofnum == 0) & (np.arange(mj.nbody) > 0)
+
+
+class PlannedModel(Model):
+    """A model as plans hold it, with a shelf apart.
+
+    JAX keeps a trace for as long as its function lives, and a trace holds plans. If a plan led back
+    to the shelf that holds that function, neither would ever be freed.
+    """
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.mj)
+        vars(self)["_digest"] = model._digest  # Hashing a model with meshes takes a while.
