@@ -9,7 +9,7 @@ for must leave its results as they were, to the bit.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.vec import Vec, zeros
@@ -97,8 +97,35 @@ class Turn:
         self.state, self.again = state, again
 
 
+class Routine(NamedTuple):
+    """Native code for one lane, which gives at most `most` rows of `width` numbers.
+
+    In C it is `int64_t routine(void* self, void* arguments, double* rows)`, where `self` starts
+    with the address of that function, and each argument is an `int64_t` or a `double`. It returns
+    how many rows it wrote, or -1 if it failed. Whoever runs the code supplies it, by its `name`.
+    """
+
+    name: str
+    most: int
+    width: int
+
+
+class Rows(Protocol):
+    """What a `Routine` gave: each row's place, whether this lane has it, and it or zeros."""
+
+    failed: Mask
+
+    def __iter__(self) -> Iterator[tuple[Index, Mask, Vec]]: ...
+
+
 class Flow:
-    """Runs the equations as they are written."""
+    """Runs the equations as they are written.
+
+    Attributes:
+        lanes: the most simulations that share a bag.
+    """
+
+    lanes = 1
 
     def when(self, mask: Mask) -> Iterator[None]:
         """`for _ in flow.when(mask):` is `if mask:`. Its locals do not outlive it."""
@@ -116,6 +143,15 @@ class Flow:
             number, state = number + 1, turn.state
             if not (turn.again and number < most):
                 return
+
+    def count_up_to(self, count: Index) -> Iterator[Index]:
+        """A loop over the indices below `count`. Indices can be added to each other."""
+        assert isinstance(count, int)
+        return iter(range(count))
+
+    def call(self, routine: Routine, wanted: Mask, arguments: Iterable[Number]) -> Rows:
+        """Run a routine, if this lane wants it. No derivative passes through it."""
+        raise NotImplementedError("Only machine code can call a routine.")
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         """A table of these records."""
@@ -136,6 +172,10 @@ class Flow:
     def memory(self, count: int, size: int) -> Memory:
         """Room for `count` vectors of this size."""
         return Memory(count, size)
+
+    def sparse_memory(self, count: int, size: int) -> Memory:
+        """The same, for many vectors of which a call uses few. The others cost no time."""
+        return self.memory(count, size)
 
     def held(self, values: Iterable[Number]) -> Vec:
         """The same numbers, as constants to a compiler that writes derivatives."""

@@ -200,6 +200,8 @@ def _add(graph: Graph, x: Any, y: Any) -> Any:
         x, y = y, x
     if type(y) is not Node and y == 0:
         return x
+    if x.kind == "index":
+        return graph.node(Op.NEXT, x, y, kind="index")
     (a, negative), (b, b_negative) = _unsigned(x), _unsigned(y)
     differ = negative != b_negative
     if a is b and differ:

@@ -8,11 +8,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic
 
 from jumpylite.physics._compiler import numbers
-from jumpylite.physics._compiler.flow import Bag, Memory, Overlay, Record, Sums, Table
+from jumpylite.physics._compiler.flow import (
+    Bag,
+    Memory,
+    Overlay,
+    Record,
+    Routine,
+    Rows,
+    Sums,
+    Table,
+)
 from jumpylite.physics._compiler.graph import Graph, Node, kind_of, leaves, rebuilt
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.operations import Op
-from jumpylite.physics._compiler.vec import Vec, zeros
+from jumpylite.physics._compiler.vec import Vec, pick, zeros
+
+# Up to so many rows are sooner cleared all at once than asked at each use whether they are new.
+_FEW_ROWS = 512
 
 
 class Region:
@@ -67,7 +79,11 @@ class Frames(Region):
 
 
 class Lanes(Graph):
-    """The `Flow` that becomes machine code."""
+    """The `Flow` that becomes machine code, for vectors of at most so many `lanes`."""
+
+    def __init__(self, fused: bool = False, lanes: int = 16) -> None:
+        super().__init__(fused)
+        self.lanes = lanes
 
     def shared(self, op: Op, *operands: Any) -> Any:
         if op in (Op.SIN, Op.COS):
@@ -85,9 +101,11 @@ class Lanes(Graph):
             yield
 
     def count_up_to(self, count: Index) -> Iterator[Node]:
-        """A loop over the indices below `count`."""
         with self.within(self.node(Op.EACH, count)):
             yield self.node(Op.POSITION, kind="index")
+
+    def call(self, routine: Routine, wanted: Mask, arguments: Iterable[Number]) -> Rows:
+        return _Rows(self, self.node(Op.CALL, wanted, *arguments, kind="index", detail=routine))
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         return _Table(self, rows)
@@ -103,6 +121,25 @@ class Lanes(Graph):
 
     def memory(self, count: int, size: int) -> Memory:
         return _Memory(self, count, size)
+
+    def sparse_memory(self, count: int, size: int) -> Memory:
+        return (_SparseMemory if count > _FEW_ROWS else _Memory)(self, count, size)
+
+
+class _Rows:
+    """A lane's results start with the number of its rows."""
+
+    def __init__(self, graph: Lanes, call: Node) -> None:
+        self.graph, self.call = graph, call
+        self.count = graph.node(Op.RESULT, call, 0, detail=-1)
+        self.failed = self.count < 0.0
+
+    def __iter__(self) -> Iterator[tuple[Index, Mask, Vec]]:
+        graph, (_, most, width) = self.graph, self.call.detail
+        for index in graph.count_up_to(self.call):
+            there = self.count > graph.table([float(x) for x in range(most)])[index]
+            row = [graph.node(Op.RESULT, self.call, index, detail=x) for x in range(width)]
+            yield index, there, pick(there, row, zeros(width))
 
 
 def _is_uniform(column: Sequence) -> bool:
@@ -163,7 +200,7 @@ class _Bag(Generic[Record]):
         }
         for column, value in values.items():
             self.records.store(size, column, value)
-        self.size.store(0, 0, self.graph.node(Op.NEXT, size, kind="index"))
+        self.size.store(0, 0, size + 1)
 
     def __iter__(self) -> Iterator[Record]:
         if self.like is None:
@@ -253,3 +290,23 @@ class _Memory(Memory):
     def __setitem__(self, index: Index, values: Vec) -> None:
         for column, value in enumerate(values):
             self.region.store(index, column, value)
+
+
+class _SparseMemory(_Memory):
+    """Each row is cleared when it is first used."""
+
+    def __init__(self, graph: Lanes, count: int, size: int) -> None:
+        self.region, self.size = Region(graph, count), size
+
+    def _clear_if_new(self, index: Index) -> None:
+        graph = self.region.graph
+        for _ in graph.when(graph.node(Op.FIRST, index, kind="mask", detail=self.region)):
+            super().__setitem__(index, zeros(self.size))
+
+    def __getitem__(self, index: Index) -> Vec:
+        self._clear_if_new(index)
+        return super().__getitem__(index)
+
+    def __setitem__(self, index: Index, values: Vec) -> None:
+        self._clear_if_new(index)
+        super().__setitem__(index, values)

@@ -8,7 +8,7 @@ from jumpylite.physics._compiler.graph import Kind, Node, kind_of
 from jumpylite.physics._compiler.lanes import Frames, Lanes, Region, Zeroed
 from jumpylite.physics._compiler.operations import Op
 from jumpylite.physics._compiler.order import by_first_use
-from jumpylite.physics._compiler.target import Real, Target
+from jumpylite.physics._compiler.target import DOUBLE, Real, Target
 
 _INSTRUCTIONS = {
     Op.ADD: "fadd {V} {0}, {1}",
@@ -27,13 +27,13 @@ _INSTRUCTIONS = {
     Op.POW: "call {V} @llvm.pow.{S}({V} {0}, {V} {1})",
     Op.LOG: "call {V} @llvm.log.{S}({V} {0})",
     Op.COPY: "bitcast {V} {0} to {V}",
-    Op.NEXT: "add i64 {0}, 1",
+    Op.NEXT: "add i64 {0}, {1}",
 }
 _INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
 
 
 class Function:
-    """The text of `i64 @kernel(ptr workspace, ptr tape, i64 room)`.
+    """The text of `i64 @kernel(ptr workspace, ptr tape, i64 room, ptr routines)`.
 
     The workspace is a run of slots with a number for each lane. It begins with the columns of
     `inputs`, and then those of `outputs`. The tape has `room` such slots, and none in the first
@@ -41,6 +41,7 @@ class Function:
 
     Attributes:
         slots: how many of them it needs.
+        routines: the names of those that it calls, in the order of the addresses in `routines`.
     """
 
     def __init__(
@@ -76,6 +77,11 @@ class Function:
                 constants = [region.constants[i] for i in columns]
                 tables.append(_table(len(tables), constants, target.number))
 
+        self.routines: list[str] = []
+        self._set_aside: dict[object, str] = {}
+        for node in sorted((x for x in self._live if x.op in (Op.FIRST, Op.CALL)), key=_id):
+            self._make_room(node)
+
         frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
         if frames:
             self._open_tape(max(frames))
@@ -88,13 +94,30 @@ class Function:
             for name, count in _INTRINSICS.items()
         ]
         declarations.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-        head = "define i64 @kernel(ptr noalias %workspace, ptr noalias %tape, i64 %room) #0 {"
+        parameters = "ptr noalias %workspace, ptr noalias %tape, i64 %room, ptr %routines"
+        head = f"define i64 @kernel({parameters}) #0 {{"
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
         wide = f"alignstack={target.slot_size} {target.full_width}"
         attributes = f"attributes #0 = {{ nounwind {wide} }}"
         self.text = "\n".join(
             [*tables, *declarations, head, *self._lines, "ret i64 0 }", attributes]
         )
+
+    def _make_room(self, node: Node) -> None:
+        """Set bytes of the workspace aside: a flag for each row, or the words of a call."""
+        calls, name = node.op is Op.CALL, f"%aside{node.id}"
+        if (owner := node if calls else node.detail) in self._set_aside:
+            return
+        size = 8 * (self._target.lanes * _words(node) + len(node.operands)) if calls else owner.rows
+        self._set_aside[owner] = name
+        self._lines.append(
+            f"{name} = getelementptr {self._target.vector}, ptr %workspace, i64 {self.slots}"
+        )
+        self.slots += -(-size // self._target.slot_size)
+        if not calls:
+            self._lines.append(f"call void @llvm.memset.p0.i64(ptr {name}, i8 0, i64 {size}, i1 0)")
+        elif node.detail.name not in self.routines:
+            self.routines.append(node.detail.name)
 
     def _name(self, value: Node | float) -> str:
         if isinstance(value, Node):
@@ -248,6 +271,88 @@ class Function:
         self._lines.append(f"br {go}")
         self._begin(f"{name}.end")
 
+    def _first(self, node: Node, name: str) -> None:
+        flags, mask = self._set_aside[node.detail], self._target.mask
+        self._lines += (
+            f"{name}.at = getelementptr i8, ptr {flags}, i64 {self._name(node.operands[0])}",
+            f"{name}.seen = load i8, ptr {name}.at",
+            f"store i8 1, ptr {name}.at",
+            f"{name}.new = icmp eq i8 {name}.seen, 0",
+            f"{name} = select i1 {name}.new, {mask} {self._name(True)}, {mask} zeroinitializer",
+        )
+
+    def _call(self, node: Node, name: str) -> None:
+        """Each lane's words are the number of its rows and then those. The arguments follow all."""
+        (mask, *arguments), target, words = node.operands, self._target, _words(node)
+        aside, before = self._set_aside[node], self._label
+        self._lines += (
+            f"{name}.bits = bitcast {target.mask} {self._name(mask)} to i{target.lanes}",
+            f"{name}.wanted = zext i{target.lanes} {name}.bits to i64",
+            f"br label {name}.body",
+        )
+        self._begin(f"{name}.body")
+        self._lines += (
+            f"{name}.lane = phi i64 [0, %{before}], [{name}.next, {name}.again]",
+            f"{name}.most = phi i64 [0, %{before}], [{name}, {name}.again]",
+            f"{name}.own = getelementptr [{words} x double], ptr {aside}, i64 {name}.lane",
+            f"{name}.bit = lshr i64 {name}.wanted, {name}.lane",
+            f"{name}.wants = trunc i64 {name}.bit to i1",
+            f"br i1 {name}.wants, label {name}.run, label {name}.again",
+        )
+        self._begin(f"{name}.run")
+        for i, value in enumerate(arguments):
+            word, place = f"i64 {self._name(value)}", target.lanes * words + i
+            if kind_of(value) == "number":
+                word, real = f"double {name}.{i}.wide", target.number
+                self._lines += (
+                    f"{name}.{i} = extractelement {target.vector} {self._name(value)}, "
+                    f"i64 {name}.lane",
+                    f"{name}.{i}.wide = {real.cast(DOUBLE)} {real.name} {name}.{i} to double",
+                )
+            self._lines += (
+                f"{name}.{i}.at = getelementptr i64, ptr {aside}, i64 {place}",
+                f"store {word}, ptr {name}.{i}.at",
+            )
+        which = self.routines.index(node.detail.name)
+        self._lines += (
+            f"{name}.self.at = getelementptr ptr, ptr %routines, i64 {which}",
+            f"{name}.self = load ptr, ptr {name}.self.at",
+            f"{name}.code = load ptr, ptr {name}.self",
+            f"{name}.rows = getelementptr double, ptr {name}.own, i64 1",
+            f"{name}.got = call i64 {name}.code(ptr {name}.self, ptr {name}.0.at, ptr {name}.rows)",
+            f"br label {name}.again",
+        )
+        self._begin(f"{name}.again")
+        self._lines += (
+            f"{name}.count = phi i64 [0, {name}.body], [{name}.got, {name}.run]",
+            f"{name}.real = sitofp i64 {name}.count to double",
+            f"store double {name}.real, ptr {name}.own",
+            f"{name}.more = icmp sgt i64 {name}.count, {name}.most",
+            f"{name} = select i1 {name}.more, i64 {name}.count, i64 {name}.most",
+            f"{name}.next = add i64 {name}.lane, 1",
+            f"{name}.last = icmp eq i64 {name}.next, {target.lanes}",
+            f"br i1 {name}.last, label {name}.end, label {name}.body",
+        )
+        self._begin(f"{name}.end")
+
+    def _result(self, node: Node, name: str) -> None:
+        (call, row), target, so_far = node.operands, self._target, "undef"
+        wide, start = f"<{target.lanes} x double>", f"ptr {self._set_aside[call]}"
+        self._lines.append(
+            f"{name}.row = getelementptr [{call.detail.width} x double], {start}, "
+            f"i64 {self._name(row)}"
+        )
+        for lane in range(target.lanes):
+            one, place = f"{name}.{lane}", lane * _words(call) + 1 + node.detail
+            self._lines += (
+                f"{one}.at = getelementptr double, ptr {name}.row, i64 {place}",
+                f"{one}.x = load double, ptr {one}.at",
+                f"{one} = insertelement {wide} {so_far}, double {one}.x, i32 {lane}",
+            )
+            so_far = one
+        cast = DOUBLE.cast(target.number)
+        self._lines.append(f"{name} = {cast} {wide} {so_far} to {target.vector}")
+
     def _row(self, node: Node, name: str) -> None:
         region, index = node.operands
         if type(region) is Frames:
@@ -301,6 +406,9 @@ _WRITERS: dict[Op, Callable[[Function, Node, str], None]] = {
     Op.ROW: Function._row,
     Op.LOAD: Function._load,
     Op.STORE: Function._store,
+    Op.FIRST: Function._first,
+    Op.CALL: Function._call,
+    Op.RESULT: Function._result,
     Op.PUSH: Function._push,
     Op.TURN_BACK: Function._turn_back,
 }
@@ -308,6 +416,10 @@ _WRITERS: dict[Op, Callable[[Function, Node, str], None]] = {
 
 def _id(node: Node) -> int:
     return node.id
+
+
+def _words(call: Node) -> int:
+    return 1 + call.detail.most * call.detail.width
 
 
 def _stores_behind(node: Node) -> Iterable[Node]:

@@ -32,7 +32,7 @@ class Op(enum.Enum):
     FMA = enum.auto()  # A product and a sum, rounded once.
     LOG = enum.auto()  # For the slope of a power.
     COPY = enum.auto()  # The value of its operand, with the derivatives of its `detail`.
-    NEXT = enum.auto()  # An index, plus one.
+    NEXT = enum.auto()  # The sum of two indices.
     # Operations with a body.
     WHEN = enum.auto()
     LOOP = enum.auto()
@@ -46,8 +46,12 @@ class Op(enum.Enum):
     ROW = enum.auto()
     LOAD = enum.auto()
     STORE = enum.auto()
+    FIRST = enum.auto()  # Whether an index comes up for the first time in this call.
     PUSH = enum.auto()  # A new row on the tape.
     TURN_BACK = enum.auto()  # The tape is written, and will now be read.
+    # Native code from outside the graph.
+    CALL = enum.auto()  # Runs a routine for each lane of a mask, and is the most rows that any got.
+    RESULT = enum.auto()  # A number that a call gave, in each lane.
 
 
 MASKS = frozenset({Op.LESS, Op.AND, Op.OR, Op.XOR})

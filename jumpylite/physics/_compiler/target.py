@@ -23,6 +23,10 @@ class Real(NamedTuple):
         """The nearest number of this type. LLVM spells that of any type by a double's bits."""
         return f"0x{np.float64(self.dtype.type(value)).view(np.uint64):016x}"
 
+    def cast(self, to: Real) -> str:
+        """The instruction that converts a number of this type."""
+        return "bitcast" if self == to else "fpext" if self.size < to.size else "fptrunc"
+
     def bits(self, value: float) -> int:
         return int(self.dtype.type(value).view(f"u{self.size}"))
 

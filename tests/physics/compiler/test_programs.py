@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from jumpylite import physics
 from jumpylite.physics._compiler import llvm, traced
 from jumpylite.physics._compiler import operations as ops
-from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.flow import Flow, Routine
 from jumpylite.physics._compiler.lanes import Lanes, Region
 from jumpylite.physics._compiler.machine import Code
 from jumpylite.physics._compiler.numbers import where
@@ -21,18 +21,18 @@ from jumpylite.physics._engines import stepping
 from jumpylite.physics._engines.simd.kernel import Kernel
 
 
-def compiled(program, values, number=DOUBLE):
+def compiled(program, values, number=DOUBLE, routines=None):
     graph, target = Lanes(), Target(number, len(values), host())
     source, sink = Region(graph, 1), Region(graph, 1)
     sink.store(0, 0, program(graph, source.load(0, 0)))
     function = llvm.Function(graph, target, (source, 1), (sink, 1))
     code = Code(function.text, target.processor)
-    memory = np.zeros((function.slots + 1) * target.slot_size, np.uint8)
+    memory = np.full((function.slots + 1) * target.slot_size, 255, np.uint8)
     aligned = memory[-memory.ctypes.data % target.slot_size :][: function.slots * target.slot_size]
     workspace = aligned.view(number.dtype).reshape(function.slots, len(values))
     workspace[0] = values
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-    signature(code.address("kernel"))(workspace.ctypes.data, None, 0)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4)
+    signature(code.address("kernel"))(workspace.ctypes.data, None, 0, routines)
     return workspace[1]
 
 
@@ -61,9 +61,18 @@ def made_in_a_loop_and_first_used_after_it(flow, x):
     return last
 
 
+def a_few_of_many_rows(flow, x):
+    memory = flow.sparse_memory(5000, 1)
+    for start, count in flow.table([(4000, 3), (7, 0), (4001, 4)]):
+        for index in flow.count_up_to(count):
+            memory[start + index] = Vec([memory[start + index][0] * 10.0 + x])
+    return memory[4000][0] + memory[4002][0] + memory[4005][0]
+
+
 @pytest.mark.parametrize(
     "program",
     [
+        a_few_of_many_rows,
         read_and_then_overwritten,
         read_and_then_overwritten_in_a_branch,
         made_in_a_loop_and_first_used_after_it,
@@ -84,6 +93,31 @@ def test_code_computes_in_the_number_type_of_its_target(number):
     x = np.arange(1, 5, dtype=number.dtype)
     expected = x * 0.1 + x * 0.3 + x * 0.7 + x * 1e-9
     assert_array_equal(compiled(program, x, number), expected, strict=True)
+
+
+@pytest.mark.parametrize("number", [FLOAT, DOUBLE])
+def test_a_routine_runs_for_each_lane_that_wants_it(number):
+    doubles, seen = ctypes.POINTER(ctypes.c_double), []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, doubles, doubles)
+    def multiples(_, arguments, rows):
+        factor, x = ctypes.cast(arguments, ctypes.POINTER(ctypes.c_int64))[0], arguments[1]
+        seen.append(x)
+        for i in range(2 * int(x)):
+            rows[i] = factor * (i + 1)
+        return max(int(x), -1)
+
+    def program(flow, x):
+        rows = flow.call(Routine("multiples", 3, 2), x < 5.0, (7, x))
+        total = flow.sums([Vec([where(rows.failed, -1.0, 0.0)])])
+        for _, there, (a, b) in rows:
+            total.add(0, Vec([a * b + where(there, 0.5, 0.0)]))
+        return total[0][0]
+
+    routine = ctypes.cast(multiples, ctypes.c_void_p)
+    got = compiled(program, [2.0, 9.0, -4.0, 1.0], number, ctypes.pointer(ctypes.pointer(routine)))
+    assert_array_equal(got, [7 * 14 + 21 * 28 + 1, 0, -1, 7 * 14 + 0.5])
+    assert seen == [2.0, -4.0, 1.0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

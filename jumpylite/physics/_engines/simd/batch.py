@@ -61,7 +61,7 @@ attempt:
   %tape = load ptr, ptr %tape.at
   %room = load i64, ptr %room.at
   {_aligned("tape.aligned", "%tape", target)}
-  %wanted = call i64 %code(ptr %workspace, ptr %tape.aligned, i64 %room)
+  %wanted = call i64 %code(ptr %workspace, ptr %tape.aligned, i64 %room, ptr %routines)
   %ran = icmp eq i64 %wanted, 0
   br i1 %ran, label %deliver, label %grow
 grow:
@@ -92,7 +92,9 @@ define void @work(ptr %job) #0 {{
   br i1 %late, label %leave, label %prepare
 prepare:
   {members("Entry", "entry", code="ptr", defaults="ptr", slots="i64", inputs="i64", flag="i64")}
-  {members("layout", "layout", frames="i64", wide="i64")}
+  {members("Entry", "entry", routines="ptr")} {
+        members("layout", "layout", frames="i64", wide="i64")
+    }
   %is.wide = icmp ne i64 %wide, 0
   %gather = select i1 %is.wide, ptr @gather.double, ptr @gather.float
   %scatter = select i1 %is.wide, ptr @scatter.double, ptr @scatter.float

@@ -26,7 +26,7 @@ class Entry(ctypes.Structure):
     """
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("next", "code", "work", "defaults")),
+        *((name, ctypes.c_void_p) for name in ("next", "code", "work", "defaults", "routines")),
         *((name, ctypes.c_int64) for name in ("key", "users", "closed", "slots", "inputs", "flag")),
     )
 
@@ -34,7 +34,7 @@ class Entry(ctypes.Structure):
 # Threads claim simulations from `claimed`, one of so many `parts` of what is left, and count them
 # off in `done`. One that comes too late to claim any reads nothing but the job.
 TYPES = """
-%Entry = type {ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64}
+%Entry = type {ptr, ptr, ptr, ptr, ptr, i64, i64, i64, i64, i64, i64}
 %Job = type {i64, i64, i64, i64, i64, i64, ptr, ptr, ptr}
 declare ptr @malloc(i64)
 declare void @free(ptr)

@@ -35,12 +35,8 @@ class _Buffers(NamedTuple):
         """Buffers of `real`, for lanes that hold a `number`."""
         smallest = max(float(np.finfo(x.dtype).tiny) for x in (real, number))
         widths = tuple(width for width in (4, 2, 1) if width * real.size <= 16)
-        casts = _cast(real, number), _cast(number, real)
+        casts = real.cast(number), number.cast(real)
         return cls(real.name, number.literal(smallest), *casts, widths)
-
-
-def _cast(source: Real, to: Real) -> str:
-    return "bitcast" if source == to else "fpext" if source.size < to.size else "fptrunc"
 
 
 def source(target: Target) -> str:
