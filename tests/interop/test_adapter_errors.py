@@ -123,8 +123,8 @@ def test_the_advice_for_mjx_forward_outside_the_env_works():
 @pytest.mark.parametrize("peer", PEERS)
 def test_the_advice_for_an_obstacle_works(peer):
     make, adapt, _ = PEERS[peer]
-    env = make(xml=XML.replace("</mujoco>", '<equality><joint joint1="x"/></equality></mujoco>'))
-    with pytest.raises(ValueError, match=r"(?s)equalit.*backend='mujoco'"):
+    env = make(xml=XML.replace("</mujoco>", '<option noslip_iterations="1"/></mujoco>'))
+    with pytest.raises(ValueError, match=r"(?s)noslip.*backend='mujoco'"):
         adapt(env, backend="analytic")
     assert 0 < pushed(adapt(env, backend="mujoco"), push=PUSH).obs[0] < 0.01
 

@@ -135,7 +135,6 @@ def random_robot(seed, trees=None, option=""):
 
 
 def _add_tendons(spec, rng):
-    explicit = spec.option.integrator != mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.worldbody.add_site(name="anchor", pos=[0.1, 0, 0.6])
     string = spec.add_tendon(name="string", range=[0.3, 0.6], stiffness=5, springlength=[0.4, 0.5])
     for site in spec.sites[:3]:
@@ -145,10 +144,10 @@ def _add_tendons(spec, rng):
         for joint in joints:
             belt.wrap_joint(joint, rng.uniform(-1, 1))
     for tendon in spec.tendons:
-        tendon.damping[0] = 0.3 * explicit
+        tendon.damping[0] = 0.3
         motor = spec.add_actuator(trntype=mujoco.mjtTrn.mjTRN_TENDON, target=tendon.name)
         motor.gear[0] = rng.uniform(-2, 2)
-        motor.set_to_position(kp=8, kv=0.5 * explicit)
+        motor.set_to_position(kp=8, kv=0.5)
 
 
 def _add_sensors(spec, rng):
@@ -190,5 +189,6 @@ def random_inputs(model, rng, speed=1.0):
     data = mujoco.MjData(model)
     spreads = {"qpos": 0.1, "qvel": speed, "ctrl": 1.0, "qacc_warmstart": 10.0, "time": 1.0}
     spreads |= {"qfrc_applied": 1.0, "xfrc_applied": 1.0, "mocap_pos": 0.1, "mocap_quat": 0.3}
+    spreads |= {"act": 1.0}
     values = {name: getattr(data, name) for name in spreads}
     return {k: x + spreads[k] * rng.normal(size=np.shape(x)) for k, x in values.items()}

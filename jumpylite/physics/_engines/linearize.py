@@ -16,13 +16,12 @@ from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, Arrays
 from jumpylite.physics._engines.choice import Backend
 from jumpylite.physics._engines.stepping import _checked, _resumed, step
+from jumpylite.physics._equations.joints import joints_of
 from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.state import State
 from jumpylite.physics._model.system import System
 
 _Matrices = tuple[Array, Array]
-# For each type of joint, how many plain numbers come before its quaternion, if it has one.
-_PLAIN = {int(mujoco.mjtJoint.mjJNT_FREE): 3, int(mujoco.mjtJoint.mjJNT_BALL): 0}
 
 
 def linearize(
@@ -75,13 +74,9 @@ def _matrices(
 
 def _places(mj: mujoco.MjModel) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """Where the plain numbers are in `qpos` and in `qvel`, and where the rotations are."""
-    plain: list[tuple[int, int]] = []
-    turning = []
-    for kind, at, dof in zip(mj.jnt_type.tolist(), mj.jnt_qposadr, mj.jnt_dofadr, strict=True):
-        count = _PLAIN.get(kind, 1)
-        plain += [(at + i, dof + i) for i in range(count)]
-        if kind in _PLAIN:
-            turning.append((at + count, dof + count))
+    joints = joints_of(mj)
+    plain = [place for joint in joints for place in joint.places]
+    turning = [(joint.quaternion.start, joint.spin.start) for joint in joints if joint.turns]
     at, dof = np.array(turning, int).reshape(-1, 2, 1).swapaxes(0, 1)
     return np.array(plain, int).reshape(-1, 2).T, (at + np.arange(4), dof + np.arange(3))
 

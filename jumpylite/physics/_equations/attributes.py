@@ -21,18 +21,18 @@ def _names(text: str = "", **by_prefix: str) -> frozenset[str]:
 
 
 READ = _names(
-    "qpos0 qpos_spring exclude_signature",
+    "qpos0 qpos_spring exclude_signature flg_gravcomp",
     opt="""timestep integrator gravity wind magnetic density viscosity impratio fricmix solmix
         solver iterations ls_iterations tolerance ls_tolerance disableflags""",
     actuator="""trntype trnid gear gaintype gainprm biastype biasprm ctrllimited ctrlrange
-        forcelimited forcerange""",
+        forcelimited forcerange actadr dynprm actlimited actrange actearly""",
     body="""parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid simple sameframe pos
-        quat ipos iquat mass inertia invweight0""",
+        quat ipos iquat mass inertia invweight0 gravcomp""",
     dof="bodyid treeid solref solimp frictionloss armature damping invweight0",
     geom="""type contype conaffinity condim bodyid priority sameframe solref solimp size rbound pos
         quat friction margin gap""",
     jnt="""type qposadr dofadr bodyid limited actfrclimited solref solimp pos axis stiffness range
-        actfrcrange margin""",
+        actfrcrange margin actgravcomp""",
     pair="dim geom1 geom2 solref solimp margin gap friction",
     sensor="type datatype objtype objid reftype refid intprm dim cutoff",
     site="type bodyid sameframe size pos quat",
@@ -47,9 +47,9 @@ READ = _names(
     mjCONE="PYRAMIDAL",
     mjFRICMIX="MAX GEOMETRIC MIN",
     mjSOLMIX="AVERAGE SERIES",
-    mjJNT="FREE SLIDE HINGE",
-    mjTRN="JOINT TENDON",
-    mjDYN="NONE",
+    mjJNT="FREE BALL SLIDE HINGE",
+    mjTRN="JOINT JOINTINPARENT TENDON SITE",
+    mjDYN="NONE INTEGRATOR FILTER FILTEREXACT",
     mjGAIN="FIXED AFFINE",
     mjBIAS="NONE AFFINE",
     mjWRAP="JOINT SITE",
@@ -73,7 +73,7 @@ INERT = _names(
 # MuJoCo works these out from those that are read, to find things sooner.
 IMPLIED = _names(
     "ten_J_rownnz ten_J_rowadr ten_J_colind mapM2M mapM2D mapD2M",
-    actuator="ctrladr outadr",
+    actuator="ctrladr outadr actnum",
     body="geomnum geomadr subtreemass margin contype conaffinity bvhadr bvhnum",
     dof="jntid parentid Madr simplenum M0",
     geom="aabb",
@@ -85,11 +85,10 @@ IMPLIED = _names(
 
 # These matter only to a feature that is lacking, or to a field that the equations do not give.
 MOOT = _names(
-    "flg_gravcomp flg_surfacevel flg_adhesion cap_tendonid efmC_perm plugin",
+    "flg_surfacevel flg_adhesion cap_tendonid efmC_perm plugin",
     opt="""noslip_tolerance ccd_tolerance ccd_iterations sdf_iterations sleep_tolerance o_margin
         o_solref o_solimp o_friction""",
-    actuator="""acc0 length0 lengthrange group actrange actlimited actearly dynprm cranklength
-        ctrlspec""",
+    actuator="acc0 length0 lengthrange group cranklength ctrlspec",
     dof="length",
     geom="dataid",
     pair="solreffriction",
@@ -157,9 +156,6 @@ LACKING = {
         flag: Lack(f'<flag {flag[7:].lower()}="{"enable" if "ENBL" in flag else "disable"}">')
         for flag in sorted(_FLAGS_LACKED)
     },
-    "mjJNT_BALL": Lack('type="ball"'),
-    "body_gravcomp": Lack("gravcomp"),
-    "jnt_actgravcomp": Lack("actuatorgravcomp"),
     "geom_surfacevel": Lack("surfacevel"),
     "geom_fluid": Lack('fluidshape="ellipsoid"'),
     **_lacks("adhesion", "geom_adhesion pair_adhesion"),
@@ -176,23 +172,18 @@ LACKING = {
     **_lacks("damping on an actuator", "actuator_damping actuator_dampingpoly"),
     **_lacks("delay or nsample", "actuator_delay actuator_history sensor_delay sensor_history"),
     "sensor_interval": Lack("interval"),
-    "mjTRN_JOINTINPARENT": Lack("jointinparent"),
     "mjTRN_SLIDERCRANK": Lack("cranksite"),
-    "mjTRN_SITE": Lack("actuators on a site"),
     "mjTRN_BODY": Lack("<adhesion>"),
-    "mjDYN_INTEGRATOR": Lack('<intvelocity> or dyntype="integrator"'),
-    "mjDYN_FILTER": Lack('<cylinder> or dyntype="filter"'),
-    "mjDYN_FILTEREXACT": Lack('timeconst or dyntype="filterexact"'),
     **_lacks("<muscle>", "mjDYN_MUSCLE mjGAIN_MUSCLE mjBIAS_MUSCLE"),
     **_lacks("<dcmotor>", "mjDYN_DCMOTOR mjGAIN_DCMOTOR mjBIAS_DCMOTOR"),
     **_lacks("<pid>", "mjDYN_PID mjGAIN_PID"),
     **_lacks("<orientation>", "mjTRN_SO3 mjGAIN_SO3 mjBIAS_SO3"),
     **{f"mj{x}_USER": Lack(f'{x.lower()}type="user"') for x in ("DYN", "GAIN", "BIAS")},
-    **_lacks("", "mjTRN_UNDEFINED mjWRAP_NONE actuator_actnum tendon_capnum"),
+    **_lacks("", "mjTRN_UNDEFINED mjWRAP_NONE tendon_capnum"),
     **_lacks("", "actuator_ctrlnum actuator_outnum", off=1),
     **_lacks(
         "",
-        """actuator_actadr actuator_historyadr actuator_plugin body_plugin geom_plugin
+        """actuator_historyadr actuator_plugin body_plugin geom_plugin
         jnt_actuatorid jnt_plasticadr sensor_historyadr sensor_plugin tendon_actuatorid
         tendon_capadr tendon_plasticadr tendon_slipadr""",
         off=-1,

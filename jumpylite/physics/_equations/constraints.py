@@ -15,8 +15,9 @@ from jumpylite.physics._compiler.flow import Bag, Flow, Memory, Table
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, clip, divide, maximum, where
 from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.collision import PairSet, pair_sets
+from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.kinematics import Pose, body_motions
-from jumpylite.physics._equations.model import FREE, Model
+from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.pairs import Material
 from jumpylite.physics._equations.shapes import Touch
 from jumpylite.physics._equations.softness import Softness, softness

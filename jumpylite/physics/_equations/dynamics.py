@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.numbers import Mask, where
 from jumpylite.physics._compiler.vec import Vec, vec, zeros
-from jumpylite.physics._equations import forces
+from jumpylite.physics._equations import actuators, forces
 from jumpylite.physics._equations.constraints import Constraints, Rows
 from jumpylite.physics._equations.inertia import body_inertias
 from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
@@ -36,6 +36,7 @@ class Scene:
         self.flow, self.m, self.rows, self.senses = flow, m, Rows(flow, m), senses
         self.solves = solves
         self.ctrl, self.qfrc_applied = inputs["ctrl"], inputs.get("qfrc_applied", zeros(m.nv))
+        self.eq_active = [abs(x) > 0.0 for x in inputs.get("eq_active", ())]
         self.xfrc_applied = rows("xfrc_applied", m.nbody, 6)
         self.mocap = Mocap(rows("mocap_pos", m.nmocap, 3), rows("mocap_quat", m.nmocap, 4))
 
@@ -43,7 +44,7 @@ class Scene:
 class Dynamics:
     """What `mj_forward` computes. Spatial forces and motions are lists with one for each body."""
 
-    def __init__(self, scene: Scene, q: Vec, qd: Vec, warm_start: Vec) -> None:
+    def __init__(self, scene: Scene, q: Vec, qd: Vec, act: Vec, warm_start: Vec) -> None:
         flow, m = scene.flow, scene.m
         self.scene, self.m, self.q, self.qd = scene, m, q, qd
         self.pose = pose = pose_at(m, q, m.qpos0, scene.mocap)
@@ -62,9 +63,12 @@ class Dynamics:
         ]
         self.tendons = tendons = tendon_paths(m, pose, q)
         self.passive = forces.springs(m, q) - qd.times(m.dof_damping)
-        self._sprung = forces.tendon_springs(m, tendons, qd)
+        self._sprung, self.tendon_damping = forces.tendon_springs(m, tendons, qd)
         self.passive += through_tendons(m, tendons, self._sprung)
-        self.actuation = forces.actuate(m, q, qd, tendons, scene.ctrl)
+        buoyancy, lift = forces.gravity_compensation(m, pose)
+        self.passive, self.gravcomp = self.passive + buoyancy, buoyancy + lift
+        paths = actuators.transmissions(m, pose, q, scene.mocap, tendons)
+        self.actuation = actuators.actuate(m, paths, qd, act, scene.ctrl, lift)
 
         torques = self.passive + self.actuation.torques + scene.qfrc_applied
         loads = [a + f - b for a, f, b in zip(self.applied, self.fluid, self.bias, strict=True)]

@@ -102,6 +102,9 @@ class Fields:
     def actuator_force(self) -> Nested:
         return self._d.actuation.forces
 
+    def act_dot(self) -> Nested:
+        return self._d.actuation.rates
+
     def ten_length(self) -> Nested:
         return [path.length for path in self._d.tendons]
 
@@ -116,6 +119,9 @@ class Fields:
 
     def qfrc_fluid(self) -> Nested:
         return joint_forces(self._m, self._pose, self._d.fluid)
+
+    def qfrc_gravcomp(self) -> Nested:
+        return self._d.gravcomp
 
     def qfrc_passive(self) -> Nested:
         return self._d.passive + joint_forces(self._m, self._pose, self._d.fluid)

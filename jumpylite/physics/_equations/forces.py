@@ -1,26 +1,36 @@
-"""The smooth forces: gravity and the velocity terms, springs, dampers, fluid and actuators."""
+"""The forces that need no actuator: gravity and the velocity terms, springs, dampers and fluid."""
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import NamedTuple
 
 import mujoco
 
-from jumpylite.physics._compiler.numbers import TINY, Number, clip, divide, maximum, sqrt, where
-from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
+from jumpylite.physics._compiler.numbers import (
+    TINY,
+    Mask,
+    Number,
+    clip,
+    divide,
+    maximum,
+    minimum,
+    no,
+    sqrt,
+    where,
+)
+from jumpylite.physics._compiler.vec import Vec, total, zeros
 from jumpylite.physics._equations.inertia import applied
-from jumpylite.physics._equations.kinematics import Pose
-from jumpylite.physics._equations.model import FREE, Model
-from jumpylite.physics._equations.tendons import Path, joint_path
+from jumpylite.physics._equations.kinematics import Pose, joint_forces
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.tendons import Path
 from jumpylite.physics._equations.vectors import (
     cross_force,
     cross_motion,
     force_at,
-    quaternion_product,
+    relative_turn,
     rotation_vector,
     spatial,
-    unit_quaternion,
     velocity_at,
 )
 
@@ -30,16 +40,12 @@ def drifts(m: Model, pose: Pose, velocities: list[Vec], qd: Vec) -> list[Vec]:
     found = [spatial(zeros(3), -m.gravity)]
     for body in range(1, m.nbody):
         drift, carrier = found[m.body_parentid[body]], velocities[m.body_parentid[body]]
-        for joint in m.joints(body):
-            first = m.jnt_dofadr[joint]
-            # A free joint's three axes of rotation turn together, and none carries another.
-            groups = ((0, 1, 2), (3, 4, 5)) if m.jnt_type[joint] == FREE else ((0,),)
-            for group in groups:
-                own, moved = zeros(6), carrier
-                for dof in group:
-                    term = pose.motions[first + dof] * qd[first + dof]
-                    own, moved = own + term, moved + term
-                drift, carrier = drift + cross_motion(carrier, own), moved
+        for group in (group for joint in m.joints_in(body) for group in joint.groups):
+            own, moved = zeros(6), carrier
+            for dof in group:
+                term = pose.motions[dof] * qd[dof]
+                own, moved = own + term, moved + term
+            drift, carrier = drift + cross_motion(carrier, own), moved
         found.append(drift)
     return found
 
@@ -51,40 +57,35 @@ def bias_force(inertia: Vec, velocity: Vec, acceleration: Vec) -> Vec:
 
 def springs(m: Model, q: Vec) -> Vec:
     """The forces of the joints' springs."""
-    found = list(zeros(m.nv))
-    for joint, (at, dof) in enumerate(zip(m.jnt_qposadr, m.jnt_dofadr, strict=True)):
-        stretch = [
-            q[at + i] - m.qpos_spring[at + i] for i in range(3 if m.jnt_type[joint] == FREE else 1)
-        ]
-        if m.jnt_type[joint] == FREE:
-            w, *axis = unit_quaternion(m.qpos_spring[at + 3 : at + 7])
-            turned = quaternion_product(vec(w, *-Vec(axis)), unit_quaternion(q[at + 3 : at + 7]))
-            stretch += rotation_vector(turned)
-        found[dof : dof + len(stretch)] = Vec(stretch) * -m.jnt_stiffness[joint]
+    found: list[Number] = []
+    for joint in m.joints:
+        stretch = [q[at] - m.qpos_spring[at] for at, _ in joint.places]
+        if joint.turns:
+            stretch += rotation_vector(relative_turn(*map(joint.orientation, (m.qpos_spring, q))))
+        found += Vec(stretch) * -m.jnt_stiffness[joint.number]
     return Vec(found)
 
 
-def tendon_springs(m: Model, tendons: list[Path], qd: Vec) -> Vec:
-    """The force of each tendon's spring and damper. Between two lengths the spring is slack."""
-    found = []
+def tendon_springs(m: Model, tendons: list[Path], qd: Vec) -> tuple[Vec, list[Number]]:
+    """The force of each tendon's spring and damper, and how much less it is for more speed.
+
+    Between two lengths the spring is slack.
+    """
+    forces, damping = [], list(m.tendon_damping)
     for tendon, path in enumerate(tendons):
         low, high = m.tendon_lengthspring[tendon]
         # Clipping to a single length would give it a corner, and a wrong slope.
         stretch = path.length - (low if low == high else clip(path.length, low, high))
-        spring = stretch * m.tendon_stiffness[tendon]
-        damper = path.speed(qd) * m.tendon_damping[tendon]
+        spring, damper = stretch * m.tendon_stiffness[tendon], path.speed(qd) * damping[tendon]
         if m.tendon_type[tendon] == mujoco.mjtTendon.mjTENDON_SPATIAL and low == 0 < high:
-            found.append(-_cable_tension(spring, damper))
-        else:
-            found.append(-spring - damper)
-    return Vec(found)
-
-
-def _cable_tension(spring: Number, damper: Number) -> Number:
-    """A cable only pulls: its damper can take away the spring's force, or add twice as much."""
-    taut = spring > TINY
-    most = where(taut, spring, 1.0) * where(damper > 0.0, 2.0, 1.0)
-    return where(taut, spring + divide(most * damper, sqrt(most * most + damper * damper)), 0.0)
+            # A cable only pulls: its damper can take away the spring's force, or add twice as much.
+            taut = spring > TINY
+            most = where(taut, spring, 1.0) * where(damper > 0.0, 2.0, 1.0)
+            share = where(taut, divide(most, sqrt(most * most + damper * damper)), 0.0)
+            spring, damper = where(taut, spring, 0.0), damper * share
+            damping[tendon] *= share * share * share
+        forces.append(-spring - damper)
+    return Vec(forces), damping
 
 
 def external_force(m: Model, pose: Pose, body: int, force: Vec, torque: Vec) -> Vec:
@@ -117,57 +118,18 @@ def fluid_force(m: Model, pose: Pose, body: int, velocity: Vec) -> Vec:
     return external_force(m, pose, body, axes.turn(force), axes.turn(torque))
 
 
-class Actuation(NamedTuple):
-    """What the actuators do.
-
-    Attributes:
-        lengths, speeds, forces: those of each actuator.
-        torques, pushes: their forces at the joints, and the part that goes along each tendon.
-        damping: at each degree of freedom, how much less they push for a unit more of speed.
-    """
-
-    lengths: list[Number]
-    speeds: list[Number]
-    forces: list[Number]
-    torques: Vec
-    pushes: Vec
-    damping: Vec
-
-
-def _limited(force: Number, slope: Number, limits: Vec) -> tuple[Number, Number]:
-    return clip(force, *limits), where((force > limits[0]) & (force < limits[1]), slope, 0.0)
-
-
-def actuate(m: Model, q: Vec, qd: Vec, tendons: list[Path], ctrl: Vec) -> Actuation:
-    """The forces of actuators that have no state, and drive one joint or one tendon each."""
-    lengths, speeds, forces = [], [], []
-    torques, damping, pushes = list(zeros(m.nv)), list(zeros(m.nv)), list(zeros(m.ntendon))
-    for actuator, control in enumerate(ctrl):
-        target, gear = m.actuator_trnid[actuator][0], m.actuator_gear[actuator][0]
-        on_joint = m.actuator_trntype[actuator] == mujoco.mjtTrn.mjTRN_JOINT
-        path = (joint_path(m, target, q) if on_joint else tendons[target]).geared(gear)
-        if m.actuator_ctrllimited[actuator] and not m.disables("CLAMPCTRL"):
-            control = clip(control, *m.actuator_ctrlrange[actuator])
-        gain, bias = Vec(m.actuator_gainprm[actuator][:3]), Vec(m.actuator_biasprm[actuator][:3])
-        if m.actuator_gaintype[actuator] == mujoco.mjtGain.mjGAIN_FIXED:
-            gain = Vec((gain[0], 0.0, 0.0))
-        if m.actuator_biastype[actuator] == mujoco.mjtBias.mjBIAS_NONE:
-            bias = zeros(3)
-        law = gain * control + bias
-        lengths.append(path.length)
-        speeds.append(path.speed(qd))
-        force, slope = law @ (1.0, lengths[-1], speeds[-1]), law[2]
-        if m.actuator_forcelimited[actuator]:
-            force, slope = _limited(force, slope, m.actuator_forcerange[actuator])
-        forces.append(force)
-        if not on_joint:
-            pushes[target] += force * gear
-        for dof, arm in path.arms.items():
-            torques[dof] += force * arm
-            damping[dof] -= slope * arm * arm
-    for joint, dof in enumerate(m.jnt_dofadr):
-        if m.jnt_actfrclimited[joint]:
-            torques[dof], damping[dof] = _limited(
-                torques[dof], damping[dof], m.jnt_actfrcrange[joint]
-            )
-    return Actuation(lengths, speeds, forces, Vec(torques), Vec(pushes), Vec(damping))
+def gravity_compensation(m: Model, pose: Pose) -> tuple[Vec, Vec]:
+    """The part of its force at the joints that is passive, and the part that actuators give."""
+    acts: Mask = m.flg_gravcomp
+    if "body_gravcomp" in m.varied:  # MuJoCo has none unless one is positive. Zero keeps its slope.
+        least, most = (functools.reduce(end, m.body_gravcomp) for end in (minimum, maximum))
+        acts = (most > 0.0) | no(least < 0.0)
+    if acts is False:
+        return zeros(m.nv), zeros(m.nv)
+    lifts = [
+        external_force(m, pose, body, m.gravity * -(mass * where(acts, share, 0.0)), zeros(3))
+        for body, (mass, share) in enumerate(zip(m.body_mass, m.body_gravcomp, strict=True))
+    ]
+    driven = [float(m.jnt_actgravcomp[joint.number]) for joint in m.joints for _ in joint.dofs]
+    torques = joint_forces(m, pose, lifts)
+    return torques.times([1.0 - x for x in driven]), torques.times(driven)

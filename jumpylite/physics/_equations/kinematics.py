@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from jumpylite.physics._compiler.vec import Vec, zeros
-from jumpylite.physics._equations.model import FREE, SLIDE, Frame, Model
+from jumpylite.physics._equations.joints import BALL, FREE, HINGE, SLIDE, Joint
+from jumpylite.physics._equations.model import Frame, Model
 from jumpylite.physics._equations.vectors import (
     NO_TURN,
     UNTURNED,
@@ -58,37 +59,38 @@ def pose_at(m: Model, q: Vec, q0: Vec, mocap: Mocap) -> Pose:
             pos, rot = pose.frames[parent].place(m.body_frame(body))
         else:
             pos, rot = mocap.pos[which], rotation_of(unit_quaternion(mocap.quat[which]))
-        for joint in m.joints(body):
-            at = m.jnt_qposadr[joint]
-            if m.jnt_type[joint] == FREE:
-                pos, rot = Vec(q[at : at + 3]), rotation_of(unit_quaternion(q[at + 3 : at + 7]))
+        for joint in m.joints_in(body):
+            at, pivot, own_axis = joint.at, m.jnt_pos[joint.number], m.jnt_axis[joint.number]
+            anchor, axis = pos + rot.turn(pivot), rot.turn(own_axis)
+            if joint.kind == FREE:
+                pos, rot = Vec(q[at : at + 3]), rotation_of(joint.orientation(q))
                 anchor, axis = pos, Z
+            elif joint.kind == SLIDE:
+                pos += axis * (q[at] - q0[at])
             else:
-                anchor, axis = pos + rot.turn(m.jnt_pos[joint]), rot.turn(m.jnt_axis[joint])
-                if m.jnt_type[joint] == SLIDE:
-                    pos += axis * (q[at] - q0[at])
+                if joint.kind == BALL:
+                    rot = rot.then(rotation_of(joint.orientation(q)))
                 else:
-                    rot = rot.then(about(m.jnt_axis[joint], q[at] - q0[at]))
-                    pos = anchor - rot.turn(m.jnt_pos[joint])
+                    rot = rot.then(about(own_axis, q[at] - q0[at]))
+                pos = anchor - rot.turn(pivot)
             pose.anchors.append(anchor)
             pose.axes.append(axis)
         pose.origins.append(pose.origins[parent] if parent else pos)
         pose.frames.append(Frame(pos if parent else zeros(3), rot))
-        for joint in m.joints(body):
+        for joint in m.joints_in(body):
             if not parent:
-                pose.anchors[joint] -= pos
-            pose.motions.extend(_motions(m, pose, joint, body))
+                pose.anchors[joint.number] -= pos
+            pose.motions.extend(_motions(pose, joint))
     return pose
 
 
-def _motions(m: Model, pose: Pose, joint: int, body: int) -> list[Vec]:
-    if m.jnt_type[joint] == FREE:  # It slides along the world's axes, and turns about its own.
-        turns = [spatial(axis, zeros(3)) for axis in pose.frames[body].rot]
-        return [spatial(zeros(3), axis) for axis in UNTURNED] + turns
-    axis = pose.axes[joint]
-    if m.jnt_type[joint] == SLIDE:
-        return [spatial(zeros(3), axis)]
-    return [spatial(axis, cross(pose.anchors[joint], axis))]
+def _motions(pose: Pose, joint: Joint) -> list[Vec]:
+    anchor, own_axis = pose.anchors[joint.number], pose.axes[joint.number]
+    if joint.kind == SLIDE:
+        return [spatial(zeros(3), own_axis)]
+    axes = pose.frames[joint.body].rot if joint.turns else [own_axis]
+    slides = [spatial(zeros(3), axis) for axis in UNTURNED if joint.kind == FREE]
+    return slides + [spatial(axis, cross(anchor, axis)) for axis in axes]
 
 
 def quaternions(m: Model, q: Vec, mocap: Mocap) -> list[Vec]:
@@ -99,12 +101,13 @@ def quaternions(m: Model, q: Vec, mocap: Mocap) -> list[Vec]:
             quat = quaternion_product(found[m.body_parentid[body]], m.body_quat[body])
         else:
             quat = unit_quaternion(mocap.quat[which])
-        for joint in m.joints(body):
-            at = m.jnt_qposadr[joint]
-            if m.jnt_type[joint] == FREE:
-                quat = unit_quaternion(q[at + 3 : at + 7])
-            elif m.jnt_type[joint] != SLIDE:
-                turn = quaternion_about(m.jnt_axis[joint], q[at] - m.qpos0[at])
+        for joint in m.joints_in(body):
+            if joint.kind == FREE:
+                quat = joint.orientation(q)
+            elif joint.kind == BALL:
+                quat = quaternion_product(quat, joint.orientation(q))
+            elif joint.kind == HINGE:
+                turn = quaternion_about(m.jnt_axis[joint.number], q[joint.at] - m.qpos0[joint.at])
                 quat = quaternion_product(quat, turn)
         found.append(quat)
     return found

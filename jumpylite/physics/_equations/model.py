@@ -10,12 +10,10 @@ import numpy as np
 
 from jumpylite.physics._compiler.numbers import Number, Numbers
 from jumpylite.physics._compiler.vec import Vec, zeros
+from jumpylite.physics._equations.joints import Joint, joints_of
 from jumpylite.physics._equations.vectors import UNTURNED, Rotation, rotation_of
 from jumpylite.physics._model.plan import Plan
 
-FREE, SLIDE, HINGE = (
-    int(getattr(mujoco.mjtJoint, f"mjJNT_{x}")) for x in ("FREE", "SLIDE", "HINGE")
-)
 PLANE, SPHERE, CAPSULE, CYLINDER, BOX = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
     for name in ("PLANE", "SPHERE", "CAPSULE", "CYLINDER", "BOX")
@@ -45,7 +43,7 @@ class Model:
     tendon_invweight0: Vec
 
     def __init__(self, mj: mujoco.MjModel, varied: Mapping[str, Numbers]) -> None:
-        self.mj, self.varied = mj, frozenset(varied)
+        self.mj, self.varied, self.joints = mj, frozenset(varied), joints_of(mj)
         self.gravity = Vec(varied.get("opt.gravity", mj.opt.gravity.tolist()))
         if self.disables("GRAVITY"):
             self.gravity = zeros(3)
@@ -94,8 +92,8 @@ class Model:
         """The place in `links` of a moving body's link."""
         return self.links.index(self.dof_bodyid[self.chain[body][-1]])
 
-    def joints(self, body: int) -> range:
-        return range(self.body_jntadr[body], self.body_jntadr[body] + self.body_jntnum[body])
+    def joints_in(self, body: int) -> list[Joint]:
+        return self.joints[self.body_jntadr[body] :][: self.body_jntnum[body]]
 
     def body_frame(self, body: int) -> Frame:
         """Where a body is in its parent, with its joints at rest."""

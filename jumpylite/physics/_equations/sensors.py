@@ -14,6 +14,7 @@ from jumpylite.physics._equations import contact_sensors
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.forces import bias_force
 from jumpylite.physics._equations.inertia import body_inertia
+from jumpylite.physics._equations.joints import Joint
 from jumpylite.physics._equations.kinematics import body_motions, quaternions, subtree_sums
 from jumpylite.physics._equations.model import Frame, Model
 from jumpylite.physics._equations.vectors import (
@@ -21,6 +22,7 @@ from jumpylite.physics._equations.vectors import (
     UNTURNED,
     cross,
     quaternion_product,
+    relative_turn,
     velocity_at,
 )
 
@@ -61,13 +63,19 @@ class _Sensors:
         self._d, self._m, self._pose = dynamics, dynamics.m, dynamics.pose
 
     def jointpos(self, sensor: int) -> Numbers:
-        return [self._d.q[self._m.jnt_qposadr[self._m.sensor_objid[sensor]]]]
+        return [self._d.q[self._joint(sensor).at]]
 
     def jointvel(self, sensor: int) -> Numbers:
-        return [self._d.qd[self._m.jnt_dofadr[self._m.sensor_objid[sensor]]]]
+        return [self._d.qd[self._joint(sensor).dof]]
 
     def jointactfrc(self, sensor: int) -> Numbers:
-        return [self._d.actuation.torques[self._m.jnt_dofadr[self._m.sensor_objid[sensor]]]]
+        return [self._d.actuation.torques[self._joint(sensor).dof]]
+
+    def ballquat(self, sensor: int) -> Numbers:
+        return self._joint(sensor).orientation(self._d.q)
+
+    def ballangvel(self, sensor: int) -> Numbers:
+        return self._d.qd[self._joint(sensor).spin]
 
     def tendonpos(self, sensor: int) -> Numbers:
         return [self._d.tendons[self._m.sensor_objid[sensor]].length]
@@ -117,10 +125,8 @@ class _Sensors:
         return base.frame.rot.turn_back(self._place(own) - self._place(base))
 
     def framequat(self, sensor: int) -> Numbers:
-        own, (w, *axis) = (
-            quaternion_product(self._quats[x.body], x.turn) for x in self._pair(sensor)
-        )
-        return quaternion_product(vec(w, *-Vec(axis)), own)
+        own, base = (quaternion_product(self._quats[x.body], x.turn) for x in self._pair(sensor))
+        return relative_turn(base, own)
 
     def framexaxis(self, sensor: int) -> Numbers:
         return self._axis(sensor, 0)
@@ -156,6 +162,9 @@ class _Sensors:
     def subtreelinvel(self, sensor: int) -> Numbers:
         moments = self._moments[self._m.sensor_objid[sensor]]
         return Vec(moments[4:]) * divide(1.0, maximum(moments[0], TINY))
+
+    def _joint(self, sensor: int) -> Joint:
+        return self._m.joints[self._m.sensor_objid[sensor]]
 
     def _mount(self, kind: int, index: int) -> _Mount:
         m = self._m

@@ -16,13 +16,13 @@ from jumpylite.physics._equations.integrators import timestep, within_bounds
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._model.plan import STEP_FORCES, Plan
 
-_ADVANCED = ("time", "qpos", "qvel", "qacc_warmstart")
+_ADVANCED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 
 
 def defaults(plan: Plan) -> dict[str, np.ndarray]:
     """Every input that `simulate` reads, flat, with the value that it has when left out."""
     data = mujoco.MjData(plan.mj)
-    names = sorted({"ctrl", *(name for name, _ in plan._carried)})
+    names = sorted({"ctrl", "act", *(name for name, _ in plan._carried)})
     values = {name: getattr(data, name) for name in names} | plan._own_values
     return {name: np.array(value, float).ravel() for name, value in values.items()}
 
@@ -41,9 +41,10 @@ def simulate(
     scene = Scene(flow, m, inputs, "sensordata" in plan.shapes, solves)
 
     for frame in flow.loop(n_frames, (*(inputs[name] for name in _ADVANCED), True)):
-        time, q, qd, warm_start, sound = frame.state
-        stepped = timestep(scene, q, qd, warm_start, advances)
-        after = time + vec(m.opt.timestep), stepped.q, stepped.qd, stepped.last.acceleration
+        time, q, qd, act, warm_start, sound = frame.state
+        stepped = timestep(scene, q, qd, act, warm_start, advances)
+        time += vec(m.opt.timestep)
+        after = time, stepped.q, stepped.qd, stepped.act, stepped.last.acceleration
         sound &= stepped.sound
         frame.hand_on((*after, sound))
 

@@ -23,7 +23,8 @@ from jumpylite.physics._equations import (
 )
 from jumpylite.physics._equations.constraints import limited_joints, limited_tendons, rubbing_dofs
 from jumpylite.physics._equations.fields import DERIVED
-from jumpylite.physics._equations.model import BOX, CAPSULE, FREE, PLANE, SPHERE, Model, outline
+from jumpylite.physics._equations.joints import BALL
+from jumpylite.physics._equations.model import BOX, CAPSULE, PLANE, SPHERE, Model, outline
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.wording import elements, lacking, listing, rows_of
 from jumpylite.physics._model.compiled import Model as Loaded
@@ -33,9 +34,9 @@ from jumpylite.physics._model.plan import Plan
 MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 1000
 
 _INPUTS = {"time", "qpos", "qvel", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"}
-_INPUTS |= {"mocap_pos", "mocap_quat", "userdata"}
+_INPUTS |= {"mocap_pos", "mocap_quat", "userdata", "act", "eq_active"}
 # A state has these for the sake of a feature, which is then the obstacle.
-_STATE_OF_A_FEATURE = {"act", "eq_active", "history", "plastic", "plugin_state", "remainder"}
+_STATE_OF_A_FEATURE = {"history", "plastic", "plugin_state", "remainder"}
 _SET_CONST = """geom_rbound geom_aabb bvh_aabb body_contype body_conaffinity body_margin
     body_subtreemass body_invweight0 dof_invweight0 dof_M0 tendon_invweight0"""
 _SENSOR_TAGS = {"tendonactfrc": "tendonactuatorfrc", "geomdist": "distance"}
@@ -101,22 +102,6 @@ def _not_implicit(m: Model) -> Iterator[str]:
     mj, lacks = m.mj, 'with integrator="implicitfast" it has no'
     if mj.opt.density > 0 or mj.opt.viscosity > 0:
         yield f"{lacks} fluid forces, from <option density> or <option viscosity>"
-    yield from _some(m, f"{lacks} damping on tendons", "tendon", np.flatnonzero(mj.tendon_damping))
-    affine = (
-        mj.actuator_gaintype == mujoco.mjtGain.mjGAIN_AFFINE,
-        mj.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE,
-    )
-    pulls = mj.actuator_trntype == mujoco.mjtTrn.mjTRN_TENDON
-    damps, may_damp = np.zeros((2, mj.nactuator), bool)
-    for name, counts in zip(("actuator_gainprm", "actuator_biasprm"), affine, strict=True):
-        damps |= pulls & counts & (getattr(mj, name)[:, 2] != 0)
-        may_damp |= pulls & counts & (name in m.varied)
-    yield from _some(
-        m, f"{lacks} kv or other velocity feedback on tendons", "actuator", np.flatnonzero(damps)
-    )
-    yield from _some(
-        m, f"{lacks} changed gains on tendons", "actuator", np.flatnonzero(may_damp & ~damps)
-    )
 
 
 def _stale(m: Model) -> Iterator[str]:
@@ -142,14 +127,14 @@ def _stale(m: Model) -> Iterator[str]:
 
 def _in_the_joints(m: Model) -> Iterator[str]:
     mj = m.mj
-    on_joints = np.flatnonzero(mj.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
-    on_free = on_joints[mj.jnt_type[mj.actuator_trnid[on_joints, 0]] == FREE]
-    yield from _some(m, "it has no actuators on a free joint", "actuator", on_free)
+    balls = [limit.number for limit in limited_joints(m) if m.jnt_type[limit.number] == BALL]
+    yield from _some(m, "it has no range on a ball joint", "joint", balls)
     if (pushing := np.flatnonzero(mj.dof_frictionloss < 0)).size:
         yield f"it has no negative frictionloss ({rows_of(mj, 'dof_frictionloss', pushing)})"
     for field, attribute in (
         ("actuator_forcerange", "forcerange"),
         ("actuator_ctrlrange", "ctrlrange"),
+        ("actuator_actrange", "actrange"),
         ("jnt_actfrcrange", "actuatorfrcrange"),
         ("tendon_lengthspring", "springlength"),
     ):

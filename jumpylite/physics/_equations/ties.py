@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 
 from jumpylite.physics._equations.constraints import limited_tendons
-from jumpylite.physics._equations.model import FREE, HINGE, PLANE, Model
+from jumpylite.physics._equations.joints import FREE, HINGE
+from jumpylite.physics._equations.model import PLANE, Model
 from jumpylite.physics._equations.pairs import Pair
 
 # MuJoCo scales a constraint's softness by how readily it gives way at `qpos0`. Below this share

@@ -100,6 +100,11 @@ def quaternion_product(a: Vec, b: Vec) -> Vec:
     return vec(a[0] * b[0] - u @ v, *(v * a[0] + u * b[0] + cross(u, v)))
 
 
+def relative_turn(base: Vec, own: Vec) -> Vec:
+    """One unit quaternion, as seen from another."""
+    return quaternion_product(vec(base[0], *-Vec(base[1:])), own)
+
+
 def unit_quaternion(quaternion: Numbers) -> Vec:
     return direction(Vec(quaternion), NO_TURN)[0]
 

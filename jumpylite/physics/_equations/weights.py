@@ -9,7 +9,7 @@ from jumpylite.physics._compiler.numbers import TINY, Mask, divide, maximum
 from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.inertia import applied, body_inertias, factor, outer
 from jumpylite.physics._equations.kinematics import Mocap, pose_at
-from jumpylite.physics._equations.model import FREE, Model
+from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.tendons import tendon_paths
 from jumpylite.physics._equations.vectors import UNTURNED, force_at
 
@@ -44,9 +44,9 @@ def set_inverse_weights(m: Model) -> Mask:
             weight = divide(1.0, maximum(m.body_mass[body], TINY))
             dofs[m.dofs[body].start : m.dofs[body].stop] = [weight] * len(m.dofs[body])
         bodies[body] = vec(weight, bodies[body][1])
-    for joint, first in enumerate(m.jnt_dofadr):
-        for start in (first, first + 3) if m.jnt_type[joint] == FREE else ():
-            dofs[start : start + 3] = [total(dofs[start : start + 3]) * (1 / 3)] * 3
+    for group in (group for joint in m.joints for group in joint.groups):
+        mean = total(dofs[dof] for dof in group) * (1 / len(group))
+        dofs[group.start : group.stop] = [mean] * len(group)
     m.dof_invweight0, m.body_invweight0 = Vec(dofs), bodies
     pulls = (path.jacobian(m.nv) for path in tendon_paths(m, pose, m.qpos0))
     m.tendon_invweight0 = Vec(pull @ factors.solve(pull) for pull in pulls)

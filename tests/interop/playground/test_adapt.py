@@ -335,14 +335,14 @@ def test_what_cannot_be_adapted_is_named(env):
         def observe(self, data, forward=mjx.forward):
             return super().observe(forward(self.mjx_model, data))
 
-    seeing, elliptic = Slider(), Slider(XML.replace("<option", '<option cone="elliptic"'))
+    seeing, sticky = Slider(), Slider(XML.replace("<option", '<option noslip_iterations="1"'))
     with seeing._config.unlocked():
         seeing._config.vision = True
     for call, error, text in [
         (lambda: adapt(envs.create("pendulum")), TypeError, "got a Pendulum"),
         (lambda: brax.adapt(Slider()), TypeError, r"interop\.playground\.adapt"),
         (lambda: adapt(Slider(), "warp"), ValueError, "backend must be one of"),
-        (lambda: adapt(elliptic, "analytic"), ValueError, "cannot run"),
+        (lambda: adapt(sticky, "analytic"), ValueError, "cannot run"),
         (lambda: adapt(Slider(), fields=["site_pos"]), ValueError, "site_xpos"),
         (lambda: adapt(seeing), ValueError, "vision"),
         (lambda: adapt(Early()), AttributeError, "full names"),

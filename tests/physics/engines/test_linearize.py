@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 import jumpylite as jp
 from jumpylite import envs, physics
 
-# A ball joint and an actuator with a state put it on the C engine.
 SOCKET = """<mujoco><worldbody>
   <body><joint type="ball" damping=".1"/><geom size=".1" pos=".2 0 0"/>
     <body pos=".4 0 0"><joint name="a"/><geom size=".1" pos=".1 .1 0"/></body></body>
@@ -55,13 +54,15 @@ def test_an_ant_on_its_feet_and_several_timesteps(x64):
     assert_close(physics.linearize(sys, state, action, 2), (later_a @ a, later_a @ b + later_b))
 
 
-def test_ball_joints_activations_and_controls_at_and_past_their_limits(x64):
+@pytest.mark.parametrize("backend", ["mujoco", "simd"])
+def test_ball_joints_activations_and_controls_at_and_past_their_limits(backend, x64):
     sys, rng = physics.load(SOCKET), np.random.default_rng(0)
     q = sys.qpos0 + 0.3 * rng.normal(size=sys.nq)
-    state = physics.init(sys, q, rng.normal(size=sys.nv), act=np.ones(1))
+    state = physics.init(sys, q, rng.normal(size=sys.nv), act=np.ones(1), backend=backend)
     for control in (0.2, 0.5, 0.7):
         action = np.array([0.3, control])
-        assert_close(physics.linearize(sys, state, action), mujocos(sys, state, action))
+        got = physics.linearize(sys, state, action, backend=backend)
+        assert_close(got, mujocos(sys, state, action))
 
 
 @pytest.mark.parametrize("backend", ["simd", "analytic"])

@@ -13,9 +13,11 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite.physics._engines.mujoco import c_api, stepping
 
-# A box with a motorised flap that carries a welded weight, and a marker.
+# A box with a motorised flap that carries a welded weight, and a marker. The flag is one that
+# only the C engine has.
 XML = """
 <mujoco>
+  <option><flag invdiscrete="enable"/></option>
   <worldbody>
     <geom type="plane" size="5 5 1"/>
     <body name="marker" mocap="true" pos="0 0 2"/>

@@ -45,13 +45,13 @@ XML = """
     <geom type="hfield" hfield="hills" contype="0" conaffinity="0"/>
     <site name="peg" pos=".1 .2 .5"/>
     <body name="bat" mocap="true" pos=".1 0 .2"><geom size=".1"/></body>
-    <body name="arm" pos="0 .02 .08" euler="5 9 0">
+    <body name="arm" pos="0 .02 .08" euler="5 9 0" gravcomp=".4">
       <joint name="shoulder" axis=".2 1 0" pos=".01 0 0" range="-2 2" stiffness="3" ref="1"
              springref="9" frictionloss="4000" actuatorfrcrange="-.3 .3"/>
       <geom type="capsule" size=".07 .1" pos=".1 0 0" euler="0 80 0"/>
       <geom size=".05" pos="0 .1 -.04"/>
-      <body pos=".2 0 0">
-        <joint name="wrist" type="slide" axis="1 0 .3" range=".1 .3"/>
+      <body pos=".2 0 0" gravcomp="1">
+        <joint name="wrist" type="slide" axis="1 0 .3" range=".1 .3" actuatorgravcomp="true"/>
         <geom name="hand" type="box" size=".05 .08 .1" pos=".02 0 0"/>
         <site name="palm" type="box" size=".04 .2 .2" pos=".03 0 0" euler="9 9 9"/>
       </body>
@@ -74,6 +74,8 @@ XML = """
              biasprm=".2 -1 -.4" gear="2" ctrlrange="-.3 .3"/>
     <position joint="wrist" kp="9" forcerange="-1 1"/>
     <motor tendon="cord" ctrlrange="-.3 .3"/>
+    <general site="palm" dyntype="filter" dynprm=".02" actrange="-.1 .1"/>
+    <general site="palm" gear="0 1 0" dyntype="filterexact" dynprm=".02"/>
   </actuator>
   <sensor>
     <magnetometer site="palm"/><accelerometer site="palm" cutoff="3"/><touch site="palm"/>
@@ -86,7 +88,7 @@ XML = """
 MODEL = mujoco.MjModel.from_xml_string(XML)
 STATES = [random_inputs(MODEL, np.random.default_rng(seed)) for seed in range(3)]
 FIELDS = ("qpos", "qvel", "qacc_warmstart", "sensordata", "cfrc_ext", "qfrc_applied")
-FIELDS += ("xfrc_applied",)
+FIELDS += ("xfrc_applied", "act")
 EVERY = attributes.every_attribute()
 SWITCHES = attributes.holders()
 
@@ -171,7 +173,7 @@ def test_all_else_in_mujocos_structs_is_a_size():
 
 def test_what_has_no_effect_leaves_mujocos_step_as_it_is():
     rng, tried = np.random.default_rng(0), 0
-    safe = ("group", "castshadow", "actlimited", "actearly", "iterations", "initpoints")
+    safe = ("group", "castshadow", "iterations", "initpoints")
     for name in of_kind(INERT, MOOT):
         if name in SWITCHES:
             model = switched(name)
@@ -183,7 +185,7 @@ def test_what_has_no_effect_leaves_mujocos_step_as_it_is():
             continue
         np.testing.assert_allclose(by_mujoco(model), EXPECTED, 1e-9, 1e-9, err_msg=name)
         tried += name in SWITCHES or value_of(name).size > 0
-    assert tried > 100
+    assert tried > 80
 
 
 @pytest.mark.parametrize("name", [name for name in of_kind(IMPLIED) if is_real(name)])
@@ -228,6 +230,7 @@ OTHER_VALUES = {
     "geom_contype": 0,
     "geom_conaffinity": 0,
     "geom_priority": np.arange(MODEL.ngeom)[::-1],
+    "actuator_actearly": True,
     "pair_dim": 1,
     "site_type": int(mujoco.mjtGeom.mjGEOM_SPHERE),
     "sensor_datatype": int(mujoco.mjtDataType.mjDATATYPE_AXIS),

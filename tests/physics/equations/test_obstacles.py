@@ -33,7 +33,6 @@ ARM = """
   {extra}
 </mujoco>
 """
-BALL = '<body pos="1 0 1"><joint name="loose" type="{}"/><geom size=".1" pos=".1 0 0"/></body>'
 SLIDES = '<joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/>'
 
 
@@ -54,8 +53,6 @@ def drive(options, tag="general", on='joint="shoulder"'):
     return {"extra": f'<actuator><{tag} name="drive" {on} {options}/></actuator>'}
 
 
-FAST = {"option": 'integrator="implicitfast"'}
-SERVO_ON_CORD = cord()["extra"] + drive('kv="1"', "position", 'tendon="cord"')["extra"]
 PULLEY = '<site site="elbow"/><pulley divisor="2"/><site site="peg"/>'
 CASES = [
     ({"option": 'cone="elliptic"'}, '<option cone="elliptic">'),
@@ -83,8 +80,6 @@ CASES = [
         )
         for name in names
     ),
-    ({"body": 'gravcomp="1"'}, "gravcomp (body 'arm')"),
-    ({"joint": 'actuatorgravcomp="true"'}, "actuatorgravcomp (joint 'shoulder')"),
     ({"joint": 'damping="1 2"'}, "damping of more than one number (joint 'shoulder')"),
     ({"joint": 'stiffness="1 2"'}, "stiffness of more than one number (joint 'shoulder')"),
     ({"joint": 'stiffness="1" springyield="1"'}, "springyield (joint 'shoulder')"),
@@ -98,7 +93,6 @@ CASES = [
         {"world": '<geom type="cylinder" size=".1 .1"/>'},
         "between a cylinder and a sphere or a capsule (geom #3 in body 'world')",
     ),
-    ({"world": BALL.format("ball")}, """type="ball" (joint 'loose')"""),
     ({"world": '<body><joint/><geom name="hub" size=".1"/></body>'}, "can move (geom 'hub')"),
     (
         {"world": '<body><joint/><geom name="hub" size=".1" pos="2e-6 0 0"/></body>'},
@@ -115,25 +109,17 @@ CASES = [
     (cord('armature="1"'), "armature on a tendon (tendon 'cord')"),
     (cord('stiffness="1" springyield="1"'), "springyield (tendon 'cord')"),
     (cord('actuatorfrcrange="-1 1"'), "actuatorfrcrange on a tendon (tendon 'cord')"),
-    (cord('damping="1"') | FAST, "damping on tendons (tendon 'cord')"),
     (cord("", '<geom geom="drum"/>'), "<geom> on the path of a tendon (tendon 'cord')"),
     (cord("", '<geom geom="knob"/>'), "<geom> on the path of a tendon (tendon 'cord')"),
     (cord('stiffness="1"', '<site site="elbow" capstan=".3"/>'), "capstan (tendon 'cord')"),
     (cord("", PULLEY), "<pulley> (tendon 'cord')"),
-    ({"extra": SERVO_ON_CORD} | FAST, "velocity feedback on tendons (actuator 'drive')"),
-    (drive('dyntype="filter"'), """dyntype="filter" (actuator 'drive')"""),
     (drive('gaintype="user"'), """gaintype="user" (actuator 'drive')"""),
-    (drive('timeconst=".1"', "position"), "timeconst or"),
-    (drive('actrange="-1 1"', "intvelocity"), "<intvelocity>"),
     (drive('lengthrange="-1 1"', "muscle"), "<muscle> (actuator 'drive')"),
     (drive("", "pid"), "<pid> (actuator 'drive')"),
     (drive('armature="1"'), "armature on an actuator (actuator 'drive')"),
     (drive('damping="1"'), "damping on an actuator (actuator 'drive')"),
     (drive('delay=".01" nsample="9"'), "delay or nsample (actuator 'drive')"),
-    (drive("", on='site="tip"'), "actuators on a site (actuator 'drive')"),
-    (drive("", on='jointinparent="wrist"'), "jointinparent (actuator 'drive')"),
     (drive('ctrlrange="0 1"', "adhesion", 'body="arm"'), "<adhesion> (actuator 'drive')"),
-    (drive("", on='joint="loose"') | {"world": BALL.format("free")}, "free joint (actuator"),
 ]
 
 
@@ -155,23 +141,20 @@ def test_the_arm_by_itself_has_no_obstacle():
 
 def test_all_are_given_at_once_and_like_elements_are_counted():
     rollers = "".join(
-        f'<geom name="roller{i}" type="ellipsoid" size=".1 .1 .2" pos="{i} 0 0" condim="6"/>'
+        f'<geom name="roller{i}" size=".1" pos="{i} 0 0" surfacevel="1 0 0 0 0 0"/>'
         for i in range(100)
     )
-    sensors = '<sensor><rangefinder name="eye" site="tip"/><clock/></sensor>'
+    sensors = '<sensor><rangefinder name="eye" site="tip"/><user dim="1"/></sensor>'
     extra = drive('lengthrange="-1 1"', "muscle")["extra"] + sensors
-    sys = arm('cone="elliptic" solver="CG"', body='gravcomp="1"', world=rollers, extra=extra)
+    sys = arm('noslip_iterations="1" solver="CG"', world=rollers, extra=extra)
     reasons = obstacle(sys, ["sensordata", "energy", "qfrc_spring"]).split("; ")
-    many = "(geoms 'roller0', 'roller1', 'roller2' and 97 more)"
     assert set(reasons) == {
-        'it has no <option cone="elliptic">',
+        "it has no <option noslip_iterations>",
         'it cannot stop where MuJoCo does with <option solver="CG">',
-        "it has no gravcomp (body 'arm')",
         "it has no <muscle> (actuator 'drive')",
-        f"it has no contacts between an ellipsoid and a sphere or a capsule {many}",
-        f'it has no condim="6" {many}',
+        "it has no surfacevel (geoms 'roller0', 'roller1', 'roller2' and 97 more)",
         "it has no rangefinder sensor (sensor 'eye')",
-        "it has no clock sensor (sensor #1)",
+        "it has no user sensor (sensor #1)",
         "it does not compute the fields 'energy' and 'qfrc_spring'",
     }
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from jumpylite.physics import _equations
 from jumpylite.physics._engines.simd.kernel import Kernel
-from jumpylite.physics._equations.model import FREE, outline
+from jumpylite.physics._equations.joints import FREE
+from jumpylite.physics._equations.model import outline
 from jumpylite.physics._equations.solver import is_cut_short
 from jumpylite.physics._model.plan import INPUTS, Plan
 

@@ -1,0 +1,81 @@
+"""Ball joints, gravity compensation and every kind of actuator, against plain MuJoCo."""
+
+import mujoco
+import numpy as np
+import pytest
+
+from jumpylite import physics
+from jumpylite.physics import _equations
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.vec import Vec
+from jumpylite.physics._engines import stepping
+from tests.physics.equations.test_equations import FIELDS, assert_agrees
+from tests.physics.random_drives import FEATURES, random_machine
+from tests.physics.random_models import random_inputs
+
+pytestmark = pytest.mark.usefixtures("x64")
+CONVERGED = 'tolerance="1e-15"'
+# The seed modulo 3 picks the integrator.
+SEEDS = [pytest.param(x, marks=[pytest.mark.exhaustive] * (x > 2)) for x in range(12)]
+
+
+def far_inputs(model, rng):
+    """Targets and activations that are often more than half a turn away."""
+    inputs = random_inputs(model, rng)
+    return inputs | {"ctrl": 3 * inputs["ctrl"], "act": 2 * inputs["act"]}
+
+
+def assert_floats_agree(model, inputs):
+    """The equations on floats, which takes less time than to compile them."""
+    plan, data = stepping._plan(physics.load(model), FIELDS, 1), mujoco.MjData(model)
+    assert _equations.obstacle(plan) is None
+    given = {k: Vec(np.ravel(x).tolist()) for k, x in (_equations.defaults(plan) | inputs).items()}
+    got = _equations.simulate(Flow(), plan, given, 2.0, False)
+    for name, value in inputs.items():
+        setattr(data, name, value)
+    mujoco.mj_step(model, data, 2)
+    mujoco.mj_rnePostConstraint(model, data)
+    for name in plan.shapes:
+        expected = np.ravel(getattr(data, name))
+        within = 1e-8 * (1 + np.abs(expected).max(initial=0))
+        np.testing.assert_allclose(got[name], expected, 0, within, err_msg=name)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("feature", [*FEATURES, None], ids=lambda x: x.__name__ if x else "all")
+def test_each_feature_alone_and_all_together(feature, seed):
+    model = random_machine(seed + 3, [feature] if feature else FEATURES, 2, CONVERGED).compile()
+    assert_floats_agree(model, far_inputs(model, np.random.default_rng(seed)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("seed", "option"),
+    [(2, CONVERGED), (1, CONVERGED), (5, 'iterations="2" ls_iterations="8"')],
+    ids=["implicitfast", "RK4", "cut short"],
+)
+def test_the_kernel_of_a_model_with_all_of_them(seed, option):
+    model, rng = random_machine(seed, FEATURES, 1, option).compile(), np.random.default_rng(0)
+    sys = physics.load(model)
+    for n_frames in (0, 1, 1, 3) * 3:
+        assert_agrees(sys, model, far_inputs(model, rng), n_frames)
+
+
+def test_a_lone_free_body_under_implicitfast_with_thrusters_that_damp():
+    model = mujoco.MjModel.from_xml_string("""<mujoco><option integrator="implicitfast"/>
+        <worldbody><site name="home"/><body><freejoint name="free"/>
+        <geom type="box" size=".1 .2 .3" mass=".1" pos=".1 0 0"/><site name="jet" pos="0 .2 .1"/>
+        </body></worldbody>
+        <tendon><spatial damping="3"><site site="home"/><site site="jet"/></spatial></tendon>
+        <actuator><velocity site="jet" gear="1 2 3 0 1 0"/><velocity joint="free" gear="0 1 0 1"/>
+        </actuator></mujoco>""")
+    assert_floats_agree(model, random_inputs(model, np.random.default_rng(0), speed=5))
+
+
+def test_a_saturated_joint_takes_the_damping_only_from_its_own_actuators():
+    model = mujoco.MjModel.from_xml_string("""<mujoco><option integrator="implicitfast"/>
+        <worldbody><body><joint name="a" actuatorfrcrange="-.001 .001"/><geom size=".1"/></body>
+        </worldbody><tendon><fixed name="t"><joint joint="a" coef="2"/></fixed></tendon>
+        <actuator><velocity joint="a"/><velocity jointinparent="a" kv="2"/><velocity tendon="t"/>
+        </actuator></mujoco>""")
+    assert_floats_agree(model, random_inputs(model, np.random.default_rng(0)))
