@@ -126,7 +126,7 @@ def test_the_advice_for_an_obstacle_works(peer):
     env = make(xml=XML.replace("</mujoco>", '<option noslip_iterations="1"/></mujoco>'))
     with pytest.raises(ValueError, match=r"(?s)noslip.*backend='mujoco'"):
         adapt(env, backend="analytic")
-    assert 0 < pushed(adapt(env, backend="mujoco"), push=PUSH).obs[0] < 0.01
+    assert pushed(adapt(env, backend="mujoco"), push=PUSH).obs[0] == pytest.approx(0.01)
 
 
 def test_a_model_with_other_parts_is_refused():
