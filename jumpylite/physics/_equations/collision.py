@@ -67,16 +67,12 @@ class PairSet:
 
     Attributes:
         members: the pairs, by their numbers.
-        rough: whether any of them has friction.
         capacity: the most contacts that they can have.
-        materials: the parameters of each pair.
-        edges: how many rows each contact has.
+        slots: how many numbers there are to tell those apart.
     """
 
     def __init__(self, flow: Flow, m: Model, members: list[pairs.Pair]) -> None:
-        self.members, self.rough = members, any(pair.dimension(m) > 1 for pair in members)
-        self.capacity, self.m, self.edges = 0, m, 4 if self.rough else 1
-        self.materials = flow.table([pairs.material(m, pair, self.edges) for pair in members])
+        self.members, self.capacity, self.m = members, 0, m
         # The geoms that stand still are apart from the others, so that their constants stay so.
         used = sorted({geom for pair in members for geom in pair.geoms})
         self._geoms = [[geom for geom in used if m.moves(geom) == side] for side in (False, True)]
@@ -90,6 +86,7 @@ class PairSet:
             slots = tuple(range(self.capacity, self.capacity + TESTS[types][1]))
             groups[types, moves].append(_Trial(number, first, second, margin, reach * reach, slots))
             self.capacity += len(slots)
+        self.slots = self.capacity
         self._groups: dict[tuple, Table[_Trial]] = {k: flow.table(x) for k, x in groups.items()}
 
     def contacts(self, flow: Flow, pose: Pose, wanted: Mask) -> Bag[tuple[Index, Index, Touch]]:

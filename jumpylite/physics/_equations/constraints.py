@@ -17,8 +17,8 @@ from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.collision import PairSet, pair_sets
 from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.kinematics import Pose, body_motions
+from jumpylite.physics._equations.materials import Material, material
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.pairs import Material
 from jumpylite.physics._equations.shapes import Touch
 from jumpylite.physics._equations.softness import Softness, softness
 from jumpylite.physics._equations.tendons import Path, through_tendons
@@ -198,6 +198,17 @@ def _pushes(touch: Touch, friction: Vec, rough: bool) -> tuple[Vec, ...]:
     return normal, tangent * friction[0], cross(normal, tangent) * friction[1]
 
 
+class Surfaces:
+    """A set of pairs, with the material of each and the number of rows in each contact."""
+
+    def __init__(self, flow: Flow, m: Model, pairs: PairSet) -> None:
+        self.members, self.contacts = pairs.members, pairs.contacts
+        self.capacity, self.slots = pairs.capacity, pairs.slots
+        self.rough = any(pair.dimension(m) > 1 for pair in self.members)
+        self.edges = 4 if self.rough else 1
+        self.materials = flow.table([material(m, pair, self.edges) for pair in self.members])
+
+
 class Rows:
     """What a model's constraints keep from one state to the next, within one call.
 
@@ -207,14 +218,15 @@ class Rows:
     """
 
     def __init__(self, flow: Flow, m: Model) -> None:
-        self.ground, self.mutual = pair_sets(flow, m)
+        self.ground, self.mutual = (Surfaces(flow, m, pairs) for pairs in pair_sets(flow, m))
         # The solver takes in a tendon's limit as it does a contact between moving bodies.
-        self.tendon_slots = self.mutual.capacity
+        self.tendon_slots = self.mutual.slots
+        self.mutual.slots += len(limited_tendons(m))
         self.mutual.capacity += len(limited_tendons(m))
         self.most = len(rubbing_dofs(m)) + len(limited_joints(m))
         self.at_joints = flow.memory(1, self.most)
-        self.at_ground = flow.memory(self.ground.capacity, self.ground.edges)
-        self.at_mutual = flow.memory(self.mutual.capacity, self.mutual.edges)
+        self.at_ground = flow.sparse_memory(self.ground.slots, self.ground.edges)
+        self.at_mutual = flow.sparse_memory(self.mutual.slots, self.mutual.edges)
         self.most += sum(pairs.capacity * pairs.edges for pairs in (self.ground, self.mutual))
 
 
@@ -319,7 +331,7 @@ class Constraints:
 
     def _contacts(
         self,
-        pairs: PairSet,
+        pairs: Surfaces,
         jacobian: Callable[[Material, Vec, Vec], Vec],
         velocity: Callable[[Index], Vec],
         wanted: Mask,
@@ -379,7 +391,7 @@ class Constraints:
             found[tendon] += sign * total(map(row.law.force, row.residuals(acceleration)))
         return Vec(found)
 
-    def pushing(self, acceleration: Vec) -> list[tuple[PairSet, Iterator[tuple[Contact, Vec]]]]:
+    def pushing(self, acceleration: Vec) -> list[tuple[Surfaces, Iterator[tuple[Contact, Vec]]]]:
         """For each set of pairs: its contacts, each with the force on its material's `body`."""
         moved = self._of_links(acceleration)
         return [
