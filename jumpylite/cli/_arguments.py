@@ -41,6 +41,11 @@ def _file(text: str) -> Path:
     return _path(text)
 
 
+def is_model(name: str) -> bool:
+    """Whether NAME is a model file, and so no env."""
+    return name.lower().endswith((".xml", ".mjcf", ".urdf"))
+
+
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command line."""
     top = _Parser(prog="jumpylite", description="Physics RL environments on NumPy or JAX.")
@@ -58,7 +63,7 @@ def parser() -> argparse.ArgumentParser:
 
     for add, values, purpose in [(run, "VALUE", "an option"), (sweep, "A,B,C", "values to try")]:
         forms = "from `jumpylite list`, playground:NAME, module:Class or file.py:Class"
-        add("name", metavar="NAME", help=forms)
+        add("name", metavar="NAME", help=forms + "; or a model file, as scene.xml" * (add is run))
         add(
             "--set",
             type=parse_setting,

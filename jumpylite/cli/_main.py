@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Sequence
 
 from jumpylite.cli import _interrupts, _streams
-from jumpylite.cli._arguments import parser
+from jumpylite.cli._arguments import is_model, parser
 from jumpylite.cli._output import say
 
 
@@ -25,10 +25,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str] | None) -> int:
     arguments = parser().parse_args(argv)
+    on_a_model = arguments.command == "run" and is_model(arguments.name)
+    name = "run_model" if on_a_model else arguments.command
     try:
         with _interrupts.dependable():
             # Only now, so that --help and --version need not wait for JAX.
-            module = importlib.import_module(f"jumpylite.cli._{arguments.command}")
+            module = importlib.import_module(f"jumpylite.cli._{name}")
             return module.command(arguments)
     except KeyboardInterrupt:
         return _interrupts.report()

@@ -11,15 +11,14 @@ from types import ModuleType
 from jumpylite import envs
 from jumpylite._util.checks import suggestion
 from jumpylite.cli import _playground
-
-_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
+from jumpylite.cli._arguments import is_model
 
 
 def register(name: str) -> None:
     """If `name` says where an env is, import it and register it as `name`."""
     if name in envs.names():
         return
-    if name.lower().endswith(_MODEL_SUFFIXES):
+    if is_model(name):
         path = os.path.join(os.curdir, name)  # A bare name may mean one of Gymnasium's models.
         raise ValueError(
             f"{name} is a model, and an env also needs a start, an observation and a reward. In a "

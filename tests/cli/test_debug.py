@@ -99,7 +99,7 @@ def test_it_says_so_if_no_operation_was_invalid(cli, monkeypatch, typed):
 def test_the_advice_for_a_model_file_works(cli):
     stock = Path(gymnasium.__file__).parent / "envs/mujoco/assets/inverted_pendulum.xml"
     Path("my cart.xml").write_text(stock.read_text())
-    advice = cli("run", "my cart.xml").err
+    advice = cli("sweep", "my cart.xml").err
     Path("my_task.py").write_text(TASK.format(re.search(r"xml_file = '.*?'", advice)[0]))
     named = re.search(r"\S+\.py:\w+", advice)[0]
     setting = shlex.split(advice.partition(" add ")[2])

@@ -50,8 +50,8 @@ def test_figures_and_saved_episodes_are_those_of_a_rollout_with_that_seed(cli):
 
 def test_it_names_the_engine_and_why_that_is_not_the_fast_one(cli):
     assert fields(cli("run hopper --numpy --steps 1"))["engine"] == "simd"
-    engine = fields(cli("run pusher --numpy --steps 1"))["engine"]
-    assert re.fullmatch(r"mujoco \(not simd: .*cylinder.* in body 'object'\)\)", engine)
+    engine = fields(cli("run hopper --numpy --steps 1 --set fields=[energy]"))["engine"]
+    assert engine == "mujoco (not simd: it does not compute the field 'energy')"
 
 
 def test_too_few_steps_for_an_episode_is_said_plainly(cli):
