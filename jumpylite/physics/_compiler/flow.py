@@ -113,7 +113,7 @@ class Routine(NamedTuple):
 class Rows(Protocol):
     """What a `Routine` gave: each row's place, whether this lane has it, and it or zeros."""
 
-    failed: Mask
+    count: Number
 
     def __iter__(self) -> Iterator[tuple[Index, Mask, Vec]]: ...
 
@@ -123,9 +123,10 @@ class Flow:
 
     Attributes:
         lanes: the most simulations that share a bag.
+        differentiates: whether `held` and `with_slopes_of` do anything.
     """
 
-    lanes = 1
+    lanes, differentiates = 1, False
 
     def when(self, mask: Mask) -> Iterator[None]:
         """`for _ in flow.when(mask):` is `if mask:`. Its locals do not outlive it."""
@@ -152,6 +153,14 @@ class Flow:
     def call(self, routine: Routine, wanted: Mask, arguments: Iterable[Number]) -> Rows:
         """Run a routine, if this lane wants it. No derivative passes through it."""
         raise NotImplementedError("Only machine code can call a routine.")
+
+    def fail(self, mask: Mask) -> None:
+        """Note that the results of these lanes are wrong, as a routine or a bag let them down."""
+        raise NotImplementedError("Only machine code has routines, or bags that can fill up.")
+
+    def failed(self) -> Mask:
+        """Whether a lane has failed so far."""
+        return False
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         """A table of these records."""

@@ -83,7 +83,7 @@ class Lanes(Graph):
 
     def __init__(self, fused: bool = False, lanes: int = 16) -> None:
         super().__init__(fused)
-        self.lanes = lanes
+        self.lanes, self._faults = lanes, Region(self, 1)
 
     def shared(self, op: Op, *operands: Any) -> Any:
         if op in (Op.SIN, Op.COS):
@@ -106,6 +106,14 @@ class Lanes(Graph):
 
     def call(self, routine: Routine, wanted: Mask, arguments: Iterable[Number]) -> Rows:
         return _Rows(self, self.node(Op.CALL, wanted, *arguments, kind="index", detail=routine))
+
+    def fail(self, mask: Mask) -> None:
+        if not self._faults.stores:
+            self._faults.fill(0, 0, 0.0)
+        self._faults.store(0, 0, numbers.where(mask, 1.0, self._faults.load(0, 0)))
+
+    def failed(self) -> Mask:
+        return bool(self._faults.stores) and self._faults.load(0, 0) > 0.0
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         return _Table(self, rows)
@@ -132,7 +140,6 @@ class _Rows:
     def __init__(self, graph: Lanes, call: Node) -> None:
         self.graph, self.call = graph, call
         self.count = graph.node(Op.RESULT, call, 0, detail=-1)
-        self.failed = self.count < 0.0
 
     def __iter__(self) -> Iterator[tuple[Index, Mask, Vec]]:
         graph, (_, most, width) = self.graph, self.call.detail

@@ -19,6 +19,8 @@ Slope = Callable[[Number], Number]
 class Differentiable(Lanes):
     """A graph that is to be differentiated."""
 
+    differentiates = True
+
     def held(self, values: Iterable[Number]) -> Vec:
         return Vec(self._copy(x, 0.0) if type(x) is Node else x for x in values)
 

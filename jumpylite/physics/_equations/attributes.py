@@ -1,8 +1,9 @@
 """What the equations do with each attribute of `MjModel` and `MjOption`.
 
-An attribute is `READ` as MuJoCo reads it, or has no effect on a step (`INERT`, `IMPLIED`, `MOOT`),
-or is `LACKING`, and then an obstacle unless it is off. A flag counts as an attribute, and so does
-each value of an enum. One that a later MuJoCo adds is on no list, so it counts as lacking.
+An attribute is `READ` as MuJoCo reads it, or is `PASSED_ON` to MuJoCo, or has no effect on a step
+(`INERT`, `IMPLIED`, `MOOT`), or is `LACKING`, and then an obstacle unless it is off. A flag counts
+as an attribute, and so does each value of an enum. One that a later MuJoCo adds is on no list, so
+it counts as lacking.
 """
 
 from __future__ import annotations
@@ -56,6 +57,9 @@ READ = _names(
     mjTENDON="FIXED SPATIAL",
 )
 
+# The kernel hands these to MuJoCo's own tests of two geoms.
+PASSED_ON = _names(opt="ccd_tolerance ccd_iterations", geom="dataid", mjDSBL="NATIVECCD MULTICCD")
+
 # No engine's step depends on these: they are for drawing, for users, or choose a way to compute.
 INERT = _names(
     "vis stat signature names names_map paths",
@@ -86,16 +90,14 @@ IMPLIED = _names(
 # These matter only to a feature that is lacking, or to a field that the equations do not give.
 MOOT = _names(
     "flg_surfacevel flg_adhesion cap_tendonid efmC_perm plugin",
-    opt="""noslip_tolerance ccd_tolerance ccd_iterations sdf_iterations sleep_tolerance o_margin
-        o_solref o_solimp o_friction""",
+    opt="noslip_tolerance sdf_iterations sleep_tolerance o_margin o_solref o_solimp o_friction",
     actuator="acc0 length0 lengthrange group cranklength ctrlspec",
     dof="length",
-    geom="dataid",
     pair="solreffriction",
     site="dataid",
     tendon="solref_fri solimp_fri actfrcrange length0 tensionref",
     tree="sleep_policy",
-    mjDSBL="EQUALITY NATIVECCD MULTICCD",
+    mjDSBL="EQUALITY",
     mjENBL="ENERGY",
 )
 
@@ -103,7 +105,8 @@ MOOT = _names(
 FAMILIES = {
     **dict.fromkeys(_names("name key light mat tex skin text numeric tuple"), INERT),
     **dict.fromkeys(_names("bvh B D M"), IMPLIED),
-    **dict.fromkeys(_names("cam mesh hfield oct eq plugin flex flexedge flexelem flexvert"), MOOT),
+    **dict.fromkeys(_names("mesh hfield"), PASSED_ON),
+    **dict.fromkeys(_names("cam oct eq plugin flex flexedge flexelem flexvert"), MOOT),
 }
 
 # The attributes whose values are those of an enum, or its bits.
@@ -212,7 +215,7 @@ def every_attribute() -> list[str]:
 
 def is_harmless(name: str) -> bool:
     """Whether the equations follow MuJoCo, whatever the value of this attribute."""
-    listed = any(name in kind for kind in (READ, INERT, IMPLIED, MOOT, CHOICES, FLAGS))
+    listed = any(name in kind for kind in (READ, PASSED_ON, INERT, IMPLIED, MOOT, CHOICES, FLAGS))
     return listed or name.partition("_")[0] in FAMILIES
 
 

@@ -14,9 +14,9 @@ from jumpylite.physics._equations.joints import Joint, joints_of
 from jumpylite.physics._equations.vectors import UNTURNED, Rotation, rotation_of
 from jumpylite.physics._model.plan import Plan
 
-PLANE, SPHERE, CAPSULE, CYLINDER, BOX = (
+PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
-    for name in ("PLANE", "SPHERE", "CAPSULE", "CYLINDER", "BOX")
+    for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
 )
 _Same = mujoco.mjtSameFrame
 

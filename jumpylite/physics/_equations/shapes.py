@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Flow
-from jumpylite.physics._compiler.numbers import TINY, Mask, Number, clip, divide, no, where
+from jumpylite.physics._compiler.numbers import TINY, Index, Mask, Number, clip, divide, no, where
 from jumpylite.physics._compiler.vec import Vec, pick
 from jumpylite.physics._equations.vectors import Rotation, X, Y, Z, cross, direction
 
@@ -53,7 +53,7 @@ class Touch(NamedTuple):
 
 
 # The contacts that a test finds, each after its place among those that it could find.
-Touches = Iterator[tuple[int, Touch]]
+Touches = Iterator[tuple[Index, Touch]]
 
 
 def is_there(depth: Number) -> Mask:
@@ -66,7 +66,7 @@ def sideways(normal: Vec) -> Vec:
     return pick(abs(normal[1]) < 0.5, Y, Z)
 
 
-def if_there(flow: Flow, which: int, touch: Touch, counts: Mask = True) -> Touches:
+def if_there(flow: Flow, which: Index, touch: Touch, counts: Mask = True) -> Touches:
     """The contact, if it `counts` and the geoms reach each other."""
     depth = where(counts, touch.depth, APART)
     for _ in flow.when(is_there(depth)):

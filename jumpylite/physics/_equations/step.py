@@ -51,7 +51,7 @@ def simulate(
     for name, value in zip(_ADVANCED, after, strict=True):
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])
-    sound &= scene.has_inertia | no(advances)
+    sound &= (scene.has_inertia | no(advances)) & no(flow.failed())
     acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
     outputs, fields = {}, Fields(stepped.last, acceleration, stepped.sensed)
     for name in plan.shapes:

@@ -31,7 +31,7 @@ from jumpylite.physics._model.compiled import Model as Loaded
 from jumpylite.physics._model.compiled import kept_with_model
 from jumpylite.physics._model.plan import Plan
 
-MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 1000
+MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 20_000
 
 _INPUTS = {"time", "qpos", "qvel", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"}
 _INPUTS |= {"mocap_pos", "mocap_quat", "userdata", "act", "eq_active"}
@@ -158,7 +158,7 @@ def _in_the_contacts(m: Model, touching: np.ndarray) -> Iterator[str]:
     mj = m.mj
     if len(touching) > MAX_PAIRS:
         yield f"{len(touching)} pairs of geoms can touch, and the limit is {MAX_PAIRS}"
-    yield from in_the_shapes(m, touching, collision.TESTS)
+    yield from in_the_shapes(m, touching, collision.KNOWN)
     yield from in_the_gaps(m, touching)
     if len(touching) and not mj.opt.impratio > 0:
         yield f'it has no <option impratio="{mj.opt.impratio:g}">, which is not positive'
@@ -225,7 +225,7 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
         "tendon",
         ties.rigid_tethers(m),
     )
-    known = [x for x in touching if (m.geom_type[x[0]], m.geom_type[x[1]]) in collision.TESTS]
+    known = [x for x in touching if (m.geom_type[x[0]], m.geom_type[x[1]]) in collision.KNOWN]
     yield from _some(
         m,
         "rounding decides whether there is a contact between geoms that just touch in every pose, "

@@ -109,10 +109,11 @@ def test_a_routine_runs_for_each_lane_that_wants_it(number):
 
     def program(flow, x):
         rows = flow.call(Routine("multiples", 3, 2), x < 5.0, (7, x))
-        total = flow.sums([Vec([where(rows.failed, -1.0, 0.0)])])
+        total = flow.sums([Vec([0.0])])
         for _, there, (a, b) in rows:
             total.add(0, Vec([a * b + where(there, 0.5, 0.0)]))
-        return total[0][0]
+        flow.fail(rows.count < 0.0)
+        return where(flow.failed(), -1.0, total[0][0])
 
     routine = ctypes.cast(multiples, ctypes.c_void_p)
     got = compiled(program, [2.0, 9.0, -4.0, 1.0], number, ctypes.pointer(ctypes.pointer(routine)))

@@ -39,7 +39,7 @@ def assert_same_bits(got, expected):
 @pytest.mark.parametrize("platform", ["gpu", "tpu"])
 def test_auto_makes_the_same_choice(platform, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    chosen = {"hopper": "simd", "inverted_pendulum": "analytic", "pusher": "mujoco"}
+    chosen = {"hopper": "simd", "inverted_pendulum": "analytic", "pusher": "simd"}
     assert {name: envs.get_environment(name).backend for name in chosen} == chosen
 
 

@@ -52,10 +52,10 @@ def assert_same_bits(got, expected):
 
 @pytest.mark.parametrize("name", sorted(set(envs.names()) - {"pendulum"}))
 @pytest.mark.slow
-def test_every_task_but_pusher_runs_on_it(name):
-    expected = "mujoco" if name == "pusher" else "analytic" if "pendulum" in name else "simd"
+def test_every_task_runs_on_it(name):
+    expected = "analytic" if "pendulum" in name else "simd"
     assert envs.get_environment(name).backend == expected
-    assert name == "pusher" or envs.get_environment(name, backend="simd").backend == "simd"
+    assert envs.get_environment(name, backend="simd").backend == "simd"
 
 
 def test_a_model_that_was_edited_by_hand_needs_its_constants_set():

@@ -153,11 +153,11 @@ EXPECTED = by_mujoco(MODEL)
 
 
 def test_each_attribute_flag_and_choice_of_this_mujoco_is_of_exactly_one_kind():
-    kinds = [of_kind(kind) for kind in (READ, INERT, IMPLIED, MOOT, LACKING)]
+    kinds = [of_kind(kind) for kind in (READ, attributes.PASSED_ON, INERT, IMPLIED, MOOT, LACKING)]
     by_value = (attributes.CHOICES | attributes.FLAGS).keys()  # Each of their values is judged.
     counts = {name: sum(name in kind for kind in kinds) for name in EVERY}
     assert {k: n for k, n in counts.items() if n != 1 and not (k in by_value and n == 0)} == {}
-    assert (READ | INERT | IMPLIED | MOOT | LACKING.keys()) - set(EVERY) == set()
+    assert set(EVERY) >= READ | attributes.PASSED_ON | INERT | IMPLIED | MOOT | LACKING.keys()
 
 
 def test_all_else_in_mujocos_structs_is_a_size():
@@ -215,8 +215,7 @@ def test_the_equations_read_all_that_they_say_and_nothing_that_has_no_effect(mon
         given = {k: Vec(x.tolist()) for k, x in _equations.defaults(varied).items()}
         _equations.simulate(Flow(), varied, given, 1.0, False)
     assert seen & set(of_kind(INERT, IMPLIED, MOOT)) == set()
-    # A gap only lists contacts that have no force, so it counts only as an obstacle to sensors.
-    assert READ - SWITCHES.keys() - seen == {"geom_gap", "pair_gap"}
+    assert READ - SWITCHES.keys() - seen == set()
 
 
 DERIVED = {"body_invweight0", "dof_invweight0", "tendon_invweight0", "geom_rbound"}

@@ -54,6 +54,7 @@ def drive(options, tag="general", on='joint="shoulder"'):
 
 
 PULLEY = '<site site="elbow"/><pulley divisor="2"/><site site="peg"/>'
+ROCK = '<asset><mesh name="rock" vertex="0 0 0 .1 0 0 0 .1 0 0 0 .1"/></asset>'
 CASES = [
     ({"option": 'cone="elliptic"'}, '<option cone="elliptic">'),
     ({"option": 'integrator="implicit"'}, '<option integrator="implicit">'),
@@ -90,8 +91,8 @@ CASES = [
     ({"geom": 'adhesion="1"'}, "adhesion (geom 'hand')"),
     ({"geom": 'surfacevel="1 0 0 0 0 0"'}, "surfacevel (geom 'hand')"),
     (
-        {"world": '<geom type="cylinder" size=".1 .1"/>'},
-        "between a cylinder and a sphere or a capsule (geom #3 in body 'world')",
+        {"world": '<geom type="sdf" mesh="rock"/>', "extra": ROCK},
+        "between an sdf and a sphere or a capsule (geom #3 in body 'world')",
     ),
     ({"world": '<body><joint/><geom name="hub" size=".1"/></body>'}, "can move (geom 'hub')"),
     (

@@ -19,9 +19,12 @@ from jumpylite.physics._compiler.vec import Vec
 from jumpylite.physics._engines.derivatives import differentiable, through
 from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import SimdEngine
+from jumpylite.physics._equations.collision import TESTS
 from jumpylite.physics._equations.constraints import limited_joints
-from jumpylite.physics._equations.model import outline
+from jumpylite.physics._equations.model import HFIELD, PLANE, outline
+from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
+from jumpylite.physics._equations.support import in_the_shapes
 from jumpylite.physics._model.plan import MAX_VALUE, Plan
 
 
@@ -42,6 +45,8 @@ class AnalyticEngine(Engine):
         m, lacks = outline(plan), _equations.obstacle(plan)
         if self._only_small and not is_simple(m):
             return _NOT_SMALL
+        # JAX cannot differentiate MuJoCo's own tests of two geoms.
+        lacks = lacks or joined(in_the_shapes(m, candidate_geoms(m), _SHAPES))
         if is_cut_short(m) and (limited_joints(m) or not is_simple(m)):
             return joined([lacks, _CUT_SHORT])
         return lacks or self._compiled.obstacle(plan)
@@ -58,6 +63,7 @@ class AnalyticEngine(Engine):
         return super().advance(plan, inputs, before)
 
 
+_SHAPES = TESTS.keys() | {(PLANE, PLANE), (PLANE, HFIELD), (HFIELD, HFIELD)}
 _TRACE_OF_FRICTION = 1e-12
 _CUT_SHORT = (
     "it cannot differentiate a solver that is cut short, below "

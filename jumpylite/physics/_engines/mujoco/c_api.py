@@ -21,6 +21,7 @@ _FIELD = [c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)]
 SIGNATURES: dict[str, tuple[type | None, list]] = {
     "mj_loadModelBuffer": (c_void_p, [c_void_p, c_int64]),
     "mj_deleteModel": (None, [c_void_p]),
+    "mj_deleteData": (None, [c_void_p]),
     "mjb_makeBatch": (c_void_p, [c_void_p, c_int, POINTER(BatchConfig), c_char_p, c_int]),
     "mjb_deleteBatch": (None, [c_void_p]),
     "mjb_state": (c_void_p, [c_void_p]),

@@ -27,8 +27,10 @@ from jumpylite.physics._compiler.tangent import tangents
 from jumpylite.physics._compiler.target import Target
 from jumpylite.physics._compiler.vec import Vec
 from jumpylite.physics._engines.simd import batch
+from jumpylite.physics._engines.simd.narrow_phase import narrow_phase
 from jumpylite.physics._engines.simd.native import Entry
 from jumpylite.physics._engines.threads import num_threads, workers
+from jumpylite.physics._equations.collision.convex import NARROW_PHASE
 from jumpylite.physics._model.plan import Plan
 
 # About as many instructions as run in the time that it takes to wake a thread.
@@ -37,6 +39,7 @@ _WORTH_A_THREAD = 100_000
 # Two vectors of four side by side fill those waits. A larger one loses more by spilling registers.
 _WORTH_TWO_VECTORS = 2000
 _NO_BYTES = ctypes.c_char * 0
+_ROUTINES = {NARROW_PHASE.name: narrow_phase}
 
 Mode = Literal["values", "forward", "reverse"]
 
@@ -55,7 +58,7 @@ class Kernel:
     Attributes:
         defaults: each input, flat, with the value that it has when left out.
         inputs, outputs: each field's slots in the workspace. Slot 0 holds the frames.
-        key: a digest of the code, which is the same in every process.
+        key: a digest of the code and of what its routines read, which is the same in every process.
     """
 
     def __init__(
@@ -73,7 +76,8 @@ class Kernel:
         self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
         self._returned = sum(map(len, self.outputs.values()))
 
-        graph = Lanes(fused) if mode == "values" else Differentiable(fused)
+        chosen = target or Target.native()
+        graph = (Lanes if mode == "values" else Differentiable)(fused, max(8, chosen.lanes))
         source, sink = Region(graph, 1), Region(graph, 1)
 
         def loaded(names: Iterable[str]) -> dict[str, Vec]:
@@ -86,7 +90,7 @@ class Kernel:
         for name, slots in self.outputs.items():
             for slot, value in zip(slots, results[name], strict=True):
                 sink.store(0, slot - given, value)
-        regions, chosen = ((source, given), (sink, self._returned)), target or Target.native()
+        regions = (source, given), (sink, self._returned)
         function = Function(graph, chosen, *regions)
         instructions = function.text.count("\n")
         self._cost = instructions / chosen.lanes
@@ -95,16 +99,21 @@ class Kernel:
 
         parts = [np.zeros(1), *self.defaults.values()]
         self._flat_defaults = np.concatenate(parts, dtype=chosen.number.dtype)
-        digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes()).digest()
-        self.key = int.from_bytes(digest[:8], signed=True)
+        digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes())
+        routines = [_ROUTINES[name](plan._model) for name in function.routines]
+        if routines:  # They read the model's meshes and heights, which the code does not have.
+            digest.update(plan._model._digest)
+        self.key = int.from_bytes(digest.digest()[:8], signed=True)
+        addresses = np.array([routine.address for routine in routines], np.uintp)
         code = Code(function.text, chosen.processor)
         work, self._run, _ = batch.runner(chosen)
         # All that native code reads, for whoever must keep it longer than this object.
-        self.memory = code, self._flat_defaults
+        self.memory = code, self._flat_defaults, routines, addresses
         self.entry = Entry(
             code=code.address("kernel"),
             work=work,
             defaults=self._flat_defaults.ctypes.data,
+            routines=addresses.ctypes.data,
             key=self.key,
             slots=function.slots,
             inputs=given,

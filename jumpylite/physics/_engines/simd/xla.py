@@ -229,7 +229,8 @@ class _Registry:
             entry.next = self._first.value
             self._first.value = ctypes.addressof(entry)
         if kernel.key not in self._memory:
-            entry.defaults, entry.code = kernel.entry.defaults, kernel.entry.code
+            for name in ("code", "defaults", "routines"):
+                setattr(entry, name, getattr(kernel.entry, name))
             self._memory[kernel.key], entry.closed = kernel.memory, 0
         self._owners.setdefault(kernel.key, weakref.WeakSet()).add(kernel)
         self._free_the_unowned()
