@@ -48,7 +48,7 @@ def command(arguments: argparse.Namespace) -> int:
     controls = _controls(mj, data.ctrl, count, arguments.seed)
     step = jax.jit(jax.vmap(lambda state, ctrl: physics.step(sys, state, ctrl, stride)))
     states = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, axis=0), start)
-    jax.block_until_ready(step(states, next(controls)))
+    jax.block_until_ready(step(states := jax.device_put(states), next(controls)))
     ready = time.perf_counter() - started
     peer = mujoco.batch.Batch(mj, count, nthread=usable_cores())
     peer.reset(keyframe=keyframe)
@@ -75,7 +75,7 @@ def command(arguments: argparse.Namespace) -> int:
         **({"diverged": diverged} if diverged else {}),
         "steps/s": f"{ours:,.0f}",
         "steps/s of mujoco.batch": f"{theirs:,.0f}",
-        "speed-up": f"{ours / theirs:.1f}x",
+        "speed-up": f"{ours / theirs:.2f}x",
         "time to first step": f"{ready:.2f} s",
     }
     try:

@@ -18,16 +18,16 @@ def _names(text: str) -> frozenset[str]:
 
 # The fields that may differ between the envs of a batch, or between episodes.
 VARIABLE = tuple(
-    """actuator_biasprm actuator_forcerange actuator_gainprm actuator_gear body_inertia body_ipos
-    body_mass body_pos dof_armature dof_damping dof_frictionloss geom_friction geom_pos geom_size
-    geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity pair_friction qpos0
-    site_quat""".split()  # noqa: SIM905
+    """actuator_biasprm actuator_dynprm actuator_forcerange actuator_gainprm actuator_gear
+    body_gravcomp body_inertia body_ipos body_mass body_pos dof_armature dof_damping
+    dof_frictionloss geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range
+    jnt_stiffness opt.gravity pair_friction qpos0 site_quat""".split()  # noqa: SIM905
 )
 # Of the variable fields, those whose plain values are compiled into the model, as any other field's
 # are. They become leaves only when they are traced or batched, and then they stay leaves.
 COMPILED_IF_PLAIN = _names(
-    """actuator_forcerange body_pos geom_pos geom_size geom_solimp geom_solref jnt_range
-    pair_friction site_quat"""
+    """actuator_dynprm actuator_forcerange body_gravcomp body_pos geom_pos geom_size geom_solimp
+    geom_solref jnt_range pair_friction site_quat"""
 )
 
 _POSE = "qpos0 body_pos"

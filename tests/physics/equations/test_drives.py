@@ -1,5 +1,6 @@
 """Ball joints, gravity compensation and every kind of actuator, against plain MuJoCo."""
 
+import jax
 import mujoco
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from jumpylite.physics import _equations
 from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.vec import Vec
 from jumpylite.physics._engines import stepping
+from tests.physics.engines import test_derivatives as derivatives
 from tests.physics.equations.test_equations import FIELDS, assert_agrees
 from tests.physics.random_drives import FEATURES, random_machine
 from tests.physics.random_models import random_inputs
@@ -79,3 +81,69 @@ def test_a_saturated_joint_takes_the_damping_only_from_its_own_actuators():
         <actuator><velocity joint="a"/><velocity jointinparent="a" kv="2"/><velocity tendon="t"/>
         </actuator></mujoco>""")
     assert_floats_agree(model, random_inputs(model, np.random.default_rng(0)))
+
+
+# Small, so that its derivatives compile quickly. The hand's servo goes the short way round.
+CRANE = """<mujoco><option integrator="{}" tolerance="1e-15"/><worldbody><site name="base"/>
+  <body><joint name="a" axis="0 1 0" range="-1 1" actuatorgravcomp="true" actuatorfrcrange="-9 9"/>
+    <geom size=".1" pos=".1 0 0"/>
+    <body pos=".3 0 0"><joint name="b" type="ball" stiffness="2"/><geom size=".1" pos="0 .1 0"/>
+      <site name="hook" pos=".1 0 .1"/></body></body></worldbody>
+  <tendon><spatial name="t" damping="2"><site site="base"/><site site="hook"/></spatial></tendon>
+  <actuator><position joint="b" gear=".1 0 .05" timeconst=".01"/><velocity tendon="t"/>
+    <general site="hook" dyntype="filter" dynprm=".02" actearly="true" actrange="-1 1"/>
+    <intvelocity site="hook" refsite="base" gear="1 0 0 0 1 0" actrange="-1 1"/></actuator>
+</mujoco>"""
+
+
+def with_parameters(model, rng):
+    """Inputs, with a time constant and a gravity compensation that the model does not have."""
+    values = random_inputs(model, rng)
+    values["actuator_dynprm"] = model.actuator_dynprm * rng.uniform(0.5, 2)
+    return values | {"body_gravcomp": rng.uniform(0.1, 1.5, model.nbody)}
+
+
+@pytest.mark.parametrize(
+    "integrator",
+    [
+        pytest.param("implicitfast", marks=pytest.mark.slow),
+        *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ("Euler", "RK4")),
+    ],
+)
+def test_both_modes_of_derivatives_by_inputs_and_parameters(integrator):
+    sys, rng = physics.load(CRANE.format(integrator)), np.random.default_rng(0)
+    points = [with_parameters(sys.mj_model, rng) for _ in range(12)]
+    derivatives.assert_agrees(sys, ("ctrl", "qfrc_applied", "xfrc_applied"), 2, points)
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "simd",
+        "mujoco",
+        pytest.param("analytic", marks=pytest.mark.slow),
+        pytest.param("mjx", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_each_engine_varies_and_differentiates_a_compensation_and_a_time_constant(backend):
+    sys = physics.load("""<mujoco><worldbody><body><joint name="a" type="ball"/>
+        <geom size=".1" pos=".3 0 0"/></body></worldbody><actuator>
+        <general joint="a" gear="0 1 0" dyntype="filterexact" dynprm=".01"/></actuator></mujoco>""")
+
+    def fields(x):
+        return {"body_gravcomp": x[0] * np.eye(2)[1], "actuator_dynprm": x[1] * np.eye(10)[:1]}
+
+    def ours(x):
+        start = physics.init(sys, sys.qpos0, np.zeros(3), backend="mujoco")
+        return physics.step(sys.tree_replace(fields(x)), start, np.ones(1), 3, backend).qd[1]
+
+    def mujocos(x):
+        values = fields(x) | {"ctrl": np.ones(1)}
+        return derivatives.mujocos(sys.mj_model, ["qvel"], 3, values)[0]["qvel"][1]
+
+    # MuJoCo has no compensation unless one is positive, so the slope at zero is that from above.
+    points = np.array([[0.7, 0.02], [0, 0.005], [-1, 0.01]])
+    got, slopes = jax.jit(jax.vmap(jax.value_and_grad(ours)))(points)
+    np.testing.assert_allclose(got, list(map(mujocos, points)), 1e-10)
+    expected = [[(mujocos(x + h) - mujocos(x)) / 1e-8 for h in 1e-8 * np.eye(2)] for x in points]
+    np.testing.assert_allclose(slopes, expected, 1e-4, 1e-8)

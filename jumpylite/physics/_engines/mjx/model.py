@@ -21,7 +21,7 @@ with contextlib.redirect_stdout(io.StringIO()):
 _INERT = frozenset(
     """actuator_biasprm actuator_forcerange actuator_gainprm dof_damping dof_frictionloss
     geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity
-    pair_friction site_quat""".split()  # noqa: SIM905
+    pair_friction site_quat actuator_dynprm body_gravcomp""".split()  # noqa: SIM905
 )
 
 
@@ -35,6 +35,9 @@ def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
         mj.dof_frictionloss[:] = 1
         floor = jnp.maximum(varied["dof_frictionloss"], mujoco.mjMINVAL)
         varied = {**varied, "dof_frictionloss": floor}
+    if (shares := varied.get("body_gravcomp")) is not None:
+        mj.flg_gravcomp = True  # MuJoCo sets this if any is positive. Zero keeps its slope.
+        varied = {**varied, "body_gravcomp": shares * ((shares > 0).any() | (shares >= 0).all())}
 
     with jax.ensure_compile_time_eval():
         placed = mjx.put_model(mj, impl="jax"), mjx.make_data(mj, impl="jax")

@@ -18,12 +18,10 @@ from jumpylite.physics._model.plan import Plan
 
 # What MJX has beyond our own equations. Whatever else they lack is an obstacle here too.
 HAS = frozenset(
-    """neq body_gravcomp jnt_actgravcomp tendon_armature tendon_frictionloss tendon_actfrclimited
-    wrap_capstan tendon_capnum tendon_capadr tendon_slipadr actuator_actnum actuator_actadr
-    mjCONE_ELLIPTIC mjDSBL_SPRING mjDSBL_DAMPER mjDSBL_ACTUATION mjDSBL_AUTORESET
-    mjENBL_INVDISCRETE mjJNT_BALL mjWRAP_PULLEY mjWRAP_SPHERE mjWRAP_CYLINDER mjWRAP_SPOOL
-    mjTRN_JOINTINPARENT mjTRN_SITE mjDYN_INTEGRATOR mjDYN_FILTER mjDYN_FILTEREXACT mjDYN_MUSCLE
-    mjGAIN_MUSCLE mjBIAS_MUSCLE""".split()  # noqa: SIM905
+    """neq tendon_armature tendon_frictionloss tendon_actfrclimited wrap_capstan tendon_capnum
+    tendon_capadr tendon_slipadr mjCONE_ELLIPTIC mjDSBL_SPRING mjDSBL_DAMPER mjDSBL_ACTUATION
+    mjDSBL_AUTORESET mjENBL_INVDISCRETE mjWRAP_PULLEY mjWRAP_SPHERE mjWRAP_CYLINDER mjWRAP_SPOOL
+    mjDYN_MUSCLE mjGAIN_MUSCLE mjBIAS_MUSCLE""".split()  # noqa: SIM905
 )
 _HFIELD, _ELLIPSOID, _CYLINDER, _BOX, _MESH = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
@@ -107,6 +105,8 @@ def _in_what_varies(plan: Plan) -> Iterator[str]:
     for name in ("qpos0", "body_pos"):
         if name in plan.varied and np.isin(mj.eq_type, _ANCHORED).any():
             yield f"{name} cannot vary in a model with connect or weld constraints"
+    if "body_gravcomp" in plan.varied and mj.opt.disableflags & _NO_PASSIVE == _NO_PASSIVE:
+        yield 'body_gravcomp cannot vary with <flag spring="disable" damper="disable">'
     # For these, MJX takes the geoms' bounds from the model as it was loaded.
     few_pairs = mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, "max_geom_pairs") >= 0
     if "geom_size" in plan.varied and (mj.nhfield or few_pairs):

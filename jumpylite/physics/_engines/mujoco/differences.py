@@ -28,7 +28,7 @@ _PLACES = frozenset(
 # Amounts, which may be of any order of magnitude, and which mean something else below zero.
 _AMOUNTS = frozenset(
     """body_inertia body_mass dof_armature dof_damping dof_frictionloss geom_friction geom_solimp
-    geom_solref pair_friction""".split()  # noqa: SIM905
+    geom_solref pair_friction actuator_dynprm body_gravcomp""".split()  # noqa: SIM905
 )
 # These act against a body's mass, so a heavy one needs a large nudge to answer at all.
 _AGAINST_MASS = frozenset(
