@@ -57,7 +57,7 @@ def sampled(mj):
 
 
 def on_mujoco(batch, inputs, timesteps):
-    batch.reset()
+    batch.reset(stage=int(mujoco.mjtStage.mjSTAGE_NONE))
     for name, value in inputs.items():
         batch.bind(name)[:] = value
     batch.step(nstep=timesteps)

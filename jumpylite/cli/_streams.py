@@ -15,8 +15,9 @@ class Forgiving:
         self.error: OSError | None = None
 
     def write(self, text: str) -> int:
+        encoding = self._stream.encoding or "utf-8"  # It may lack a letter of an element's name.
         with self._forgiven():
-            self._stream.write(text)
+            self._stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         return len(text)
 
     def flush(self) -> None:

@@ -1,5 +1,6 @@
 """`jumpylite run` on a model file."""
 
+import io
 import re
 from pathlib import Path
 
@@ -18,7 +19,7 @@ ARM = """<mujoco><option timestep=".004" {option}/><worldbody>
 
 
 def arm(option="", geom="", ends="-1 1"):
-    Path("arm.xml").write_text(ARM.format(option=option, geom=geom, ends=ends))
+    Path("arm.xml").write_text(ARM.format(option=option, geom=geom, ends=ends), encoding="utf-8")
 
 
 def fields(done):
@@ -60,6 +61,13 @@ def test_each_obstacle_has_a_line(cli):
         "it has no <option noslip_iterations>",
         """it has no fluidshape="ellipsoid" (geom 'hand')""",
     }
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(cli, monkeypatch):
+    arm(geom='name="tête" fluidshape="ellipsoid"')
+    monkeypatch.setattr("sys.stdout", out := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert cli("run arm.xml --steps 1 --envs 1").status == 0
+    assert rb"(geom 't\xeate')" in out.buffer.getvalue()
 
 
 def test_simulations_that_blow_up_are_counted(cli):
