@@ -12,7 +12,7 @@ import re
 from playground_models import BROKEN, load, registry
 from timing import header, row
 
-from jumpylite import physics
+from jumpylite._env.simulated import setup_of
 from jumpylite.interop.playground import adapt
 
 COLUMNS = "suite", "how many", "envs", "engine", "what keeps them from `simd`"
@@ -33,7 +33,7 @@ def engine_of(name):
         return "none", f"its own code fails, on MJX too: {error}"
     if env.backend != "mujoco":
         return f"`{env.backend}`", ""
-    reason = physics.obstacles(env.sys, fields=env._jumpylite.fields)["simd"]
+    reason = setup_of(env).obstacle("simd")
     # Without the names of elements, envs with the same obstacles share a row.
     return "`mujoco`", re.sub(r"<.*?>", r"`\g<0>`", re.sub(r" \(.*?\)", "", reason))
 

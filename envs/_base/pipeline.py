@@ -9,13 +9,14 @@ from jumpylite import physics
 from jumpylite._env import drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, reset_pipeline_to
 from jumpylite._env.guard import GuardedEnv
+from jumpylite._env.simulated import Setup, Simulated
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, Json, Key, PyTree
 from jumpylite.envs._base.keyframe import at_keyframe
 from jumpylite.protocol import State
 
 
-class PipelineEnv(GuardedEnv, CopiesWhole):
+class PipelineEnv(GuardedEnv, Simulated, CopiesWhole):
     """An env on a MuJoCo model. As in brax, a subclass defines `reset` and `step`.
 
     If the physics diverges, the subclass's `step` returns the last good observation, reward 0,
@@ -77,9 +78,8 @@ class PipelineEnv(GuardedEnv, CopiesWhole):
         data = physics.step(self.sys, pipeline_state, action, self._n_frames, self._backend)
         return settings.note_physics(self, data)
 
-    def _jumpylite_forward(self, data: physics.State) -> physics.State:
-        """`data` with its derived fields computed anew, on this env's model and engine."""
-        return physics.forward(self.sys, data, self._backend)
+    def _physics_setup(self) -> Setup:
+        return Setup(self.sys, self._fields, self._backend)
 
     def render(
         self,
@@ -119,7 +119,7 @@ class PipelineEnv(GuardedEnv, CopiesWhole):
     def backend(self) -> str:
         """The name of the engine, such as `'simd'`."""
         if self._backend == "auto":
-            return physics.engine_for(self.sys, fields=self._fields).name
+            return self._physics_setup().engine().name
         return physics.engines(self._backend)[0].name
 
     @property

@@ -13,6 +13,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._core import is_tracer
+from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import replace
 from jumpylite._util.types import Array, PyTree
 
@@ -81,7 +82,7 @@ def with_looks_of(source: PyTree, sys: PyTree) -> PyTree:
 
 def varies_visibly(env: PyTree) -> bool:
     """Whether a traced value in the model of the bare env `env` would show in a picture."""
-    sys = env._jumpylite_model() if hasattr(env, "_jumpylite_model") else getattr(env, "sys", None)
+    sys = setup.sys if (setup := setup_of(env)) else getattr(env, "sys", None)
     return any(is_tracer(getattr(sys, name, None)) for name in _VISIBLE)
 
 

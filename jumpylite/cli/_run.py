@@ -9,8 +9,9 @@ from pathlib import Path
 import jax
 
 import jumpylite as jp
-from jumpylite import envs, physics
+from jumpylite import envs
 from jumpylite._env import stack
+from jumpylite._env.simulated import setup_of
 from jumpylite._util.checks import check_video_path
 from jumpylite._util.files import check_writable
 from jumpylite._util.progress import reporter
@@ -101,14 +102,11 @@ def _check_out(out: Path, video: Path | None) -> None:
 
 def _engine(env: envs.Env, numpy: bool) -> str:
     """What steps the env, and if that is the C engine for want of the fast one, why."""
-    if choice := getattr(env, "_jumpylite_choice", None):  # One of brax's, adapted.
-        return choice().name
-    if not isinstance(env, envs.PipelineEnv):
+    if not (setup := setup_of(env)):
         return getattr(env, "backend", "-")
-    name = physics.engine_for(env.sys, fields=env._fields, backend=env._backend, numpy=numpy).name
-    if name != "mujoco" or env._backend != "auto":
-        return name
-    reason = physics.obstacles(env.sys, fields=env._fields)["simd"]
+    # The code of an adapted env runs JAX on any key.
+    name = setup.engine(numpy and isinstance(env, envs.PipelineEnv)).name
+    reason = name == "mujoco" and setup.backend == "auto" and setup.obstacle("simd")
     return f"mujoco (not simd: {reason})" if reason else name
 
 

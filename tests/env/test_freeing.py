@@ -11,6 +11,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import rollouts, wrappers
+from jumpylite._env.simulated import setup_of
 from jumpylite.interop import playground
 from jumpylite.interop.gymnasium import GymVectorEnv
 from tests.envs.carts import XML as CART
@@ -85,7 +86,7 @@ def in_gymnasium(env):
 )
 def test_a_model_is_freed_with_its_env(make, wrap, run):
     env = make()
-    model = (env._jumpylite_model() if make is brax_cart else env.sys)._model
+    model = setup_of(env).sys._model
     held = weakref.ref(model), weakref.ref(model.shelf)
     run(wrap(env))
     del env, model

@@ -16,13 +16,14 @@ from jumpylite._core import float_dtype
 from jumpylite._env import drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, copy_with, reset_pipeline_to, take_over
 from jumpylite._env.guard import checked_action, guard
+from jumpylite._env.simulated import Setup, Simulated
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapting import can_be_held, pass_sys_on, what_to_do_with, with_looks
 from jumpylite.interop.brax import _names, _system
 from jumpylite.interop.brax._state import USE_OURS, MissingFieldError, PipelineState, for_brax
 
 
-class _OurPipeline(base.PipelineEnv, CopiesWhole):
+class _OurPipeline(base.PipelineEnv, Simulated, CopiesWhole):
     """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -97,15 +98,8 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
             f"An adapted env has no _pipeline, which is brax's physics. {USE_OURS}"
         )
 
-    def _jumpylite_forward(self, data: PipelineState) -> PipelineState:
-        """`data` with its derived fields computed anew, on this env's model and engine."""
-        model = self._jumpylite_model()
-        return for_brax(physics.forward(model, data, self._jumpylite_engine), model)
-
-    def _jumpylite_choice(self) -> physics.Engine:
-        """What steps it. `backend` keeps brax's word, because brax's envs branch on it."""
-        model, fields = self._jumpylite_model(), self._jumpylite_fields
-        return physics.engine_for(model, fields=fields, backend=self._jumpylite_engine)
+    def _physics_setup(self) -> Setup:
+        return Setup(self._jumpylite_model(), self._jumpylite_fields, self._jumpylite_engine)
 
     def _jumpylite_model(self) -> physics.System:
         return self._jumpylite_models.model_for(self._jumpylite_given())
@@ -161,7 +155,7 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     while missing := _first_missing_field(copy):
         copy._jumpylite_fields.add(missing)
     copy._jumpylite_engine = backend
-    copy._jumpylite_choice()  # Refuses an engine that cannot run it.
+    copy._physics_setup().engine()  # Refuses an engine that cannot run it.
     return copy
 
 

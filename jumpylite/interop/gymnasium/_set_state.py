@@ -4,6 +4,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._env import stack
 from jumpylite._env.carry_over import continuing
+from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import physics_of, replace, with_physics
 from jumpylite._util.types import ArrayLike, EnvLike, Key
 from jumpylite.protocol import State, Wrapper
@@ -23,9 +24,8 @@ def moved(env: EnvLike, state: State, key: Key, q: ArrayLike, qd: ArrayLike) -> 
     """
     env = continuing(stack.in_episode(env, state), state)
     q, qd, old = jp.array(q, float), jp.array(qd, float), physics_of(state)
-    forward = getattr(getattr(env, "unwrapped", env), "_jumpylite_forward", None)
-    if forward and isinstance(old, physics.State):
-        data = forward(old.replace(qpos=q, qvel=qd, diverged=jp.zeros_like(old.diverged)))
+    if (setup := setup_of(env)) and isinstance(old, physics.State):
+        data = setup.forward(old.replace(qpos=q, qvel=qd, diverged=jp.zeros_like(old.diverged)))
         env = stack.with_base(
             env, lambda base: stack.copy_with(base, pipeline_init=lambda *_, **__: data)
         )

@@ -16,6 +16,7 @@ from jumpylite._env import drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, copy_with, pose_arguments, take_over
 from jumpylite._env.guard import guard
 from jumpylite._env.references import References
+from jumpylite._env.simulated import Setup, Simulated
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapting import pass_sys_on, what_to_do_with, with_looks
 from jumpylite.interop.playground._calls import redirected
@@ -25,7 +26,7 @@ from jumpylite.interop.playground._physics import Posing, Simulation
 from jumpylite.interop.playground._survey import fields_used
 
 
-class _Additions(MjxEnv, CopiesWhole):
+class _Additions(MjxEnv, Simulated, CopiesWhole):
     """Comes between the user's class and Playground's, so that what their class defines wins."""
 
     _jumpylite: Simulation
@@ -98,15 +99,13 @@ class _Additions(MjxEnv, CopiesWhole):
             "not one of its attributes. Keep that in self._mjx_model, as Playground does."
         )
 
-    def _jumpylite_forward(self, data: Data) -> Data:
-        """`data` with its derived fields computed anew, on this env's model and engine."""
-        return self._jumpylite.forward(self.mjx_model, data)
+    def _physics_setup(self) -> Setup:
+        return Setup(self.sys, self._jumpylite.fields, self._jumpylite.backend)
 
     @property
     def backend(self) -> str:
         """The name of the engine, such as `'simd'`."""
-        fields, backend = self._jumpylite.fields, self._jumpylite.backend
-        return physics.engine_for(self.sys, fields=fields, backend=backend).name
+        return self._physics_setup().engine().name
 
     @property
     def default_episode_length(self) -> int:

@@ -74,7 +74,7 @@ def test_a_state_names_its_sensors():
 
 
 def test_the_command_names_our_engine_and_not_braxs(monkeypatch, capsys):
-    monkeypatch.setitem(envs._registry._ENVS, "arm", lambda: adapt(Arm(), "mujoco"))
+    monkeypatch.setitem(envs._tools.registry._ENVS, "arm", lambda: adapt(Arm(), "mujoco"))
     assert main(["run", "arm", "--envs", "2", "--steps", "1"]) == 0
     assert capsys.readouterr().out.split()[:2] == ["engine", "mujoco"]
 

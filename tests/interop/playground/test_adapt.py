@@ -325,7 +325,7 @@ def test_render_draws_what_playground_does_and_takes_a_rollout(env):
 
 
 def test_a_registered_env_has_its_configs_time_limit(monkeypatch):
-    monkeypatch.setitem(envs._registry._ENVS, "slider", lambda: adapt(Slider(), "mujoco"))
+    monkeypatch.setitem(envs._tools.registry._ENVS, "slider", lambda: adapt(Slider(), "mujoco"))
     made = envs.create("slider")
     assert (made.episode_length, made.backend) == (7, "mujoco")
 
