@@ -7,10 +7,11 @@ import jumpylite as jp
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with, pose_arguments
 from jumpylite._env.states import after_step, replace, with_rows
+from jumpylite._env.wrapper import StartingAt
 from jumpylite._util.checks import key_batch_shape, positive_int
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key
 from jumpylite._xla import noise
-from jumpylite.protocol import StartingAt, State
+from jumpylite.protocol import State
 
 # The `q` and `qd` of `reset_to`, or nothing for an ordinary reset.
 Pose = tuple[Array, ...]

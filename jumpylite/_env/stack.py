@@ -18,11 +18,13 @@ from jumpylite._core.leaves import unshared
 from jumpylite._env import settings
 from jumpylite._env.copies import copy_with as copy_with
 from jumpylite._env.copies import is_wrapper as is_wrapper
+from jumpylite._env.declarations import Declaration, Role
+from jumpylite._env.declarations import is_ours as is_ours
 from jumpylite._env.guard import Guard
 from jumpylite._env.states import after_reset, after_step, before_step
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
-from jumpylite.protocol import Role, State, Wrapper
+from jumpylite.protocol import State, Wrapper
 
 AnyEnv = TypeVar("AnyEnv", bound=EnvLike)
 Step = Callable[[State, Array], State]
@@ -202,16 +204,17 @@ def _keeps_the_rules(env: EnvLike, method: object) -> bool:
     return isinstance(function, Guard) or (function is not None and is_ours(env))
 
 
-def is_ours(env: EnvLike) -> bool:
-    """Whether this is one of our wrappers. A subclass of one is not: it may do anything."""
-    return Layer in type(env).__bases__
-
-
 class Layer(Wrapper):
     """The direct base of our wrappers, which return states as `reset` and `stepper` do."""
 
     # The keys of `info` that this wrapper writes, which `keep=True` leaves to it.
     _own_keys: tuple[str, ...] = ()
+    _declaration = Declaration()
+    _is_ours = _passive = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._is_ours = Layer in cls.__bases__
 
     def reset(self, rng: Key) -> State:
         """Reset the wrapped env."""

@@ -1,10 +1,14 @@
-"""Operations on the states of any brax-style env, whatever their class."""
+"""`State`, and operations on the states of any brax-style env, whatever their class."""
 
 import dataclasses
+import functools
+import warnings
 from collections.abc import Container, Mapping
+from typing import Self
 
 import jax
 
+from jumpylite import physics
 from jumpylite._core import is_jax
 from jumpylite._core.leaves import (
     AnyState,
@@ -15,6 +19,64 @@ from jumpylite._core.leaves import (
     strong,
 )
 from jumpylite._util.types import Array, Key, PyTree, StateLike
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class State:
+    """Everything about an env at one moment, as a pytree. A batch adds leading axes.
+
+    Attributes:
+        pipeline_state: the physics, or whatever else the env steps.
+        obs: an array `(observation_size,)`, or a dict of arrays.
+        reward: a float `()`.
+        done: a float `()`, 1 on the step that ends an episode.
+        metrics: floats `()` that describe the last step, such as the terms of the reward.
+        info: anything else the env and its wrappers carry from step to step.
+    """
+
+    pipeline_state: PyTree
+    obs: PyTree
+    reward: Array
+    done: Array
+    metrics: dict[str, PyTree] = dataclasses.field(default_factory=dict)
+    info: dict[str, PyTree] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _warn_if_stale(self.pipeline_state)
+
+    def replace(self, **changes: PyTree) -> Self:
+        """Return a copy with the given fields changed."""
+        # dataclasses.replace takes four times as long, and a wrapped step calls this often.
+        copy = object.__new__(type(self))
+        copy.__dict__.update(self.__dict__, **changes)
+        if len(copy.__dict__) != len(self.__dict__):
+            unknown = sorted(changes.keys() - self.__dict__.keys())
+            raise TypeError(f"State has no field {unknown[0]!r}. It has {', '.join(vars(self))}.")
+        if "pipeline_state" in changes:
+            _warn_if_stale(copy.pipeline_state)
+        return copy
+
+    def tree_replace(self, changes: Mapping[str, PyTree]) -> Self:
+        """Return a copy with fields changed by dotted path, such as `'pipeline_state.qd'`."""
+        return functools.reduce(lambda s, item: _replace_path(s, *item), changes.items(), self)
+
+
+def _warn_if_stale(data: PyTree) -> None:
+    if isinstance(data, physics.State) and data.is_stale:
+        warnings.warn(
+            "This pipeline_state has a new q, but xpos and its other derived fields still "
+            "describe the old pose, so the next reward may be wrong. Call env.reset_to(key, q, "
+            "qd), or pass the pipeline state through physics.forward(env.sys, pipeline_state).",
+            stacklevel=3,
+        )
+
+
+def _replace_path(node: PyTree, path: str, value: PyTree) -> PyTree:
+    name, _, rest = path.partition(".")
+    if rest:
+        value = _replace_path(getattr(node, name), rest, value)
+    return node.replace(**{name: value})
 
 
 def replace(state: PyTree, **changes: PyTree) -> PyTree:
@@ -78,7 +140,7 @@ def physics_of(state: PyTree) -> PyTree:
     return getattr(state, "pipeline_state", getattr(state, "data", None))
 
 
-def with_physics(state: AnyState, physics: PyTree) -> AnyState:
-    """A copy of `state` with `physics` where `physics_of` finds it."""
+def with_physics(state: AnyState, data: PyTree) -> AnyState:
+    """A copy of `state` with `data` where `physics_of` finds it."""
     name = "pipeline_state" if hasattr(state, "pipeline_state") else "data"
-    return replace(state, **{name: physics})
+    return replace(state, **{name: data})

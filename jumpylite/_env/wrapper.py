@@ -1,0 +1,141 @@
+"""The base class of wrappers, which passes on whatever a subclass leaves alone."""
+
+from typing import Any, ClassVar
+
+from jumpylite._env import settings
+from jumpylite._env.copies import (
+    ALREADY_DRAWN,
+    copy_with,
+    pose_arguments,
+    refuse_wrappers_with_model,
+)
+from jumpylite._env.declarations import Role, declaration, is_wrapper
+from jumpylite._env.env import Env, cannot_start_at_a_pose
+from jumpylite._env.states import State
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
+
+
+class Wrapper(Env, settings.Constructed):
+    """Base class of wrappers. Whatever a subclass does not define comes from `env`.
+
+    `env` is any object with brax's `reset` and `step`. Once the wrapper is made, assigning to a
+    setting that comes from `env`, such as `sys`, assigns to it there.
+
+    Attributes:
+        wrapper_role: what a class does for a stack, if other wrappers and the rollouts must know
+            it: `'time_limit'`, `'auto_reset'`, `'batch'` or `'randomization'`.
+        keeps_observations: true in a class that has its own `reset` or `step` and no role, but
+            leaves observations as they are, so that the env's `observation_range` still holds.
+    """
+
+    wrapper_role: ClassVar[Role | None] = None
+    keeps_observations: ClassVar[bool] = False
+    _passive = True  # This class's own `reset` and `step` change nothing. It is not inherited.
+
+    def __init__(self, env: EnvLike) -> None:
+        self.env: Any = env  # It may have any attribute, and a wrapper passes them all on.
+
+    def reset(self, rng: Key) -> State:
+        """Reset the wrapped env."""
+        return self.env.reset(rng)
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
+        """Run this wrapper's `reset`, with the env beneath starting at `q` and `qd`.
+
+        A batch takes one pose for all its envs, or `q` `(N, nq)` and `qd` `(N, nv)`.
+        """
+        rng, q, qd = pose_arguments(rng, q, qd)
+        return _reset_wrapper_to(self, rng, q, qd)
+
+    def step(self, state: State, action: Array) -> State:
+        """Step the wrapped env."""
+        return self.env.step(state, action)
+
+    @settings.passed_on
+    def observation_size(self) -> PyTree:
+        """The wrapped env's observation size, without batch axes."""
+        return self.env.observation_size
+
+    @settings.passed_on
+    def action_range(self) -> tuple[Array, Array]:
+        """The wrapped env's bounds `(low, high)`, or -1 and 1 if it states none."""
+        return getattr(self.env, "action_range", None) or super().action_range
+
+    @settings.passed_on
+    def observation_range(self) -> tuple[PyTree, PyTree] | None:
+        """The wrapped env's bounds `(low, high)`, or None if this wrapper may change them."""
+        cls, env = type(self), self.env
+        # Not inherited, because a subclass may do anything.
+        declared = vars(cls).get("wrapper_role") or vars(cls).get("keeps_observations")
+        keeps = declared or (cls.reset is Wrapper.reset and cls.step is Wrapper.step)
+        # Another library's wrapper would pass the question on, whatever it does to observations.
+        answers = not is_wrapper(env) or _holds(env, "observation_range")
+        return getattr(env, "observation_range", None) if keeps and answers else None
+
+    @property
+    def unwrapped(self) -> Any:
+        """The env beneath all wrappers."""
+        return getattr(self.env, "unwrapped", self.env)
+
+    def __getattr__(self, name: str) -> Any:
+        # copy and pickle look up their hooks on an instance that has no `env` yet.
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A wrapper may state its own action size, and have its own attributes and methods.
+        own = _holds(self, name) or name == "action_size"
+        if own or name.startswith("_") or "_constructed" not in vars(self):
+            return super().__setattr__(name, value)
+        holder = self.env
+        while is_wrapper(holder) and not _holds(holder, name):
+            if name == "sys" and declaration(holder).own_models:
+                raise AttributeError(ALREADY_DRAWN)
+            holder = holder.env
+        if not hasattr(holder, name) and (check := getattr(self.env, "_check_new_attribute", None)):
+            check(self, name)
+        # A function replaces one that the env holds, but a method is this wrapper's to override.
+        if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
+            return super().__setattr__(name, value)
+        if name == "sys":
+            refuse_wrappers_with_model(self)
+        vars(self).pop("_derived", None)
+        # Another library's env or wrapper does not do this for itself.
+        settings.change(holder, name, value, (self, self.unwrapped))
+        setattr(holder, name, value)
+
+
+def _holds(layer: object, name: str) -> bool:
+    """Whether this wrapper has the attribute itself, and does not get it from its env."""
+    return name in vars(layer) or hasattr(type(layer), name)
+
+
+class StartingAt(Wrapper):
+    """Turns `reset` into `reset_to`, so that the wrapper around it needs no code for that."""
+
+    def __init__(self, env: EnvLike, q: Array, qd: Array) -> None:
+        super().__init__(env)
+        self._start = q, qd
+        self.resets: list[None] = []  # A list, so that a copy of this wrapper counts too.
+
+    def reset(self, rng: Key) -> State:
+        env = self.env
+        self.resets.append(None)
+        # Ask the class, because another library's wrapper would pass the question on.
+        if hasattr(type(env), "reset_to"):
+            return env.reset_to(rng, *self._start)
+        if not is_wrapper(env):
+            raise cannot_start_at_a_pose(env)
+        return _reset_wrapper_to(env, rng, *self._start)
+
+
+def _reset_wrapper_to(wrapper: PyTree, rng: Key, q: Array, qd: Array) -> State:
+    beneath = StartingAt(wrapper.env, q, qd)
+    state = copy_with(wrapper, env=beneath).reset(rng)
+    if not beneath.resets:
+        raise NotImplementedError(
+            f"reset_to hands the pose to self.env.reset, but {type(wrapper).__name__}.reset does "
+            "not call that. Call it there, or define reset_to(self, rng, q, qd) in that class."
+        )
+    return state
