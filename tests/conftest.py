@@ -13,14 +13,10 @@ import pytest
 
 from tests.modes import Mode
 
-pytest_plugins = ["tests.needs"]
+pytest_plugins = ["tests.compiling", "tests.needs"]
 
-
-def pytest_configure(config):
-    """Keep XLA's programs in pytest's cache. To compile them takes half the time of the tests."""
-    if hasattr(config, "cache"):
-        jax.config.update("jax_compilation_cache_dir", str(config.cache.mkdir("xla")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+# Importing and tracing make objects by the million, and few of them are garbage.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="module", autouse=True)

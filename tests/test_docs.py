@@ -13,6 +13,8 @@ from jumpylite.physics._model.system import VARIABLE
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+# Their examples compare bits, or train.
+OPTIMIZED = {"README.md", "debugging.md", "training.md", "wrappers.md"}
 # An example that needs packages beyond the `test` extra names them first, and stands alone.
 EXAMPLE = re.compile(
     r"^(?:<!-- needs: (?P<needs>[\w ]+) -->\n)?```python\n(?P<code>.*?)^```",
@@ -25,7 +27,8 @@ def programs():
     for page in PAGES:
         found = list(EXAMPLE.finditer(page.read_text(encoding="utf-8")))
         if plain := [example for example in found if not example["needs"]]:
-            yield pytest.param(page, plain, id=page.name)
+            marks = [pytest.mark.optimized] * (page.name in OPTIMIZED)
+            yield pytest.param(page, plain, id=page.name, marks=marks)
         for example in found:
             if needs := (example["needs"] or "").split():
                 marks = [pytest.mark.needs(package) for package in needs]
@@ -60,6 +63,7 @@ def test_the_manual_lists_the_fields_that_can_vary():
 @pytest.mark.slow
 @pytest.mark.needs("opengl")
 @pytest.mark.parametrize("name", ["tour", "debugging", "training"])
+@pytest.mark.optimized
 def test_notebooks(name, tmp_path, monkeypatch):
     monkeypatch.setenv("JUMPYLITE_QUICK", "1")
     monkeypatch.setenv("PYTHONPATH", os.fspath(ROOT))

@@ -5,11 +5,6 @@ import numpy as np
 
 from jumpylite._core import Array
 
-# Options for a program that runs only a few times. They change no more than how floats are rounded.
-QUICKLY = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):  # XLA's older code generator takes a third of the time.
-    QUICKLY["xla_cpu_use_fusion_emitters"] = False
-
 
 def assert_agrees(found, expected, tolerance=None):
     """`found` is in NumPy mode, with the structure, shapes, dtypes and values of `expected`.

@@ -9,7 +9,7 @@ import pytest
 import jumpylite as jp
 from jumpylite import base, math
 from tests.core import cases
-from tests.core.agreement import QUICKLY, assert_agrees
+from tests.core.agreement import assert_agrees
 
 brax_math, brax_base = (pytest.importorskip(f"brax.{name}") for name in ("math", "base"))
 
@@ -62,7 +62,7 @@ def test_every_function_of_braxs_has_a_case_and_its_parameters():
 @pytest.mark.parametrize(("name", "expression"), CALLS)
 def test_both_modes_give_braxs_result(name, expression):
     ours, theirs = call(math, name, expression), call(brax_math, name, expression)
-    both = jax.jit(lambda x: (ours(x), theirs(x)), compiler_options=QUICKLY)
+    both = jax.jit(lambda x: (ours(x), theirs(x)))
     members, results = [values(seed) for seed in range(8)], []
     for given in members:
         with jp.numpy_only():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from tests.core.agreement import QUICKLY, assert_agrees
+from tests.core.agreement import assert_agrees
 from tests.modes import configured
 
 TABLE = np.arange(24, dtype=np.float32).reshape(2, 4, 3)
@@ -69,11 +69,16 @@ def test_a_seed_gives_jaxs_key(seed, width):
     assert_agrees(jp.random.PRNGKey(seed), jax.random.PRNGKey(seed))
 
 
-@pytest.mark.parametrize("name", [*EXACT, *ROUNDED])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(name for name in EXACT if name != "uniform"),
+        *(pytest.param(name, marks=pytest.mark.optimized) for name in ("uniform", *ROUNDED)),
+    ],
+)
 def test_a_key_gives_jaxs_draw(name, width):
     draw = (EXACT | ROUNDED)[name]
-    quick = {} if name == "uniform" or name in ROUNDED else QUICKLY
-    in_jax = jax.jit(lambda key: draw(jax.random, key), compiler_options=quick)
+    in_jax = jax.jit(lambda key: draw(jax.random, key))
     for seed in range(8):
         found = draw(jp.random, jp.random.PRNGKey(seed))
         assert_agrees(found, in_jax(jax.random.PRNGKey(seed)), 0 if name in EXACT else None)
@@ -91,6 +96,7 @@ def test_a_traced_key_runs_jax(name, make):
     assert str(ours) == str(theirs)
 
 
+@pytest.mark.optimized
 def test_a_traced_parameter_runs_jax_on_a_numpy_key():
     key = jp.random.PRNGKey(3)
     traced = jax.jit(lambda high: jp.random.uniform(key, (3,), maxval=high))(2.5)

@@ -12,7 +12,7 @@ import pytest
 
 import jumpylite as jp
 from tests.core import cases
-from tests.core.agreement import QUICKLY, assert_agrees
+from tests.core.agreement import assert_agrees
 
 # NumPy warns where JAX silently gives NaN or inf, and the cases reach those values on purpose.
 pytestmark = [
@@ -126,7 +126,7 @@ def compile_in_jax(batch, values, strict):
             except REFUSALS:
                 del traced[case]
         lowered = lower(traced)
-    compiled = lowered.compile(QUICKLY)
+    compiled = lowered.compile()
 
     def compute(values):
         results = {}

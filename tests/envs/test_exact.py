@@ -17,6 +17,7 @@ def assert_same_bits(ours, theirs):
 
 
 @pytest.mark.parametrize("name", TASKS)
+@pytest.mark.optimized
 def test_starts(name, width):
     env, keys = envs.get_environment(name), jp.random.split(jp.random.PRNGKey(1), 300)
     expected = jp.vmap(env.start)(keys)
@@ -27,6 +28,7 @@ def test_starts(name, width):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MUJOCO_TASKS)
+@pytest.mark.optimized
 def test_a_key_and_actions_replay_a_member_of_a_compiled_batch(name, width):
     batch, alone = envs.create(name, batch_size=3), envs.create(name)
     actions = np.random.default_rng(0).uniform(-0.4, 0.4, (1000, 3, alone.action_size))

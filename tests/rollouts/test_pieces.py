@@ -57,6 +57,7 @@ def test_a_policy_may_close_over_a_tracer():
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_pieces_round_as_one_scan_does():
     env, key = envs.create("halfcheetah", batch_size=3), key_for("jax")
     policy = mlp_policy(env, key, hidden=(16,), sampling="gaussian")

@@ -21,6 +21,7 @@ class Wage(envs.Env):
         return state.replace(obs=state.obs + 1, reward=action[0])
 
 
+@pytest.mark.optimized
 def test_the_totals_of_a_million_steps_are_right():
     env = wrappers.EvalWrapper(wrappers.EpisodeWrapper(Wage(), 10**6))
     state = jax.lax.fori_loop(0, 10**6, lambda _, x: env.step(x, jp.full(1, 0.1)), env.reset(KEY))

@@ -97,6 +97,7 @@ def assert_moved_as(found, start, want):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("order", ["single", "each", "shared"])
+@pytest.mark.optimized
 def test_the_statistics_still_move_after_ten_billion_values(order):
     start = 1e10, 8.0, 4.0
     given = {"obs": so_far(*start, (1,)), "returns": so_far(*start)}
@@ -116,6 +117,7 @@ def test_the_statistics_still_move_after_ten_billion_values(order):
         assert_moved_as(found, start, want)
 
 
+@pytest.mark.optimized
 def test_numpy_keeps_the_same_books_as_jax():
     env, actions = shared(2, 0.9, so_far(3e7, 8, 4, (1,))), noise(200, 2)
     actions[20, 0, :2], actions[150, 1, 2] = 1e9, 1
@@ -312,6 +314,7 @@ def test_a_reset_goes_on_from_the_statistics_of_a_batch_of_another_size():
 
 
 @pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.optimized
 def test_a_policys_statistics_still_move_after_ten_billion_values(saved, tmp_path):
     start, values = (1e10, 8.0, 4.0), 3 * noise(40_960)[:, 0, :1] + 30
     normalize = rollouts.NormalizeObs(1)

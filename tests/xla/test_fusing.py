@@ -20,6 +20,7 @@ ODD = np.float32([0.0, -0.0, 1.5, -3e38, np.inf, -np.inf, np.nan])
         lambda x: fusing.computed_together([x, x * 2], x)[0],
     ],
 )
+@pytest.mark.optimized
 def test_no_float_changes(same):
     result = np.asarray(jax.jit(same)(ODD))
     assert_array_equal(result, ODD)
@@ -31,6 +32,7 @@ def three(x, y):
 
 
 @pytest.mark.parametrize("used", [(0,), (2,), (0, 2), (1, 2)])
+@pytest.mark.optimized
 def test_results_and_derivatives_are_right_whichever_are_used(used):
     def some(function, x, y):
         return sum(function(x, y)[i] for i in used)

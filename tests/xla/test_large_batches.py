@@ -382,6 +382,7 @@ def test_a_batch_on_several_devices(spread):
 @pytest.mark.parametrize(
     "name", ["inverted_double_pendulum", pytest.param("hopper", marks=pytest.mark.slow)]
 )
+@pytest.mark.optimized
 def test_the_physics_has_the_bits_of_one_env_in_numpy(name):
     env, alone = envs.create(name, batch_size=SIZE), envs.create(name)
     run = rollout(env, random_policy(env), KEYS, 40, keep_states=True)

@@ -6,6 +6,7 @@ from jumpylite._xla import noise
 
 
 @pytest.mark.parametrize("count", [5, 300])
+@pytest.mark.optimized
 def test_the_stream_is_that_of_jax_random(mode, count):
     key = jax.random.PRNGKey(7)
     first, rest = mode(lambda key: noise.uniform(key, 2, count - 2))(mode.key(7))

@@ -228,6 +228,6 @@ def test_a_ball_that_lands_needs_the_whole_line_search(x64):
 
 @slow
 def test_loading_mjx_prints_nothing():
-    command = [sys.executable, "-c", "import jumpylite.physics._mjx.model"]
+    command = [sys.executable, "-c", "import jumpylite.physics._engines.mjx.model"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout + done.stderr == ""
