@@ -16,13 +16,14 @@ from jumpylite import random as random
 from jumpylite._core.backend import numpy_only as numpy_only
 from jumpylite._core.branches import cond as cond
 from jumpylite._core.branches import switch as switch
-from jumpylite._core.convert import backend_of as backend_of
-from jumpylite._core.convert import to_jax as to_jax
-from jumpylite._core.convert import to_numpy as to_numpy
+from jumpylite._core.crossing import backend_of as backend_of
 from jumpylite._core.crossing import call_jax as call_jax
+from jumpylite._core.crossing import to_jax as to_jax
+from jumpylite._core.crossing import to_numpy as to_numpy
 from jumpylite._core.derivatives import custom_jvp as custom_jvp
 from jumpylite._core.extremes import minmax as minmax
 from jumpylite._core.extremes import top_k as top_k
+from jumpylite._core.gathering import segment_sum as segment_sum
 from jumpylite._core.indexing import at as at
 from jumpylite._core.loops import fori_loop as fori_loop
 from jumpylite._core.loops import scan as scan
@@ -31,7 +32,6 @@ from jumpylite._core.namespace import NUMPY as _NUMPY
 from jumpylite._core.safe import safe_arccos as safe_arccos
 from jumpylite._core.safe import safe_arcsin as safe_arcsin
 from jumpylite._core.safe import safe_norm as safe_norm
-from jumpylite._core.segments import segment_sum as segment_sum
 from jumpylite._core.vectorize import vmap as vmap
 
 __version__: str

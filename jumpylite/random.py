@@ -15,8 +15,8 @@ from jumpylite._core import sampling, threefry
 from jumpylite._core.array import Array, promote, wrap
 from jumpylite._core.backend import x64
 from jumpylite._core.crossing import missing_from
-from jumpylite._core.dtypes import U32, Rule, canonical, int_dtype
-from jumpylite._core.sampling import as_float, as_shape, require_defaults, sampler, words
+from jumpylite._core.dtypes import U32, Rule, canonical
+from jumpylite._core.sampling import as_float, as_shape, require_low, sampler, words
 
 if TYPE_CHECKING:
     from jumpylite._util.types import ArrayLike, DTypeLike, Key, ShapeLike
@@ -84,11 +84,8 @@ def fold_in(key: Key, data: ArrayLike) -> Array:
 
 
 @sampler
-def bits(
-    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, **options: object
-) -> Array:
+def bits(key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None) -> Array:
     """Draws unsigned integers of the given shape, uniformly over all their bits."""
-    require_defaults(options)
     dtype = canonical(np.uint64 if dtype is None else dtype)
     if dtype.kind != "u":
         raise ValueError(f"bits draws unsigned integers, such as jp.uint32, got dtype {dtype}.")
@@ -102,25 +99,17 @@ def uniform(
     dtype: DTypeLike | None = None,
     minval: ArrayLike = 0.0,
     maxval: ArrayLike = 1.0,
-    **options: object,
 ) -> Array:
     """Draws floats of the given shape from [minval, maxval). The bounds broadcast to the shape."""
-    require_defaults(options)
     dtype = as_float(dtype)
     return sampling.uniform(key, as_shape(shape, minval, maxval), dtype, minval, maxval).view(Array)
 
 
 @sampler
 def randint(
-    key: Key,
-    shape: ShapeLike,
-    minval: ArrayLike,
-    maxval: ArrayLike,
-    dtype: DTypeLike | None = None,
-    **options: object,
+    key: Key, shape: ShapeLike, minval: ArrayLike, maxval: ArrayLike, dtype: DTypeLike | None = None
 ) -> Array:
     """Draws integers of the given shape from [minval, maxval). The bounds broadcast to it."""
-    require_defaults(options)
     dtype = canonical(int if dtype is None else dtype)
     if dtype.kind not in "iu":
         raise TypeError(f"randint draws integers, got dtype {dtype}. For floats use uniform.")
@@ -133,14 +122,10 @@ def randint(
 
 @sampler
 def bernoulli(
-    key: Key,
-    p: ArrayLike = 0.5,
-    shape: ShapeLike | None = None,
-    mode: str = "low",
-    **options: object,
+    key: Key, p: ArrayLike = 0.5, shape: ShapeLike | None = None, mode: str = "low"
 ) -> Array:
     """Draws booleans that are true with probability `p`. The shape defaults to that of `p`."""
-    require_defaults({"mode": mode, **options})
+    require_low(mode)
     (p,) = promote(p)
     if p.dtype.kind in "biu":
         raise TypeError(f"The probability must be a float, such as 1.0, got dtype {p.dtype}.")
@@ -148,11 +133,8 @@ def bernoulli(
 
 
 @sampler
-def normal(
-    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, **options: object
-) -> Array:
+def normal(key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None) -> Array:
     """Draws standard normal floats of the given shape."""
-    require_defaults(options)
     dtype = as_float(dtype)
     low = 2.0 ** (-24 if dtype.itemsize == 4 else -53) - 1.0
     u = sampling.uniform(key, as_shape(shape), dtype, low, 1.0)
@@ -166,10 +148,8 @@ def truncated_normal(
     upper: ArrayLike,
     shape: ShapeLike | None = None,
     dtype: DTypeLike | None = None,
-    **options: object,
 ) -> Array:
     """Draws standard normal floats within (lower, upper). The shape defaults to the bounds'."""
-    require_defaults(options)
     dtype, shape = as_float(dtype), as_shape(shape, lower, upper)
     lower, upper = np.asarray(lower, dtype), np.asarray(upper, dtype)
     u = sampling.uniform(key, shape, dtype, *map(sampling.uniform_from_normal, (lower, upper)))
@@ -178,24 +158,17 @@ def truncated_normal(
 
 
 @sampler
-def exponential(
-    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, **options: object
-) -> Array:
+def exponential(key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None) -> Array:
     """Draws exponential floats of mean 1, of the given shape."""
-    require_defaults(options)
     return wrap(-np.log1p(-sampling.uniform(key, as_shape(shape), as_float(dtype), 0.0, 1.0)))
 
 
 @sampler
 def gumbel(
-    key: Key,
-    shape: ShapeLike = (),
-    dtype: DTypeLike | None = None,
-    mode: str | None = None,
-    **options: object,
+    key: Key, shape: ShapeLike = (), dtype: DTypeLike | None = None, mode: str | None = None
 ) -> Array:
     """Draws standard Gumbel floats of the given shape."""
-    require_defaults({"mode": mode, **options})
+    require_low(mode)
     return wrap(sampling.gumbel(key, as_shape(shape), as_float(dtype)))
 
 
@@ -207,13 +180,12 @@ def categorical(
     shape: ShapeLike | None = None,
     replace: bool = True,
     mode: str | None = None,
-    **options: object,
 ) -> Array:
     """Draws indices along `axis` with probabilities `softmax(logits, axis)`.
 
     The shape defaults to that of `logits` without `axis`, which must broadcast to it.
     """
-    require_defaults({"mode": mode, **options})
+    require_low(mode)
     (logits,) = promote(logits)
     axis, dtype = normalize_axis_index(axis, logits.ndim), as_float(logits.dtype)
     shape = as_shape(shape, np.moveaxis(logits, axis, 0)[0])
@@ -227,11 +199,8 @@ def categorical(
 
 
 @sampler
-def permutation(
-    key: Key, x: ArrayLike, axis: int = 0, independent: bool = False, **options: object
-) -> Array:
+def permutation(key: Key, x: ArrayLike, axis: int = 0, independent: bool = False) -> Array:
     """Shuffles `x` along `axis`, keeping its shape. An integer `n` stands for `arange(n)`."""
-    require_defaults(options)
     (x,) = promote(x)
     if x.ndim == 0:
         x = np.arange(_integer(x, "The length of a permutation"))
@@ -254,7 +223,7 @@ def choice(
 
     `p`, of shape (n,), holds the entries' probabilities; without it they are equal.
     """
-    require_defaults({"mode": mode})
+    require_low(mode)
     if not np.iterable(shape):
         raise TypeError(f"The shape of a choice must be a tuple. Pass shape=({shape},).")
     (a,) = promote(a)
@@ -269,7 +238,7 @@ def choice(
             raise ValueError(f"p must have shape ({size},), one for each entry, got {p.shape}.")
 
     if p is None and replace:
-        index = sampling.integers(key, shape, int_dtype(), 0, size)
+        index = sampling.integers(key, shape, canonical(int), 0, size)
     elif p is None:
         sampling.check_enough(count, size)
         index = sampling.shuffle(key, np.arange(size), 0)[:count]

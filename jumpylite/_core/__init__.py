@@ -2,8 +2,8 @@
 
 from jumpylite._core import methods
 from jumpylite._core.array import Array
-from jumpylite._core.backend import HOST_TYPES, holds_jax, is_jax, is_tracer
-from jumpylite._core.dtypes import F32, float_dtype, int_dtype
+from jumpylite._core.backend import HOST_TYPES, holds_jax, is_jax, is_tracer, is_typed_key
+from jumpylite._core.dtypes import F32, float_dtype
 
 __all__ = [
     "F32",
@@ -11,9 +11,9 @@ __all__ = [
     "Array",
     "float_dtype",
     "holds_jax",
-    "int_dtype",
     "is_jax",
     "is_tracer",
+    "is_typed_key",
 ]
 
 methods.install()

@@ -22,14 +22,8 @@ HOST_TYPES: set[type] = {
     *(type(np.dtype(scalar)) for scalar in np.sctypeDict.values()),
 }
 
-_X64_IN_ENVIRONMENT = os.getenv("JAX_ENABLE_X64", "").lower() in (
-    "1",
-    "t",
-    "true",
-    "y",
-    "yes",
-    "on",
-)
+_YES = ("1", "t", "true", "y", "yes", "on")
+_X64_IN_ENVIRONMENT = os.getenv("JAX_ENABLE_X64", "").lower() in _YES
 _x64_setting: Any = None
 _jax_forbidden = contextvars.ContextVar("jumpylite.numpy_only", default=False)
 _is_tracer_type: dict[type, bool] = {}  # Every JAX type met so far.
@@ -62,6 +56,11 @@ def is_jax(x: Any) -> bool:
 def is_tracer(x: Any) -> bool:
     """Whether this one value is a tracer of a JAX transformation."""
     return type(x) not in HOST_TYPES and is_jax(x) and _is_tracer_type[type(x)]
+
+
+def is_typed_key(x: Any) -> bool:
+    """Whether this one value is an array of JAX's typed keys, or a tracer of one."""
+    return is_jax(x) and not isinstance(x.dtype, np.dtype)
 
 
 def holds_jax(values: Iterable[Any]) -> bool:
@@ -129,7 +128,8 @@ def dispatched(module: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:
 
 
 @contextlib.contextmanager
-def _forbidding_jax(forbidden: bool) -> Iterator[None]:
+def forbidding_jax(forbidden: bool) -> Iterator[None]:
+    """Imposes or lifts `numpy_only` for a block."""
     token = _jax_forbidden.set(forbidden)
     try:
         yield
@@ -137,17 +137,10 @@ def _forbidding_jax(forbidden: bool) -> Iterator[None]:
         _jax_forbidden.reset(token)
 
 
-def jax_allowed() -> contextlib.AbstractContextManager[None]:
-    """Lifts `numpy_only` for a block."""
-    return _forbidding_jax(False)
-
-
-@contextlib.contextmanager
-def numpy_only() -> Iterator[None]:
+def numpy_only() -> contextlib.AbstractContextManager[None]:
     """Raises `TypeError` at the first `jp` call that meets a JAX value.
 
     The traceback shows the line at which a computation left NumPy mode. It holds for the current
     thread. `to_numpy` and `backend_of` still accept JAX values, and so do JAX's own operators.
     """
-    with _forbidding_jax(True):
-        yield
+    return forbidding_jax(True)

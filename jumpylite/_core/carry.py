@@ -11,12 +11,13 @@ from jumpylite._core.backend import (
     check_jax_allowed,
     is_jax,
     is_tracer,
+    is_typed_key,
     jax_attribute,
     jax_function,
     needs_tracing,
     x64,
 )
-from jumpylite._core.convert import to_jax, to_numpy
+from jumpylite._core.crossing import to_jax, to_numpy
 from jumpylite._core.dtypes import NARROWER, WEAK_TYPES, Rule, common_dtype
 from jumpylite._core.tree import flatten, paths, tree_map
 
@@ -52,8 +53,7 @@ def _with_unused_keys(trees: Iterable[Any]) -> Iterable[Any]:
         return trees
 
     def unused(x: Any) -> Any:
-        typed = is_jax(x) and not is_tracer(x) and not isinstance(x.dtype, np.dtype)
-        return jax_attribute("random.clone")(x) if typed else x
+        return jax_attribute("random.clone")(x) if is_typed_key(x) and not is_tracer(x) else x
 
     return [tree_map(unused, tree) for tree in trees]
 
@@ -100,7 +100,7 @@ def finish(structure: Any, leaves: Sequence[Any], on_jax: bool) -> Any:
 def stack(items: Sequence[Any], axis: int = 0) -> Any:
     """Stacks one leaf's values from every iteration."""
     if any(map(is_jax, items)):
-        if not isinstance(items[0].dtype, np.dtype):  # Typed keys.
+        if is_typed_key(items[0]):
             return jax_attribute("numpy.stack")(items, axis)
         # XLA would compile a stack of this many operands, at great length.
         return to_jax(stack([to_numpy(x) if is_jax(x) else x for x in items], axis))

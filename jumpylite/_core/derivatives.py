@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from jumpylite._core.array import as_number
 from jumpylite._core.backend import jax_function
-from jumpylite._core.convert import backend_of
+from jumpylite._core.crossing import backend_of
 
 R = TypeVar("R")
 Rule = TypeVar("Rule", bound=Callable[..., Any])

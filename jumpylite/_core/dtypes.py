@@ -44,11 +44,6 @@ def float_dtype() -> np.dtype:
     return F64 if x64() else F32
 
 
-def int_dtype() -> np.dtype:
-    """The default integer: int32, or int64 when `jax_enable_x64` is on."""
-    return I64 if x64() else I32
-
-
 def canonical(dtype: Any) -> np.dtype:
     """The dtype that JAX uses when asked for `dtype`: 32-bit unless `jax_enable_x64` is on."""
     if dtype is float:

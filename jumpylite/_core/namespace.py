@@ -1,5 +1,6 @@
 """Assembles jax.numpy's names from the table and the functions that are written out."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -17,32 +18,27 @@ from jumpylite._core.shortcuts import SHORTCUTS
 _CALLERS = ("mask_indices", "pad")
 
 
-def _converted(compute: Function, dtype: str) -> Function:
-    return lambda *args, **kwargs: np.asarray(compute(*args, **kwargs), dtype)
-
-
 def _widening(name: str, rule: Rule) -> Widening:
     if name in table.ACCUMULATING.split():
         return Widening.LONG_OR_HALF
     return Widening.HALF if rule is Rule.INEXACT or name in table.PRODUCTS.split() else Widening.NO
 
 
+def _function(prefix: str, name: str, parameters: str, rule: Rule, module: Any) -> Function:
+    path = prefix + name
+    compute = HOST_VERSIONS.get(path) or getattr(module, name)
+    function = build(path, parameters, rule, compute, _widening(name, rule))
+    function = composed.either(function, jax_function(path)) if name in _CALLERS else function
+    return describe(SHORTCUTS[path](function) if path in SHORTCUTS else function, path, parameters)
+
+
 def _from_table(lines: dict[Rule, str], prefix: str, module: Any) -> dict[str, Function]:
-    functions = {}
-    for rule, text in lines.items():
-        for line in text.strip().splitlines():
-            call, _, result = line.strip().partition(" -> ")
-            name, _, parameters = call[:-1].partition("(")
-            path = prefix + name
-            compute = HOST_VERSIONS.get(path) or getattr(module, name)
-            compute = _converted(compute, result) if result else compute
-            function = build(path, parameters, rule, compute, _widening(name, rule))
-            function = (
-                composed.either(function, jax_function(path)) if name in _CALLERS else function
-            )
-            function = SHORTCUTS[path](function) if path in SHORTCUTS else function
-            functions[name] = describe(function, path, parameters)
-    return functions
+    return {
+        name: _function(prefix, name, parameters, rule, module)
+        for rule, text in lines.items()
+        for names, parameters in re.findall(r"(.*?)\((.*)\)", text)
+        for name in names.split()
+    }
 
 
 NUMPY: dict[str, Any] = (

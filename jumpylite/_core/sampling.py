@@ -1,7 +1,7 @@
 """What the samplers of `jumpylite.random` share: keys, shapes, dispatch and uniform floats."""
 
 import functools
-import importlib
+import inspect
 import math
 import operator
 import os
@@ -15,8 +15,8 @@ from numpy import ndarray
 
 from jumpylite._core import threefry
 from jumpylite._core.array import promote
-from jumpylite._core.backend import P, dispatched
-from jumpylite._core.convert import to_numpy
+from jumpylite._core.backend import P, dispatched, jax_attribute
+from jumpylite._core.crossing import to_numpy
 from jumpylite._core.dtypes import F32, F64, U32, canonical, float_dtype
 
 # The settings of JAX that change its streams, at the values that NumPy mode implements.
@@ -37,7 +37,7 @@ class OtherStream(Exception):
 
 @functools.cache
 def _settings_reader() -> tuple[Callable[[Any], Any], Any, tuple[Any, ...]]:
-    config = importlib.import_module("jax").config
+    config = jax_attribute("config")
     known = {name: value for name, value in _SETTINGS.items() if hasattr(config, name)}
     return operator.attrgetter(*known), config, tuple(known.values())
 
@@ -52,25 +52,26 @@ def _default_streams() -> bool:
 def sampler(on_host: Callable[P, Any]) -> Callable[P, Any]:
     """Dispatches to `jax.random`, which also draws for a NumPy key what the host cannot."""
 
+    parameters = frozenset(inspect.signature(on_host).parameters)
+
     @functools.wraps(on_host)
     def function(*args: P.args, **kwargs: P.kwargs) -> Any:
-        if _default_streams():
+        # Any other keyword, such as `out_sharding`, is for JAX to follow or to refuse.
+        if _default_streams() and parameters.issuperset(kwargs):
             try:
                 return on_host(*args, **kwargs)
             except OtherStream:
                 pass
-        jax = importlib.import_module("jax")
-        with jax.ensure_compile_time_eval():
-            return to_numpy(getattr(jax.random, on_host.__name__)(*args, **kwargs))
+        with jax_attribute("ensure_compile_time_eval")():
+            return to_numpy(jax_attribute(f"random.{on_host.__name__}")(*args, **kwargs))
 
     return dispatched("random")(function)
 
 
-def require_defaults(options: dict[str, Any]) -> None:
-    """Leaves the draw to JAX if an option selects another algorithm or a sharding."""
-    for name, value in options.items():
-        if (name, value) not in (("mode", None), ("mode", "low"), ("out_sharding", None)):
-            raise OtherStream
+def require_low(mode: str | None) -> None:
+    """Leaves the draw to JAX if `mode` selects another algorithm."""
+    if mode not in (None, "low"):
+        raise OtherStream
 
 
 def words(key: Any) -> list[int]:

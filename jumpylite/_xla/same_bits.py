@@ -16,7 +16,7 @@ from jumpylite._core import Array as HostArray
 from jumpylite._core import is_jax
 from jumpylite._core.leaves import settle
 from jumpylite._util.types import Array, ArrayLike, PyTree
-from jumpylite._xla.beside_a_gpu import call_back
+from jumpylite._xla.callbacks import call_back
 
 # Taylor series in x**2, highest power first: of sin(2 pi x) / x, and of 2 artanh(x) / x.
 _SINE = [(-1) ** k * math.tau ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(6, -1, -1)]

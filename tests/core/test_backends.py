@@ -20,7 +20,7 @@ import collections, sys, warnings
 import numpy as np
 import jumpylite as jp
 from jumpylite import jumpy, math
-from tests.array import cases
+from tests.core import cases
 
 warnings.simplefilter("ignore")
 values = jp.to_numpy(cases.values("float32", "float32"))

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jumpylite._util.types import Arrays, Shape
-from jumpylite._xla.beside_a_gpu import call_back
-from jumpylite._xla.interrupts import keep_out_of_callbacks
+from jumpylite._xla.callbacks import call_back, keep_out_of_callbacks
 from jumpylite.physics._engines.simd.kernel import Kernel
 from jumpylite.physics._model.plan import Plan
 
