@@ -13,6 +13,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, physics, wrappers
+from jumpylite.physics._engines.stepping import _plan
 
 BALL = """<mujoco><option timestep="{}"/><worldbody><geom type="plane" size="1 1 1"/>
   <body pos="0 0 .099"><joint name="x" type="slide" axis="1 0 0"/><joint type="slide"/>
@@ -119,7 +120,7 @@ def test_a_model_is_freed(beside_a_gpu):
     def run(timestep):
         model = physics.load(BALL.format(timestep))
         jax.block_until_ready(physics.init(model, jnp.zeros(3), jnp.zeros(3)))
-        return weakref.ref(physics.engine_for(model).kernel(physics._stepping._plan(model, (), 1)))
+        return weakref.ref(physics.engine_for(model).kernel(_plan(model, (), 1)))
 
     kernels = [run(0.00301 + 1e-5 * i) for i in range(3)]
     gc.collect(), gc.collect()
