@@ -103,11 +103,6 @@ def model_in(state: PyTree, kind: type) -> PyTree:
     return drawn if isinstance(drawn, kind) else None
 
 
-def values_in(state: PyTree, kind: type) -> list[bytes]:
-    """Equal for states whose drawn models are equal."""
-    return [np.asarray(x).tobytes() for x in jax.tree.leaves(model_in(state, kind))]
-
-
 def as_simulated(sys: physics.System, states: PyTree) -> physics.System:
     """`sys` with what was drawn for `states`, which are any that `render` takes, on their axes."""
     listed = type(states) in (list, tuple)

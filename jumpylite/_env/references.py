@@ -31,7 +31,7 @@ _OPEN = (types.SimpleNamespace, collections.UserDict, collections.UserList, coll
 # An attribute with more parts, such as a dataset, is too slow to go through on each step.
 _BULK = 1000
 # What we keep in an env ourselves.
-_OURS = ("_derived", "_copied_from", "_check_new_attribute", "_jumpylite")
+_OURS = frozenset({"_derived", "_copied_from", "_check_new_attribute"})
 
 
 class References:
@@ -134,7 +134,7 @@ def of_interest(attributes: Mapping[str, object]) -> dict[str, object]:
         if type(x) not in _PLAIN
         and x is not data.get(name)
         and not (type(x) is tuple and len(x) <= _BULK and _PLAIN.issuperset(map(type, x)))
-        and not name.startswith(_OURS)
+        and name not in _OURS
     }
 
 

@@ -1,10 +1,8 @@
 """A brax env's own class, with our physics beneath it."""
 
-import functools
-import itertools
-import operator
+import contextlib
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 from brax.base import State as BraxState
@@ -14,17 +12,23 @@ from brax.envs import base
 from jumpylite import physics
 from jumpylite._core import float_dtype
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import CopiesWhole, copy_with, reset_pipeline_to, take_over
-from jumpylite._env.guard import checked_action, guard
-from jumpylite._env.simulated import Setup, Simulated
+from jumpylite._env.copies import copy_with, reset_pipeline_to
+from jumpylite._env.guard import checked_action
+from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapting import can_be_held, pass_sys_on, what_to_do_with, with_looks
-from jumpylite.interop.brax import _names, _system
-from jumpylite.interop.brax._state import USE_OURS, MissingFieldError, PipelineState, for_brax
+from jumpylite.interop._shared.adapted_data import MissingFieldError, can_be_held
+from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
+from jumpylite.interop._shared.adapted_model import with_looks
+from jumpylite.interop._shared.env_argument import what_to_do_with
+from jumpylite.interop.brax._state import USE_OURS, PipelineState, for_brax
+from jumpylite.interop.brax._system import Models
+from jumpylite.interop.brax._view import as_given, as_read
+
+pass_sys_on(base.Wrapper)
 
 
-class _OurPipeline(base.PipelineEnv, Simulated, CopiesWhole):
-    """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
+class _OurPipeline(base.PipelineEnv, Adapted):
+    _adaptation: Models
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "sys":
@@ -33,14 +37,14 @@ class _OurPipeline(base.PipelineEnv, Simulated, CopiesWhole):
                     f"The code of {type(self).__name__} reads a sys of brax's. Assign "
                     "env.sys.tree_replace({...}), or a model from brax.io.mjcf."
                 )
-            value = _names.as_given(value)
+            value = as_given(value)
         settings.change(self, name, value)
         super().__setattr__(name, value)
 
     @property
     def sys(self) -> System:
         """The model. Within `reset` and `step`, a change shows under each name that it has."""
-        return _names.as_read(vars(self)["sys"])
+        return as_read(vars(self)["sys"])
 
     @sys.setter
     def sys(self, sys: System) -> None:
@@ -52,14 +56,14 @@ class _OurPipeline(base.PipelineEnv, Simulated, CopiesWhole):
     def pipeline_init(
         self, q: Array, qd: Array, act: Array | None = None, ctrl: Array | None = None
     ) -> PipelineState:
-        model, engine = self._jumpylite_model(), self._jumpylite_engine
-        state = physics.init(model, q, qd, act, ctrl, fields=self._jumpylite_fields, backend=engine)
+        model, fields, backend = self._physics_setup()
+        state = physics.init(model, q, qd, act, ctrl, fields=fields, backend=backend)
         return settings.note_physics(self, for_brax(state, model))
 
     def pipeline_step(self, pipeline_state: PipelineState, action: Array) -> PipelineState:
-        model, engine = self._jumpylite_model(), self._jumpylite_engine
+        model, _, backend = self._physics_setup()
         action = checked_action(self, action, model.act_size())
-        state = physics.step(model, pipeline_state, action, self._n_frames, engine)
+        state = physics.step(model, pipeline_state, action, self._n_frames, backend)
         return settings.note_physics(self, for_brax(state, model))
 
     def render(
@@ -77,20 +81,16 @@ class _OurPipeline(base.PipelineEnv, Simulated, CopiesWhole):
         """
         from brax.io import image  # It needs Pillow.
 
-        states = trajectory if isinstance(trajectory, list) else [trajectory]
-        if member is not None:
-            states = [jax.tree.map(operator.itemgetter(member), state) for state in states]
-        frames = []
-        for _, run in itertools.groupby(states, lambda x: drawn_model.values_in(x, System)):
-            alike = list(run)
-            drawn = drawn_model.model_in(alike[0], System)
+        def draw(states: list, first: int) -> PyTree:
+            drawn = drawn_model.model_in(states[0], System)
             env = copy_with(self, sys=drawn_model.merged(self.sys, drawn)) if drawn else self
-            source = self._jumpylite_models.source_of(self.sys)
-            model = with_looks(env._jumpylite_model(), self.sys.mj_model, source)
+            source = self._adaptation.source_of(self.sys)
+            model = with_looks(env._physics_setup().sys, self.sys.mj_model, source)
             sys = self.sys.replace(mj_model=model.mj_model)
-            poses = [getattr(state, "pipeline_state", state) for state in alike]
-            frames += image.render_array(sys, poses, height, width, camera)
-        return frames if isinstance(trajectory, list) else frames[0]
+            poses = [getattr(state, "pipeline_state", state) for state in states]
+            return image.render_array(sys, poses, height, width, camera)
+
+        return drawn_by_episode(trajectory, member, System, draw)
 
     @property
     def _pipeline(self) -> NoReturn:
@@ -99,42 +99,14 @@ class _OurPipeline(base.PipelineEnv, Simulated, CopiesWhole):
         )
 
     def _physics_setup(self) -> Setup:
-        return Setup(self._jumpylite_model(), self._jumpylite_fields, self._jumpylite_engine)
+        models = self._adaptation
+        return Setup(models.sys_for(self._sys_as_given()), models.fields, models.backend)
 
-    def _jumpylite_model(self) -> physics.System:
-        return self._jumpylite_models.model_for(self._jumpylite_given())
+    def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
+        return self._adaptation.view_of(self._sys_as_given()).shown()
 
-    def _jumpylite_given(self) -> System:
+    def _sys_as_given(self) -> System:
         return vars(self).get("sys", self.sys)  # The user's class may have a property.
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # pickle cannot find a class made at run time, but it can find the user's.
-        return _blank, (type(self).__bases__[0],), vars(self)
-
-
-pass_sys_on(base.Wrapper, _OurPipeline)
-
-
-def _blank(cls: type) -> base.PipelineEnv:
-    return object.__new__(_subclass(cls))
-
-
-@functools.cache
-def _subclass(cls: Any) -> type[_OurPipeline]:
-    @guard
-    class Adapted(cls, _OurPipeline):
-        @functools.wraps(cls.reset)
-        def reset(self, *args: object, **kwargs: object) -> base.State:
-            with self._jumpylite_models.view_of(self._jumpylite_given()).shown():
-                return super().reset(*args, **kwargs)
-
-        @functools.wraps(cls.step)
-        def step(self, *args: object, **kwargs: object) -> base.State:
-            with self._jumpylite_models.view_of(self._jumpylite_given()).shown():
-                return super().step(*args, **kwargs)
-
-    Adapted.__name__ = Adapted.__qualname__ = cls.__name__
-    return Adapted
 
 
 def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
@@ -144,17 +116,13 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
             "adapt takes a brax PipelineEnv with a sys, such as "
             f"brax.envs.get_environment('hopper'), {what_to_do_with(env)}"
         )
-    copy = take_over(
-        env, _blank(type(env).__bases__[0] if isinstance(env, _OurPipeline) else type(env))
-    )
+    held = env._adaptation.fields if isinstance(env, Adapted) else ()
+    models = Models(env.sys).holding(held, "mujoco").holding(fields, "mujoco")
+    # Each trace has a copy of its own, because JAX may cache it by the env.
+    while missing := _first_missing_field(_OurPipeline._copy_of(env, models)):
+        models = models.holding(missing, "mujoco")
+    copy = _OurPipeline._copy_of(env, models.holding((), backend))
     vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
-    copy._jumpylite_models = _system.Models(env.sys)
-    copy._jumpylite_engine = "mujoco"  # Another would compile a kernel for each field found.
-    copy._jumpylite_fields = {fields} if isinstance(fields, str) else set(fields)
-    copy._jumpylite_fields |= vars(env).get("_jumpylite_fields", set())
-    while missing := _first_missing_field(copy):
-        copy._jumpylite_fields.add(missing)
-    copy._jumpylite_engine = backend
     copy._physics_setup().engine()  # Refuses an engine that cannot run it.
     return copy
 
@@ -168,7 +136,7 @@ def _first_missing_field(env: _OurPipeline) -> str | None:
             lambda k, a: env.step(env.reset(k), a), jax.random.PRNGKey(0), action
         )
     except MissingFieldError as error:
-        if error.name in env._jumpylite_fields:
+        if error.name in env._adaptation.fields:
             raise
         if not can_be_held(error.name):
             raise ValueError(

@@ -4,13 +4,12 @@ Playground's envs reach their physics as `mjx.forward`, `mjx_env.step` and the l
 module's class decide what such a name gives. Outside `redirected`, it gives what it always did.
 """
 
-import abc
 import contextlib
 import contextvars
 import functools
 import importlib
 import types
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import jax
 import mujoco
@@ -18,9 +17,9 @@ from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
 from jumpylite._util.types import Array
+from jumpylite._xla import quick_random
 from jumpylite.interop.playground._data import Data
-from jumpylite.interop.playground._model import outline
-from jumpylite.interop.playground._random import quick_functions
+from jumpylite.interop.playground._simulation import Simulation
 
 _StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data | Array]]
 _stand_ins: contextvars.ContextVar[_StandIns] = contextvars.ContextVar("stand_ins")
@@ -28,37 +27,8 @@ _stand_ins: contextvars.ContextVar[_StandIns] = contextvars.ContextVar("stand_in
 _answering = jax.make_user_context()
 
 
-class Physics(abc.ABC):
-    """What answers in MJX's place for the model `mj`, and for changed copies of it.
-
-    Attributes:
-        kind: equal for any two that give a function the same trace.
-    """
-
-    kind: Hashable
-
-    def __init__(self, mj: mujoco.MjModel) -> None:
-        self._outline = outline(mj)
-
-    def simulates(self, model: mujoco.MjModel | mjx.Model) -> bool:
-        """False for a second model, such as one that an env plans with. That stays on MJX."""
-        return outline(model) == self._outline
-
-    @abc.abstractmethod
-    def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
-        """The model's default inputs. As in MJX, the derived fields are zero."""
-
-    @abc.abstractmethod
-    def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
-        """`data` with its derived fields computed."""
-
-    @abc.abstractmethod
-    def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
-        """`data` after `count` timesteps under the controls `action`."""
-
-
 @contextlib.contextmanager
-def redirected(physics: Physics) -> Iterator[None]:
+def redirected(physics: Simulation) -> Iterator[None]:
     """Send this thread's calls of MJX to `physics`."""
 
     def make_data(m: mujoco.MjModel | mjx.Model, *args: object, **sizes: object) -> Data:
@@ -82,7 +52,7 @@ def redirected(physics: Physics) -> Iterator[None]:
         function = ours[module, name] if physics.simulates(model) else vars(module)[name]
         return function(model, *rest, **named)
 
-    random = {(jax.random, name): function for name, function in quick_functions().items()}
+    random = {(jax.random, name): function for name, function in quick_random.STAND_INS.items()}
     token = _stand_ins.set({**random, **{key: functools.partial(call, *key) for key in ours}})
     try:
         with _answering(physics.kind):

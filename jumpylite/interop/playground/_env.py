@@ -1,36 +1,39 @@
 """A Playground env's own class, with our physics beneath it."""
 
-import functools
-import itertools
-import operator
+import contextlib
 from collections.abc import Iterable
-from typing import Any
 
-import jax
+import brax.envs
 from mujoco import mjx
 from mujoco_playground import MjxEnv, State, render_array, wrapper
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import CopiesWhole, copy_with, pose_arguments, take_over
-from jumpylite._env.guard import guard
+from jumpylite._env.copies import copy_with, pose_arguments, take_over
 from jumpylite._env.references import References
-from jumpylite._env.simulated import Setup, Simulated
-from jumpylite._util.types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapting import pass_sys_on, what_to_do_with, with_looks
+from jumpylite._env.simulated import Setup
+from jumpylite._util.types import ArrayLike, Key, PyTree
+from jumpylite.interop._shared.adapted_env import (
+    Adapted,
+    drawn_by_episode,
+    pass_sys_on,
+    users_class,
+)
+from jumpylite.interop._shared.adapted_model import with_looks
+from jumpylite.interop._shared.env_argument import what_to_do_with
 from jumpylite.interop.playground._calls import redirected
 from jumpylite.interop.playground._data import Data
-from jumpylite.interop.playground._model import Models, with_variables
-from jumpylite.interop.playground._physics import Posing, Simulation
+from jumpylite.interop.playground._model import sys_of, with_variables
+from jumpylite.interop.playground._simulation import Posing, Simulation
 from jumpylite.interop.playground._survey import fields_used
 
+pass_sys_on(wrapper.Wrapper)
+pass_sys_on(brax.envs.Wrapper)  # Playground's envs are trained inside these too.
 
-class _Additions(MjxEnv, Simulated, CopiesWhole):
-    """Comes between the user's class and Playground's, so that what their class defines wins."""
 
-    _jumpylite: Simulation
-    _jumpylite_source: physics.System  # What `mj_model` stood for when it was last in step.
+class _Additions(MjxEnv, Adapted):
+    _adaptation: Simulation
 
     def __setattr__(self, name: str, value: PyTree) -> None:
         if name == "sys":
@@ -47,8 +50,8 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
         """Run `reset`, with `q` `(nq,)` and `qd` `(nv,)` in its one call of `mjx.forward`."""
         rng, q, qd = pose_arguments(rng, q, qd)
-        start = Posing(self._jumpylite, q, qd)
-        state = copy_with(self, _jumpylite=start).reset(rng)
+        start = Posing(self._adaptation, q, qd)
+        state = copy_with(self, _adaptation=start).reset(rng)
         if start.calls != ["forward"]:
             raise NotImplementedError(
                 "reset_to puts the pose into the one call of mjx.forward that reset makes, but "
@@ -60,7 +63,7 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
     @property
     def sys(self) -> physics.System:
         """`mjx_model` as our wrappers and `physics` take it. It may be assigned."""
-        return self._jumpylite.models.sys_for(self.mjx_model)
+        return self._adaptation.sys_for(self.mjx_model)
 
     @sys.setter
     def sys(self, sys: physics.System) -> None:
@@ -68,7 +71,7 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
         old, new = self.mjx_model, with_variables(self.mjx_model, self.sys, sys)
         References(self, [old]).refuse_code_with(old)
         self.__dict__.update(dict.fromkeys(self._holders_of_the_model(), new))
-        self._jumpylite = self._jumpylite.on(Models(new, sys, assigned=True))
+        self._adaptation = self._adaptation.given(sys, new)
 
     def _assign(self, sys: object) -> None:
         if not isinstance(sys, physics.System):
@@ -76,7 +79,7 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
                 f"sys must be a physics.System, such as env.sys.tree_replace({{...}}), got a "
                 f"{type(sys).__name__}."
             )
-        if not self._jumpylite.simulates(sys._model.mj):
+        if not self._adaptation.simulates(sys._model.mj):
             raise ValueError(
                 f"The code of {type(self).__name__} is written for its own model, and this one has "
                 "other parts or names. Assign env.sys.tree_replace({...}), or make a new env."
@@ -85,10 +88,11 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
         new = with_variables(self.mjx_model, self.sys._folded(), folded := sys._folded())
         for name in self._holders_of_the_model():
             setattr(self, name, new)
+        self._adaptation = self._adaptation.given(sys, new)
         if not folded._varied:
             names = [name for name, x in vars(self).items() if x is self.mj_model]
-            self.__dict__.update(dict.fromkeys(names, sys.mj_model), _jumpylite_source=sys)
-        self._jumpylite = self._jumpylite.on(Models(new, sys, assigned=True))
+            self.__dict__.update(dict.fromkeys(names, sys.mj_model))
+            self._adaptation.source = sys
 
     def _holders_of_the_model(self) -> list[str]:
         model = self.mjx_model
@@ -100,7 +104,15 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
         )
 
     def _physics_setup(self) -> Setup:
-        return Setup(self.sys, self._jumpylite.fields, self._jumpylite.backend)
+        return Setup(self.sys, self._adaptation.fields, self._adaptation.backend)
+
+    def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
+        return redirected(self._adaptation)
+
+    def _as_its_code_reads(self, state: State) -> State:
+        if type(state.data) is physics.State:  # From physics.forward.
+            return state.replace(data=Data(state.data._fields, state.data._links))
+        return state
 
     @property
     def backend(self) -> str:
@@ -119,7 +131,7 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
         width: int = 320,
         camera: physics.Camera = None,
         scene_option: object = None,
-        modify_scene_fns: object = None,
+        modify_scene_fns: PyTree = None,
         *,
         member: int | None = None,
     ) -> PyTree:
@@ -127,61 +139,18 @@ class _Additions(MjxEnv, Simulated, CopiesWhole):
 
         With `scene_option` or `modify_scene_fns`, Playground's own renderer draws them.
         """
+        looks = with_looks(self.sys, self.mj_model, self._adaptation.source)
+
+        def draw(states: list, first: int) -> PyTree:
+            mj = drawn_model.as_simulated(looks, states[0]).mj_model
+            changes = None if modify_scene_fns is None else modify_scene_fns[first:]
+            return render_array(mj, states, height, width, camera, scene_option, changes)
+
         if scene_option is not None or modify_scene_fns is not None:
-            return self._in_playgrounds_way(
-                trajectory, member, (height, width, camera, scene_option), modify_scene_fns
-            )
-        sys = drawn_model.as_simulated(self._in_pictures(), trajectory)
+            return drawn_by_episode(trajectory, member, physics.System, draw)
+        sys = drawn_model.as_simulated(looks, trajectory)
         frames = physics.render(sys, trajectory, height, width, camera, member)
         return list(frames) if isinstance(trajectory, list) else frames
-
-    def _in_pictures(self) -> physics.System:
-        return with_looks(self.sys, self.mj_model, self._jumpylite_source)
-
-    def _in_playgrounds_way(
-        self, trajectory: PyTree, member: int | None, view: tuple, modify_scene_fns: PyTree
-    ) -> PyTree:
-        states = trajectory if isinstance(trajectory, list) else [trajectory]
-        if member is not None:
-            states = [jax.tree.map(operator.itemgetter(member), state) for state in states]
-        frames: list[PyTree] = []
-        for _, run in itertools.groupby(states, lambda x: drawn_model.values_in(x, physics.System)):
-            alike = list(run)
-            mj = drawn_model.as_simulated(self._in_pictures(), alike[0]).mj_model
-            changes = None if modify_scene_fns is None else modify_scene_fns[len(frames) :]
-            frames += render_array(mj, alike, *view, changes)
-        return frames if isinstance(trajectory, list) else frames[0]
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # pickle cannot find a class made at run time, but it can find the user's.
-        return _blank, (type(self).__bases__[0],), vars(self)
-
-
-pass_sys_on(wrapper.Wrapper, _Additions)
-
-
-def _blank(cls: type) -> _Additions:
-    return object.__new__(_subclass(cls))
-
-
-@functools.cache
-def _subclass(cls: Any) -> type[_Additions]:
-    @guard
-    class Adapted(cls, _Additions):
-        @functools.wraps(cls.reset)
-        def reset(self, *args: object, **kwargs: object) -> State:
-            with redirected(self._jumpylite):
-                return super().reset(*args, **kwargs)
-
-        @functools.wraps(cls.step)
-        def step(self, state: State, action: Array, *args: object, **kwargs: object) -> State:
-            if type(state.data) is physics.State:  # From physics.forward.
-                state = state.replace(data=Data(state.data._fields, state.data._links))
-            with redirected(self._jumpylite):
-                return super().step(state, action, *args, **kwargs)
-
-    Adapted.__name__ = Adapted.__qualname__ = cls.__name__
-    return Adapted
 
 
 def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Additions:
@@ -197,17 +166,10 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
             "Load it with config_overrides={'vision': False}."
         )
     physics.engines(backend)  # Refuses an unknown name.
-    again = isinstance(env, _Additions)
-    cls: Any = type(env).__bases__[0] if again else type(env)
-    models = env._jumpylite.models if again else Models.of(env)
-    sys = models.sys_for(env.mjx_model)
-
-    plain = take_over(env, object.__new__(cls))  # Tracing may leave tracers in an env.
-    held = fields_used(plain, sys) | ({fields} if isinstance(fields, str) else set(fields))
-    held |= env._jumpylite.fields if again else set()
-    copy = take_over(env, _blank(cls))
-    copy._jumpylite = Simulation(env.mj_model, models, held, backend)
-    copy._jumpylite_source = env._jumpylite_source if again else sys
+    known = env._adaptation if isinstance(env, Adapted) else Simulation(env.mjx_model, sys_of(env))
+    plain = take_over(env, object.__new__(users_class(env)))  # Tracing may leave tracers in an env.
+    held = fields_used(plain, known).union([fields] if isinstance(fields, str) else fields)
+    copy = _Additions._copy_of(env, known.holding(held, backend))
     if backend != "auto":  # Asking 'auto' would compile a kernel that randomization never uses.
-        physics.engine_for(sys, fields=held, backend=backend)
+        copy._physics_setup().engine()
     return copy

@@ -1,9 +1,6 @@
 """Between an env's `mjx_model`, which its code and its randomizer use, and our `System`."""
 
-from __future__ import annotations
-
 import dataclasses
-import operator
 import re
 from pathlib import Path
 
@@ -15,42 +12,16 @@ from mujoco_playground import MjxEnv
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite._util.types import ArrayLike
-from jumpylite.interop._shared.adapting import held_like, loaded
+from jumpylite.interop._shared.adapted_model import differs, held_like, loaded, read
 
 # MJX's own records, and how MuJoCo stores the inertia matrix, which changes no result.
 _LAYOUT = re.compile(r"_.*|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
 
 
-class Models:
-    """An MJX `model`, and the `sys` that stands for it. An `assigned` one is what it came from."""
-
-    def __init__(self, model: mjx.Model, sys: physics.System, assigned: bool = False) -> None:
-        self._model, self._sys = self._last = model, sys
-        self.assigned = assigned
-
-    @classmethod
-    def of(cls, env: MjxEnv) -> Models:
-        """Its `mjx_model` came from `mj_model`. Either may have changed since; the first counts."""
-        mj, model = _with_general_free_bodies(env), env.mjx_model
-        return cls(model, _updated(loaded(mj), mj, model)._folded())
-
-    def sys_for(self, model: mjx.Model) -> physics.System:
-        """The `System` of this model, or of a changed copy."""
-        if model is self._model:
-            return self._sys
-        known, sys = self._last
-        if model is not known:
-            if is_tracer(model.opt.timestep) and is_tracer(model.opt.tolerance):
-                raise ValueError(
-                    "This mjx.Model has been an argument of jit, scan or the like, which hides all "
-                    "of its values, and our engines are compiled for them. Let the function read "
-                    "self.mjx_model instead of taking it as an argument."
-                )
-            sys = _updated(self._sys, self._model, model)
-            if not any(map(is_tracer, jax.tree.leaves(sys))):
-                self._last = model, sys  # An eager loop must not load a model on every step.
-        return sys
+def sys_of(env: MjxEnv) -> physics.System:
+    """Its `mjx_model` came from `mj_model`. Either may have changed since; the first counts."""
+    mj = _with_general_free_bodies(env)
+    return updated(loaded(mj), mj, env.mjx_model)._folded()
 
 
 def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -> mjx.Model:
@@ -58,17 +29,17 @@ def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -
     names = old._varied.keys() | new._varied.keys()
     if "body_mass" in names:
         names.add("body_subtreemass")
-    changes = {name: jax.numpy.asarray(operator.attrgetter(name)(new)) for name in names}
+    changes = {name: jax.numpy.asarray(read(new, name)) for name in names}
     paths = _paths(model)
     for path in paths.keys() - names if old._model != new._model else ():
-        before, value = (operator.attrgetter(path)(x._model.mj) for x in (old, new))
-        if _differs(before, value):
+        before, value = (read(x._model.mj, path) for x in (old, new))
+        if differs(before, value):
             if path == "opt.timestep":
                 raise ValueError(
                     "The timestep of a Playground env also sets its number of substeps. Load the "
                     "env with config_overrides={'sim_dt': ...} instead."
                 )
-            changes[paths[path]] = held_like(operator.attrgetter(paths[path])(model), value)
+            changes[paths[path]] = held_like(read(model, paths[path]), value)
     return model.tree_replace(changes)
 
 
@@ -114,15 +85,13 @@ def _filled(general: object, own: object) -> bool:
     return True
 
 
-def _updated(
-    sys: physics.System, old: mujoco.MjModel | mjx.Model, new: mjx.Model
-) -> physics.System:
+def updated(sys: physics.System, old: mujoco.MjModel | mjx.Model, new: mjx.Model) -> physics.System:
     """`sys`, which stands for `old`, changed to stand for `new`."""
     changes = {}
     for path, in_mjx in _paths(new).items():
-        before = operator.attrgetter(path if isinstance(old, mujoco.MjModel) else in_mjx)(old)
-        value = operator.attrgetter(in_mjx)(new)
-        if _differs(before, value):
+        before = read(old, path if isinstance(old, mujoco.MjModel) else in_mjx)
+        value = read(new, in_mjx)
+        if differs(before, value):
             value = value if is_tracer(value) else np.asarray(value)
             changes[path] = value.reshape(sys._shape_of(path))
     if "body_mass" in changes:
@@ -142,13 +111,3 @@ def _paths(model: mjx.Model) -> dict[str, str]:
             if hasattr(mujoco.MjOption, field.name):
                 paths[f"opt.{field.name}"] = f"opt._impl.{field.name}"
     return paths
-
-
-def _differs(old: ArrayLike, new: ArrayLike) -> bool:
-    if new is old:
-        return False
-    if is_tracer(old) or is_tracer(new):
-        return True
-    # MJX has rounded the numbers, and given some arrays another axis.
-    new = np.asarray(new).ravel()
-    return not np.array_equal(np.asarray(old, new.dtype).ravel(), new)

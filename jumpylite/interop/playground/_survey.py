@@ -10,17 +10,16 @@ import numpy as np
 from mujoco import mjx
 from mujoco_playground import MjxEnv, State
 
-from jumpylite import physics
 from jumpylite._util.types import Array, ArrayLike, Key
-from jumpylite.interop._shared.adapting import can_be_held
-from jumpylite.interop.playground._calls import Physics, redirected
+from jumpylite.interop._shared.adapted_data import can_be_held
+from jumpylite.interop.playground._calls import redirected
 from jumpylite.interop.playground._data import EMPTY, Data
-from jumpylite.interop.playground._physics import APPLIED_FORCES, blank_data
+from jumpylite.interop.playground._simulation import APPLIED_FORCES, Simulation
 
 _survey: contextvars.ContextVar["_Survey"] = contextvars.ContextVar("survey")
 
 
-def fields_used(env: MjxEnv, sys: physics.System) -> set[str]:
+def fields_used(env: MjxEnv, simulation: Simulation) -> set[str]:
     """The fields, beyond the standard ones, that `env`, which is not adapted, needs.
 
     Tracing goes through every branch that depends on a value, so none is missed.
@@ -29,7 +28,7 @@ def fields_used(env: MjxEnv, sys: physics.System) -> set[str]:
     def run(key: Key) -> State:
         return env.step(env.reset(key), jnp.zeros(env.action_size))
 
-    survey = _Survey(env.mj_model, sys)
+    survey = _Survey(simulation)
     token = _survey.set(survey)
     try:
         with redirected(survey):
@@ -39,11 +38,11 @@ def fields_used(env: MjxEnv, sys: physics.System) -> set[str]:
     return survey.used
 
 
-class _Survey(Physics):
-    def __init__(self, mj: mujoco.MjModel, sys: physics.System) -> None:
-        super().__init__(mj)
-        self.kind, self.used = object(), {"ctrl"}
-        self._blank, self._example = blank_data(mj, sys, self.used), mujoco.MjData(mj)
+class _Survey(Simulation):
+    def __init__(self, simulation: Simulation) -> None:
+        self.used = {"ctrl"}
+        vars(self).update(vars(simulation.holding(self.used, "mujoco")), kind=object())
+        self._example = mujoco.MjData(self.source._model.mj)
 
     def note(self, name: str) -> Array:
         """Record a field, and return zeros of its shape."""
@@ -52,8 +51,7 @@ class _Survey(Physics):
         return jnp.zeros(np.shape(value))
 
     def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
-        values = {name: jnp.asarray(x, float) for name, x in self._blank._fields.items()}
-        return _Watched(values, self._blank._links)
+        return _Watched(self._blank_with()._fields, self._blank._links)
 
     def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
         if isinstance(data, mjx.Data):  # What the env has written to it cannot be seen.

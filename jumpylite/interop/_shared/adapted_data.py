@@ -1,0 +1,73 @@
+"""Our physics state as code that was written for MJX reads it."""
+
+import functools
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+from mujoco.batch import DATA_FIELDS
+
+from jumpylite import physics
+from jumpylite._util.types import Array, PyTree
+
+# MjData holds these as rows of 9, and MJX as matrices.
+_MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
+
+
+class MissingFieldError(AttributeError):
+    """An adapted env's physics state was asked for the field `name`, which it does not hold."""
+
+
+class AdaptedData(physics.State):
+    """A physics state with the shapes and methods of `mjx.Data`."""
+
+    __slots__ = ()
+    _WITHOUT_MJX: ClassVar[str]  # What to do in place of calling MJX's functions on it.
+
+    def __getattr__(self, name: str) -> Array:
+        if name == "_impl":
+            raise AttributeError(
+                f"An adapted env's physics state has no _impl, which is MJX's. {self._WITHOUT_MJX}"
+            )
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = self._fields[name] if name in self._fields else self._absent(name)
+        return value.reshape(*value.shape[:-1], 3, 3) if name in _MATRICES else value
+
+    def _absent(self, name: str) -> Array:
+        """The value of a field that is not held."""
+        raise self._missing(name)
+
+    def _missing(self, name: str) -> MissingFieldError:
+        cure = (
+            "It can have only the arrays of MjData that a step computes. For contacts, use "
+            "adapt(env, fields=['cfrc_ext']), or add a contact sensor to the model and read "
+            "sensordata."
+        )
+        if can_be_held(name):
+            cure = f"Ask for it with adapt(env, fields=[{name!r}])."
+        return MissingFieldError(
+            f"This physics state has no {name!r}; it has {', '.join(self._fields)}. {cure}",
+            name=name,
+        )
+
+    def replace(self, **changes: PyTree) -> Self:
+        """Return a copy with fields changed. Derived fields catch up at the next step."""
+        for name in changes.keys() & _MATRICES:
+            changes[name] = changes[name].reshape(*changes[name].shape[:-2], 9)
+        return type(self)(super().replace(**changes)._fields, self._links)
+
+    def tree_replace(self, changes: Mapping[str, PyTree]) -> Self:
+        """`replace`, with a dict."""
+        return self.replace(**changes)
+
+
+@functools.lru_cache(256)
+def can_be_held(name: str) -> bool:
+    """Whether `fields=[name]` would put this field of MJX's data into a state."""
+    if name not in DATA_FIELDS:
+        return False
+    try:
+        physics.engine_for(physics.load("<mujoco/>"), fields=[name], backend="mujoco")
+    except ValueError:
+        return False
+    return True

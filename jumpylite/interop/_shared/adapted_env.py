@@ -1,0 +1,116 @@
+"""The copy of another library's env that `adapt` gives: of the user's class, on our physics."""
+
+import abc
+import contextlib
+import functools
+import itertools
+import operator
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jumpylite._env import drawn_model
+from jumpylite._env.copies import CopiesWhole, is_wrapper, take_over
+from jumpylite._env.guard import guard
+from jumpylite._env.simulated import Simulated
+from jumpylite._util.types import Array, PyTree
+from jumpylite.interop._shared.adapted_model import Adaptation
+from jumpylite.protocol import Wrapper
+
+
+class Adapted(Simulated, CopiesWhole):
+    """An adapter's subclass comes between the user's class and their library's.
+
+    So what the user's class defines wins, and its calls to `super()` reach our physics.
+    """
+
+    _adaptation: Adaptation
+
+    @classmethod
+    def _copy_of(cls, env: object, adaptation: Adaptation) -> Self:
+        """A shallow copy of the bare `env`, which may have been adapted before."""
+        copy = take_over(env, _blank(users_class(env), cls))
+        copy._adaptation = adaptation
+        return copy
+
+    @abc.abstractmethod
+    def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
+        """Encloses the user's `reset` and `step`."""
+
+    def _as_its_code_reads(self, state: PyTree) -> PyTree:
+        """The state to give the user's `step`."""
+        return state
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # pickle cannot find a class made at run time, but it can find its bases.
+        return _blank, type(self).__bases__, vars(self)
+
+
+def users_class(env: object) -> type:
+    """The class that `env` has, or had before it was adapted."""
+    return type(env).__bases__[0] if isinstance(env, Adapted) else type(env)
+
+
+def _blank(users: type, adapters: type) -> Any:
+    return object.__new__(_joined(users, adapters))
+
+
+@functools.cache
+def _joined(users: Any, adapters: Any) -> type:
+    @guard
+    class Joined(users, adapters):
+        @functools.wraps(users.reset)
+        def reset(self, *args: object, **kwargs: object) -> PyTree:
+            with self._around_its_code():
+                return super().reset(*args, **kwargs)
+
+        @functools.wraps(users.step)
+        def step(self, state: PyTree, action: Array, *args: object, **kwargs: object) -> PyTree:
+            with self._around_its_code():
+                return super().step(self._as_its_code_reads(state), action, *args, **kwargs)
+
+    Joined.__name__ = Joined.__qualname__ = users.__name__
+    return Joined
+
+
+def drawn_by_episode(
+    trajectory: PyTree, member: int | None, kind: type, draw: Callable[[list, int], PyTree]
+) -> PyTree:
+    """The frames of a state or a list of them, from a renderer that takes one model at a time.
+
+    `draw` gets each run of states that hold equal models of this `kind`, and its first index.
+    """
+
+    def model_values(state: PyTree) -> list[bytes]:
+        return [np.asarray(x).tobytes() for x in jax.tree.leaves(drawn_model.model_in(state, kind))]
+
+    states = trajectory if isinstance(trajectory, list) else [trajectory]
+    if member is not None:
+        states = [jax.tree.map(operator.itemgetter(member), state) for state in states]
+    frames: list[PyTree] = []
+    for _, run in itertools.groupby(states, model_values):
+        frames += draw(list(run), len(frames))
+    return frames if isinstance(trajectory, list) else frames[0]
+
+
+@functools.cache
+def pass_sys_on(wrapper_class: type) -> None:
+    """Make `wrapper.sys = ...` reach an adapted env through another library's wrappers.
+
+    They pass on every attribute that is read, but keep one that is assigned, so the assignment
+    would seem to have worked. Around any other env they go on as they did.
+    """
+    usual = wrapper_class.__setattr__
+
+    def __setattr__(self: object, name: str, value: object) -> None:
+        base = self
+        while name == "sys" and is_wrapper(base) and name not in vars(self):
+            base = vars(base)["env"]
+        if isinstance(base, Adapted):
+            Wrapper(self).sys = value  # type: ignore[arg-type]
+        else:
+            usual(self, name, value)  # type: ignore[call-arg, arg-type]
+
+    wrapper_class.__setattr__ = __setattr__  # type: ignore[method-assign, assignment]

@@ -1,0 +1,127 @@
+"""Our engines in MJX's place."""
+
+import copy
+from collections.abc import Hashable, Iterable
+from typing import Self
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco import mjx
+
+from jumpylite import physics
+from jumpylite._core import is_tracer
+from jumpylite._util.types import Array, ArrayLike
+from jumpylite.interop._shared.adapted_model import Adaptation
+from jumpylite.interop.playground._data import TIMES, Data
+from jumpylite.interop.playground._model import outline, updated
+
+APPLIED_FORCES = ("qfrc_applied", "xfrc_applied")
+
+
+class Simulation(Adaptation):
+    """What answers in MJX's place for an env's model, and for changed copies of it.
+
+    Attributes:
+        kind: equal for any two that give a function the same trace.
+        source: what the env's `mj_model` stood for when it was last in step.
+    """
+
+    kind: Hashable
+    _blank: Data  # What `mjx.make_data` gives, in NumPy.
+    _assigned = False  # Whether the first model came from its `System`, and not the reverse.
+
+    def __init__(self, model: mjx.Model, sys: physics.System) -> None:
+        super().__init__(model, sys)
+        self.source, self._outline = sys, outline(sys._model.mj)
+
+    def holding(self, fields: Iterable[str], backend: physics.Backend) -> Self:
+        changed, sys = super().holding(fields, backend), self._first[1]
+        changed.kind = self._outline, changed.fields, backend
+        # The C engine, because it has nothing to compile.
+        rest = sys.qpos0, np.zeros(sys.nv)
+        state = physics.init(sys, *rest, fields=changed.fields, backend="mujoco")
+        fresh = mujoco.MjData(sys._model.mj)
+        values = {name: np.array(getattr(fresh, name, x)) for name, x in state._fields.items()}
+        changed._blank = Data(values, state._links)  # type: ignore[arg-type]
+        return changed
+
+    def given(self, sys: physics.System, model: mjx.Model) -> Self:
+        """The same for an env that is given `sys`, which has made its MJX model `model`."""
+        changed = copy.copy(self)
+        changed._first = changed._last = model, sys
+        changed._assigned = True
+        return changed
+
+    def simulates(self, model: mujoco.MjModel | mjx.Model) -> bool:
+        """False for a second model, such as one that an env plans with. That stays on MJX."""
+        return outline(model) == self._outline
+
+    def _translated(self, model: mjx.Model) -> physics.System:
+        if is_tracer(model.opt.timestep) and is_tracer(model.opt.tolerance):
+            raise ValueError(
+                "This mjx.Model has been an argument of jit, scan or the like, which hides all of "
+                "its values, and our engines are compiled for them. Let the function read "
+                "self.mjx_model instead of taking it as an argument."
+            )
+        first, sys = self._first
+        return updated(sys, first, model)
+
+    def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
+        """The model's default inputs. As in MJX, the derived fields are zero."""
+        # An `MjModel` cannot hold the traced values that the env may have been given as `sys`.
+        source = self._first[1] if self._assigned and isinstance(model, mujoco.MjModel) else model
+        mocap = np.flatnonzero(np.asarray(model.body_mocapid) >= 0)
+        return self._blank_with(
+            qpos=source.qpos0,
+            eq_active=source.eq_active0,
+            mocap_pos=source.body_pos[mocap],
+            mocap_quat=source.body_quat[mocap],
+        )
+
+    def _blank_with(self, **values: ArrayLike) -> Data:
+        fields = {k: jnp.array(values.get(k, x), float) for k, x in self._blank._fields.items()}
+        return Data(fields, self._blank._links)
+
+    def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
+        """`data` with its derived fields computed."""
+        state = physics.forward(self.sys_for(model), self._ours(data), self.backend)
+        return Data(state._fields, state._links)
+
+    def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
+        """`data` after `count` timesteps under the controls `action`."""
+        state = physics.step(self.sys_for(model), self._ours(data), action, count, self.backend)
+        return Data(state._fields, state._links)
+
+    def _ours(self, data: Data | mjx.Data) -> physics.State:
+        """`data`, which may be MJX's: from the env before it was adapted, or made in advance."""
+        if isinstance(data, physics.State):
+            return data
+        for name in set(APPLIED_FORCES) - self.fields:
+            if not is_tracer(force := getattr(data, name)) and force.any():
+                raise self._blank._missing(name)
+        names = self._blank._fields.keys() & vars(data).keys()
+        values = {name: getattr(data, name) for name in names}
+        return self._blank_with().replace(
+            **{
+                k: np.array(x) if k in TIMES and not is_tracer(x) else jnp.array(x, float)
+                for k, x in values.items()
+            }
+        )
+
+
+class Posing(Simulation):
+    """Puts a pose into the data that `forward` is given, and lists the env's `calls`."""
+
+    def __init__(self, simulation: Simulation, q: Array, qd: Array) -> None:
+        vars(self).update(vars(simulation), kind=object())  # A trace would hold this pose.
+        self._pose = {"qpos": q, "qvel": qd}
+        self.calls: list[str] = []
+
+    def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
+        self.calls.append("forward")
+        return super().forward(model, self._ours(data).replace(**self._pose))
+
+    def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
+        self.calls.append("step")
+        return super().step(model, data, action, count)
