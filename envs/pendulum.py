@@ -11,8 +11,7 @@ from jumpylite._core.leaves import as_float, copy_containers, select
 from jumpylite._env import settings
 from jumpylite._env.guard import GuardedEnv, checked_action, pure_step
 from jumpylite._util.types import Array, Arrays, Json, Key, PyTree
-from jumpylite.envs._base.options import check_option
-from jumpylite.envs._base.parts import uniform
+from jumpylite._xla.noise import uniform
 from jumpylite.envs._base.rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
 
@@ -54,7 +53,6 @@ class Pendulum(Rules, GuardedEnv):
         self.action_range = jp.full(1, -_MAX_TORQUE), jp.full(1, _MAX_TORQUE)
 
     def __setattr__(self, name: str, value: PyTree) -> None:
-        check_option(self, name, value)
         if name == "backend":
             physics.engines(value)  # Refuses an unknown name.
             if value not in ("auto", "analytic"):

@@ -5,8 +5,9 @@ import dataclasses
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
+from jumpylite._xla.noise import uniform
 from jumpylite._xla.same_bits import centred, cosine, product, root, sine
-from jumpylite.envs._base.parts import squared, uniform
+from jumpylite.envs._base.parts import squared
 from jumpylite.envs._base.task import ModelFile, Task
 
 _TARGET_RADIUS = 0.2

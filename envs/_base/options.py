@@ -1,6 +1,5 @@
 """A task's options: the fields of its dataclass, whose defaults a subclass may change."""
 
-import dataclasses
 import functools
 import inspect
 from typing import Any
@@ -18,14 +17,8 @@ _KINDS = {
 }
 
 
-def check_options(task: Any) -> None:
-    """Raise for an option of the dataclass `task` that would be misread, or fail when stepping."""
-    for field in dataclasses.fields(task):
-        check_option(task, field.name, getattr(task, field.name))
-
-
 def check_option(task: Any, name: str, value: object) -> None:
-    """Raise if `name` is an option of `task`, and cannot take `value`."""
+    """Raise if `name` is an option of `task`, and would misread `value` or fail when stepping."""
     if (field := task.__dataclass_fields__.get(name)) is None:
         return
     kind = inspect.formatannotation(field.type).strip("'")

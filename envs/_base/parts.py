@@ -10,7 +10,7 @@ from jumpylite import physics
 from jumpylite._core import holds_jax
 from jumpylite._core.leaves import as_float
 from jumpylite._util.types import Array, Arrays, Key, PyTree
-from jumpylite._xla.noise import uniform as uniform
+from jumpylite._xla.noise import uniform
 from jumpylite._xla.same_bits import centred, normal
 
 

@@ -10,7 +10,7 @@ from jumpylite._core import float_dtype, is_jax
 from jumpylite._core.leaves import add, as_float
 from jumpylite._env.copies import pose_arguments, reset_replacing
 from jumpylite._util.types import Array, ArrayLike, Arrays, Key, PyTree
-from jumpylite.envs._base.options import default_to_class_attributes
+from jumpylite.envs._base.options import check_option, default_to_class_attributes
 from jumpylite.protocol import State
 
 
@@ -23,6 +23,10 @@ class Rules(abc.ABC):
             if {"__dataclass_fields__", "__init__"} <= vars(base).keys():
                 default_to_class_attributes(base)
         return super().__new__(cls)
+
+    def __setattr__(self, name: str, value: PyTree) -> None:
+        check_option(self, name, value)
+        super().__setattr__(name, value)
 
     @abc.abstractmethod
     def start(self, rng: Key) -> tuple[Array, Array]:

@@ -18,7 +18,6 @@ from jumpylite._env import settings
 from jumpylite._env.guard import checked_action, pure_step
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, Arrays, Key, PyTree
-from jumpylite.envs._base.options import check_option, check_options
 from jumpylite.envs._base.pipeline import PipelineEnv
 from jumpylite.envs._base.rules import Rules, as_metrics, done_unless, total
 from jumpylite.protocol import State
@@ -65,7 +64,6 @@ class Task(Rules, PipelineEnv):
 
     def __post_init__(self, backend: physics.Backend | None = None) -> None:  # noqa: RUF033
         backend = backend or self.backend  # A subclass may declare it as a plain field.
-        check_options(self)
         positive_int("frame_skip", self.frame_skip)
         fields = self._with_own_fields(self.fields)
         PipelineEnv.__init__(self, _load(self.xml_file), backend, self.frame_skip, fields=fields)
@@ -78,7 +76,6 @@ class Task(Rules, PipelineEnv):
 
     def __setattr__(self, name: str, value: PyTree) -> None:
         if "_fields" in vars(self):  # The constructor has read the options already.
-            check_option(self, name, value)
             if name in self.__dataclass_fields__:  # An option may add a term to the reward.
                 vars(self).pop("_metric_names", None)
             if name == "xml_file":
@@ -94,7 +91,7 @@ class Task(Rules, PipelineEnv):
     def _with_own_fields(self, fields: Sequence[str]) -> tuple[str, ...]:
         return (*self._reads, *([fields] if isinstance(fields, str) else fields))
 
-    @functools.cached_property
+    @settings.same_for_any_model
     def _metric_names(self) -> tuple[str, ...]:
         rest = self.pipeline_init(self.sys.qpos0, jp.zeros(self.sys.nv))
         report = self.report(rest, rest)

@@ -1,30 +1,23 @@
 """Shallow copies of envs that differ in one respect, such as where their episodes start."""
 
 import copy
+import itertools
 from collections.abc import Callable
 from typing import Self, TypeVar
 
 import jumpylite as jp
 from jumpylite._core import holds_jax
 from jumpylite._env import settings
+from jumpylite._env.declarations import is_ours, is_wrapper, layers
 from jumpylite._env.references import References, of_interest
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 
 T = TypeVar("T")
 
-_DRAWN_ONCE = {
-    ("brax.envs.wrappers.training", "DomainRandomizationVmapWrapper"),
-    ("mujoco_playground._src.wrapper", "BraxDomainRandomizationVmapWrapper"),
-}
 ALREADY_DRAWN = (
     "This batch's models have been drawn, so a new sys would have no effect. Assign it to the bare "
     "env, and wrap that again."
 )
-
-
-def is_wrapper(env: object) -> bool:
-    """Whether `env` holds another env as `env.env`, as our wrappers and brax's do."""
-    return hasattr(getattr(env, "__dict__", {}).get("env"), "step")
 
 
 class CopiesWhole:
@@ -75,7 +68,7 @@ def copy_with(original: T, /, **attributes: object) -> T:
         changed = copy.copy(original)
     if hasattr(changed, "__dict__"):
         # Our own wrappers keep nothing of the kind, but the functions that they were given may.
-        if not type(original).__module__.startswith("jumpylite.wrappers."):
+        if not is_ours(original):
             _hand_over(original, changed, attributes)
         vars(changed).pop("_derived", None)
         vars(changed)["_copied_from"] = original  # Code compiled for the copy has its settings.
@@ -106,13 +99,11 @@ def _hand_over(original: PyTree, changed: object, attributes: dict[str, object])
 
 def refuse_wrappers_with_model(env: PyTree) -> None:
     """Raise if a wrapper of `env` keeps code that has the present model built in."""
-    stack = [env]
-    while is_wrapper(stack[-1]):
-        stack.append(stack[-1].env)
-    model = getattr(stack[-1], "sys", None)
-    for wrapper in stack[:-1]:
-        if not type(wrapper).__module__.startswith("jumpylite.wrappers."):
-            References(wrapper, [model, *stack]).refuse_code_with(model)
+    wrappers = list(layers(env))
+    base = wrappers[-1].env if wrappers else env
+    model = getattr(base, "sys", None)
+    for wrapper in itertools.filterfalse(is_ours, wrappers):
+        References(wrapper, [model, base, *wrappers]).refuse_code_with(model)
 
 
 def without_old_traces(env: T) -> T:
@@ -122,11 +113,6 @@ def without_old_traces(env: T) -> T:
     """
     references = References(env, [getattr(env, "__dict__", {}).get("sys")])
     return copy_with(env) if references.lead_back() or references.jit_the_env() else env
-
-
-def has_drawn_its_models(wrapper: object) -> bool:
-    """Whether this is the randomization wrapper of brax or of Playground."""
-    return any((cls.__module__, cls.__name__) in _DRAWN_ONCE for cls in type(wrapper).__mro__)
 
 
 def take_over(original: object, blank: T) -> T:

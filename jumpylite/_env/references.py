@@ -34,6 +34,10 @@ _BULK = 1000
 _OURS = frozenset({"_derived", "_copied_from", "_check_new_attribute"})
 
 
+class Managed:
+    """An object that we keep in an env and bring up to date ourselves, so it is not searched."""
+
+
 class References:
     """All that can be reached from the attributes of `env`, short of `env` and the `ends`."""
 
@@ -135,6 +139,7 @@ def of_interest(attributes: Mapping[str, object]) -> dict[str, object]:
         and x is not data.get(name)
         and not (type(x) is tuple and len(x) <= _BULK and _PLAIN.issuperset(map(type, x)))
         and name not in _OURS
+        and not issubclass(type(x), Managed)  # isinstance would raise for a dead weak proxy.
     }
 
 

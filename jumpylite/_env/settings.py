@@ -59,41 +59,36 @@ class running:
         _RUNNING.reset(self._token)
 
 
-def change(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
-    """Prepare for `name` to become `value`. Tracing any env `inside` counts as tracing `env`."""
-    if name == "sys":
-        change_model(env, name, value, inside)
-    elif not name.startswith("_"):
-        _change(env, name, value, inside)
+def change(
+    env: object, name: str, value: object, inside: Iterable[object] = (), is_model: bool = False
+) -> None:
+    """Prepare for `name` to become `value`. Tracing any env `inside` counts as tracing `env`.
 
-
-def change_model(env: object, name: str, value: object, inside: Iterable[object] = ()) -> None:
-    """`change`, for an attribute that holds the env's model. It raises if that could not act."""
-    if (old := vars(env).get(name, value)) is not value:
-        vars(env).pop("_derived", None)  # What was mere data beside one model may hold another.
-        references = References(env, [old])
-        references.refuse_code_with(old)
-        forget_cached_properties(env)
-        retire_aliases(env, old, value)
-        # With a traced model, a copy of the env runs in its place.
-        if references.jit_the_env() and not _is_traced((old, value)):
-            _forget_traces()
-    _change(env, name, value, inside)
-
-
-def _change(env: object, name: str, value: object, inside: Iterable[object]) -> None:
-    own = vars(env)
-    if name in own and own[name] is value:
+    For `sys`, and any other attribute that `is_model`, this raises if the change could not act.
+    """
+    if name.startswith("_") and not is_model:
         return
+    if name in (own := vars(env)) and own[name] is value:
+        return
+    if name in own and (is_model or name == "sys"):
+        _let_go_of_model(env, own[name], value)
     own.pop("_derived", None)
-    if _is_traced(value):
-        own["_traced_settings"] = own.get("_traced_settings", frozenset()) | {name}
-    elif name in own.get("_traced_settings", ()):
-        others = own.pop("_traced_settings") - {name}
-        if others:
-            own["_traced_settings"] = others
+    others = own.pop("_traced_settings", frozenset()) - {name}
+    if traced := others | {name} if _is_traced(value) else others:
+        own["_traced_settings"] = traced
     existed = name in own or hasattr(type(env), name)
     if existed and any(id(x) in _TRACED and id(x) not in _RUNNING.get() for x in (env, *inside)):
+        _forget_traces()
+
+
+def _let_go_of_model(env: object, old: object, new: object) -> None:
+    vars(env).pop("_derived", None)  # What was mere data beside one model may hold another.
+    references = References(env, [old])
+    references.refuse_code_with(old)
+    forget_cached_properties(env)
+    retire_aliases(env, old, new)
+    # With a traced model, a copy of the env runs in its place.
+    if references.jit_the_env() and not _is_traced((old, new)):
         _forget_traces()
 
 
@@ -123,16 +118,21 @@ def retire_aliases(env: object, old: PyTree, new: PyTree) -> None:
             own[name] = new  # brax's randomization puts the model back after each call.
 
 
+class same_for_any_model(functools.cached_property[T]):
+    """A cached property that a change to the model leaves alone."""
+
+
 def forget_cached_properties(env: object) -> None:
-    """Have those of a user's class computed again, because they may come from the model."""
+    """Have them computed again, because they may come from the model."""
     for name in _cached_properties(type(env)):  # type: ignore[arg-type]
         vars(env).pop(name, None)
 
 
 @functools.lru_cache(64)
 def _cached_properties(cls: type) -> list[str]:
-    theirs = (vars(base) for base in cls.__mro__ if not base.__module__.startswith("jumpylite."))
-    return [k for own in theirs for k, x in own.items() if isinstance(x, functools.cached_property)]
+    members = (member for base in cls.__mro__ for member in vars(base).items())
+    cached = ((name, x) for name, x in members if isinstance(x, functools.cached_property))
+    return [name for name, x in cached if not isinstance(x, same_for_any_model)]
 
 
 class derived(Generic[T]):

@@ -75,6 +75,14 @@ def test_what_an_env_has_compiled_or_cached_follows(make):
     assert_allclose(pushed(cart).obs, 0.002, rtol=1e-6)
 
 
+def test_an_attribute_whose_name_starts_as_one_of_ours_follows():
+    cart = Cart()
+    cart._derived_step = cart.pipeline_step
+    heavy = copy.copy(cart)
+    heavy.sys = with_mass(heavy.sys, 5)
+    assert_allclose(heavy._derived_step(heavy.reset(KEY).pipeline_state, PUSH).qd, 0.002, rtol=1e-6)
+
+
 def test_the_users_own_jit_of_the_physics_follows_an_assignment():
     env = wrappers.EpisodeWrapper(Cart(), 9)
     step, start = jax.jit(env.pipeline_step), env.reset(KEY).pipeline_state

@@ -15,6 +15,7 @@ from mujoco_playground._src import mjx_env
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jumpylite import physics, wrappers
+from jumpylite._env.states import physics_of
 from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from tests.envs.carts import WAYS, XML, batched, heavier, with_mass
@@ -85,9 +86,11 @@ def test_what_the_env_keeps_follows_every_change(peer):
         batch.sys = with_mass(env.sys, 5)
 
 
-@pytest.mark.parametrize("peer", PEERS)
-def test_an_assignment_passes_their_wrappers_and_reaches_compiled_code(peer):
-    theirs = brax.envs.Wrapper if peer == "brax" else wrapper.Wrapper
+@pytest.mark.parametrize(
+    ("peer", "theirs"),
+    [("brax", brax.envs.Wrapper), *(("playground", x.Wrapper) for x in (wrapper, brax.envs))],
+)
+def test_an_assignment_passes_their_wrappers_and_reaches_compiled_code(peer, theirs):
     env = theirs(brax.envs.training.EpisodeWrapper(adapted(peer), 9, 1))
     step, start = jax.jit(env.step), env.reset(KEY)
     step(start, PUSH)
@@ -104,6 +107,26 @@ def test_a_new_mjx_model_reaches_compiled_code():
     step(start, PUSH)
     env._mjx_model = with_mass(env.mjx_model, 5)
     assert_allclose(step(start, PUSH).obs, 0.002, rtol=1e-6)
+
+
+def test_whole_numbers_in_an_mjx_model_are_a_change():
+    env = adapted("playground", xml=XML.replace('type="slide"', 'type="slide" armature=".5"'))
+    env._mjx_model = env.mjx_model.replace(dof_armature=jnp.zeros(1, int))
+    assert_allclose(pushed(env).obs, 0.01, rtol=1e-6)
+
+
+@pytest.mark.parametrize("peer", PEERS)
+def test_a_field_that_a_shared_jitted_function_reads_is_found_for_each_env(peer):
+    make, adapt, _ = PEERS[peer]
+    read = jax.jit(lambda data: data.actuator_force[0])
+
+    class Measuring(make):
+        def step(self, state, action):
+            state = super().step(state, action)
+            return state.replace(reward=read(physics_of(state)))
+
+    for _ in range(2):
+        assert pushed(adapt(Measuring(), "mujoco")).reward == 1
 
 
 def test_the_envs_code_reads_an_assigned_model_under_every_name():

@@ -1,9 +1,17 @@
-"""Our physics state as code that was written for MJX reads it."""
+"""Our physics state as code that was written for MJX reads it.
 
+It holds only the fields that the code uses. A survey finds those, by tracing the code once.
+"""
+
+import contextlib
+import contextvars
 import functools
-from collections.abc import Mapping
-from typing import ClassVar, Self
+from collections.abc import Hashable, Iterator, Mapping
+from typing import ClassVar, NamedTuple, Self
 
+import jax.numpy as jnp
+import mujoco
+import numpy as np
 from mujoco.batch import DATA_FIELDS
 
 from jumpylite import physics
@@ -35,7 +43,9 @@ class AdaptedData(physics.State):
 
     def _absent(self, name: str) -> Array:
         """The value of a field that is not held."""
-        raise self._missing(name)
+        if not noted(name):
+            raise self._missing(name)
+        return jnp.zeros(self.qpos.shape[:-1] + np.shape(getattr(_survey.get().example, name)))
 
     def _missing(self, name: str) -> MissingFieldError:
         cure = (
@@ -52,6 +62,7 @@ class AdaptedData(physics.State):
 
     def replace(self, **changes: PyTree) -> Self:
         """Return a copy with fields changed. Derived fields catch up at the next step."""
+        changes = {k: x for k, x in changes.items() if k in self._fields or not noted(k)}
         for name in changes.keys() & _MATRICES:
             changes[name] = changes[name].reshape(*changes[name].shape[:-2], 9)
         return type(self)(super().replace(**changes)._fields, self._links)
@@ -59,6 +70,43 @@ class AdaptedData(physics.State):
     def tree_replace(self, changes: Mapping[str, PyTree]) -> Self:
         """`replace`, with a dict."""
         return self.replace(**changes)
+
+    def tree_flatten(self) -> tuple[list[Array], tuple]:
+        """For JAX."""
+        values, static = super().tree_flatten()
+        return values, (*static, survey_token())
+
+
+class _Survey(NamedTuple):
+    token: Hashable
+    example: mujoco.MjData
+    used: set[str]
+
+
+_survey: contextvars.ContextVar[_Survey] = contextvars.ContextVar("survey")
+
+
+@contextlib.contextmanager
+def survey(mj: mujoco.MjModel) -> Iterator[set[str]]:
+    """Collect the fields that states of the model `mj` are asked for, and give zeros for them."""
+    before = _survey.set(_Survey(object(), mujoco.MjData(mj), used := set[str]()))
+    try:
+        yield used
+    finally:
+        _survey.reset(before)
+
+
+def noted(name: str) -> bool:
+    """Record that a field is used. False outside a survey, and if no state can hold it."""
+    if (current := _survey.get(None)) and can_be_held(name):
+        current.used.add(name)
+        return True
+    return False
+
+
+def survey_token() -> Hashable:
+    """For the keys of JAX's caches: a survey's traces must serve nothing else, nor it another's."""
+    return current.token if (current := _survey.get(None)) else None
 
 
 @functools.lru_cache(256)

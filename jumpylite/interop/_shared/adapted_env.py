@@ -5,17 +5,22 @@ import contextlib
 import functools
 import itertools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jumpylite._env import drawn_model
-from jumpylite._env.copies import CopiesWhole, is_wrapper, take_over
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite._env import drawn_model, settings
+from jumpylite._env.copies import CopiesWhole, take_over
+from jumpylite._env.declarations import is_wrapper
 from jumpylite._env.guard import guard
 from jumpylite._env.simulated import Simulated
-from jumpylite._util.types import Array, PyTree
+from jumpylite._util.types import Array, Key, PyTree
+from jumpylite.interop._shared.adapted_data import survey
 from jumpylite.interop._shared.adapted_model import Adaptation
 from jumpylite.protocol import Wrapper
 
@@ -29,11 +34,28 @@ class Adapted(Simulated, CopiesWhole):
     _adaptation: Adaptation
 
     @classmethod
-    def _copy_of(cls, env: object, adaptation: Adaptation) -> Self:
-        """A shallow copy of the bare `env`, which may have been adapted before."""
-        copy = take_over(env, _blank(users_class(env), cls))
-        copy._adaptation = adaptation
+    def _copy_of(
+        cls, env: object, adaptation: Adaptation, fields: Iterable[str], backend: physics.Backend
+    ) -> Self:
+        """A shallow copy of the bare `env`, whose states hold `fields` and all that it uses."""
+        # An env that has been adapted before has the user's class as its first base.
+        users: Any = type(env).__bases__[0] if isinstance(env, Adapted) else type(env)
+        # Tracing may leave tracers in an env, so it gets a copy of its own.
+        trial, copy = (take_over(env, _blank(users, cls)) for _ in range(2))
+        trial._adaptation = known = adaptation.holding(fields, "mujoco")  # It compiles nothing.
+
+        def run(key: Key) -> PyTree:
+            with settings.running(trial), trial._around_its_code():
+                return users.step(trial, users.reset(trial, key), jnp.zeros(trial.action_size))
+
+        # Tracing goes through every branch that depends on a value, so no field is missed.
+        with survey(trial._physics_setup().sys._model.mj) as used:
+            trial._check_state(jax.eval_shape(run, jp.random.PRNGKey(0)))
+        copy._adaptation = known.holding(used, backend)
         return copy
+
+    def _check_state(self, state: PyTree) -> None:
+        """Raise if this state, from the user's `step`, shows that the env cannot be adapted."""
 
     @abc.abstractmethod
     def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
@@ -46,11 +68,6 @@ class Adapted(Simulated, CopiesWhole):
     def __reduce__(self) -> tuple[object, ...]:
         # pickle cannot find a class made at run time, but it can find its bases.
         return _blank, type(self).__bases__, vars(self)
-
-
-def users_class(env: object) -> type:
-    """The class that `env` has, or had before it was adapted."""
-    return type(env).__bases__[0] if isinstance(env, Adapted) else type(env)
 
 
 def _blank(users: type, adapters: type) -> Any:

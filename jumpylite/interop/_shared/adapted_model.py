@@ -12,14 +12,15 @@ import numpy as np
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
+from jumpylite._env.references import Managed
 from jumpylite._util.types import ArrayLike, PyTree
 
 
-class Adaptation(abc.ABC):
+class Adaptation(Managed, abc.ABC):
     """What an adapted env simulates: a `System` for each model, with `fields`, on `backend`."""
 
     fields: frozenset[str] = frozenset()
-    backend: physics.Backend = "mujoco"  # While the fields are sought, as it compiles nothing.
+    backend: physics.Backend = "auto"
 
     def __init__(self, model: PyTree, sys: physics.System) -> None:
         self._first = self._last = model, sys

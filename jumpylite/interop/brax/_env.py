@@ -4,19 +4,17 @@ import contextlib
 from collections.abc import Iterable
 from typing import NoReturn
 
-import jax
 from brax.base import State as BraxState
 from brax.base import System
 from brax.envs import base
 
 from jumpylite import physics
-from jumpylite._core import float_dtype
 from jumpylite._env import drawn_model, settings
 from jumpylite._env.copies import copy_with, reset_pipeline_to
 from jumpylite._env.guard import checked_action
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapted_data import MissingFieldError, can_be_held
+from jumpylite.interop._shared.adapted_data import MissingFieldError
 from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import what_to_do_with
@@ -105,6 +103,13 @@ class _OurPipeline(base.PipelineEnv, Adapted):
     def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
         return self._adaptation.view_of(self._sys_as_given()).shown()
 
+    def _check_state(self, state: base.State) -> None:
+        if isinstance(state.pipeline_state, BraxState):
+            raise ValueError(
+                f"{type(self).__name__} runs brax's physics by itself, so it cannot be adapted. "
+                f"{USE_OURS}"
+            )
+
     def _sys_as_given(self) -> System:
         return vars(self).get("sys", self.sys)  # The user's class may have a property.
 
@@ -117,36 +122,14 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
             f"brax.envs.get_environment('hopper'), {what_to_do_with(env)}"
         )
     held = env._adaptation.fields if isinstance(env, Adapted) else ()
-    models = Models(env.sys).holding(held, "mujoco").holding(fields, "mujoco")
-    # Each trace has a copy of its own, because JAX may cache it by the env.
-    while missing := _first_missing_field(_OurPipeline._copy_of(env, models)):
-        models = models.holding(missing, "mujoco")
-    copy = _OurPipeline._copy_of(env, models.holding((), backend))
+    try:
+        copy = _OurPipeline._copy_of(env, Models(env.sys).holding(held, backend), fields, backend)
+    except MissingFieldError as error:
+        raise ValueError(
+            f"The code of {type(env).__name__} reads pipeline_state.{error.name}, which our "
+            "physics does not have. Change it to read an array of MuJoCo's MjData. For contacts, "
+            "read cfrc_ext, or add a contact sensor to the model and read sensordata."
+        ) from error
     vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
     copy._physics_setup().engine()  # Refuses an engine that cannot run it.
     return copy
-
-
-def _first_missing_field(env: _OurPipeline) -> str | None:
-    """The first `MjData` field that the env's code reads and its pipeline state lacks."""
-    action = jax.ShapeDtypeStruct((env.action_size,), float_dtype())
-    name = type(env).__name__
-    try:
-        state = jax.eval_shape(
-            lambda k, a: env.step(env.reset(k), a), jax.random.PRNGKey(0), action
-        )
-    except MissingFieldError as error:
-        if error.name in env._adaptation.fields:
-            raise
-        if not can_be_held(error.name):
-            raise ValueError(
-                f"The code of {name} reads pipeline_state.{error.name}, which our physics does not "
-                "have. Change it to read an array of MuJoCo's MjData. For contacts, read cfrc_ext, "
-                "or add a contact sensor to the model and read sensordata."
-            ) from error
-        return error.name
-    if isinstance(state.pipeline_state, BraxState):
-        raise ValueError(
-            f"{name} runs brax's physics by itself, so it cannot be adapted. {USE_OURS}"
-        )
-    return None

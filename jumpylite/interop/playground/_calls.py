@@ -18,6 +18,7 @@ from mujoco_playground._src import mjx_env
 
 from jumpylite._util.types import Array
 from jumpylite._xla import quick_random
+from jumpylite.interop._shared.adapted_data import survey_token
 from jumpylite.interop.playground._data import Data
 from jumpylite.interop.playground._simulation import Simulation
 
@@ -55,7 +56,7 @@ def redirected(physics: Simulation) -> Iterator[None]:
     random = {(jax.random, name): function for name, function in quick_random.STAND_INS.items()}
     token = _stand_ins.set({**random, **{key: functools.partial(call, *key) for key in ours}})
     try:
-        with _answering(physics.kind):
+        with _answering((physics.kind, survey_token())):
             yield
     finally:
         _stand_ins.reset(token)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jumpylite._core.leaves import as_float
 from jumpylite._util.types import Array, ArrayLike, Shape
-from jumpylite.interop._shared.adapted_data import AdaptedData
+from jumpylite.interop._shared.adapted_data import AdaptedData, noted
 
 TIMES = ("time", "history")
 # A state holds these whenever the model has any, so they are empty if it does not.
@@ -36,9 +36,10 @@ class Data(AdaptedData):
     def _absent(self, name: str) -> Array:
         if name in EMPTY:
             return jnp.zeros(self.qpos.shape[:-1] + EMPTY[name])
-        if name == "xfrc_applied":  # Nothing can have set these. Playground's renderer reads them.
+        if name == "xfrc_applied" and not noted(name):
+            # Nothing can have set these. Playground's renderer reads them.
             return jnp.zeros((*self.xpos.shape[:-1], 6))
-        raise self._missing(name)
+        return super()._absent(name)
 
     def __getitem__(self, index: object) -> Self:
         return jax.tree.map(operator.itemgetter(index), self)
@@ -51,6 +52,6 @@ class Data(AdaptedData):
                 # must see all the digits of a time.
                 exact = name in TIMES and isinstance(value, (np.ndarray, np.floating))
                 held[name] = value if exact else as_float(value)
-            elif name not in EMPTY:
+            elif name not in EMPTY and not noted(name):
                 raise self._missing(name)
         return super().replace(**held)

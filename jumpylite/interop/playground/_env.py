@@ -10,7 +10,7 @@ from mujoco_playground import MjxEnv, State, render_array, wrapper
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import copy_with, pose_arguments, take_over
+from jumpylite._env.copies import copy_with, pose_arguments
 from jumpylite._env.references import References
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import ArrayLike, Key, PyTree
@@ -18,7 +18,6 @@ from jumpylite.interop._shared.adapted_env import (
     Adapted,
     drawn_by_episode,
     pass_sys_on,
-    users_class,
 )
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import what_to_do_with
@@ -26,7 +25,6 @@ from jumpylite.interop.playground._calls import redirected
 from jumpylite.interop.playground._data import Data
 from jumpylite.interop.playground._model import sys_of, with_variables
 from jumpylite.interop.playground._simulation import Posing, Simulation
-from jumpylite.interop.playground._survey import fields_used
 
 pass_sys_on(wrapper.Wrapper)
 pass_sys_on(brax.envs.Wrapper)  # Playground's envs are trained inside these too.
@@ -44,7 +42,7 @@ class _Additions(MjxEnv, Adapted):
                 # From Playground's randomization, which leaves the totals as they were.
                 totals = self.sys.replace(body_mass=value.body_mass).body_subtreemass
                 value = value.replace(body_subtreemass=totals)
-            (settings.change_model if is_model else settings.change)(self, name, value)
+            settings.change(self, name, value, is_model=is_model)
             super().__setattr__(name, value)
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
@@ -167,9 +165,7 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
         )
     physics.engines(backend)  # Refuses an unknown name.
     known = env._adaptation if isinstance(env, Adapted) else Simulation(env.mjx_model, sys_of(env))
-    plain = take_over(env, object.__new__(users_class(env)))  # Tracing may leave tracers in an env.
-    held = fields_used(plain, known).union([fields] if isinstance(fields, str) else fields)
-    copy = _Additions._copy_of(env, known.holding(held, backend))
+    copy = _Additions._copy_of(env, known, fields, backend)
     if backend != "auto":  # Asking 'auto' would compile a kernel that randomization never uses.
         copy._physics_setup().engine()
     return copy

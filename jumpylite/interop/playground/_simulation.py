@@ -12,11 +12,10 @@ from mujoco import mjx
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._util.types import Array, ArrayLike
+from jumpylite.interop._shared.adapted_data import noted
 from jumpylite.interop._shared.adapted_model import Adaptation
 from jumpylite.interop.playground._data import TIMES, Data
 from jumpylite.interop.playground._model import outline, updated
-
-APPLIED_FORCES = ("qfrc_applied", "xfrc_applied")
 
 
 class Simulation(Adaptation):
@@ -27,6 +26,7 @@ class Simulation(Adaptation):
         source: what the env's `mj_model` stood for when it was last in step.
     """
 
+    fields = frozenset({"ctrl"})
     kind: Hashable
     _blank: Data  # What `mjx.make_data` gives, in NumPy.
     _assigned = False  # Whether the first model came from its `System`, and not the reverse.
@@ -97,8 +97,9 @@ class Simulation(Adaptation):
         """`data`, which may be MJX's: from the env before it was adapted, or made in advance."""
         if isinstance(data, physics.State):
             return data
-        for name in set(APPLIED_FORCES) - self.fields:
-            if not is_tracer(force := getattr(data, name)) and force.any():
+        # A survey cannot see what the env writes to MJX's data, so it notes both forces.
+        for name in {"qfrc_applied", "xfrc_applied"} - self.fields:
+            if not noted(name) and not is_tracer(force := getattr(data, name)) and force.any():
                 raise self._blank._missing(name)
         names = self._blank._fields.keys() & vars(data).keys()
         values = {name: getattr(data, name) for name in names}
