@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._core import F32, HOST_TYPES, float_dtype, is_jax, is_tracer
+from jumpylite._core import F32, HOST_TYPES, float_dtype, is_jax, is_tracer, is_typed_key
 from jumpylite._core import Array as HostArray
-from jumpylite._util.types import Array, ArrayLike, PyTree, StateLike
+from jumpylite._util.types import Array, ArrayLike, Key, PyTree, StateLike
 
 AnyState = TypeVar("AnyState", bound=StateLike)
 
@@ -66,14 +66,18 @@ def select(mask: Array, chosen: PyTree, other: PyTree) -> PyTree:
     def pick(a: Array, b: Array) -> Array:
         if a is b or np.shape(b)[: mask.ndim] != mask.shape:
             return b
-        if is_jax(b) and jax.dtypes.issubdtype(b.dtype, jax.dtypes.prng_key):
+        if is_typed_key(b):
             # By their words, because `jax_debug_key_reuse` counts a select as a use of both keys.
-            words = pick(jax.random.key_data(a), jax.random.key_data(b))
-            return jax.random.wrap_key_data(words, impl=jax.random.key_impl(b))
+            return keys_like(b, pick(jax.random.key_data(a), jax.random.key_data(b)))
         # Select, don't multiply by the mask: 0 * NaN is NaN.
         return jp.where(mask.reshape(mask.shape + (1,) * (np.ndim(b) - mask.ndim)), a, b)
 
     return jax.tree.map(pick, chosen, other)
+
+
+def keys_like(key: Key, words: PyTree) -> Key:
+    """Typed keys with these words, of the generator of `key`."""
+    return jax.random.wrap_key_data(jnp.asarray(words), impl=jax.random.key_impl(key))
 
 
 def on_host(x: PyTree) -> Array:

@@ -29,6 +29,12 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def one_of(name: str, value: object, valid: tuple[object, ...]) -> None:
+    """Raise unless `value` is among the `valid` ones."""
+    if value not in valid:
+        raise ValueError(f"{name} must be one of {valid}, got {value!r}.")
+
+
 def raw_key_shape() -> tuple[int, ...]:
     """Return the shape of one raw key, which is `(2,)` unless `jax_default_prng_impl` is set."""
     return _raw_key_shape(jax.default_prng_impl.value)

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from jumpylite.rollouts import load, wait_for_episodes
+from jumpylite.rollouts import _Actor, load, wait_for_episodes
+from jumpylite.rollouts._sweeps.digest import digest
 from tests.rollouts.data.released import FOLDER, KEY, POLICIES, SWEEPS, damping, short_sweep
 
 
@@ -32,6 +33,10 @@ def test_a_released_sweep_goes_on_with_its_released_policy_file(name, tmp_path):
 def test_a_released_policy_with_its_own_function_loads_like_another():
     policy = load(FOLDER / "policies" / "damping.npz", like=damping(0.0))
     assert policy(np.float32([1, -3]), KEY)[0].tolist() == [-2, 6]
+
+
+def test_a_policy_from_brax_has_the_digest_by_which_released_sweeps_know_it():
+    assert digest(_Actor("elu", "state", "exp", True)) == "ecf9bf9072069089"
 
 
 def test_released_shards_are_found_by_their_tag():

@@ -56,7 +56,8 @@ def refuse_second_order(*_: object) -> NoReturn:
     )
 
 
-def _jvp(
+@functools.partial(differentiable.defjvp, symbolic_zeros=True)
+def _(
     advance: Advance, changes: Changes, plan: Plan, primals: _Arguments, tangents: _Arguments
 ) -> tuple[Arrays, Arrays]:
     (inputs, before), (directions, kept) = primals, tangents
@@ -77,6 +78,3 @@ def _jvp(
         found[name] = jnp.where(diverged, own, change)
     found["diverged"] = zero_from_primal(outputs["diverged"], symbolic_zeros=True)
     return outputs, found
-
-
-differentiable.defjvp(_jvp, symbolic_zeros=True)

@@ -9,8 +9,8 @@ import sys
 
 from jumpylite._util.checks import positive_int, usable_cores
 
-_count: int | None = None
-_setting = ctypes.c_int64(sys.maxsize)
+_NO_LIMIT = sys.maxsize
+_setting = ctypes.c_int64(_NO_LIMIT)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -18,9 +18,7 @@ def set_num_threads(count: int | None) -> None:
 
     It applies at once, to compiled code too. Results do not depend on it.
     """
-    global _count
-    _count = None if count is None else positive_int("The number of threads", count)
-    _setting.value = _count or sys.maxsize
+    _setting.value = _NO_LIMIT if count is None else positive_int("The number of threads", count)
 
 
 def setting() -> ctypes.c_int64:
@@ -30,7 +28,7 @@ def setting() -> ctypes.c_int64:
 
 def num_threads() -> int:
     """The most threads that a batch may use now."""
-    return _count or usable_cores()
+    return usable_cores() if _setting.value == _NO_LIMIT else _setting.value
 
 
 @functools.cache

@@ -54,9 +54,7 @@ def _traceable(model: Model, field: str) -> Callable[[Arrays], Array]:
 
     @jax.custom_jvp
     def constant(sources: Arrays) -> Array:
-        # A call on the host finds its batch axes in `qpos`.
-        inputs = {"qpos": jnp.zeros(1), **sources}
-        inputs = {name: value.astype(float_dtype()) for name, value in inputs.items()}
+        inputs = {name: value.astype(float_dtype()) for name, value in sources.items()}
         return on_host(fill, shapes, inputs)[field]
 
     @constant.defjvp
@@ -75,8 +73,8 @@ def _fill(original: mujoco.MjModel, sources: Batch, outputs: Batch) -> None:
     mj.body_simple[needlessly_simple(mj)] = 0
     data = mujoco.MjData(mj)
     for row in range(len(rows)):
-        for name in sources.keys() - {"qpos"}:
-            setattr(mj, name, sources[name][row])
+        for name, values in sources.items():
+            setattr(mj, name, values[row])
         try:
             mujoco.mj_setConst(mj, data)
             rows[row] = getattr(mj, field)

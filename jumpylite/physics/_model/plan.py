@@ -39,6 +39,11 @@ INPUTS = frozenset({*_ALWAYS[:4], *_MODEL_STATE, "ctrl", "qfrc_applied", "xfrc_a
 _OUR_OWN = frozenset({"diverged", REMAINDER})
 # Forces of the step just taken, which are zero before the first one.
 STEP_FORCES = frozenset({"cacc", "cfrc_ext", "cfrc_int"})
+# Fields that are known without solving for forces.
+KINEMATIC = frozenset(
+    {"xpos", "xquat", "xmat", "xipos", "ximat", "xanchor", "xaxis", "subtree_com", "cinert"}
+    | {"geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cdof", "cdof_dot", "cvel"}
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

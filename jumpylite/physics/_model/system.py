@@ -47,9 +47,8 @@ class System:
 
     _model: Model
     _varied: dict[str, PyTree]  # Arrays, or the entries of an `in_axes`.
-    _looks: (
-        users_copy.Looks
-    )  # What was written to the `mj_model` of the System that this came from.
+    # What was written to the `mj_model` of the System that this came from.
+    _looks: users_copy.Looks
     # If an env keeps this beside a newer `sys`: the attribute's name, and the System that it was.
     _retired: tuple[str, System] | None = None
 

@@ -5,8 +5,9 @@ import math
 from collections.abc import Mapping
 
 import jumpylite as jp
+from jumpylite._util.checks import one_of
 from jumpylite._util.types import Array, Key, PyTree, Shape
-from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
+from jumpylite.rollouts._policies.policy import Decision, Policy, Rule, as_temperature, from_rule
 from jumpylite.rollouts._policies.sampling import gaussian
 
 _MIN_STD = 0.001
@@ -14,7 +15,7 @@ _NORM_EPSILON = 1e-6
 
 
 @dataclasses.dataclass(frozen=True)
-class Actor:
+class Actor(Rule):
     """An MLP on `(obs - mean) / std`, with two heads for the centre and spread of a Gaussian.
 
     Its `params` are `obs_mean`, `obs_std`, a list `layers`, and the heads `centre` and `spread`.
@@ -33,7 +34,6 @@ class Actor:
         *("swish", "relu", "tanh", "elu", "gelu", "leaky_relu", "selu", "celu", "mish"),
         *("sigmoid", "softplus", "soft_sign", "relu6", "hard_swish", "hard_tanh"),
     )
-    SPREADS = ("softplus", "exp", "identity")
 
     activation: str
     obs_key: str | None
@@ -41,9 +41,8 @@ class Actor:
     squashed: bool
 
     def __post_init__(self) -> None:
-        for name, valid in (("activation", self.ACTIVATIONS), ("spread", self.SPREADS)):
-            if getattr(self, name) not in valid:
-                raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
+        one_of("activation", self.activation, self.ACTIVATIONS)
+        one_of("spread", self.spread, ("softplus", "exp", "identity"))
 
     def policy(self, params: PyTree, temperature: float) -> Policy:
         """The policy of this network with these arrays."""

@@ -18,9 +18,10 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._core import is_tracer
+from jumpylite._core import is_tracer, is_typed_key
+from jumpylite._core.leaves import keys_like
 from jumpylite._util.types import PyTree
-from jumpylite.rollouts._policies.parts import (
+from jumpylite.rollouts._policies.introspection import (
     SPELT_OUT,
     is_plumbing,
     is_users,
@@ -129,10 +130,9 @@ class _Walk:
     def _value(self, value: Value, name: str, shared: bool) -> Value:
         if is_tracer(value) or (isinstance(value, jax.Array) and value.is_deleted()):
             return value
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-            if (data := self._value(old := jax.random.key_data(value), name, shared)) is old:
-                return value
-            return jax.random.wrap_key_data(jp.to_jax(data), impl=jax.random.key_impl(value))
+        if isinstance(value, jax.Array) and is_typed_key(value):
+            data = self._value(old := jax.random.key_data(value), name, shared)
+            return value if data is old else keys_like(value, data)
         array = np.asarray(value)
         if array.dtype.kind in "SU":
             _add(self.held.texts, name, repr(array.tolist()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import dataclasses
 import inspect
@@ -9,7 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 from urllib.parse import quote
 
 import jax
@@ -39,7 +40,7 @@ PolicyLike: TypeAlias = "Policy | Callable[[PyTree, Key], PyTree]"
 Decision: TypeAlias = tuple[PyTree, PyTree, PyTree]
 
 
-class Rule(Protocol):
+class Rule(abc.ABC):
     """The part of a policy that is compiled in. Equal rules share compiled code.
 
     A sweep on disk knows its policy by the rule's class name and fields, so these must stay.
@@ -47,7 +48,9 @@ class Rule(Protocol):
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         """Return the noise for one step of envs of the batch shape `batch`."""
+        return None
 
+    @abc.abstractmethod
     def decide(
         self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape
     ) -> Decision:
@@ -55,6 +58,7 @@ class Rule(Protocol):
 
     def stacked(self, policy: Policy) -> Shape:
         """The leading axes that the policy's arrays have from stacking, as far as it knows them."""
+        return ()
 
 
 class Policy:
@@ -277,7 +281,7 @@ def stored_kind(part: object) -> str:
     return vars(type(part)).get("_stored_as", CUSTOM)
 
 
-class Function:
+class Function(Rule):
     """The rule of a user's function."""
 
     def __init__(self, apply: Callable[..., PyTree]) -> None:
@@ -297,9 +301,6 @@ class Function:
 
     def __repr__(self) -> str:
         return getattr(self.apply, "__name__", type(self.apply).__name__)
-
-    def stacked(self, policy: Policy) -> Shape:
-        return ()
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
         return key

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._util.types import Json, PyTree
+from jumpylite._core import is_typed_key
+from jumpylite._core.leaves import keys_like
+from jumpylite._util.types import Json
 from jumpylite.rollouts._policies import standard, transforms
 from jumpylite.rollouts._policies.actor import Actor
 from jumpylite.rollouts._policies.closed_over import Held, holding
@@ -15,7 +17,6 @@ from jumpylite.rollouts._policies.policy import (
     CUSTOM,
     Function,
     Policy,
-    Rule,
     from_rule,
     held_in,
     stored_kind,
@@ -26,7 +27,9 @@ from jumpylite.rollouts._storage.layout import from_arrays, to_arrays
 _RULES = {
     cls._stored_as: cls for cls in (standard.Uniform, standard.Network, standard.Replay, Actor)
 }
-_TRANSFORMS = {cls._stored_as: cls for cls in transforms.BUILT_IN}
+_TRANSFORMS: dict[str, type[transforms.Transform]] = {
+    cls._stored_as: cls for cls in transforms.BUILT_IN
+}
 
 
 def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | None) -> Policy:
@@ -36,8 +39,6 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
         raise ValueError(f"{name!r} is not a policy or transform of this version of jumpylite.")
     own = from_arrays(arrays, content.get("held"))
     arrays = {name: _narrowed(x) for name, x in arrays.items() if not name.startswith("held/")}
-    rule: Rule
-    classes: list[type[transforms.Transform]]
     if like is None:
         if CUSTOM in (kind, *kinds):
             raise ValueError(
@@ -45,7 +46,7 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
                 "arrays. Load it with like=, a Policy built the same way."
             )
         parts = from_arrays(arrays, content["layout"])
-        rule, classes = _RULES[kind](**content["config"]), [_TRANSFORMS[name] for name in kinds]
+        own_rule, classes = None, [_TRANSFORMS[name] for name in kinds]
     else:
         _check_kinds([kind, *kinds], [stored_kind(x) for x in (like._rule, *like.transforms)])
         model = stored_parts(like)
@@ -54,16 +55,13 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
             raise ValueError(
                 f"The saved policy has the arrays {sorted(arrays)}, but `like` has {sorted(names)}."
             )
-        leaves, structure = jax.tree.flatten(model)
-        parts = jax.tree.unflatten(
-            structure, map(_keyed_like, leaves, map(arrays.__getitem__, names))
-        )
+        saved = jax.tree.unflatten(jax.tree.structure(model), [arrays[name] for name in names])
+        # A file holds the words of a typed key, and `like` knows its type.
+        parts = jax.tree.map(lambda x, y: keys_like(x, y) if is_typed_key(x) else y, model, saved)
         held = held_in(like)
         _compare(held, content.get("checksums", {}))
-        rule = (
-            _rule(like, held, own, content) if kind == CUSTOM else _RULES[kind](**content["config"])
-        )
-        classes = _classes(like, content)
+        own_rule, classes = _own_rule(like, held, own, content), _classes(like, content)
+    rule = own_rule or _RULES[kind](**content["config"])
     pairs = zip(classes, parts["transforms"], strict=True)
     parts["transforms"] = tuple(cls._from_saved(fields) for cls, fields in pairs)
     return from_rule(rule, made_for=content.get("made_for"), **parts)
@@ -73,13 +71,6 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
     """`array` in the precision of NumPy mode, unless its whole numbers do not fit into that."""
     narrow = jp.to_numpy(array)
     return array if array.dtype.kind in "iu" and not np.array_equal(array, narrow) else narrow
-
-
-def _keyed_like(leaf: PyTree, array: np.ndarray) -> PyTree:
-    """A file holds the words of a typed key, and `like` knows its type."""
-    if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-        return jax.random.wrap_key_data(jp.to_jax(array), impl=jax.random.key_impl(leaf))
-    return array
 
 
 def _check_kinds(saved: Sequence[str], given: Sequence[str]) -> None:
@@ -109,10 +100,10 @@ def _compare(held: Held, saved: dict[str, int]) -> None:
         )
 
 
-def _rule(like: Policy, held: Held, own: dict[str, np.ndarray] | None, content: Json) -> Rule:
-    """The rule of `like`, with the values that the saved function held."""
+def _own_rule(like: Policy, held: Held, own: Json | None, content: Json) -> Function | None:
+    """The function of `like`, if it has one, with the values that the saved function held."""
     if not isinstance(like._rule, Function):
-        return like._rule
+        return None
     if own is None:  # The file is from a version that did not look into functions.
         arrays = [name for name, x in (held.own | held.shared).items() if x.ndim]
         if arrays and like.params is None:

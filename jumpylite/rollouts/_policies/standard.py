@@ -10,11 +10,11 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import one_of, positive_int
 from jumpylite._util.types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import written_out
 from jumpylite.protocol import Wrapper
-from jumpylite.rollouts._policies.policy import Decision, Policy, as_temperature, from_rule
+from jumpylite.rollouts._policies.policy import Decision, Policy, Rule, as_temperature, from_rule
 from jumpylite.rollouts._policies.sampling import categorical, gaussian
 from jumpylite.rollouts._storage.origin import task_name
 
@@ -23,11 +23,10 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": lambda x: jp.maximum(x, 0.0),
     "swish": lambda x: 0.5 * x * (1 + jp.tanh(0.5 * x)),
 }
-_SAMPLINGS = (None, "gaussian", "categorical")
 
 
 @dataclasses.dataclass(frozen=True)
-class Uniform:
+class Uniform(Rule):
     _stored_as = "random"
 
     def stacked(self, policy: Policy) -> Shape:
@@ -60,7 +59,7 @@ def _task(env: EnvLike) -> str | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Network:
+class Network(Rule):
     _stored_as = "mlp"
     activation: str
     sampling: str | None
@@ -69,9 +68,8 @@ class Network:
     def __post_init__(self) -> None:
         if self.obs_key is None:  # Files and sweeps know a network by `vars`, and older ones too.
             del vars(self)["obs_key"]
-        for name, valid in (("activation", tuple(_ACTIVATIONS)), ("sampling", _SAMPLINGS)):
-            if getattr(self, name) not in valid:
-                raise ValueError(f"{name} must be one of {valid}, got {getattr(self, name)!r}.")
+        one_of("activation", self.activation, tuple(_ACTIVATIONS))
+        one_of("sampling", self.sampling, (None, "gaussian", "categorical"))
 
     def stacked(self, policy: Policy) -> Shape:
         return np.shape(policy.params["layers"][0]["weight"])[:-2]
@@ -178,14 +176,11 @@ def linear_policy(env: EnvLike, key: Key | None = None, **options: Any) -> Polic
 
 
 @dataclasses.dataclass(frozen=True)
-class Replay:
+class Replay(Rule):
     _stored_as = "replay"
 
     def stacked(self, policy: Policy) -> Shape:
         return np.shape(policy.memory)
-
-    def draw(self, policy: Policy, key: Key, batch: Shape) -> None:
-        return None
 
     def decide(
         self, policy: Policy, memory: PyTree, obs: PyTree, noise: PyTree, batch: Shape

@@ -6,7 +6,7 @@ import operator
 import jax
 import numpy as np
 
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import one_of, positive_int
 from jumpylite._util.types import PyTree
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
 from jumpylite.rollouts._storage.episodes import PER_STEP, Episodes, offsets_of
@@ -21,8 +21,7 @@ def shifted(episodes: Episodes, column: str, shift: int = 0, fill: float | str =
     value is `fill`, or the nearest one if `fill='edge'`. Observations reach one step further than
     the rest, so `shifted(episodes, 'obs', 1)` is the next observation of every step.
     """
-    if column not in ("obs", *PER_STEP):
-        raise ValueError(f"column must be one of {('obs', *PER_STEP)}, got {column!r}.")
+    one_of("column", column, ("obs", *PER_STEP))
     return _gather(episodes, column, np.asarray(operator.index(shift)), fill)
 
 

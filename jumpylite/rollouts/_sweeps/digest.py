@@ -1,7 +1,7 @@
 """A name for a value that is the same in every process, unlike `hash`, `repr` or a pickle.
 
 The ids and seeds of saved runs come from it, so it must not change. Equal digests do not prove
-that two functions or objects act alike: `resume.py` runs them to find out.
+that two functions or objects act alike: `store.py` runs them to find out.
 """
 
 import dataclasses
@@ -22,10 +22,9 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.rollouts._policies.parts import globals_read, is_users
+from jumpylite.rollouts._policies.introspection import free_variables, globals_read, is_users
 from jumpylite.rollouts._policies.policy import FIELDS, Policy
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
-from jumpylite.rollouts._sweeps.behaviour import model_digest
 
 _DATA = (numbers.Number, str, os.PathLike, np.ndarray, np.generic, jax.Array, Policy)
 
@@ -87,12 +86,8 @@ def _parts(value: object) -> object:
     if isinstance(value, types.MethodType):
         return value.__func__, value.__self__
     if isinstance(value, types.FunctionType):
-        # An empty cell equals a new one.
-        closed = [
-            cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()
-        ]
-        scope = value.__globals__ if is_users(value.__globals__.get("__name__")) else {}
-        read = {name: _data(scope[name]) for name in globals_read(value.__code__) if name in scope}
+        closed = list(free_variables(value).values())
+        read = _data(globals_read(value)) if is_users(value.__globals__.get("__name__")) else {}
         return value.__code__, value.__defaults__, value.__kwdefaults__, closed, read
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_consts, value.co_names
@@ -123,3 +118,19 @@ def _data(value: Any) -> object:
     is_code = isinstance(inspect.unwrap(value), (types.FunctionType, functools.partial))
     is_data = isinstance(value, _DATA) or dataclasses.is_dataclass(value)
     return value if is_code or is_data or is_users(type(value).__module__) else None
+
+
+def model_digest(model: physics.System | mujoco.MjModel) -> str:
+    """A digest of a model's numbers, rounded so that processors agree on it."""
+    mj = model.mj_model if isinstance(model, physics.System) else model
+    # Where its files lay is no part of a model.
+    names = [name for name in dir(mj) if name[0] != "_" and "path" not in name]
+    values = [x for name in names if isinstance(x := getattr(mj, name), np.ndarray)]
+    values += [getattr(mj.opt, name) for name in dir(mj.opt) if name[0] != "_"]
+    digest = hashlib.sha256()
+    for value in values + (jax.tree.leaves(model) if mj is not model else []):
+        x = np.asarray(value)
+        if x.dtype == np.float64:
+            x = x.clip(-1e38, 1e38).round(12).astype(np.float32) + 0  # Adding 0 turns -0 into 0.
+        digest.update(x.tobytes())
+    return digest.hexdigest()[:16]

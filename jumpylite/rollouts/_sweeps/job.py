@@ -13,22 +13,30 @@ import mujoco
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, physics
 from jumpylite._util.types import ArrayLike, EnvLike
 from jumpylite.rollouts._collection.chunks import default_max_timestep
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._policies.policy import Policy, made_for_another, stored_kind, stored_parts
 from jumpylite.rollouts._policies.standard import random_policy
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
-from jumpylite.rollouts._sweeps.behaviour import model_of, trace_of
-from jumpylite.rollouts._sweeps.digest import digest
+from jumpylite.rollouts._sweeps.digest import digest, model_digest
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import leaves
 from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
+from jumpylite.rollouts._sweeps.traces import trace_of
 from jumpylite.wrappers import VmapWrapper
 
 Measure = Callable[[Episode], ArrayLike]
 Reducer = Callable[[np.ndarray], ArrayLike]
+# The settings of JAX that change results.
+JAX_SETTINGS = (
+    "jax_enable_x64",
+    "jax_threefry_partitionable",
+    "jax_default_prng_impl",
+    "jax_random_seed_offset",
+    "jax_high_dynamic_range_gumbel",
+)
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -59,7 +67,7 @@ class Job:
                     note = self.policy and made_for_another(self.policy, env)
                     if note and self._latest is None:
                         logging.getLogger("jumpylite").warning(note)
-                    self._latest = setting, env, model_of(env) if self.stored else {}
+                    self._latest = setting, env, _model_of(env) if self.stored else {}
                 _, env, model = self._latest
                 episodes = self._collect(env, run.seed, steps)
             metrics = {} if steps else self.metrics
@@ -85,12 +93,11 @@ class Job:
 
     def settings(self) -> dict[str, object]:
         """The plain values that decide a run's result besides its id."""
-        names = ("n_episodes", "batch_size", "max_timestep")
         arrays = self.policy and jax.tree.leaves(list(stored_parts(self.policy).values()))
         policy = self.policy and [stored_kind(self.policy._rule), arrays]
-        return {"policy's arrays": policy, "mode": self.numpy} | {
-            name: getattr(self, name) for name in names
-        }
+        sizes = {name: getattr(self, name) for name in ("n_episodes", "batch_size", "max_timestep")}
+        of_jax = {name: getattr(jax.config, name) for name in JAX_SETTINGS}
+        return {"policy's arrays": policy, "mode": self.numpy, **sizes, **of_jax}
 
     def code(self) -> dict[str, object]:
         """The functions and objects that do."""
@@ -111,6 +118,15 @@ class Job:
             return envs.create(self.name, **{"batch_size": self.batch_size, **options})
         finally:  # The caller may have given the name to another class since planning the sweep.
             envs.register_environment(self.name, before)
+
+
+def _model_of(env: EnvLike) -> dict[str, str]:
+    """A digest of the env's model, under the version of MuJoCo, since versions differ in fields.
+
+    Some of a model, such as the friction of a body that seldom touches, shows in no few steps.
+    """
+    sys = getattr(env, "sys", None)
+    return {mujoco.__version__: model_digest(sys)} if isinstance(sys, physics.System) else {}
 
 
 def _reduce(name: str, measure: Measure, reduce: Reducer, episodes: Episodes) -> float:

@@ -29,7 +29,7 @@ from jumpylite.rollouts._sweeps.ranges import count, expand
 from jumpylite.rollouts._sweeps.results import COLUMNS, Sweep
 from jumpylite.rollouts._sweeps.run import Executor, Outcomes, Run, Work
 from jumpylite.rollouts._sweeps.store import Store
-from jumpylite.rollouts._sweeps.workers import jax_settings, run_on_ray
+from jumpylite.rollouts._sweeps.workers import run_on_ray
 
 _DEFAULT_BATCH = 64
 
@@ -97,8 +97,7 @@ def sweep(
     label = name or getattr(make_env, "__name__", type(make_env).__name__)
     runs = _plan(label, key, options, num_repeats, max_runs)
     execute = _executor(job, runs, num_workers, timeout)
-    settings = job.settings() | jax_settings()
-    store = None if out is None else Store(Path(out).expanduser().absolute(), settings, job.code())
+    store = None if out is None else Store(Path(out).expanduser().absolute(), job, execute)
     return Sweep(runs, list(job.metrics), execute, store, progress)
 
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from jumpylite._util.files import PathLike, file_path
 from jumpylite._util.progress import Progress, reporter
-from jumpylite.rollouts._sweeps.resume import resume
 from jumpylite.rollouts._sweeps.run import Executor, Outcome, Run, RunResult, Work
 from jumpylite.rollouts._sweeps.spreadsheet import holds_results, write_csv
 from jumpylite.rollouts._sweeps.store import Store
 
 _STATISTICS = ("mean_return", "std_return", "mean_length")
 COLUMNS = ("id", "repeat", "seed", *_STATISTICS, "diverged", "error")
+_log = logging.getLogger("jumpylite")
 
 
 class Sweep:
@@ -35,10 +35,8 @@ class Sweep:
         self._runs, self._metrics, self._execute = runs, metrics, execute
         self._store, self._progress = store, progress
         self._finished: dict[str, RunResult] = {}
-        saved = resume(store, runs, execute) if store else {}
-        for run in runs:
-            if run.id in saved:
-                self._record(run, saved[run.id])
+        for run, outcome in (store.resume(runs) if store else {}).items():
+            self._record(run, outcome)
 
     def __len__(self) -> int:
         return len(self._runs)
@@ -61,15 +59,13 @@ class Sweep:
             report(len(self._finished), len(self))
             for (run, _), outcome in outcomes:
                 if outcome.error:
-                    logging.getLogger("jumpylite").warning(
-                        "Run %s with %s failed. %s", run.id, run.options, outcome.error
-                    )
+                    _log.warning("Run %s with %s failed. %s", run.id, run.options, outcome.error)
                 elif self._store:
                     self._store.save(run, outcome)
                 # Only once it is saved, so that a run whose save fails is still to be done.
                 result = self._record(run, outcome)
                 if outcome.diverged.any():
-                    logging.getLogger("jumpylite").warning(
+                    _log.warning(
                         "Run %s with %s: %d of %d episodes diverged and were cut short.",
                         *(run.id, run.varied, outcome.diverged.sum(), len(outcome.diverged)),
                     )
@@ -110,7 +106,7 @@ class Sweep:
         """
         path, table = file_path(path), self.table()
         if all(table["error"]) and holds_results(path):
-            logging.getLogger("jumpylite").warning("Every run failed, so %s is kept.", path)
+            _log.warning("Every run failed, so %s is kept.", path)
             path = path.with_suffix(f".failed{path.suffix}")
         write_csv(table, path)
         return path

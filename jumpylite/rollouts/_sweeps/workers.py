@@ -13,32 +13,16 @@ import jax
 
 from jumpylite import physics
 from jumpylite._util.checks import usable_cores
-from jumpylite.rollouts._sweeps.job import Job
+from jumpylite.rollouts._sweeps.job import JAX_SETTINGS, Job
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Work, failure
 
 _ATTEMPTS = 3
-_SETTINGS = (
-    "jax_enable_x64",
-    "jax_threefry_partitionable",
-    "jax_default_prng_impl",
-    "jax_random_seed_offset",
-    "jax_high_dynamic_range_gumbel",
-)
-# Workers take these too, but they change no result.
+# Workers take these settings from the caller too, though they change no result.
 _CHECKS = ("jax_debug_key_reuse", "jax_legacy_prng_key")
 # Sweeps that are read side by side share one private Ray, which the last to finish stops.
 _private_ray = contextlib.ExitStack()
 _num_sweeps = 0
-
-
-def jax_settings() -> dict[str, object]:
-    """The settings of JAX that change results. Workers take the caller's."""
-    return _read(_SETTINGS)
-
-
-def _read(names: tuple[str, ...]) -> dict[str, object]:
-    return {name: getattr(jax.config, name) for name in names}
 
 
 def run_on_ray(
@@ -59,9 +43,8 @@ def run_on_ray(
 
     with _connected(ray, min(workers, len(runs))) as (workers, cpus, threads):
         task = ray.remote(num_cpus=cpus, max_retries=_ATTEMPTS - 1)(_work)
-        submit = functools.partial(
-            task.remote, ray.put(pickled), _read(_SETTINGS + _CHECKS), threads
-        )
+        settings = {name: getattr(jax.config, name) for name in JAX_SETTINGS + _CHECKS}
+        submit = functools.partial(task.remote, ray.put(pickled), settings, threads)
         yield from _drain(ray, submit, runs, workers, timeout)
 
 

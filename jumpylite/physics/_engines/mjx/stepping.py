@@ -12,12 +12,8 @@ from jumpylite.physics._engines.engine import joined
 from jumpylite.physics._engines.mjx import support
 from jumpylite.physics._engines.mjx.model import mjx, put
 from jumpylite.physics._model.clock import REMAINDER
-from jumpylite.physics._model.plan import INPUTS, STEP_FORCES, Plan
+from jumpylite.physics._model.plan import INPUTS, KINEMATIC, STEP_FORCES, Plan
 
-_KINEMATIC = frozenset(
-    {"xpos", "xquat", "xmat", "xipos", "ximat", "xanchor", "xaxis", "subtree_com", "cinert"}
-    | {"geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cdof", "cdof_dot", "cvel"}
-)
 _MOMENTA = frozenset({"subtree_linvel", "subtree_angmom"})
 # MJX has further fields, but leaves them at zero or lays them out in its own way.
 _DYNAMIC = frozenset(
@@ -25,7 +21,7 @@ _DYNAMIC = frozenset(
     | {"qfrc_passive", "qfrc_smooth", "actuator_force", "actuator_length", "actuator_velocity"}
     | {"act_dot", "crb", "sensordata", "ten_length", "ten_velocity"}
 )
-_FIELDS = INPUTS | STEP_FORCES | _KINEMATIC | _MOMENTA | _DYNAMIC
+_FIELDS = INPUTS | STEP_FORCES | KINEMATIC | _MOMENTA | _DYNAMIC
 
 
 def obstacle(plan: Plan) -> str | None:

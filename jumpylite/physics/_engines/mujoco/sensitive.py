@@ -42,11 +42,8 @@ def plans_like(plan: Plan, nudged: Collection[str]) -> tuple[Plan, Plan | None]:
     """
     opt, moving = plan.mj.opt, frozenset({"body_ipos", "geom_pos"}).intersection(nudged)
     stalls = opt.solver == mujoco.mjtSolver.mjSOL_CG and opt.iterations >= _ENOUGH_ITERATIONS
-
-    def on_twin(newton: bool) -> Plan:
-        return _on_twin(plan._model, plan, moving, newton)
-
-    return on_twin(False), on_twin(True) if stalls else None
+    preferred = _on_twin(plan._model, plan, moving, True) if stalls else None
+    return _on_twin(plan._model, plan, moving, False), preferred
 
 
 @kept_with_model

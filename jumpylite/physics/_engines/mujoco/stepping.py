@@ -14,17 +14,12 @@ from jumpylite._util.types import Arrays
 from jumpylite._xla.callbacks import Batch
 from jumpylite.physics._engines.mujoco import pool, profiler
 from jumpylite.physics._model.clock import REMAINDER, remainder_of, restore
-from jumpylite.physics._model.plan import INPUTS, MAX_VALUE, Plan
+from jumpylite.physics._model.plan import INPUTS, KINEMATIC, MAX_VALUE, Plan
 
 _Warning = mujoco.mjtWarning
 _FATAL = slice(int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_BADCTRL) + 1)
 _FULL = slice(int(_Warning.mjWARN_CONTACTFULL), int(_Warning.mjWARN_CNSTRFULL) + 1)
 _SAME_FRAME = ("body_sameframe", "geom_sameframe", "site_sameframe")
-# Fields that are known without solving for forces.
-_KINEMATIC = frozenset(
-    {"xpos", "xquat", "xmat", "xipos", "ximat", "subtree_com", "cinert", "cvel"}
-    | {"site_xpos", "site_xmat", "geom_xpos", "geom_xmat"}
-)
 
 
 def run(plan: Plan, inputs: Batch, outputs: Batch, nudged: bool = False) -> None:
@@ -96,7 +91,7 @@ def _simulate(
     if plan.n_frames:
         _attempt(diverged, nudged, batch.step, ids, plan.n_frames)
     else:
-        kinematic = scratch.computed <= _KINEMATIC | INPUTS
+        kinematic = scratch.computed <= KINEMATIC | INPUTS
         stage = mujoco.mjtStage.mjSTAGE_VEL if kinematic else mujoco.mjtStage.mjSTAGE_ACC
         _attempt(diverged, nudged, batch.forward, ids, int(stage))
 

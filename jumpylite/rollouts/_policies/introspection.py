@@ -25,6 +25,8 @@ _NOT_WEIGHTS = {"jumpylite", "jax", "jaxlib", "numpy", "mujoco", *sys.stdlib_mod
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 SPELT_OUT = (str, bytes, numbers.Number, enum.Enum, range, slice, np.dtype, types.NoneType)
 _USES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD", "LOAD_NAME")
+# JAX would sort their keys, and not all keys can be sorted.
+_DICTS = (dict, collections.defaultdict)
 
 _Parts: TypeAlias = list[tuple[str, object]]
 
@@ -38,13 +40,10 @@ def own_parts(node: Any) -> tuple[_Parts, Callable[[list[Any]], object]]:
     if isinstance(node, functools.partial):
         parts: _Parts = [("", node.func), ("args", node.args), ("", node.keywords)]
         return parts, lambda x: type(node)(x[0], *x[1], **x[2])
-    if type(node) is dict:  # JAX would sort the keys, and not all keys can be sorted.
-        return [(str(k), x) for k, x in node.items()], lambda x: dict(zip(node, x, strict=True))
-    if type(node) is collections.defaultdict:
-        parts, factory = own_parts(dict(node))[0], node.default_factory
-        return parts, lambda x: collections.defaultdict(factory, zip(node, x, strict=True))
+    if type(node) in _DICTS:
+        return _items(node), lambda x: node | dict(zip(node, x, strict=True))
     if type(node) is list:  # It may hold itself.
-        return [(str(index), x) for index, x in enumerate(node)], list
+        return _items(node), list
     if jax.tree_util.all_leaves([node]):
         return [], lambda _: node
     children, tree = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
@@ -56,13 +55,20 @@ def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
-def _closed_over(function: types.FunctionType) -> dict[str, object]:
+def globals_read(function: types.FunctionType) -> dict[str, object]:
+    """The global variables that it reads, and those that the functions inside it read."""
+    scope = function.__globals__
+    return {x: scope[x] for x in _names_read(function.__code__, "LOAD_GLOBAL") if x in scope}
+
+
+def free_variables(function: types.FunctionType) -> dict[str, object]:
+    """The variables that it takes from the functions around it."""
     # An empty cell equals a new one.
     return {name: x.cell_contents for name, x in _cells(function).items() if x != types.CellType()}
 
 
 def _function_parts(old: types.FunctionType) -> tuple[_Parts, Callable[[list[Any]], object]]:
-    cells, closed = _cells(old), _closed_over(old)
+    cells, closed = _cells(old), free_variables(old)
 
     def rebuild(parts: list[Any]) -> types.FunctionType:
         values, defaults, keywords = parts
@@ -79,12 +85,13 @@ def _function_parts(old: types.FunctionType) -> tuple[_Parts, Callable[[list[Any
 def shared_parts(node: object) -> _Parts:
     """What `node` reads or holds that a copy of it could not have changed."""
     if isinstance(node, types.FunctionType):
-        scope = {} if is_plumbing(node.__globals__.get("__name__")) else node.__globals__
-        names = dict.fromkeys(globals_read(node.__code__))
-        parts = [(name, scope[name]) for name in names if name in scope]
-        return parts + _attributes_read(node, [*parts, *_closed_over(node).items()])
-    # `all_leaves` sorts a dict's keys, and not all keys can be sorted.
-    if isinstance(node, (type, types.ModuleType)) or type(node) in (dict, collections.defaultdict):
+        parts = (
+            []
+            if is_plumbing(node.__globals__.get("__name__"))
+            else list(globals_read(node).items())
+        )
+        return parts + _attributes_read(node, [*parts, *free_variables(node).items()])
+    if isinstance(node, (type, types.ModuleType)) or type(node) in _DICTS:
         return []
     if not jax.tree_util.all_leaves([node]):
         return _static_fields(node)
@@ -124,7 +131,7 @@ def _static_fields(node: object) -> _Parts:
 
 
 def _items(node: object) -> _Parts:
-    """What is in a container that JAX does not know, such as a subclass of `dict`."""
+    """What is in a container, even one that JAX does not know, such as a subclass of `dict`."""
     if isinstance(node, (dict, types.MappingProxyType, collections.UserDict)):
         return [(str(key), x) for key, x in node.items()]
     if isinstance(node, (list, tuple, collections.deque)):
@@ -147,11 +154,6 @@ def _declared(node: object) -> dict[str, object]:
     return found
 
 
-def globals_read(code: types.CodeType) -> Iterator[str]:
-    """The globals that `code` reads, and those that the functions inside it read."""
-    return _names_read(code, "LOAD_GLOBAL")
-
-
 def _names_read(code: types.CodeType, *opnames: str) -> Iterator[str]:
     yield from (op.argval for op in dis.get_instructions(code) if op.opname in opnames)
     for constant in code.co_consts:
@@ -167,15 +169,14 @@ def narrow_reads(node: object) -> list[tuple[object, set[object]]]:
     function = node.__func__ if isinstance(node, types.MethodType) else node
     if not isinstance(function, types.FunctionType):
         return []
-    code, scope = function.__code__, function.__globals__
+    code = function.__code__
     # `super()` passes `self` on without naming it.
-    if is_plumbing(scope.get("__name__")) or "__class__" in code.co_freevars:
+    if is_plumbing(function.__globals__.get("__name__")) or "__class__" in code.co_freevars:
         return []
     if isinstance(node, types.MethodType):
         variables = dict.fromkeys(code.co_varnames[: min(1, code.co_argcount)], node.__self__)
     else:
-        variables = {name: scope[name] for name in globals_read(code) if name in scope}
-        variables |= _closed_over(function)
+        variables = globals_read(function) | free_variables(function)
     reads = [(x, set(_read_from(code, name))) for name, x in variables.items()]
     return [(x, labels) for x, labels in reads if None not in labels]
 

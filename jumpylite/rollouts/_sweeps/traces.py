@@ -1,14 +1,11 @@
 """A small record of what a run did at each step, by which a later sweep knows it again."""
 
-import hashlib
-
 import jax
-import mujoco
 import numpy as np
 
-from jumpylite import physics
-from jumpylite._util.types import EnvLike, PyTree
+from jumpylite._util.types import PyTree
 from jumpylite.rollouts._storage.episodes import Episodes
+from jumpylite.rollouts._sweeps.run import Outcome
 
 # A trace has a run's first episode, and then as many whole ones as fit in this many steps.
 _TRACE_STEPS = 1000
@@ -37,16 +34,16 @@ def _summary(tree: PyTree, steps: int) -> np.ndarray:
     return sums
 
 
-def first_unequal(saved: np.ndarray, new: np.ndarray) -> int | None:
+def _first_unequal(saved: np.ndarray, new: np.ndarray) -> int | None:
     """The first step, of those that both traces have, at which they are not exactly equal."""
     steps = min(len(saved), len(new))
     unequal = np.flatnonzero((saved[:steps] != new[:steps]).any(axis=(1, 2)))
     return int(unequal[0]) if len(unequal) else None
 
 
-def departure(saved: np.ndarray, new: np.ndarray) -> str | None:
+def _departure(saved: np.ndarray, new: np.ndarray) -> str | None:
     """Where two traces part by more than rounding explains, in words; or None."""
-    first = first_unequal(saved, new)
+    first = _first_unequal(saved, new)
     if first is None:
         return None if len(saved) == len(new) else "the episodes end at other steps"
     # The typical magnitude stands in where a value happens to be near zero.
@@ -60,26 +57,37 @@ def departure(saved: np.ndarray, new: np.ndarray) -> str | None:
     return None
 
 
-def model_of(env: EnvLike) -> dict[str, str]:
-    """A digest of the env's model, under the version of MuJoCo, since versions differ in fields.
+def change(old: Outcome, new: Outcome, steps: int | None) -> str | None:
+    """What `new` does differently, beyond rounding. With `steps`, it has only so many."""
+    if any(new._model.get(version, digest) != digest for version, digest in old._model.items()):
+        return "the model differs"
+    assert old._trace is not None and new._trace is not None
+    trace = old._trace if steps is None else old._trace[: min(steps, old.lengths[0])]
+    if found := _departure(trace, new._trace):
+        return found
+    if steps is None and _first_unequal(trace, new._trace) is None:
+        if old.lengths[0] != new.lengths[0]:
+            return "the episodes end at other steps"
+        # Otherwise rounding may have led the later episodes elsewhere.
+        if np.array_equal(old.returns, new.returns):
+            for name in old.metrics.keys() | new.metrics.keys():
+                pair = old.metrics.get(name, np.inf), new.metrics.get(name, np.inf)
+                if not np.isclose(*pair, rtol=1e-5, atol=0, equal_nan=True):
+                    return f"the metric {name!r} differs"
+    return None
 
-    Some of a model, such as the friction of a body that seldom touches, shows in no few steps.
-    """
-    sys = getattr(env, "sys", None)
-    return {mujoco.__version__: model_digest(sys)} if isinstance(sys, physics.System) else {}
+
+def reproduces(old: Outcome, new: Outcome) -> bool:
+    """Whether `new` is exactly `old`, or as near as can be told without a trace."""
+    pairs = [(getattr(old, x), getattr(new, x)) for x in ("returns", "lengths", "diverged")]
+    pairs += [(value, new.metrics.get(name, ())) for name, value in old.metrics.items()]
+    if new._trace is None or old.metrics.keys() != new.metrics.keys():  # A failure has no trace.
+        return False
+    if old._trace is None:  # It is from a release with another engine.
+        return all(is_close(a, b) for a, b in pairs)
+    return all(np.array_equal(a, b, equal_nan=True) for a, b in [*pairs, (old._trace, new._trace)])
 
 
-def model_digest(model: physics.System | mujoco.MjModel) -> str:
-    """A digest of a model's numbers, rounded so that processors agree on it."""
-    mj = model.mj_model if isinstance(model, physics.System) else model
-    # Where its files lay is no part of a model.
-    names = [name for name in dir(mj) if name[0] != "_" and "path" not in name]
-    values = [x for name in names if isinstance(x := getattr(mj, name), np.ndarray)]
-    values += [getattr(mj.opt, name) for name in dir(mj.opt) if name[0] != "_"]
-    digest = hashlib.sha256()
-    for value in values + (jax.tree.leaves(model) if mj is not model else []):
-        x = np.asarray(value)
-        if x.dtype == np.float64:
-            x = x.clip(-1e38, 1e38).round(12).astype(np.float32) + 0  # Adding 0 turns -0 into 0.
-        digest.update(x.tobytes())
-    return digest.hexdigest()[:16]
+def is_close(saved: np.ndarray, new: np.ndarray) -> bool:
+    """Whether two figures of a short run agree, though their engines may differ."""
+    return np.allclose(saved, new, rtol=1e-3, atol=1e-3, equal_nan=True)
