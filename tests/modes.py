@@ -5,6 +5,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import pytest
 
 import jumpylite as jp
 
@@ -41,6 +42,22 @@ def configured(name, value):
         yield
     finally:
         jax.config.update(name, before)
+
+
+def tiers(cases, quick=(), slow=None):
+    """Parameters of which few are quick. The rest are slow, or exhaustive if not among `slow`."""
+    assert all(case in cases for case in (*quick, *(slow or ())))
+
+    def marks(case):
+        if case in quick:
+            return ()
+        return pytest.mark.slow if slow is None or case in slow else pytest.mark.exhaustive
+
+    return [pytest.param(*(x if isinstance(x, tuple) else (x,)), marks=marks(x)) for x in cases]
+
+
+# For a test that is long in JAX: without `jit`, XLA compiles a program for each operation.
+quick_with_jit = pytest.mark.parametrize("mode", tiers(Mode.NAMES, ["numpy", "jit"]), indirect=True)
 
 
 def _second_of_two(fn, *args):
