@@ -2,23 +2,27 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, select, settle
-from jumpylite._env import kept_keys, stack
-from jumpylite._env.carry_over import lasting_keys, reset_after
+from jumpylite._env import info_keys, ownership, stack
+from jumpylite._env.carry_over import check_keep, kept_keys, reset_after
+from jumpylite._env.declarations import Declaration, Keep, declaration, layers
+from jumpylite._env.description import describe
 from jumpylite._env.restarts import next_episode_key, restart
-from jumpylite._env.states import replace, without_info
+from jumpylite._env.states import replace, require, with_info, without_info
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise
 from jumpylite.protocol import State
 from jumpylite.wrappers import _episode
+from jumpylite.wrappers._vmap import VmapWrapper
 
-# Info that reports on the step just taken, and so outlives the reset.
-_REPORTS = ("truncation", "time_out", "diverged", "eval_metrics", "eval_diverged", "last_metrics")
+_COUNTS = frozenset(info_keys.COUNTS)
 
 
-class AutoResetWrapper(kept_keys.Keeping, stack.Layer):
+class AutoResetWrapper(stack.Layer):
     """Start a new episode on the step that ends one.
 
     On that step `obs`, the physics and the env's own `info` belong to the new episode, while
@@ -34,38 +38,45 @@ class AutoResetWrapper(kept_keys.Keeping, stack.Layer):
     """
 
     wrapper_role = "auto_reset"
-    _own_keys = ("final_obs", "reset_key", "first_state")
 
     def __init__(self, env: EnvLike, mode: str = "fresh", keep: bool | Iterable[str] = ()) -> None:
         super().__init__(env)
         if mode not in ("fresh", "first"):
             raise ValueError(f"mode must be 'fresh' or 'first', got {mode!r}.")
-        self._replays = mode == "first"
-        if self._replays and lasting_keys(env):
+        if mode == "first" and any(declaration(x).lasting for x in layers(env)):
             raise ValueError(
                 "mode='first' would put the running statistics back to their first values after "
                 "each episode. Put the wrappers that normalize outside this AutoResetWrapper."
             )
-        self._keep = kept_keys.checked(keep)
+        self._declaration = Declaration(
+            "auto_reset", info_keys.AUTO_RESET, fresh=mode == "fresh", keep=_checked(keep)
+        )
 
     def reset(self, rng: Key) -> State:
         """Start the first episode, exactly as `env.reset(rng)` does."""
-        state = stack.reset(self.env, rng)
-        self._claim(self._own_keys, state.info, "info")
-        state = self._taking_over(state)
+        state, keep = self._reset_beneath(rng), self._declaration.keep
+        check_keep(keep, state)
+        ownership.refuse_hidden(self.env, state, info_keys.COUNTS, "a time limit", "time_limit")
+        undeclared = ownership.undeclared_keys(self.env, state, rng)
+        ownership.refuse_undeclared(undeclared - kept_keys(self.env, keep, state))
         added = {"final_obs": state.obs}
-        if self._replays:
+        if not self._declaration.fresh:
             added["first_state"] = self._new_part(state)
-        elif key_batch_shape(rng) or not getattr(self.env, "_splits_key", False):
+        elif key_batch_shape(rng) or not self._splits_the_key():
             added["reset_key"] = noise.spare(rng)
         else:
             added["reset_key"] = noise.split(noise.spare(rng), len(state.done))
-        return replace(state, info={**state.info, **settle(added, rng)})
+        return with_info(state, settle(added, rng))
+
+    def _splits_the_key(self) -> bool:
+        """Whether the batch beneath makes a key for each env from one, and takes those too."""
+        batches = describe(self.env).batches
+        return any(isinstance(x, VmapWrapper) and x.batch_size for x in batches[:1])
 
     def step(self, state: State, action: Array) -> State:
         """Step, and restart the envs that finish."""
-        self._require(state, "final_obs")
-        key: PyTree = None if self._replays else state.info["reset_key"]
+        require(state, "final_obs")
+        key: PyTree = state.info["reset_key"] if self._declaration.fresh else None
         # A batched env may take one key for all its members. A vmap inside must not see that key.
         shared = key is not None and state.done.ndim and key_batch_shape(key) != state.done.shape
         going_on = self._going_on(state)
@@ -84,11 +95,13 @@ class AutoResetWrapper(kept_keys.Keeping, stack.Layer):
         """`state` without its report that an episode ended on the last step."""
         if not maybe_any(state.done):
             return state
-        info = state.info
-        if stack.counts_steps(self.env, state):
+        info, keep = state.info, self._declaration.keep
+        # A time limit outside shows only by its counts. `reset` has refused an env with all four.
+        if "steps" in info and (info.keys() >= _COUNTS or describe(self.env).time_limits):
             steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
-            info = {**info, "steps": steps, "episode_done": state.done}
-        if "time_out" in info and self._keep is not True and "time_out" not in self._keep:
+            counts = {"steps": steps, "episode_done": state.done}
+            info = {name: counts.get(name, x) for name, x in info.items()}
+        if "time_out" in info and keep is not True and "time_out" not in keep:
             cleared = jp.zeros_like(info["time_out"])
             info = {**info, "time_out": select(state.done != 0, cleared, info["time_out"])}
         return replace(state, done=jp.zeros_like(state.done), info=info)
@@ -110,6 +123,19 @@ class AutoResetWrapper(kept_keys.Keeping, stack.Layer):
 
     def _new_part(self, start: State) -> State:
         """The part of a reset state that replaces a finished episode's."""
-        counts = stack.COUNTS if stack.counts_steps(self.env, start) else ()
-        start = without_info(start, {*_REPORTS, *counts, *self._kept(start)})
+        reports = describe(self.env).owners.keys() & info_keys.REPORTS
+        kept = kept_keys(self.env, self._declaration.keep, start)
+        shared = ownership.shared_keys(self.env, start)
+        start = without_info(start, {*info_keys.ENDINGS, *reports, *kept, *shared})
         return replace(start, reward=None, done=None, metrics=None)
+
+
+def _checked(keep: bool | Iterable[str]) -> Keep:
+    if isinstance(keep, (bool, np.bool_)):
+        return True if keep else frozenset()
+    names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(
+            f"keep takes keys of the env's info, such as ['level'], or True for all; got {keep!r}."
+        )
+    return frozenset(map(str, names))

@@ -6,8 +6,10 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._core.leaves import add, as_float, maybe_any, select, settle
-from jumpylite._env import stack
-from jumpylite._env.states import replace
+from jumpylite._env import info_keys, ownership, stack
+from jumpylite._env.declarations import Declaration
+from jumpylite._env.description import describe
+from jumpylite._env.states import info_of, replace, require, with_info
 from jumpylite._env.statistics import added
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
@@ -45,7 +47,7 @@ class EpisodeWrapper(stack.Layer):
     """
 
     wrapper_role = "time_limit"
-    _own_keys = (*stack.COUNTS, "last_metrics", "time_limit_outside", REMAINDERS)
+    _declaration = Declaration(wrapper_role, info_keys.EPISODE)
 
     def __init__(self, env: EnvLike, episode_length: int, action_repeat: int = 1) -> None:
         super().__init__(env)
@@ -64,8 +66,11 @@ class EpisodeWrapper(stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start an episode with all counts at zero."""
-        state = stack.reset(self.env, rng)
-        self._claim(stack.COUNTS, state.info, "info")
+        state, described = self._reset_beneath(rng), describe(self.env)
+        ownership.check_auto_reset(self.env, state, rng)
+        ownership.refuse_hidden(
+            self.env, state, ("eval_metrics", "eval_diverged"), "an EvalWrapper"
+        )
         self._claim(("sum_reward", "length"), state.metrics, "metrics")
         zero = jp.zeros_like(state.done)
         totals = jax.tree.map(lambda x: jp.zeros_like(x, float), dict(state.metrics))
@@ -78,22 +83,23 @@ class EpisodeWrapper(stack.Layer):
         if not is_tracer(self.episode_length) and self.episode_length > _LONG:
             counts[REMAINDERS] = {"steps": zero, "totals": counts["episode_metrics"]}
         if self.action_repeat > 1:
-            self._claim(["last_metrics"], state.info, "info")
+            ownership.refuse_undeclared(ownership.undeclared_keys(self.env, state, rng))
             counts["last_metrics"] = dict(state.metrics)
             state = replace(state, metrics=_summable(state.metrics))
-        if stack.resets_itself(self.env, state) or "eval_metrics" in state.info:
+        if described.auto_resets or "eval_metrics" in described.owners:
             # Those wrappers must act on the last step, before this one has seen its result.
             counts["time_limit_outside"] = zero + self._limit
-        return replace(state, info={**state.info, **settle(counts, rng)})
+        return with_info(state, settle(counts, rng))
 
     def step(self, state: State, action: Array) -> State:
         """Take the action up to `action_repeat` times."""
-        self._require(state, "steps")
+        require(state, "steps")
         if self.action_repeat == 1:
             return self._count_step(state, action)
-        self._require(state, "last_metrics")
+        require(state, "last_metrics")
         # Apart from the repeats, because outer code may have given `obs` another shape.
         state = self._repeat_step(state, action)
+        shared = ownership.shared_keys(self.env, state)
 
         def repeat(before: State, _: None = None) -> tuple[State, None]:
             after = self._repeat_step(before, action)
@@ -102,7 +108,8 @@ class EpisodeWrapper(stack.Layer):
             after = replace(
                 after, reward=before.reward + after.reward, metrics={**after.metrics, **sums}
             )
-            return select(before.done != 0, before, after), None
+            ended = with_info(before, info_of(after, shared)) if shared else before
+            return select(before.done != 0, ended, after), None
 
         if compiled_any(state.done != 0) is not None:
             return jax.lax.scan(repeat, state, length=self.action_repeat - 1)[0]
@@ -127,10 +134,10 @@ class EpisodeWrapper(stack.Layer):
             totals = select(ended, jax.tree.map(jp.zeros_like, totals), totals)
             left = left and select(ended, jax.tree.map(jp.zeros_like, left), left)
             # An auto-reset outside clears `steps` itself. Without any, an episode stays finished.
-            if stack.resets_itself(self.env, state):
+            if describe(self.env).auto_resets:
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
                 cleared = {"steps": steps, REMAINDERS: left} if left else {"steps": steps}
-                state = replace(state, info={**info, **cleared})
+                state = with_info(state, cleared)
         new = stack.stepper(self.env)(state, action)
 
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}

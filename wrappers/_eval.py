@@ -6,13 +6,13 @@ import jax
 
 import jumpylite as jp
 from jumpylite._core.leaves import as_float, select, settle
-from jumpylite._env import stack
-from jumpylite._env.states import replace, without_info
+from jumpylite._env import info_keys, stack
+from jumpylite._env.declarations import Declaration
+from jumpylite._env.description import describe
+from jumpylite._env.states import replace, require, without_info
 from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers._episode import REMAINDERS, add_up, add_up_exactly, ends
-
-_KEYS = ("eval_metrics", "eval_diverged", "eval_remainders")
 
 
 @jax.tree_util.register_dataclass
@@ -35,12 +35,12 @@ class EvalWrapper(stack.Layer):
     """
 
     keeps_observations = True
-    _own_keys = _KEYS
+    _declaration = Declaration(keys=info_keys.EVAL)
+    _passive = True
 
     def reset(self, rng: Key) -> State:
         """Start the episodes that will be counted."""
-        state = stack.reset(self.env, rng)
-        self._claim(_KEYS, state.info, "info")
+        state = self._reset_beneath(rng)
         metrics = {**state.metrics, "reward": settle(state.reward, rng)}
         totals = EvalMetrics(
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
@@ -54,10 +54,10 @@ class EvalWrapper(stack.Layer):
 
     def step(self, state: State, action: Array) -> State:
         """Step, and add to the totals of the envs still in their first episode."""
-        self._require(state, "eval_metrics")
+        require(state, "eval_metrics")
         old = state.info["eval_metrics"]
         # Playground's full reset fails on a key of `info` that its own env did not write.
-        new = stack.stepper(self.env)(without_info(state, _KEYS), action)
+        new = stack.stepper(self.env)(without_info(state, info_keys.EVAL), action)
         new.metrics["reward"] = new.reward
         if left := state.info.get("eval_remainders"):
             gains = {name: new.metrics[name] for name in old.episode_metrics}, 1
@@ -66,7 +66,7 @@ class EvalWrapper(stack.Layer):
             )
         else:
             totals, steps = add_up(old.episode_metrics, new.metrics), old.episode_steps + 1
-        if stack.action_repeat(self.env) > 1 and "episode_metrics" in new.info:
+        if "episode_metrics" in new.info and describe(self.env).action_repeat > 1:
             # Under brax's time limit, `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]
             totals |= {name: every[name] for name in totals.keys() & every.keys() - {"reward"}}

@@ -1,23 +1,20 @@
 """Observations with a running mean of 0 and a running variance of 1."""
 
 import jax
-import numpy as np
 
 import jumpylite as jp
 from jumpylite._core.leaves import settle
-from jumpylite._env import stack
-from jumpylite._env.carry_over import Lasting
+from jumpylite._env import info_keys, stack
+from jumpylite._env.declarations import Declaration
+from jumpylite._env.description import describe
 from jumpylite._env.states import replace
 from jumpylite._env.statistics import Statistics, StatisticsLike
-from jumpylite._util.checks import flag
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _ledger, _running
 
-_KEYS = ("obs_statistics", "raw_obs", "raw_final_obs")
 
-
-class NormalizeObservationWrapper(Lasting, stack.Layer):
+class NormalizeObservationWrapper(_running.Normalizer, stack.Layer):
     """Subtract the running mean from observations, and divide by their standard deviation.
 
     The statistics are `info['obs_statistics']`, and last from one episode to the next. Around a
@@ -32,8 +29,7 @@ class NormalizeObservationWrapper(Lasting, stack.Layer):
         frozen: whether the statistics stay as they are, as for evaluation.
     """
 
-    _own_keys = _KEYS
-    _lasting_keys = ("obs_statistics",)
+    _declaration = Declaration(keys=info_keys.NORMALIZE_OBSERVATION, lasting=("obs_statistics",))
 
     def __init__(
         self,
@@ -43,51 +39,42 @@ class NormalizeObservationWrapper(Lasting, stack.Layer):
         statistics: StatisticsLike | None = None,
         frozen: bool = False,
     ) -> None:
-        super().__init__(env)
-        self._epsilon = _running.checked_epsilon(epsilon)
-        self._frozen = flag("frozen", frozen)
-        self._given = _running.checked_statistics(statistics, self._frozen)
+        super().__init__(env, epsilon, statistics, frozen)
 
     def obs_statistics(self, state: State) -> Statistics:
         """The `count`, `mean` and `variance` of the observations so far, of all envs together."""
-        self._require(state, "obs_statistics")
-        return _running.total(state.info["obs_statistics"], self._given)
+        return self._total(state)
 
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""
-        state = stack.reset(self.env, rng)
-        self._claim(_KEYS, state.info, "info")
-        batch = np.shape(state.done)
-        if self._carried is not None:
-            statistics = self._carried["obs_statistics"]
-        else:
-            statistics = _running.first(self._given, state.obs, batch, rng)
-        fresh = self._carried is None
-        statistics = _running.kept_as(statistics, self._frozen, state.obs, batch, counted=fresh)
+        state = self._reset_beneath(rng)
+        statistics = self._opened(state, state.obs, rng, counted=True)
         added = {"obs_statistics": statistics, "raw_obs": state.obs}
         obs = self._normalized(state.obs, statistics)
-        if "final_obs" in state.info:
+        if self._has_final_obs(state):
             added["raw_final_obs"] = state.info["final_obs"]
             added["final_obs"] = self._normalized(state.info["final_obs"], statistics)
         return replace(state, obs=obs, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
         """Step, and add the observation that the step led to."""
-        self._require(state, "obs_statistics")
-        info = state.info
+        statistics, info = self._statistics(state), state.info
         # The env may read its last observation, so it gets that back as it left it.
-        new = _running.step(self, state, action, _KEYS, obs=info["raw_obs"])
+        new = self._step_beneath(state, action, obs=info["raw_obs"])
         new.info["raw_obs"] = led_to = new.obs
         if "raw_final_obs" in info:
             new.info["raw_final_obs"] = led_to = new.info["final_obs"]
-        statistics = info["obs_statistics"]
         if not self._frozen:
-            statistics = _ledger.entered(statistics, led_to, _running.blown_up(state, new))
+            statistics = _ledger.entered(statistics, led_to, self._blown_up(state, new))
         new.info["obs_statistics"] = statistics
         # The rollouts make another library's auto-reset leave a `final_obs` after its reset too.
-        if "raw_final_obs" in info or ("final_obs" in info and stack.find(self.env, "auto_reset")):
+        if "raw_final_obs" in info or self._has_final_obs(state):
             new.info["final_obs"] = self._normalized(new.info["final_obs"], statistics)
         return replace(new, obs=self._normalized(new.obs, statistics))
+
+    def _has_final_obs(self, state: State) -> bool:
+        """Whether that key is from an auto-reset beneath, and not the env's or an outer one's."""
+        return "final_obs" in state.info and bool(describe(self.env).auto_resets)
 
     def _normalized(self, obs: PyTree, statistics: Statistics) -> PyTree:
         def normalize(x: Array, mean: Array, variance: Array) -> Array:

@@ -4,21 +4,20 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core.leaves import settle
-from jumpylite._env import stack
-from jumpylite._env.carry_over import Lasting
-from jumpylite._env.states import endings, replace
+from jumpylite._env import info_keys, stack
+from jumpylite._env.declarations import Declaration
+from jumpylite._env.description import describe
+from jumpylite._env.states import endings, replace, with_info
 from jumpylite._env.statistics import Statistics, StatisticsLike, usable
-from jumpylite._util.checks import flag
-from jumpylite._util.types import Array, EnvLike, Key, PyTree
+from jumpylite._util.types import Array, EnvLike, Key
 from jumpylite.protocol import State
 from jumpylite.wrappers import _ledger, _running
 from jumpylite.wrappers._episode import ends
 
-_KEYS = ("return_statistics", "raw_reward", "discounted_return")
 _WILD_REWARD = 1e6  # In deviations of the return.
 
 
-class NormalizeRewardWrapper(Lasting, stack.Layer):
+class NormalizeRewardWrapper(_running.Normalizer, stack.Layer):
     """Divide rewards by the running standard deviation of the discounted return.
 
     No mean is subtracted, because that would change whether it pays to end an episode. The
@@ -35,8 +34,9 @@ class NormalizeRewardWrapper(Lasting, stack.Layer):
     """
 
     keeps_observations = True
-    _own_keys = _KEYS
-    _lasting_keys = ("return_statistics", "raw_reward")
+    _declaration = Declaration(
+        keys=info_keys.NORMALIZE_REWARD, lasting=("return_statistics", "raw_reward")
+    )
 
     def __init__(
         self,
@@ -47,42 +47,34 @@ class NormalizeRewardWrapper(Lasting, stack.Layer):
         statistics: StatisticsLike | None = None,
         frozen: bool = False,
     ) -> None:
-        super().__init__(env)
+        super().__init__(env, epsilon, statistics, frozen)
         if np.ndim(gamma) or not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be a number from 0 to 1, got {gamma!r}.")
-        self._gamma, self._epsilon = float(gamma), _running.checked_epsilon(epsilon)
-        self._frozen = flag("frozen", frozen)
-        self._given = _running.checked_statistics(statistics, self._frozen)
+        self._gamma = float(gamma)
 
     def return_statistics(self, state: State) -> Statistics:
         """The `count`, `mean` and `variance` of the discounted returns, of all envs together."""
-        self._require(state, "return_statistics")
-        return _running.total(state.info["return_statistics"], self._given)
+        return self._total(state)
 
     def reset(self, rng: Key) -> State:
         """Start an episode, and the statistics."""
-        state = stack.reset(self.env, rng)
-        self._claim(_KEYS, state.info, "info")
-        added: dict[str, PyTree] = {"discounted_return": jp.zeros_like(state.reward)}
-        batch = np.shape(state.done)
-        if self._carried is not None:
-            statistics, raw = (self._carried[name] for name in self._lasting_keys)
-        else:
-            statistics, raw = _running.first(self._given, state.reward, batch, rng), state.reward
-        statistics = _running.kept_as(statistics, self._frozen, state.reward, batch)
-        added |= {"return_statistics": statistics, "raw_reward": raw}
-        return replace(state, info={**state.info, **settle(added, rng)})
+        state = self._reset_beneath(rng)
+        added = {
+            "discounted_return": jp.zeros_like(state.reward),
+            "return_statistics": self._opened(state, state.reward, rng, counted=False),
+            "raw_reward": state.reward if self._carried is None else self._carried["raw_reward"],
+        }
+        return with_info(state, settle(added, rng))
 
     def step(self, state: State, action: Array) -> State:
         """Step, and add the discounted return to the statistics."""
-        self._require(state, "return_statistics")
+        statistics = old = self._statistics(state)
         info = state.info
-        new = _running.step(self, state, action, _KEYS, reward=info["raw_reward"])
+        new = self._step_beneath(state, action, reward=info["raw_reward"])
         # As in Gymnasium, the return of a step that terminates is that step's reward alone.
         terminated, _ = endings(new)
         total = jp.where(terminated, 0.0, self._gamma * info["discounted_return"]) + new.reward
-        statistics = old = info["return_statistics"]
-        blown_up = _running.blown_up(state, new)
+        blown_up = self._blown_up(state, new)
         if not self._frozen:
             statistics = _ledger.entered(old, total, blown_up, returns=True)
         scale = jp.sqrt(statistics.variance + self._epsilon)
@@ -92,7 +84,7 @@ class NormalizeRewardWrapper(Lasting, stack.Layer):
             most = jp.sqrt((1 + self._gamma**2) * statistics.count) + abs(statistics.mean) / scale
             reward = _running.limited(reward, most)
         ended = ends(state, new)
-        if ended is not new.done and stack.find(self.env, "time_limit"):
+        if ended is not new.done and describe(self.env).time_limits:
             ended = new.done
         # A wild reward would linger in the return for so long as to pass for a lasting change.
         limit = _WILD_REWARD * jp.sqrt(jp.maximum(old.variance, 1))

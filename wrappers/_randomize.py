@@ -11,9 +11,11 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._core import is_jax
 from jumpylite._core.leaves import on_host, settle
-from jumpylite._env import drawn_model, settings, stack
+from jumpylite._env import drawn_model, info_keys, settings, stack
 from jumpylite._env.copies import refuse_wrappers_with_model
-from jumpylite._env.states import replace
+from jumpylite._env.declarations import Declaration
+from jumpylite._env.description import describe
+from jumpylite._env.states import with_info
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise
 from jumpylite.protocol import State, Wrapper
@@ -35,7 +37,7 @@ class RandomizeWrapper(stack.Layer):
 
     def __init__(self, env: EnvLike, sample: Sample) -> None:
         sys_of(env)
-        if stack.find(env, "randomization"):
+        if describe(env).randomizations:
             raise ValueError("This env has a RandomizeWrapper already. Draw all in one `sample`.")
         super().__init__(stack.with_base(env, lambda base: _Randomized(base, sample)))
 
@@ -61,7 +63,7 @@ class _Latest:
 
 class _Randomized(stack.Layer):
     wrapper_role = "randomization"
-    _own_keys = ("sys",)
+    _declaration = Declaration(wrapper_role, info_keys.RANDOMIZE)
 
     def __init__(self, env: EnvLike, sample: Sample) -> None:
         super().__init__(env)
@@ -105,8 +107,8 @@ class _Randomized(stack.Layer):
         new = settle(new, rng) if is_jax(rng) else jax.tree.map(on_host, new)
         drawn = drawn_model.for_a_state(sys, new)
         state = stack.reset(stack.with_sys(self.env, drawn_model.merged(sys, drawn)), rng)
-        self._claim(["sys"], state.info, "info")
-        return replace(state, info={**state.info, "sys": drawn})
+        self._claim(info_keys.RANDOMIZE, state.info, "info")
+        return with_info(state, {"sys": drawn})
 
     def step(self, state: State, action: Array) -> State:
         own, draws = self._current()
@@ -117,7 +119,7 @@ class _Randomized(stack.Layer):
         else:
             sys = draws.structure.unflatten(leaves)
             if structure != draws.in_state:  # The episode goes on in a newly assigned model.
-                state = replace(state, info={**state.info, "sys": draws.in_state.unflatten(new)})
+                state = with_info(state, {"sys": draws.in_state.unflatten(new)})
         return stack.stepper(stack.with_sys(self.env, sys))(state, action)
 
     def _in_episode(self, state: State) -> EnvLike:

@@ -1,6 +1,7 @@
 """What the two wrappers that normalize share: statistics that live in the state."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import jax
 import numpy as np
@@ -8,11 +9,14 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, on_host, settle
 from jumpylite._env import stack
-from jumpylite._env.states import endings, replace, without_info
+from jumpylite._env.declarations import PEERS_STARTS
+from jumpylite._env.description import describe
+from jumpylite._env.states import endings, replace, require, without_info
 from jumpylite._env.statistics import Statistics, StatisticsLike, pooled
-from jumpylite._util.types import Array, Key, PyTree, Shape
+from jumpylite._util.checks import flag
+from jumpylite._util.types import Array, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.fusing import computed_once
-from jumpylite.protocol import State, Wrapper
+from jumpylite.protocol import State
 from jumpylite.wrappers._ledger import Ledger, opened
 
 # As in Gymnasium, a mean of 0 and a variance of 1 count as this many values at the start.
@@ -21,22 +25,94 @@ _PRIOR_COUNT = 1e-4
 _LEAP = 100
 
 
-def checked_epsilon(epsilon: float) -> float:
-    """Return what is added to a variance, or raise if it would not keep a division safe."""
-    if np.ndim(epsilon) or not 0 < epsilon < np.inf:
-        raise ValueError(f"epsilon must be a small number above 0, got {epsilon!r}.")
-    return float(epsilon)
+class Normalizer(stack.Layer):
+    """A wrapper whose statistics are the first of the keys that it declares as `lasting`."""
 
+    _carried: Mapping[str, PyTree] | None = None  # The last episode's `info`, to go on from.
 
-def checked_statistics(given: StatisticsLike | None, frozen: bool) -> Statistics | None:
-    """The `statistics` argument of a wrapper, in NumPy arrays unless it is traced."""
-    if given is None:
-        if frozen:
+    def __init__(
+        self, env: EnvLike, epsilon: float, statistics: StatisticsLike | None, frozen: bool
+    ) -> None:
+        super().__init__(env)
+        if np.ndim(epsilon) or not 0 < epsilon < np.inf:
+            raise ValueError(f"epsilon must be a small number above 0, got {epsilon!r}.")
+        self._epsilon, self._frozen = float(epsilon), flag("frozen", frozen)
+        if statistics is None and self._frozen:
             raise ValueError(
                 "frozen=True needs statistics to keep. Pass statistics=env.obs_statistics(state) "
                 "or env.return_statistics(state), with the env and the last state of training."
             )
-        return None
+        self._given = None if statistics is None else _checked(statistics)
+
+    def _statistics(self, state: State) -> Statistics:
+        require(state, name := self._declaration.lasting[0])
+        return state.info[name]
+
+    def _total(self, state: State) -> Statistics:
+        """The statistics of all envs together. Those that they all started from count once."""
+        statistics = self._statistics(state)
+        start = 0 if self._given is None else self._given.count
+        own = statistics.count - start
+        if isinstance(statistics, Ledger):
+            own = own + statistics.count_remainder
+        return dataclasses.replace(pooled(statistics), count=start + jp.sum(own))
+
+    def _opened(self, first: State, values: PyTree, rng: Key, counted: bool) -> Statistics:
+        """The statistics for the `values` of a reset, which are `counted` only in the first."""
+        batch = np.shape(first.done)
+        if self._carried is None:
+            statistics = settle(_first(self._given, values, batch), rng)
+        else:  # They may be another env's.
+            statistics, counted = self._carried[self._declaration.lasting[0]], False
+        if self._frozen:
+            return Statistics(statistics.count, statistics.mean, statistics.variance)
+        if isinstance(statistics, Ledger) and statistics.records.shape[2:] == batch:
+            return statistics
+        return opened(statistics, values, batch, counted)
+
+    def _step_beneath(self, state: State, action: Array, **raw: PyTree) -> State:
+        """Step the wrapped env, with the `raw` fields and without this wrapper's keys of `info`."""
+        # Only the state can tell of a wrapper that is outside.
+        starts = state.info.keys() & PEERS_STARTS
+        if starts and not starts <= describe(self.env).owners.keys():
+            raise ValueError(
+                f"{type(self).__name__} is inside the auto-reset of brax or MuJoCo Playground, "
+                "which would start later episodes with stale statistics. Put it outside that "
+                "auto-reset, or use jumpylite's: for a brax trainer, pass "
+                "wrap_env_fn=wrappers.wrap."
+            )
+        # Another library's batch would map over the statistics, which have no row for each env.
+        state = without_info(state, self._declaration.keys)
+        return stack.stepper(self.env)(replace(state, **raw), action)
+
+    def _blown_up(self, before: State, after: State) -> Array:
+        """Where the simulation has blown up in the step between two states.
+
+        A task may find its robot unhealthy, and end the episode, before the physics is known to
+        have diverged. Then the last observation tells.
+        """
+        if "diverged" not in after.info:
+            return jp.zeros(np.shape(after.done), bool)
+        diverged, (terminated, _) = after.info["diverged"] != 0, endings(after)
+        if not maybe_any(terminated):
+            return diverged
+
+        def squared_size(obs: PyTree) -> Array:
+            rows = [jp.asarray(x, float).reshape(*diverged.shape, -1) for x in jax.tree.leaves(obs)]
+            with np.errstate(over="ignore"):  # An infinite size is as telling.
+                return jp.maximum(sum(jp.sum(x * x, -1) for x in rows), 1)
+
+        described, info = describe(self), after.info
+        if "raw_obs" in described.owners:
+            first, last = before.info["raw_obs"], info.get("raw_final_obs", info["raw_obs"])
+        else:
+            first = before.obs
+            last = info.get("final_obs", after.obs) if described.auto_resets else after.obs
+        return diverged | (terminated & (squared_size(last) / _LEAP**2 > squared_size(first)))
+
+
+def _checked(given: StatisticsLike) -> Statistics:
+    """The `statistics` argument of a wrapper, in NumPy arrays unless it is traced."""
     try:
         fields = Statistics(given.count, given.mean, given.variance)
     except AttributeError:
@@ -47,7 +123,7 @@ def checked_statistics(given: StatisticsLike | None, frozen: bool) -> Statistics
     return jax.tree.map(lambda x: on_host(x).astype(jp.zeros(()).dtype), fields)
 
 
-def first(given: Statistics | None, values: PyTree, batch: Shape, rng: Key) -> Statistics:
+def _first(given: Statistics | None, values: PyTree, batch: Shape) -> Statistics:
     """The statistics that a reset starts from, for `values` with the leading axes `batch`.
 
     They get an axis of length 1 for each of the batch's. So they broadcast against the values, and
@@ -63,58 +139,7 @@ def first(given: Statistics | None, values: PyTree, batch: Shape, rng: Key) -> S
             f"shape {got} and a count of shape {np.shape(given.count)}. Pass what "
             "obs_statistics(state) or return_statistics(state) returned for the same task."
         )
-    shared = jax.tree.map(lambda x: x.reshape((1,) * len(batch) + x.shape), given)
-    return settle(shared, rng)
-
-
-def kept_as(
-    statistics: Statistics, frozen: bool, values: PyTree, batch: Shape, counted: bool = False
-) -> Statistics:
-    """`statistics`, which may be another env's, as a wrapper keeps them for a reset's `values`."""
-    if frozen:
-        return Statistics(statistics.count, statistics.mean, statistics.variance)
-    if isinstance(statistics, Ledger) and statistics.records.shape[2:] == batch:
-        return statistics
-    return opened(statistics, values, batch, counted)
-
-
-def step(
-    wrapper: Wrapper, state: State, action: Array, own: tuple[str, ...], **raw: PyTree
-) -> State:
-    """Step the env inside `wrapper`, with the `raw` fields and without the `own` keys of `info`."""
-    if stack.is_inside_foreign_reset(wrapper.env, state):
-        raise ValueError(
-            f"{type(wrapper).__name__} is inside the auto-reset of brax or MuJoCo Playground, "
-            "which would start later episodes with stale statistics. Put it outside that "
-            "auto-reset, or use jumpylite's: for a brax trainer, pass wrap_env_fn=wrappers.wrap."
-        )
-    # Another library's batch would map over the statistics, which have no row for each env.
-    return stack.stepper(wrapper.env)(replace(without_info(state, own), **raw), action)
-
-
-def blown_up(before: State, after: State) -> Array:
-    """Where the simulation has blown up in the step between two states.
-
-    A task may find its robot unhealthy, and end the episode, before the physics is known to have
-    diverged. Then the last observation tells.
-    """
-    if "diverged" not in after.info:
-        return jp.zeros(np.shape(after.done), bool)
-    diverged, (terminated, _) = after.info["diverged"] != 0, endings(after)
-    if not maybe_any(terminated):
-        return diverged
-
-    def squared_size(obs: PyTree) -> Array:
-        rows = [jp.asarray(x, float).reshape(*diverged.shape, -1) for x in jax.tree.leaves(obs)]
-        with np.errstate(over="ignore"):  # An infinite size is as telling.
-            return jp.maximum(sum(jp.sum(x * x, -1) for x in rows), 1)
-
-    info = after.info
-    last = info.get("raw_final_obs", info.get("raw_obs", info.get("final_obs", after.obs)))
-    return diverged | (
-        terminated
-        & (squared_size(last) / _LEAP**2 > squared_size(before.info.get("raw_obs", before.obs)))
-    )
+    return jax.tree.map(lambda x: x.reshape((1,) * len(batch) + x.shape), given)
 
 
 def limited(normalized: Array, most: Array) -> Array:
@@ -126,12 +151,3 @@ def limited(normalized: Array, most: Array) -> Array:
     if not maybe_any(beyond := size > most):
         return normalized
     return jp.where(beyond & (size < np.inf), jp.where(normalized < 0, -most, most), normalized)
-
-
-def total(statistics: Statistics, given: Statistics | None) -> Statistics:
-    """The statistics of all envs together. Those that they all started from count once."""
-    start = 0 if given is None else given.count
-    own = statistics.count - start
-    if isinstance(statistics, Ledger):
-        own = own + statistics.count_remainder
-    return dataclasses.replace(pooled(statistics), count=start + jp.sum(own))

@@ -6,6 +6,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with, pose_arguments
+from jumpylite._env.declarations import Declaration
 from jumpylite._env.states import after_step, replace, with_rows
 from jumpylite._env.wrapper import StartingAt
 from jumpylite._util.checks import key_batch_shape, positive_int
@@ -25,6 +26,7 @@ class VmapWrapper(stack.Layer):
     """
 
     wrapper_role = "batch"
+    _declaration = Declaration(wrapper_role, alike=True)
     _pose: Pose = ()
 
     def __init__(self, env: EnvLike, batch_size: int | None = None) -> None:
@@ -32,10 +34,8 @@ class VmapWrapper(stack.Layer):
         self.batch_size = batch_size
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name == "batch_size":
-            value = None if value is None else positive_int(name, value)
-            # Read by an auto-reset outside, through any wrapper that passes attributes on.
-            self._splits_key = value is not None
+        if name == "batch_size" and value is not None:
+            value = positive_int(name, value)
         super().__setattr__(name, value)
 
     def reset(self, rng: Key) -> State:

@@ -9,7 +9,7 @@ from types import EllipsisType
 from typing import Any, cast
 
 from jumpylite import physics
-from jumpylite._env import stack
+from jumpylite._env.declarations import is_ours
 from jumpylite._util.checks import flag, positive_int, suggestion
 from jumpylite._util.types import EnvLike
 from jumpylite.envs._base.rules import Rules
@@ -139,7 +139,7 @@ def _refuse_setting(taken: set[str], env: Env, name: str) -> None:
         f"{name} was fixed when the env was made, so assigning to it does not change the env. "
         f"Make a new one with envs.create(..., {name}=...)."
     )
-    if type(env) is Wrapper or stack.is_ours(env) or isinstance(env, Rules):
+    if type(env) is Wrapper or is_ours(env) or isinstance(env, Rules):
         raise AttributeError(message)
     # The user's class may have a use of its own for the name.
     cure = f"If it is {type(env).__name__}'s own attribute, set it first in that class's __init__."

@@ -1,40 +1,23 @@
-"""What a wrapper carries from one episode into the next, such as running statistics.
+"""What outlives an episode, whoever starts the next: running statistics, and the keys in `keep`.
 
 To copy it into the new state would be too late, because `reset` has used it by then, and the
 wrappers further out have seen the result. So the reset runs on a copy of the stack that holds it.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Set
+from typing import Any, cast
 
 import numpy as np
 
 import jumpylite as jp
+from jumpylite._core.leaves import select
 from jumpylite._env import stack
-from jumpylite._env.states import with_rows
+from jumpylite._env.copies import copy_with
+from jumpylite._env.declarations import Declaration, Keep, declaration, is_wrapper, layers
+from jumpylite._env.ownership import users_keys
+from jumpylite._env.states import State, require, with_info, with_rows
 from jumpylite._util.checks import key_batch_shape
-from jumpylite._util.types import EnvLike, Key, PyTree
-from jumpylite.protocol import State
-
-
-class Lasting:
-    """A wrapper whose `reset` goes on from `_carried`, the last episode's `info`."""
-
-    _lasting_keys: tuple[str, ...]  # Those that it cannot go on without.
-    _carried: Mapping[str, PyTree] | None = None
-
-    def _lasts(self) -> bool:
-        return True
-
-
-def lasts(env: EnvLike) -> bool:
-    """Whether a wrapper of `env` carries anything into the next episode."""
-    return any(isinstance(x, Lasting) and x._lasts() for x in stack.layers(env))
-
-
-def lasting_keys(env: EnvLike) -> list[str]:
-    """The keys of `info` that hold the running statistics of the wrappers of `env`."""
-    return [key for x in stack.layers(env) if isinstance(x, Lasting) for key in x._lasting_keys]
+from jumpylite._util.types import Array, EnvLike, Key
 
 
 def reset_after(env: EnvLike, state: State, rng: Key) -> State:
@@ -46,16 +29,82 @@ def reset_after(env: EnvLike, state: State, rng: Key) -> State:
     return stack.reset(continuing(env, state), rng)
 
 
-def continuing(env: Any, state: State) -> EnvLike:
-    """A view of `env` whose `reset` goes on from what lasts in `state`."""
+def lasts(env: EnvLike) -> bool:
+    """Whether a wrapper of `env` carries anything into the next episode."""
+    return any(x.lasting or x.keep for x in map(declaration, layers(env)))
+
+
+def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike:
+    """A view of `env` whose `reset` goes on from what lasts in `state`.
+
+    If a single env `forgets`, the keys in `keep` start afresh all the same.
+    """
     if not lasts(env):
         return env
-    for key in sorted(set(lasting_keys(env)) - state.info.keys()):
-        raise ValueError(f"This state is not from this env's reset: it lacks info[{key!r}].")
-    if stack.role_of(env) == "batch":
+    declared = declaration(env)
+    if declared.role == "batch":
         return _ContinuingBatch(env, state)
-    own = {"_carried": state.info} if isinstance(env, Lasting) else {}
-    return stack.copy_with(env, env=continuing(env.env, state), **own)
+    inner = continuing(env.env, state, forgets)
+    if declared.keep:
+        inner = _TakingOver(inner, declared.keep, state, forgets)
+    for name in declared.lasting:
+        require(state, name)
+    return copy_with(env, env=inner, **({"_carried": state.info} if declared.lasting else {}))
+
+
+def kept_keys(env: EnvLike, keep: Keep, start: State) -> Set[str]:
+    """The keys that `keep` stands for in `start`, a state from the `reset` of `env`."""
+    return users_keys(env, start) if keep is True else keep & start.info.keys()
+
+
+def check_keep(keep: Keep, start: State) -> None:
+    """Raise if the user's `keep` names a key that the reset state `start` lacks."""
+    for name in () if keep is True else sorted(keep - start.info.keys()):
+        raise ValueError(
+            f"keep names {name!r}, which the env's reset does not put in info. "
+            f"Its keys are {sorted(start.info)}."
+        )
+
+
+def without_auto_reset(env: EnvLike) -> EnvLike:
+    """A view of `env` for a caller that starts each episode itself, with `reset_after`."""
+
+    def left(layer: Any) -> EnvLike:
+        declared = declaration(layer) if is_wrapper(layer) else Declaration()
+        if declared.role != "auto_reset":
+            return layer
+        return _Keeper(layer) if declared.keep else layer.env
+
+    return stack.rebuild(env, left)
+
+
+class _Keeper(stack.Layer):
+    """What is left of an auto-reset when its caller starts the episodes."""
+
+    keeps_observations = True
+
+    def __init__(self, auto_reset: Any) -> None:
+        super().__init__(auto_reset.env)
+        self._declaration = Declaration(keep=declaration(auto_reset).keep)
+        self._named_by_user = isinstance(auto_reset, stack.Layer)
+
+    def reset(self, rng: Key) -> State:
+        start = stack.reset(self.env, rng)
+        if self._named_by_user:
+            check_keep(self._declaration.keep, start)
+        return start
+
+
+class _TakingOver(stack.Layer):
+    def __init__(self, env: EnvLike, keep: Keep, last: State, forgets: Array | bool) -> None:
+        super().__init__(env)
+        self._keep, self._last, self._forgets = keep, last.info, cast(Array, forgets)
+
+    def reset(self, rng: Key) -> State:
+        start = stack.reset(self.env, rng)
+        names = kept_keys(self.env, self._keep, start) & self._last.keys()
+        fresh, last = ({name: info[name] for name in names} for info in (start.info, self._last))
+        return with_info(start, select(self._forgets, fresh, last))
 
 
 class _ContinuingBatch(stack.Layer):
@@ -73,7 +122,7 @@ class _ContinuingBatch(stack.Layer):
 
     def reset(self, rng: Key) -> State:
         keys = rng if key_batch_shape(rng) else jp.random.split(rng, np.shape(self._state.done)[0])
-        batch = stack.copy_with(self.env, env=_ResetOnStep(self.env.env))
+        batch = copy_with(self.env, env=_ResetOnStep(self.env.env))
         return batch.step(self._state, keys)
 
 

@@ -24,6 +24,7 @@ class Declaration(NamedTuple):
         keys: those of `info` that it writes, each with a row for every env of a batch.
         lasting: those of `keys` from which its `reset` goes on, if it is given them as `_carried`.
         own_models: whether this batch has drawn a model for each env, once.
+        alike: whether this batch gives its envs nothing of their own but a key.
         fresh: whether this auto-reset draws each start anew, and does not replay the first.
         keep: the keys of the env's `info` that this auto-reset takes over into any new episode.
         leaves_info: whether this auto-reset puts back only the physics and the observation.
@@ -36,6 +37,7 @@ class Declaration(NamedTuple):
     keys: tuple[str, ...] = ()
     lasting: tuple[str, ...] = ()
     own_models: bool = False
+    alike: bool = False
     fresh: bool = False
     keep: Keep = frozenset()
     leaves_info: bool = False
@@ -46,7 +48,7 @@ class Declaration(NamedTuple):
 _BRAX_STARTS = ("first_pipeline_state", "first_obs")
 _PLAYGROUND_STARTS = ("AutoResetWrapper_first_data", "AutoResetWrapper_first_obs")
 # Where the auto-resets of those two keep the first physics.
-PEERS_STARTS = frozenset({_BRAX_STARTS[0], _PLAYGROUND_STARTS[0]})
+PEERS_STARTS = (_BRAX_STARTS[0], _PLAYGROUND_STARTS[0])
 
 
 def _playgrounds_auto_reset(layer: Any) -> Declaration:
@@ -67,7 +69,7 @@ _PEERS: dict[tuple[str, str], Declaration | Callable[[Any], Declaration]] = {
     ("brax.envs.base", "Wrapper"): Declaration(),
     (_BRAX, "EpisodeWrapper"): Declaration("time_limit", info_keys.COUNTS),
     (_BRAX, "AutoResetWrapper"): Declaration("auto_reset", _BRAX_STARTS, leaves_info=True),
-    (_BRAX, "VmapWrapper"): Declaration("batch"),
+    (_BRAX, "VmapWrapper"): Declaration("batch", alike=True),
     (_BRAX, "DomainRandomizationVmapWrapper"): Declaration("batch", own_models=True),
     (_BRAX, "EvalWrapper"): Declaration(keys=("eval_metrics",)),
     (_PLAYGROUND, "Wrapper"): Declaration(),
@@ -86,6 +88,11 @@ def layers(env: Any) -> Iterator[Any]:
     while is_wrapper(env):
         yield env
         env = env.env
+
+
+def holds(layer: object, name: str) -> bool:
+    """Whether this wrapper has the attribute itself, and does not get it from its env."""
+    return name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name)
 
 
 def is_ours(env: object) -> bool:
@@ -123,7 +130,7 @@ def acting_class(layer: object) -> type:
 def is_known(layer: object) -> bool:
     """Whether the `reset` and `step` of this wrapper are ours, brax's or Playground's."""
     cls = acting_class(layer)
-    return getattr(cls, "_is_ours", False) or _only_passes_on(cls)
+    return getattr(cls, "_is_ours", False) or _is_listed(cls)
 
 
 def changes_no_step(layer: object) -> bool:
@@ -133,8 +140,17 @@ def changes_no_step(layer: object) -> bool:
     """
     classes = type(layer).__mro__
     nearest = classes[: classes.index(acting_class(layer)) + 1]
-    return any(vars(cls).get("wrapper_role") or _only_passes_on(cls) for cls in nearest)
+    return any(vars(cls).get("wrapper_role") or _is_listed(cls) for cls in nearest)
 
 
-def _only_passes_on(cls: type) -> bool:
+def varies_the_model(layer: object) -> bool:
+    """Whether this wrapper runs its env on models of its own, or is a batch that may."""
+    declared = declaration(layer)
+    if declared.role == "batch":
+        return not (declared.alike and is_known(layer))
+    return declared.role == "randomization"
+
+
+def _is_listed(cls: type) -> bool:
+    """Whether this very class is in the table, or is one of ours that changes no step."""
     return "_passive" in vars(cls) or (cls.__module__, cls.__qualname__) in _PEERS

@@ -22,4 +22,5 @@ NORMALIZE_REWARD = ("return_statistics", "raw_reward", "discounted_return")
 REPORTS = (*COUNTS, "last_metrics", "eval_metrics", "eval_diverged")
 
 # What the rollouts note beneath an auto-reset.
-NOTED = ("final_obs", "before_reset", "start_key")
+NOTED = ("final_obs", "before_reset")
+START_KEY = "start_key"

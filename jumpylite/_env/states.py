@@ -85,13 +85,29 @@ def replace(state: PyTree, **changes: PyTree) -> PyTree:
     return method(**changes) if method else dataclasses.replace(state, **changes)
 
 
+def with_info(state: AnyState, entries: Mapping[str, PyTree]) -> AnyState:
+    """A copy of `state` whose `info` has these entries too."""
+    return replace(state, info={**state.info, **entries})
+
+
 def without_info(state: AnyState, names: Container[str]) -> AnyState:
     """A copy of `state` whose `info` lacks these keys."""
     return replace(state, info={name: x for name, x in state.info.items() if name not in names})
 
 
+def info_of(state: StateLike, names: Container[str]) -> dict[str, PyTree]:
+    """The entries of `state.info` that have these keys."""
+    return {name: x for name, x in state.info.items() if name in names}
+
+
+def require(state: StateLike, name: str) -> None:
+    """Raise if a wrapper's own key is missing from the state that it is given."""
+    if name not in state.info:
+        raise ValueError(f"This state is not from this env's reset: it lacks info[{name!r}].")
+
+
 def with_rows(entries: Mapping[str, PyTree], size: int) -> dict[str, PyTree]:
-    """The entries that have a row for each of `size` envs. The batch shares the others."""
+    """The entries that a `vmap` over `size` envs can take. It gives back those it does not use."""
     return {
         name: value
         for name, value in entries.items()

@@ -1,5 +1,7 @@
 """The base class of wrappers, which passes on whatever a subclass leaves alone."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from jumpylite._env import settings
@@ -9,7 +11,7 @@ from jumpylite._env.copies import (
     pose_arguments,
     refuse_wrappers_with_model,
 )
-from jumpylite._env.declarations import Role, declaration, is_wrapper
+from jumpylite._env.declarations import Role, declaration, holds, is_wrapper
 from jumpylite._env.env import Env, cannot_start_at_a_pose
 from jumpylite._env.states import State
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
@@ -26,10 +28,13 @@ class Wrapper(Env, settings.Constructed):
             it: `'time_limit'`, `'auto_reset'`, `'batch'` or `'randomization'`.
         keeps_observations: true in a class that has its own `reset` or `step` and no role, but
             leaves observations as they are, so that the env's `observation_range` still holds.
+        info_axes: for each key that a wrapper outside a batch adds to `info`, 0 if it has a row for
+            each env, or None if the whole batch shares it.
     """
 
     wrapper_role: ClassVar[Role | None] = None
     keeps_observations: ClassVar[bool] = False
+    info_axes: Mapping[str, int | None] = MappingProxyType({})
     _passive = True  # This class's own `reset` and `step` change nothing. It is not inherited.
 
     def __init__(self, env: EnvLike) -> None:
@@ -69,7 +74,7 @@ class Wrapper(Env, settings.Constructed):
         declared = vars(cls).get("wrapper_role") or vars(cls).get("keeps_observations")
         keeps = declared or (cls.reset is Wrapper.reset and cls.step is Wrapper.step)
         # Another library's wrapper would pass the question on, whatever it does to observations.
-        answers = not is_wrapper(env) or _holds(env, "observation_range")
+        answers = not is_wrapper(env) or holds(env, "observation_range")
         return getattr(env, "observation_range", None) if keeps and answers else None
 
     @property
@@ -85,11 +90,11 @@ class Wrapper(Env, settings.Constructed):
 
     def __setattr__(self, name: str, value: object) -> None:
         # A wrapper may state its own action size, and have its own attributes and methods.
-        own = _holds(self, name) or name == "action_size"
+        own = holds(self, name) or name == "action_size"
         if own or name.startswith("_") or "_constructed" not in vars(self):
             return super().__setattr__(name, value)
         holder = self.env
-        while is_wrapper(holder) and not _holds(holder, name):
+        while is_wrapper(holder) and not holds(holder, name):
             if name == "sys" and declaration(holder).own_models:
                 raise AttributeError(ALREADY_DRAWN)
             holder = holder.env
@@ -104,11 +109,6 @@ class Wrapper(Env, settings.Constructed):
         # Another library's env or wrapper does not do this for itself.
         settings.change(holder, name, value, (self, self.unwrapped))
         setattr(holder, name, value)
-
-
-def _holds(layer: object, name: str) -> bool:
-    """Whether this wrapper has the attribute itself, and does not get it from its env."""
-    return name in vars(layer) or hasattr(type(layer), name)
 
 
 class StartingAt(Wrapper):

@@ -10,7 +10,7 @@ import jax
 
 import jumpylite as jp
 from jumpylite import envs
-from jumpylite._env import stack
+from jumpylite._env.description import describe
 from jumpylite._env.simulated import setup_of
 from jumpylite._util.checks import check_video_path
 from jumpylite._util.files import check_writable
@@ -55,7 +55,7 @@ def command(arguments: argparse.Namespace) -> int:
         check_video_path(arguments.video)
         check_writable(arguments.video)
         env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
-        step_rate = 1 / (env.dt * stack.action_repeat(env))
+        step_rate = 1 / (env.dt * describe(env).action_repeat)
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)

@@ -1,7 +1,6 @@
-"""Wrappers that users write, and other libraries', in stacks with ours. None declares a role."""
+"""Wrappers that users write, and other libraries', in stacks with ours."""
 
 import jax
-import numpy as np
 import pytest
 from brax.envs.wrappers import training as brax
 from numpy.testing import assert_array_equal
@@ -22,19 +21,19 @@ def still(obs, key):
 
 
 class Holder:
-    """A wrapper that keeps its env under another name."""
+    """A wrapper without our base class, which keeps its env under any name."""
 
-    def __init__(self, inner):
-        self.inner = inner
+    def __init__(self, inner, name="inner"):
+        vars(self).update({"name": name, name: inner})
 
     def reset(self, rng):
-        return self.inner.reset(rng)
+        return getattr(self, self.name).reset(rng)
 
     def step(self, state, action):
-        return self.inner.step(state, action)
+        return getattr(self, self.name).step(state, action)
 
     def __getattr__(self, name):
-        return getattr(vars(self).get("inner"), name)
+        return getattr(vars(self).get(vars(self).get("name")), name)
 
 
 def assert_same(got, want):
@@ -42,17 +41,31 @@ def assert_same(got, want):
 
 
 @pytest.mark.parametrize("inside, outside", [("E", "A"), ("A", "E"), ("EV", "A"), ("AV", "E")])
-def test_a_wrapper_that_hides_its_env_changes_nothing(inside, outside):
+def test_a_wrapper_that_hides_ours_is_told_to_keep_its_env_in_env(inside, outside):
     inner = stack(Counter(), inside, limit=3)
-    got, want = (play(stack(x, outside, limit=3), NUMPY, 7) for x in (Holder(inner), inner))
+    with pytest.raises(ValueError, match=r"keep that in self\.env"):
+        stack(Holder(inner), outside).reset(KEY)
+    got, want = (play(stack(x, outside, limit=3), NUMPY, 7) for x in (Holder(inner, "env"), inner))
     assert_array_equal(got.info["steps"].reshape(7, -1)[:, 0], [1, 2, 3, 1, 2, 3, 1])
     assert_same(got, want)
 
 
-def test_collect_leaves_the_restarts_to_a_hidden_auto_reset():
-    env = stack(Counter(falls_at=2, dict_obs=True), "EA")
-    got, want = (collect(x, still, KEY, n_trajectories=3) for x in (Holder(env), env))
-    assert_same(got.obs, want.obs)
+@pytest.mark.parametrize(
+    "wrap",
+    [wrappers.AutoResetWrapper, lambda x: stack(x, "A", mode="first"), brax.AutoResetWrapper],
+)
+def test_so_it_is_by_whoever_would_start_episodes_too(wrap):
+    env = wrap(wrappers.EpisodeWrapper(Counter(falls_at=2), 9))
+    for use in GymEnv, lambda x: collect(x, still, KEY, n_trajectories=1):
+        with pytest.raises(ValueError, match=r"an auto-reset writes.*keep that in self\.env"):
+            use(Holder(env))
+    episodes = collect(Holder(env, "env"), still, jax.random.PRNGKey(0), n_trajectories=2)
+    assert_array_equal(episodes.obs[:, 0], [0, 1, 2] * 2)
+
+
+def test_a_hidden_time_limit_leaves_nothing_open_for_collect():
+    episodes = collect(Holder(stack(Counter(), "E", limit=2)), still, KEY, n_trajectories=2)
+    assert episodes.truncated.all() and episodes.lengths.tolist() == [2, 2]
 
 
 def test_a_wrapper_beneath_a_time_limit_is_stepped_itself():
@@ -88,20 +101,7 @@ class Rewind(envs.Wrapper):
         return new.replace(pipeline_state=data, obs=self._observe(data))
 
 
-class MyAutoReset(Rewind):
-    pass
-
-
-def test_an_auto_reset_that_was_known_by_its_name_still_works_and_asks_for_a_role():
-    with pytest.warns(UserWarning, match="MyAutoReset declares no role"):
-        episodes = collect(MyAutoReset(Counter(falls_at=2)), still, KEY, n_trajectories=2)
-        env = GymEnv(MyAutoReset(Counter(falls_at=1)))
-    assert_array_equal(episodes.obs[:, 0], [0, 1, 2] * 2)
-    env.reset(seed=0)
-    assert env.step(np.zeros(1))[0] == 1
-
-
-def test_an_auto_reset_that_keeps_the_final_observation_does_its_own_restarts():
+def test_an_auto_reset_that_keeps_the_final_observation_is_asked_for_its_role():
     class Keeping(Rewind):
         def reset(self, rng):
             state = self.env.reset(rng)
@@ -111,12 +111,16 @@ def test_an_auto_reset_that_keeps_the_final_observation_does_its_own_restarts():
             final, new = self.env.step(state, action).obs, super().step(state, action)
             return new.replace(info={**new.info, "final_obs": final})
 
-    obs = collect(Keeping(Counter(falls_at=2, dict_obs=True)), still, KEY, n_trajectories=2).obs
+    env = Keeping(Counter(falls_at=2, dict_obs=True))
+    with pytest.raises(ValueError, match="set wrapper_role = 'auto_reset'"):
+        collect(env, still, KEY, n_trajectories=2)
+    Keeping.wrapper_role = "auto_reset"
+    obs = collect(env, still, KEY, n_trajectories=2).obs
     assert_array_equal(obs["count"], [0, 1, 2] * 2)
     assert len(set(obs["start"].tolist())) == 1
 
 
-def test_a_time_limit_that_was_known_by_its_name_still_replaces_the_default():
+def test_a_time_limit_replaces_the_default_only_if_it_declares_its_role():
     class MyEpisodeWrapper(envs.Wrapper):
         episode_length, default_episode_length = 5, 3
 
@@ -124,11 +128,31 @@ def test_a_time_limit_that_was_known_by_its_name_still_replaces_the_default():
             new = self.env.step(state, action)
             return new.replace(done=new.pipeline_state["count"] >= self.episode_length)
 
-    with pytest.warns(UserWarning, match="wrapper_role = 'time_limit'"):
+    for MyEpisodeWrapper.wrapper_role, length in (None, 3), ("time_limit", 5):
         episodes = collect(MyEpisodeWrapper(Counter()), still, KEY, n_trajectories=2)
-    assert_array_equal(episodes.lengths, [5, 5])
+        assert_array_equal(episodes.lengths, [length] * 2)
 
 
-def test_eval_sees_a_time_limit_outside_a_wrapper_that_hides_it():
-    env = stack(Holder(wrappers.EvalWrapper(Counter())), "E", limit=2)
+def test_a_time_limit_inside_an_auto_reset_is_asked_for_its_role():
+    class Limit(envs.Wrapper):
+        episode_length = 2
+
+        def reset(self, rng):
+            return wrappers.EpisodeWrapper(self.env, 2).reset(rng)
+
+        def step(self, state, action):
+            return wrappers.EpisodeWrapper(self.env, 2).step(state, action)
+
+    env = wrappers.AutoResetWrapper(Limit(Counter()))
+    with pytest.raises(ValueError, match="set wrapper_role = 'time_limit'"):
+        env.reset(KEY)
+    Limit.wrapper_role = "time_limit"
+    assert_array_equal(play(env, NUMPY, 4).info["steps"], [1, 2, 1, 2])
+
+
+def test_eval_sees_a_time_limit_outside_any_wrapper_that_shows_its_env():
+    inner = wrappers.EvalWrapper(Counter())
+    with pytest.raises(ValueError, match=r"an EvalWrapper writes.*keep that in self\.env"):
+        stack(Holder(inner), "E").reset(KEY)
+    env = stack(Holder(inner, "env"), "E", limit=2)
     assert_array_equal(play(env, NUMPY, 3).info["eval_metrics"].active_episodes, [1, 0, 0])

@@ -8,8 +8,9 @@ from numpy.testing import assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs, wrappers
+from jumpylite._env.description import describe
 from jumpylite.interop.gymnasium import GymEnv
-from jumpylite.rollouts import collect, random_policy
+from jumpylite.rollouts import collect, rollout
 from tests.modes import Mode
 from tests.wrappers.counter import Counter, play, stack
 
@@ -23,32 +24,79 @@ def still(obs, key):
     return jp.zeros_like(obs)
 
 
+class Paying(envs.Wrapper):
+    episode_length = 1
+
+    def step(self, state, action):
+        return self.env.step(state, action).replace(reward=7.0)
+
+
 @every_name
 def test_collect_ignores_a_wrappers_name(name):
-    plain = envs.create("hopper", auto_reset=False)
-    named = type(name, (envs.Wrapper,), {})(plain)
-    got, want = (collect(x, random_policy(x), KEY, n_trajectories=4) for x in (named, plain))
-    assert want.lengths.min() > 5
-    assert_array_equal(got.lengths, want.lengths)
-    assert_array_equal(got.obs, want.obs)
+    env = type(name, (Paying,), {"default_episode_length": 2})(Counter())
+    assert_array_equal(collect(env, still, KEY, n_trajectories=2).obs[:, 0], [0, 1, 2] * 2)
 
 
 @every_name
 def test_gymnasium_keeps_a_wrapper_of_any_name(name):
-    def step(self, state, action):
-        return self.env.step(state, action).replace(reward=7.0)
-
-    # Only the names by which a role used to be given need to disown it.
-    role = {"wrapper_role": None} if name.endswith("Wrapper") else {}
-    env = GymEnv(type(name, (envs.Wrapper,), {"step": step, **role})(envs.create("hopper")))
+    env = GymEnv(type(name, (Paying,), {})(envs.Pendulum()))
     env.reset(seed=0)
-    assert env.step(np.zeros(3))[1] == 7
+    assert env.step(np.zeros(1))[1] == 7
 
 
-@pytest.mark.parametrize("name", ["final_obs", "reset_key", "episode_done"])
-def test_an_envs_own_key_is_no_sign_of_a_wrapper(name):
-    env = Counter(falls_at=3, info={name: np.zeros(1, np.float32)})
-    assert_array_equal(collect(env, still, KEY, n_trajectories=3).lengths, [3, 3, 3])
+@pytest.mark.parametrize("name", ["final_obs", "reset_key", "first_state", "episode_done"])
+@pytest.mark.parametrize("wrap", [lambda env: env, Paying], ids=["bare", "wrapped"])
+def test_an_envs_own_key_is_no_sign_of_a_wrapper(name, wrap):
+    env = wrap(Counter(falls_at=3, info={name: np.full(1, 9, np.float32)}))
+    assert_array_equal(collect(env, still, KEY, n_trajectories=3).obs[:, 0], [0, 1, 2, 3] * 3)
+
+
+def test_a_normalizer_leaves_an_envs_own_final_obs_alone():
+    own, plain = (
+        play(wrappers.NormalizeObservationWrapper(Counter(info=info)), Mode("numpy"), 3)
+        for info in ({"final_obs": np.full(1, 9.0)}, {})
+    )
+    assert_array_equal(own.info["final_obs"], 9, strict=False)
+    assert_array_equal(own.obs, plain.obs)
+
+
+def test_a_bare_env_takes_no_last_observation_from_the_state_of_a_wrapped_one():
+    env = stack(Counter(falls_at=2), "EA")
+    steps = rollout(env.env.env, still, KEY, 2, state=env.reset(KEY))
+    assert_array_equal(steps.next_obs[:, 0], [1, 2])
+
+
+@pytest.mark.parametrize("name", ["last_metrics", "eval_metrics", "eval_diverged"])
+def test_an_envs_own_key_starts_afresh_though_a_wrapper_would_keep_its_namesake(name):
+    class Counting(Counter):
+        def step(self, state, action):
+            state.info[name] += 1
+            return super().step(state, action)
+
+    env = wrappers.AutoResetWrapper(Counting(falls_at=2, info={name: 0}))
+    assert_array_equal(play(env, Mode("numpy"), 4).info[name], [1, 0, 1, 0])
+
+
+def test_an_envs_own_action_repeat_is_not_a_time_limits():
+    class Limit(envs.Wrapper):
+        wrapper_role, episode_length = "time_limit", 6
+
+    env = Counter()
+    env.action_repeat = 3
+    assert (describe(Limit(env)).action_repeat, describe(Limit(env)).max_actions) == (1, 6)
+    twice = stack(Limit(env), "E", limit=99, repeat=4)
+    assert (describe(twice).action_repeat, describe(twice).max_actions) == (4, 2)
+
+
+def test_a_description_lists_the_wrappers_of_any_library_by_role():
+    from brax.envs.wrappers import training
+
+    task = envs.Pendulum()
+    for env in wrappers.wrap(task, 7, 2), training.wrap(task, 7, 2):
+        found = describe(envs.Wrapper(env))
+        assert (found.auto_resets, found.time_limits) == ((env,), (env.env,))
+        assert (found.batches, found.randomizations) == ((env.env.env,), ())
+        assert (found.base, found.max_actions, found.owners["steps"]) == (task, 4, env.env)
 
 
 def test_auto_reset_treats_counts_of_the_envs_own_as_any_other_info():
@@ -69,6 +117,12 @@ class Rewind(envs.Wrapper):
 def test_collect_finds_the_last_observation_behind_a_declared_auto_reset(mode_name):
     episodes = collect(Rewind(Counter(falls_at=3)), still, Mode(mode_name).key(0), n_trajectories=2)
     assert_array_equal(episodes.obs[:, 0], [0, 1, 2, 3] * 2)
+
+
+def test_an_envs_own_final_obs_is_not_overwritten_beneath_one():
+    with pytest.raises(ValueError, match="Rename the env's key"):
+        rollout(Rewind(Counter(info={"final_obs": 0.0})), still, KEY, 1)
+    assert rollout(Rewind(Counter(info={"mine": 0.0})), still, KEY, 1).next_obs == 1
 
 
 def test_gymnasium_leaves_out_a_declared_auto_reset():

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from jumpylite import envs
+from jumpylite._xla import pace
 from jumpylite.rollouts import collect, evaluate, find_first, mlp_policy, rollout
-from jumpylite.rollouts._collection import pace
 from tests.rollouts.counters import Counter, key_for, noisy, wrapped
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from jumpylite._core import float_dtype
 from jumpylite._env import stack
 from jumpylite._env.carry_over import continuing
-from jumpylite._env.kept_keys import forgetting
+from jumpylite._env.copies import copy_with
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree
 from jumpylite.envs import Pendulum
@@ -39,14 +39,14 @@ def reset(env: EnvLike, key: Key, scale: PyTree, last: State | None, seeded: Arr
 
     If the caller has `seeded` it, the keys in `keep` start afresh, so that the seed repeats a run.
     """
-    env = env if last is None else continuing(forgetting(env, seeded), last)
+    env = env if last is None else continuing(env, last, forgets=seeded)
 
     def scaled(base: Pendulum) -> EnvLike:
         def start(rng: Key) -> tuple[Array, Array]:
             q, qd = base.start(rng)
             return q * scale[0], qd * scale[1]
 
-        return stack.copy_with(base, start=start)
+        return copy_with(base, start=start)
 
     # Beneath the user's wrappers, so that they see the start that is used.
     return stack.reset(env if scale is None else stack.with_base(env, scaled), key)

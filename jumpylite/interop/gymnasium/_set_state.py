@@ -4,11 +4,12 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._env import stack
 from jumpylite._env.carry_over import continuing
+from jumpylite._env.copies import copy_with
+from jumpylite._env.description import describe
 from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import physics_of, replace, with_physics
 from jumpylite._util.types import ArrayLike, EnvLike, Key
 from jumpylite.protocol import State, Wrapper
-from jumpylite.wrappers import NormalizeObservationWrapper
 
 # What a step reads besides the pose.
 _NOT_POSE = (
@@ -27,7 +28,7 @@ def moved(env: EnvLike, state: State, key: Key, q: ArrayLike, qd: ArrayLike) -> 
     if (setup := setup_of(env)) and isinstance(old, physics.State):
         data = setup.forward(old.replace(qpos=q, qvel=qd, diverged=jp.zeros_like(old.diverged)))
         env = stack.with_base(
-            env, lambda base: stack.copy_with(base, pipeline_init=lambda *_, **__: data)
+            env, lambda base: copy_with(base, pipeline_init=lambda *_, **__: data)
         )
         start = Wrapper(env).reset_to(key, q, qd)
     else:  # The env has physics of its own, which only its `reset_to` can derive anything from.
@@ -35,6 +36,6 @@ def moved(env: EnvLike, state: State, key: Key, q: ArrayLike, qd: ArrayLike) -> 
         kept = {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}
         data = replace(physics_of(start), **kept) if kept else physics_of(start)
     info = dict(state.info)
-    if any(isinstance(x, NormalizeObservationWrapper) for x in stack.layers(env)):
+    if "raw_obs" in describe(env).owners:
         info["raw_obs"] = start.info["raw_obs"]
     return replace(with_physics(state, data), obs=start.obs, done=start.done, info=info)

@@ -15,7 +15,9 @@ import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite._core import float_dtype
 from jumpylite._env import stack
-from jumpylite._env.kept_keys import without_auto_reset
+from jumpylite._env.carry_over import without_auto_reset
+from jumpylite._env.copies import copy_with
+from jumpylite._env.ownership import check_auto_reset
 from jumpylite._env.states import endings
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, EnvLike, Json, PyTree
@@ -87,6 +89,7 @@ class View:
                 f"Expected a single env, got a batch of {state.done.shape[0]}. Leave batch_size "
                 "out, and use GymVectorEnv(env, num_envs) for a batch."
             )
+        check_auto_reset(self.env, state, key)
         low, high = (np.array(x, np.float32) for x in Wrapper(self.env).action_range)
         bounds = Wrapper(self.env).observation_range or ()
         return _space(state.obs, *bounds), gymnasium.spaces.Box(low, high)
@@ -97,7 +100,7 @@ class View:
         if not isinstance(task, envs.Task) or not isinstance(data, physics.State):
             return {}
         if (rest := getattr(state.info.get("sys"), "qpos0", None)) is not None:  # Randomized.
-            task = stack.copy_with(task, sys=task.sys.replace(qpos0=rest))
+            task = copy_with(task, sys=task.sys.replace(qpos0=rest))
         return task._start_report(data)
 
     def metadata(self) -> Json:

@@ -13,8 +13,9 @@ from gymnax.environments import environment, spaces
 from gymnax.environments.environment import EnvParams
 
 from jumpylite._env import stack
-from jumpylite._env.carry_over import reset_after
-from jumpylite._env.kept_keys import without_auto_reset
+from jumpylite._env.carry_over import reset_after, without_auto_reset
+from jumpylite._env.description import describe
+from jumpylite._env.ownership import check_auto_reset
 from jumpylite._env.restarts import restart
 from jumpylite._env.states import endings
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
@@ -43,6 +44,7 @@ class GymnaxEnv(environment.Environment):
                 f"Expected a single env, got a batch of {first.done.shape[0]}. Leave batch_size "
                 "out: gymnax's trainers apply jax.vmap themselves."
             )
+        check_auto_reset(self.env, first, jax.random.PRNGKey(0))
         self._obs = first.obs
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -58,9 +60,7 @@ class GymnaxEnv(environment.Environment):
 
     @property
     def default_params(self) -> EnvParams:
-        wrappers = stack.find(self.env, "time_limit")
-        limits = [x.episode_length / stack.action_repeat(x) for x in wrappers]
-        limit = min(limits, default=getattr(self.env, "default_episode_length", 1000))
+        limit = describe(self.env).max_actions or getattr(self.env, "default_episode_length", 1000)
         return EnvParams(max_steps_in_episode=math.ceil(min(limit or math.inf, 2**31 - 1)))
 
     def action_space(self, params: EnvParams | None = None) -> spaces.Box:

@@ -1,19 +1,19 @@
 """Runs the scan for whole episodes in chunks, and hands each to the host."""
 
-import math
 from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._env import stack
+from jumpylite._env.description import describe
+from jumpylite._env.ownership import refuse_undeclared
 from jumpylite._util.checks import positive_int
 from jumpylite._util.progress import Progress, reporter
 from jumpylite._util.types import ArrayLike, EnvLike, Key, PyTree
+from jumpylite._xla.compiled import Compiled
+from jumpylite._xla.pace import Pace
 from jumpylite.rollouts._collection import boundaries
-from jumpylite.rollouts._collection.compiled import Compiled
-from jumpylite.rollouts._collection.pace import Pace
 from jumpylite.rollouts._collection.scan import Record, in_one_mode
 from jumpylite.rollouts._collection.stopwatch import Stopwatch
 from jumpylite.rollouts._policies.policy import PolicyLike
@@ -27,7 +27,7 @@ _ENDLESS = 100_000
 
 def default_max_timestep(env: EnvLike) -> int | None:
     """Where episodes are cut unless the caller says: at the task's length, if no wrapper does."""
-    return None if stack.find(env, "time_limit") else getattr(env, "default_episode_length", None)
+    return None if describe(env).time_limits else getattr(env, "default_episode_length", None)
 
 
 class Chunks:
@@ -78,9 +78,7 @@ class Chunks:
         self._compiled: Compiled | None = None
 
     def _set_limit(self, max_timestep: int | None) -> None:
-        limits = stack.find(self._env, "time_limit")
-        calls = (math.ceil(x.episode_length / stack.action_repeat(x)) for x in limits)
-        own = min(calls, default=None)
+        own = describe(self._env).max_actions
         if max_timestep is None:
             max_timestep = default_max_timestep(self._env)
         self.limit, self._cut = own, None
@@ -114,6 +112,7 @@ class Chunks:
     def next(self) -> Record:
         """Simulate one chunk."""
         chunk = self._ahead.pop() if self._ahead else self._simulate(self._length())
+        refuse_undeclared([name for name, due in chunk["undeclared"].items() if due.any()])
         if self.limit is None and chunk["age"][-1].max() >= _ENDLESS:
             raise ValueError(
                 f"An episode has not ended after {_ENDLESS:,} steps, and the env has no time "

@@ -3,6 +3,8 @@
 import warnings
 from collections.abc import Callable
 
+from jumpylite._env.declarations import declaration, varies_the_model
+from jumpylite._env.description import describe
 from jumpylite._util.checks import positive_int
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key
@@ -10,13 +12,12 @@ from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import Assembly
 from jumpylite.rollouts._collection.boundaries import Running
 from jumpylite.rollouts._collection.chunks import Chunks
-from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
+from jumpylite.rollouts._collection.noted import warn_of_hidden_changes
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes
 from jumpylite.rollouts._storage.origin import origin_of
-from jumpylite.rollouts._storage.roles import envs_may_differ
 
 
 def collect(
@@ -81,7 +82,7 @@ def collect(
         cure = "Ask for fewer at a time, lower max_timestep, use n_observations"
     check_size(request, size, max_bytes, cure)
 
-    assembly = Assembly(total, by_steps, chunks.num_envs, not by_steps and envs_may_differ(env))
+    assembly = Assembly(total, by_steps, chunks.num_envs, not by_steps and _envs_may_differ(env))
 
     def must_stop() -> bool:
         if assembly.num_rows * step_bytes + assembly.num_ends * end_bytes > max_bytes:
@@ -98,6 +99,13 @@ def collect(
         columns = assembly.finish()
     origin = origin_of(env, chunks.limit)
     return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds, **origin)
+
+
+def _envs_may_differ(env: EnvLike) -> bool:
+    """Whether an env of the batch keeps something from one episode to the next, or has a model."""
+    described = describe(env)
+    keeping = (x.keep or not x.fresh for x in map(declaration, described.auto_resets))
+    return any(keeping) or any(map(varies_the_model, described.batches))
 
 
 def step_row(env: EnvLike, before: Running, state: State, record: Record) -> Record:

@@ -11,14 +11,15 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._env import stack
-from jumpylite._env.states import physics_of
+from jumpylite._env import ownership, stack
+from jumpylite._env.description import describe
+from jumpylite._env.states import info_of, physics_of, with_info, without_info
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
+from jumpylite._xla.compiled import Compiled
+from jumpylite._xla.pace import Pace
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import faults, full_reset, members, overwritten
-from jumpylite.rollouts._collection.compiled import Compiled
-from jumpylite.rollouts._collection.pace import Pace
+from jumpylite.rollouts._collection import faults, members, noted
 from jumpylite.rollouts._collection.scan import Loop, begin, blank, in_one_mode
 from jumpylite.rollouts._policies.policy import Policy, PolicyLike, act
 
@@ -158,12 +159,20 @@ class _Run:
         self._holds = when and prepare(_holds, env, functions)
         self._env = env
         self._batch: Shape = np.shape(start[0].done)
-        self._resets_itself = stack.resets_itself(env, start[0])
+        self._resets_itself = bool(describe(env).auto_resets)
+        self._shared = tuple(f"info[{name!r}]" for name in ownership.shared_keys(env, start[0]))
         self._last = _Step(start, start, None, None)
         everyone = np.ones(self._batch, bool)
-        self._bounds = faults.with_sentinels({}, self._last.values(at_start=True), everyone)
+        self._bounds = faults.with_sentinels({}, self._values(at_start=True), everyone)
         self._alone: dict[int, tuple[EnvLike, Key] | None] = {}
         self.size, self.steps = math.prod(self._batch), 0
+
+    def _values(self, at_start: bool = False) -> Arrays:
+        """Those of the last step, with a row for each env of what the batch shares."""
+        values: PyTree = self._last.values(at_start)
+        for name in [name for name in values if name.startswith(self._shared)]:
+            values[name] = np.broadcast_to(values[name], self._batch + values[name].shape)
+        return values
 
     def advance(self, count: int) -> bool:
         """Take `count` steps, or stop after one that may have a fault. Returns whether one did."""
@@ -178,14 +187,14 @@ class _Run:
         self._last = last._replace(before=start)
         self.steps += int(taken)
         if suspect and self._resets_itself:
-            values = {k: x for k, x in self._last.values().items() if faults.is_from_reset(k)}
+            values = {k: x for k, x in self._values().items() if faults.is_from_reset(k)}
             fresh = np.asarray(self._last.after[0].done) != 0
             self._bounds = faults.with_sentinels(self._bounds, values, fresh)
         return bool(suspect)
 
     def first_moment(self, at_start: bool = False) -> Moment | None:
         """The last step of the first env that has a fault or meets the condition."""
-        found = faults.members_at_fault(self._last.values(at_start), self._bounds, self._batch)
+        found = faults.members_at_fault(self._values(at_start), self._bounds, self._batch)
         if self._holds:
             state, _ = self._last.before if at_start else self._last.after
             found |= np.asarray(self._holds(state)).ravel()
@@ -193,14 +202,15 @@ class _Run:
 
     def cause(self, member: int, at_start: bool) -> tuple[str, str] | None:
         """The field that has a fault in this env's last step, and a sentence about it."""
-        return faults.first_fault(self._last.values(at_start), self._bounds, self._batch, member)
+        return faults.first_fault(self._values(at_start), self._bounds, self._batch, member)
 
     def moment(self, member: int, at_start: bool, found: bool = False) -> Moment:
         """This env's last step. If it was `found` and has no fault, it met the condition."""
         before, after, actions, _ = self._last
-        states = full_reset.plain(self._env, overwritten.unwatched(before[0]))
-        parts = states, actions, overwritten.unwatched(after[0])
-        state, action, next_state = members.take(parts, self._batch, member)
+        states = noted.plain(self._env, noted.unwatched(before[0]))
+        state = members.state_of(self._env, states, member)
+        next_state = members.state_of(self._env, noted.unwatched(after[0]), member)
+        action = members.take(actions, self._batch, member)
         if member not in self._alone:
             self._alone[member] = members.alone(self._env, states, self._key, member)
         env, key = self._alone[member] or (
@@ -228,7 +238,8 @@ class _Run:
 
 def _begin(env: EnvLike, policy: Policy, key: Key) -> tuple[State, PyTree]:
     state, memory = begin(env, policy, key)
-    return overwritten.watched(env, state), memory
+    ownership.refuse_undeclared(ownership.undeclared_keys(env, state, key))
+    return noted.watched(env, state), memory
 
 
 def _search(
@@ -242,7 +253,7 @@ def _search(
 ) -> tuple[Array, Array, _Step]:
     """Step until one is suspect. Returns the number of steps, whether one was, and the last."""
     policy, when = functions
-    loop = Loop(overwritten.watching(env), policy, key, np.shape(start[0].done))
+    loop = Loop(noted.watching(env), policy, key, np.shape(start[0].done))
 
     def step(before: tuple[State, PyTree], noise: PyTree) -> _Step:
         state, memory, record = loop.step(*before, noise)
@@ -268,8 +279,10 @@ def _holds(env: EnvLike, functions: Functions, state: State) -> Array:
     """For each env, whether the user's condition is true of its state."""
     when: Any = functions[1]
     if batch := np.shape(state.done):
-        axes = jax.tree.map(lambda x: 0 if np.shape(x)[:1] == batch[:1] else None, state)
-        return jp.vmap(functools.partial(_holds, env, functions), (axes,))(state)
+        shared = info_of(state, ownership.shared_keys(env, state))
+        rows = without_info(state, shared)
+        axes = jax.tree.map(lambda x: 0 if np.shape(x)[:1] == batch[:1] else None, rows)
+        return jp.vmap(lambda row: _holds(env, functions, with_info(row, shared)), (axes,))(rows)
     result = when(state)
     if result is None or np.size(result) != 1:
         got = "None" if result is None else f"the shape {np.shape(result)}"

@@ -12,12 +12,11 @@ import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
+from jumpylite._xla.compiled import Compiled
+from jumpylite._xla.pace import Pace
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import full_reset
-from jumpylite.rollouts._collection.compiled import Compiled
-from jumpylite.rollouts._collection.final_obs import warn_of_hidden_changes
+from jumpylite.rollouts._collection import noted
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
-from jumpylite.rollouts._collection.pace import Pace
 from jumpylite.rollouts._collection.scan import Loop, Record, begin, blank, in_one_mode
 from jumpylite.rollouts._policies.policy import Policy, PolicyLike
 
@@ -109,7 +108,7 @@ def rollout(
     prepare: Any = Compiled if is_jax(key) else functools.partial
     start = prepare(begin, env, policy)(key, state, memory)
     if state is None:
-        warn_of_hidden_changes(env, start[0])
+        noted.warn_of_hidden_changes(env, start[0])
     if _can_pause(policy, key, start, first_step):
         spread = _spread(start[0].done)
         records = Compiled(_blank_records, env, policy, spread=spread, **options)(key, start)
@@ -149,7 +148,7 @@ def _steps(
         return carry, record
 
     (state, memory), records = loop.scan(body, start, first_step, num_steps)
-    return Trajectory(**records, final_state=full_reset.plain(env, state), final_memory=memory)
+    return Trajectory(**records, final_state=noted.plain(env, state), final_memory=memory)
 
 
 def _step(loop: Loop, carry: Carry, noise: PyTree, keep_states: bool) -> tuple[Carry, Record]:
@@ -199,7 +198,7 @@ def _in_pieces(
             row += count
             if row < num_steps:
                 records["reward"].block_until_ready()
-    return Trajectory(**records, final_state=full_reset.plain(env, carry[0]), final_memory=carry[1])
+    return Trajectory(**records, final_state=noted.plain(env, carry[0]), final_memory=carry[1])
 
 
 def _blank_records(

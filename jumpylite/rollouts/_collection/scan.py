@@ -11,13 +11,14 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._core.leaves import as_float, on_host, select, settle, strong
-from jumpylite._env import stack
+from jumpylite._env import ownership, stack
+from jumpylite._env.description import describe
 from jumpylite._env.states import endings, replace
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import final_obs
+from jumpylite.rollouts._collection import noted
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.policy import (
     Policy,
@@ -72,6 +73,7 @@ def begin(
     """The first `(state, memory)`: those given, or else those of new episodes."""
     if state is None:
         state = stack.reset(env, spare(key))
+        ownership.check_auto_reset(env, state, key)
     else:
         state = replace(state, reward=as_float(state.reward), done=as_float(state.done))
     fresh = first_memory(policy, np.shape(state.done))
@@ -82,7 +84,7 @@ def begin(
             f"This policy and env need memory of shape {jax.tree.map(np.shape, fresh)}, got "
             f"{jax.tree.map(np.shape, memory)}. Pass the final_memory of an earlier rollout."
         )
-    return final_obs.revealed(env, state), memory
+    return noted.noted(env, state), memory
 
 
 class Loop:
@@ -91,8 +93,9 @@ class Loop:
     def __init__(
         self, env: EnvLike, policy: Policy, key: Key, batch: Shape, timer: Timer = untimed
     ) -> None:
-        self._step, self._policy = stack.stepper(final_obs.revealing(env)), policy
+        self._step, self._policy = stack.stepper(noted.noting(env)), policy
         self._key, self._batch, self._timer = key, batch, timer
+        self._resets_itself = bool(describe(env).auto_resets)
         self._first_memory = first_memory(policy, batch)
         first_key = spare(key)[(0,) * len(key_batch_shape(key))]
         self._stream = jp.random.fold_in(first_key, _POLICY_STREAM)
@@ -113,7 +116,7 @@ class Loop:
             "obs": state.obs,
             "action": action,
             "reward": new.reward,
-            "next_obs": final_obs.next_obs(new, done),
+            "next_obs": noted.last_obs(new, done) if self._resets_itself else new.obs,
             "terminated": terminated,
             "truncated": truncated,
             "diverged": done & (new.info.get("diverged", 0) != 0),

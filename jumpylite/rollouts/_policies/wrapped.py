@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import jumpylite as jp
 from jumpylite import wrappers
-from jumpylite._env import stack
+from jumpylite._env.declarations import acting_class, changes_no_step, layers
+from jumpylite._env.description import describe, repeats_of
 from jumpylite._util.types import EnvLike
 from jumpylite.protocol import State, Wrapper
 from jumpylite.rollouts._policies.transforms import (
@@ -16,7 +17,6 @@ from jumpylite.rollouts._policies.transforms import (
     Transform,
     with_fields,
 )
-from jumpylite.rollouts._storage.roles import acting_class, changes_no_step
 
 _CARRIED_OVER = (
     wrappers.NormalizeObservationWrapper,
@@ -53,13 +53,13 @@ def transforms_of(
 def _carried(env: EnvLike, leave_out: tuple[type, ...]) -> list[Wrapper]:
     """The wrappers of `env` that become transforms, outermost first."""
     classes = tuple(cls for cls in _CARRIED_OVER if cls not in leave_out)
-    return [layer for layer in stack.layers(env) if isinstance(layer, classes)]
+    return [layer for layer in layers(env) if isinstance(layer, classes)]
 
 
 def _tell_of_the_rest(env: EnvLike, leave_out: tuple[type, ...]) -> None:
     """Object to the wrappers that may matter to a policy, and that no transform stands for."""
-    layers = [x for x in stack.layers(env) if not isinstance(x, leave_out)]
-    unknown = [x for x in layers if acting_class(x) not in _CARRIED_OVER and not changes_no_step(x)]
+    kept = [x for x in layers(env) if not isinstance(x, leave_out)]
+    unknown = [x for x in kept if acting_class(x) not in _CARRIED_OVER and not changes_no_step(x)]
     if unknown:
         # A transform acts outside every wrapper, so those inside this one have to stay as well.
         inside = _carried(unknown[0], leave_out)
@@ -71,8 +71,8 @@ def _tell_of_the_rest(env: EnvLike, leave_out: tuple[type, ...]) -> None:
             f"leave_out=[{_names([*map(type, unknown), *bases])}], and keep these wrappers in the "
             "env that the policy acts in, or give the policy Transforms that do the same."
         )
-    for layer in layers:
-        if stack.role_of(layer) == "time_limit" and (repeat := stack.action_repeat(layer)) != 1:
+    for layer in describe(env).time_limits:
+        if not isinstance(layer, leave_out) and (repeat := repeats_of(layer)) != 1:
             warnings.warn(
                 f"This env takes each action {repeat} times, which a policy cannot do for itself. "
                 f"Run the policy in an env with action_repeat={repeat}, and pass "

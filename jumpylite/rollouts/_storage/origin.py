@@ -13,9 +13,9 @@ import numpy as np
 
 from jumpylite import envs, wrappers
 from jumpylite._core import is_jax
-from jumpylite._env import stack
+from jumpylite._env.declarations import changes_no_step, declaration, varies_the_model
+from jumpylite._env.description import describe
 from jumpylite._util.types import EnvLike, Json, PyTree
-from jumpylite.rollouts._storage.roles import changes_no_step, varies_the_model
 
 # Each task that comes with jumpylite has the name of its file, whatever has been registered since.
 _STOCK = {
@@ -29,14 +29,15 @@ _remade: dict[int, tuple[Json, object]] = {}
 
 def task_name(env: EnvLike) -> str:
     """The name of the stock task beneath the wrappers, or else that of its class."""
-    cls = type(_task_of(env))
+    cls = type(describe(env).base)
     return _STOCK.get(cls, cls.__name__)
 
 
 def is_called(env: EnvLike, name: str) -> bool:
     """Whether `name` is the `task_name` of `env`, or a name that its class is registered under."""
     registered = name in envs.names() and name not in _STOCK.values()
-    return name == task_name(env) or (registered and envs._lookup(name)[1] is type(_task_of(env)))
+    cls = type(describe(env).base)
+    return name == task_name(env) or (registered and envs._lookup(name)[1] is cls)
 
 
 def origin_of(env: EnvLike, longest: int | None) -> Json:
@@ -44,7 +45,7 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
 
     The options are left out unless `envs.create` makes this env from them.
     """
-    task = _task_of(env)
+    task = describe(env).base
     # In another process, the name of a stock task means that task.
     names = [
         name
@@ -65,26 +66,21 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
     return {"env_name": names[0]}
 
 
-def _task_of(env: EnvLike) -> PyTree:
-    layers = list(stack.layers(env))
-    return layers[-1].env if layers else env
-
-
 def _limit(env: EnvLike, longest: int | None) -> Json:
     """The options that stand for the wrappers. Raises `TypeError` if there are none that do."""
-    for layer in stack.layers(env):
-        keeps_info = isinstance(layer, wrappers.AutoResetWrapper) and layer._keep
+    described = describe(env)
+    for layer in described.layers:
+        keeps_info = isinstance(layer, wrappers.AutoResetWrapper) and declaration(layer).keep
         if not changes_no_step(layer) or varies_the_model(layer) or keeps_info:
             raise TypeError(f"No option describes a {type(layer).__name__}.")
-    limits = stack.find(env, "time_limit")
+    limits, repeat = described.time_limits, int(described.action_repeat)
     if not limits:
         usual = getattr(env, "default_episode_length", 1000)
         return {} if longest and (usual is None or longest <= usual) else {"episode_length": None}
-    repeats = [int(stack.action_repeat(limit)) for limit in limits]
-    if len(limits) > 1 and max(repeats) > 1:
+    if len(limits) > 1 and repeat > 1:
         raise TypeError("No option describes two time limits that count different steps.")
     length = min(int(limit.episode_length) for limit in limits)
-    return {"episode_length": length, "action_repeat": repeats[0]}
+    return {"episode_length": length, "action_repeat": repeat}
 
 
 def _options(task: PyTree) -> Json:
