@@ -184,6 +184,8 @@ def test_bad_input(call, says):
 
 def test_auto_reset_around_a_foreign_batch_that_takes_one_key(mode):
     class Batch:
+        info_axes = {"ticks": 0, "total": 0}  # noqa: RUF012
+
         def reset(self, rng):
             return jp.vmap(Counter().reset)(jp.random.split(rng, 3))
 
