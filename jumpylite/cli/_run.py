@@ -15,10 +15,10 @@ from jumpylite._env.simulated import setup_of
 from jumpylite._util.checks import check_video_path
 from jumpylite._util.files import check_writable
 from jumpylite._util.progress import reporter
+from jumpylite._util.types import EnvLike
 from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
-from jumpylite.protocol import EnvLike
 from jumpylite.rollouts import (
     Policy,
     StorageError,
