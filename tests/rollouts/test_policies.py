@@ -22,6 +22,7 @@ from jumpylite.rollouts import (
     sample_categorical,
     sample_gaussian,
 )
+from tests.modes import tiers
 from tests.rollouts.counters import BACKENDS, Counter, compilations, counting, key_for, wrapped
 
 ENV = wrapped(3, batch=2)
@@ -70,7 +71,7 @@ def test_categorical_sampling(temperature):
     np.testing.assert_allclose(log_prob, np.log(chances[action]), atol=1e-5)
 
 
-@pytest.mark.parametrize("sampling", ["gaussian", "categorical"])
+@pytest.mark.parametrize("sampling", tiers(["gaussian", "categorical"], quick=["gaussian"]))
 def test_temperature_0_is_greedy_and_a_new_one_compiles_nothing(sampling):
     policy = mlp_policy(ENV, KEY, (4,), sampling=sampling, num_outputs=3, temperature=2)
     key = key_for("jax")

@@ -7,10 +7,11 @@ import pytest
 
 from jumpylite.rollouts import _Actor, load, wait_for_episodes
 from jumpylite.rollouts._sweeps.digest import digest
+from tests.modes import tiers
 from tests.rollouts.data.released import FOLDER, KEY, POLICIES, SWEEPS, damping, short_sweep
 
 
-@pytest.mark.parametrize("name", SWEEPS)
+@pytest.mark.parametrize("name", tiers(SWEEPS, quick=["pendulum", "hopper", *POLICIES]))
 def test_a_released_sweep_resumes_with_nothing_left_to_run(name, tmp_path):
     runs = short_sweep(*SWEEPS[name], shutil.copytree(FOLDER / name, tmp_path / name))
     assert repr(runs) == "Sweep(1 runs, 1 finished, 0 failed)"

@@ -56,6 +56,7 @@ def test_a_stack_is_named_wherever_one_policy_is_needed(name):
     np.testing.assert_array_equal(got, wanted)
 
 
+@pytest.mark.slow
 def test_a_saved_stack_runs_under_vmap_with_a_temperature_for_each_or_for_all(tmp_path):
     policy, key = POLICIES["mlp"], jax.random.PRNGKey(0)
     stack = rollouts.load(stacked(policy).save(tmp_path / "stack.npz"))

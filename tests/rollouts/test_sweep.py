@@ -10,6 +10,7 @@ import pytest
 import jumpylite as jp
 from jumpylite import envs
 from jumpylite.rollouts import Range, collect, linear_policy, replay_policy, sweep
+from tests.modes import tiers
 from tests.rollouts.data.dial import Dial, still
 
 KEY = jp.random.PRNGKey(0)
@@ -174,7 +175,8 @@ agent, jitted = Agent(), jax.jit(act)
 
 
 @pytest.mark.parametrize(
-    "policy", ["act", "agent", "lambda *both: agent(*both)", "lambda *both: jitted(*both)"]
+    "policy",
+    tiers(["act", "agent", "lambda *both: agent(*both)", "lambda *both: jitted(*both)"], ["agent"]),
 )
 def test_new_weights_are_noticed_wherever_a_script_keeps_them(tmp_path, policy):
     def script(gain):

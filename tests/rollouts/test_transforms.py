@@ -36,7 +36,7 @@ def test_transforms_apply_in_order_around_the_policy(backend):
     assert traj.reward.tolist() == [11, 17, 21, 22]
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+@pytest.mark.parametrize("wrap", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
 def test_running_statistics_equal_those_of_all_the_data(wrap):
     normalize = first = NormalizeObs(3)
     for batch in (DATA[0], DATA[:0], DATA[1:10], DATA[10:].reshape(5, 10, 3)):
@@ -47,6 +47,7 @@ def test_running_statistics_equal_those_of_all_the_data(wrap):
     np.testing.assert_array_equal(first.on_obs(DATA), DATA)
 
 
+@pytest.mark.slow
 def test_statistics_of_millions_of_rows_keep_their_precision():
     rows = np.tile(np.float32([[1000.1, 0], [1002.1, 0]]), (1_000_000, 1))
     normalize = NormalizeObs(2).updated(rows)
@@ -65,6 +66,7 @@ def test_an_entry_that_has_blown_up_is_left_out(wrap, bad):
     np.testing.assert_allclose(normalize.variance, [others.var(), DATA[:, 1].var(), 1], 1e-4)
 
 
+@pytest.mark.slow
 def test_the_variance_does_not_grow_once_the_count_has_stopped():
     normalize = NormalizeObs(1)
     normalize.count, normalize.variance = np.float32(2**24), np.full(1, 1.69, np.float32)
