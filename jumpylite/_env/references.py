@@ -31,7 +31,11 @@ _OPEN = (types.SimpleNamespace, collections.UserDict, collections.UserList, coll
 # An attribute with more parts, such as a dataset, is too slow to go through on each step.
 _BULK = 1000
 # What we keep in an env ourselves.
-_OURS = ("_derived", "_copied_from", "_check_new_attribute", "_jumpylite")
+_OURS = frozenset({"_derived", "_copied_from", "_check_new_attribute"})
+
+
+class Managed:
+    """An object that we keep in an env and bring up to date ourselves, so it is not searched."""
 
 
 class References:
@@ -134,7 +138,8 @@ def of_interest(attributes: Mapping[str, object]) -> dict[str, object]:
         if type(x) not in _PLAIN
         and x is not data.get(name)
         and not (type(x) is tuple and len(x) <= _BULK and _PLAIN.issuperset(map(type, x)))
-        and not name.startswith(_OURS)
+        and name not in _OURS
+        and not issubclass(type(x), Managed)  # isinstance would raise for a dead weak proxy.
     }
 
 

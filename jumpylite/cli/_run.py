@@ -9,15 +9,16 @@ from pathlib import Path
 import jax
 
 import jumpylite as jp
-from jumpylite import envs, physics
-from jumpylite._env import stack
+from jumpylite import envs
+from jumpylite._env.description import describe
+from jumpylite._env.simulated import setup_of
 from jumpylite._util.checks import check_video_path
 from jumpylite._util.files import check_writable
 from jumpylite._util.progress import reporter
+from jumpylite._util.types import EnvLike
 from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest
-from jumpylite.protocol import EnvLike
 from jumpylite.rollouts import (
     Policy,
     StorageError,
@@ -54,7 +55,7 @@ def command(arguments: argparse.Namespace) -> int:
         check_video_path(arguments.video)
         check_writable(arguments.video)
         env.render(env.unwrapped.reset(jp.random.PRNGKey(0)), height=16, width=16)
-        step_rate = 1 / (env.dt * stack.action_repeat(env))
+        step_rate = 1 / (env.dt * describe(env).action_repeat)
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
@@ -101,14 +102,11 @@ def _check_out(out: Path, video: Path | None) -> None:
 
 def _engine(env: envs.Env, numpy: bool) -> str:
     """What steps the env, and if that is the C engine for want of the fast one, why."""
-    if choice := getattr(env, "_jumpylite_choice", None):  # One of brax's, adapted.
-        return choice().name
-    if not isinstance(env, envs.PipelineEnv):
+    if not (setup := setup_of(env)):
         return getattr(env, "backend", "-")
-    name = physics.engine_for(env.sys, fields=env._fields, backend=env._backend, numpy=numpy).name
-    if name != "mujoco" or env._backend != "auto":
-        return name
-    reason = physics.obstacles(env.sys, fields=env._fields)["simd"]
+    # The code of an adapted env runs JAX on any key.
+    name = setup.engine(numpy and isinstance(env, envs.PipelineEnv)).name
+    reason = name == "mujoco" and setup.backend == "auto" and setup.obstacle("simd")
     return f"mujoco (not simd: {reason})" if reason else name
 
 

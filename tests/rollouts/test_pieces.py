@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from jumpylite import envs
+from jumpylite._xla import pace
 from jumpylite.rollouts import collect, evaluate, find_first, mlp_policy, rollout
-from jumpylite.rollouts._collection import pace
 from tests.rollouts.counters import Counter, key_for, noisy, wrapped
 
 
@@ -57,6 +57,7 @@ def test_a_policy_may_close_over_a_tracer():
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_pieces_round_as_one_scan_does():
     env, key = envs.create("halfcheetah", batch_size=3), key_for("jax")
     policy = mlp_policy(env, key, hidden=(16,), sampling="gaussian")

@@ -1,29 +1,32 @@
 """A brax env's own class, with our physics beneath it."""
 
-import functools
-import itertools
-import operator
+import contextlib
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import jax
 from brax.base import State as BraxState
 from brax.base import System
 from brax.envs import base
 
 from jumpylite import physics
-from jumpylite._core import float_dtype
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import CopiesWhole, copy_with, reset_pipeline_to, take_over
-from jumpylite._env.guard import checked_action, guard
+from jumpylite._env.copies import copy_with, reset_pipeline_to
+from jumpylite._env.guard import checked_action
+from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapting import can_be_held, pass_sys_on, what_to_do_with, with_looks
-from jumpylite.interop.brax import _names, _system
-from jumpylite.interop.brax._state import USE_OURS, MissingFieldError, PipelineState, for_brax
+from jumpylite.interop._shared.adapted_data import MissingFieldError
+from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
+from jumpylite.interop._shared.adapted_model import with_looks
+from jumpylite.interop._shared.env_argument import what_to_do_with
+from jumpylite.interop.brax._state import USE_OURS, PipelineState, for_brax
+from jumpylite.interop.brax._system import Models
+from jumpylite.interop.brax._view import as_given, as_read
+
+pass_sys_on(base.Wrapper)
 
 
-class _OurPipeline(base.PipelineEnv, CopiesWhole):
-    """Comes between the user's class and brax's, so that their calls to `super()` reach it."""
+class _OurPipeline(base.PipelineEnv, Adapted):
+    _adaptation: Models
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "sys":
@@ -32,14 +35,14 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
                     f"The code of {type(self).__name__} reads a sys of brax's. Assign "
                     "env.sys.tree_replace({...}), or a model from brax.io.mjcf."
                 )
-            value = _names.as_given(value)
+            value = as_given(value)
         settings.change(self, name, value)
         super().__setattr__(name, value)
 
     @property
     def sys(self) -> System:
         """The model. Within `reset` and `step`, a change shows under each name that it has."""
-        return _names.as_read(vars(self)["sys"])
+        return as_read(vars(self)["sys"])
 
     @sys.setter
     def sys(self, sys: System) -> None:
@@ -51,14 +54,14 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
     def pipeline_init(
         self, q: Array, qd: Array, act: Array | None = None, ctrl: Array | None = None
     ) -> PipelineState:
-        model, engine = self._jumpylite_model(), self._jumpylite_engine
-        state = physics.init(model, q, qd, act, ctrl, fields=self._jumpylite_fields, backend=engine)
+        model, fields, backend = self._physics_setup()
+        state = physics.init(model, q, qd, act, ctrl, fields=fields, backend=backend)
         return settings.note_physics(self, for_brax(state, model))
 
     def pipeline_step(self, pipeline_state: PipelineState, action: Array) -> PipelineState:
-        model, engine = self._jumpylite_model(), self._jumpylite_engine
+        model, _, backend = self._physics_setup()
         action = checked_action(self, action, model.act_size())
-        state = physics.step(model, pipeline_state, action, self._n_frames, engine)
+        state = physics.step(model, pipeline_state, action, self._n_frames, backend)
         return settings.note_physics(self, for_brax(state, model))
 
     def render(
@@ -76,20 +79,16 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
         """
         from brax.io import image  # It needs Pillow.
 
-        states = trajectory if isinstance(trajectory, list) else [trajectory]
-        if member is not None:
-            states = [jax.tree.map(operator.itemgetter(member), state) for state in states]
-        frames = []
-        for _, run in itertools.groupby(states, lambda x: drawn_model.values_in(x, System)):
-            alike = list(run)
-            drawn = drawn_model.model_in(alike[0], System)
+        def draw(states: list, first: int) -> PyTree:
+            drawn = drawn_model.model_in(states[0], System)
             env = copy_with(self, sys=drawn_model.merged(self.sys, drawn)) if drawn else self
-            source = self._jumpylite_models.source_of(self.sys)
-            model = with_looks(env._jumpylite_model(), self.sys.mj_model, source)
+            source = self._adaptation.source_of(self.sys)
+            model = with_looks(env._physics_setup().sys, self.sys.mj_model, source)
             sys = self.sys.replace(mj_model=model.mj_model)
-            poses = [getattr(state, "pipeline_state", state) for state in alike]
-            frames += image.render_array(sys, poses, height, width, camera)
-        return frames if isinstance(trajectory, list) else frames[0]
+            poses = [getattr(state, "pipeline_state", state) for state in states]
+            return image.render_array(sys, poses, height, width, camera)
+
+        return drawn_by_episode(trajectory, member, System, draw)
 
     @property
     def _pipeline(self) -> NoReturn:
@@ -97,50 +96,22 @@ class _OurPipeline(base.PipelineEnv, CopiesWhole):
             f"An adapted env has no _pipeline, which is brax's physics. {USE_OURS}"
         )
 
-    def _jumpylite_forward(self, data: PipelineState) -> PipelineState:
-        """`data` with its derived fields computed anew, on this env's model and engine."""
-        model = self._jumpylite_model()
-        return for_brax(physics.forward(model, data, self._jumpylite_engine), model)
+    def _physics_setup(self) -> Setup:
+        models = self._adaptation
+        return Setup(models.sys_for(self._sys_as_given()), models.fields, models.backend)
 
-    def _jumpylite_choice(self) -> physics.Engine:
-        """What steps it. `backend` keeps brax's word, because brax's envs branch on it."""
-        model, fields = self._jumpylite_model(), self._jumpylite_fields
-        return physics.engine_for(model, fields=fields, backend=self._jumpylite_engine)
+    def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
+        return self._adaptation.view_of(self._sys_as_given()).shown()
 
-    def _jumpylite_model(self) -> physics.System:
-        return self._jumpylite_models.model_for(self._jumpylite_given())
+    def _check_state(self, state: base.State) -> None:
+        if isinstance(state.pipeline_state, BraxState):
+            raise ValueError(
+                f"{type(self).__name__} runs brax's physics by itself, so it cannot be adapted. "
+                f"{USE_OURS}"
+            )
 
-    def _jumpylite_given(self) -> System:
+    def _sys_as_given(self) -> System:
         return vars(self).get("sys", self.sys)  # The user's class may have a property.
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # pickle cannot find a class made at run time, but it can find the user's.
-        return _blank, (type(self).__bases__[0],), vars(self)
-
-
-pass_sys_on(base.Wrapper, _OurPipeline)
-
-
-def _blank(cls: type) -> base.PipelineEnv:
-    return object.__new__(_subclass(cls))
-
-
-@functools.cache
-def _subclass(cls: Any) -> type[_OurPipeline]:
-    @guard
-    class Adapted(cls, _OurPipeline):
-        @functools.wraps(cls.reset)
-        def reset(self, *args: object, **kwargs: object) -> base.State:
-            with self._jumpylite_models.view_of(self._jumpylite_given()).shown():
-                return super().reset(*args, **kwargs)
-
-        @functools.wraps(cls.step)
-        def step(self, *args: object, **kwargs: object) -> base.State:
-            with self._jumpylite_models.view_of(self._jumpylite_given()).shown():
-                return super().step(*args, **kwargs)
-
-    Adapted.__name__ = Adapted.__qualname__ = cls.__name__
-    return Adapted
 
 
 def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
@@ -150,41 +121,15 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
             "adapt takes a brax PipelineEnv with a sys, such as "
             f"brax.envs.get_environment('hopper'), {what_to_do_with(env)}"
         )
-    copy = take_over(
-        env, _blank(type(env).__bases__[0] if isinstance(env, _OurPipeline) else type(env))
-    )
-    vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
-    copy._jumpylite_models = _system.Models(env.sys)
-    copy._jumpylite_engine = "mujoco"  # Another would compile a kernel for each field found.
-    copy._jumpylite_fields = {fields} if isinstance(fields, str) else set(fields)
-    copy._jumpylite_fields |= vars(env).get("_jumpylite_fields", set())
-    while missing := _first_missing_field(copy):
-        copy._jumpylite_fields.add(missing)
-    copy._jumpylite_engine = backend
-    copy._jumpylite_choice()  # Refuses an engine that cannot run it.
-    return copy
-
-
-def _first_missing_field(env: _OurPipeline) -> str | None:
-    """The first `MjData` field that the env's code reads and its pipeline state lacks."""
-    action = jax.ShapeDtypeStruct((env.action_size,), float_dtype())
-    name = type(env).__name__
+    held = env._adaptation.fields if isinstance(env, Adapted) else ()
     try:
-        state = jax.eval_shape(
-            lambda k, a: env.step(env.reset(k), a), jax.random.PRNGKey(0), action
-        )
+        copy = _OurPipeline._copy_of(env, Models(env.sys).holding(held, backend), fields, backend)
     except MissingFieldError as error:
-        if error.name in env._jumpylite_fields:
-            raise
-        if not can_be_held(error.name):
-            raise ValueError(
-                f"The code of {name} reads pipeline_state.{error.name}, which our physics does not "
-                "have. Change it to read an array of MuJoCo's MjData. For contacts, read cfrc_ext, "
-                "or add a contact sensor to the model and read sensordata."
-            ) from error
-        return error.name
-    if isinstance(state.pipeline_state, BraxState):
         raise ValueError(
-            f"{name} runs brax's physics by itself, so it cannot be adapted. {USE_OURS}"
-        )
-    return None
+            f"The code of {type(env).__name__} reads pipeline_state.{error.name}, which our "
+            "physics does not have. Change it to read an array of MuJoCo's MjData. For contacts, "
+            "read cfrc_ext, or add a contact sensor to the model and read sensordata."
+        ) from error
+    vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
+    copy._physics_setup().engine()  # Refuses an engine that cannot run it.
+    return copy
