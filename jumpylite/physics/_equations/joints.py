@@ -63,4 +63,5 @@ class Joint(NamedTuple):
 
 def joints_of(mj: mujoco.MjModel) -> list[Joint]:
     columns = (x.tolist() for x in (mj.jnt_type, mj.jnt_bodyid, mj.jnt_qposadr, mj.jnt_dofadr))
-    return [Joint(i, *row, *_KINDS[row[0]]) for i, row in enumerate(zip(*columns, strict=True))]
+    rows = enumerate(zip(*columns, strict=True))
+    return [Joint(i, kind, body, at, dof, *_KINDS[kind]) for i, (kind, body, at, dof) in rows]

@@ -11,6 +11,7 @@ from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.vec import Vec
 from jumpylite.physics._engines import stepping
 from tests.physics.engines import test_derivatives as derivatives
+from tests.physics.engines.test_simd import assert_same_bits
 from tests.physics.equations.test_equations import FIELDS, assert_agrees
 from tests.physics.random_drives import FEATURES, random_machine
 from tests.physics.random_models import random_inputs
@@ -94,6 +95,21 @@ CRANE = """<mujoco><option integrator="{}" tolerance="1e-15"/><worldbody><site n
     <general site="hook" dyntype="filter" dynprm=".02" actearly="true" actrange="-1 1"/>
     <intvelocity site="hook" refsite="base" gear="1 0 0 0 1 0" actrange="-1 1"/></actuator>
 </mujoco>"""
+
+
+def test_the_bits_depend_on_neither_the_mode_nor_the_neighbours():
+    sys, rng = physics.load(CRANE.format("implicitfast")), np.random.default_rng(0)
+    points = [far_inputs(sys.mj_model, rng) for _ in range(5)]
+    points[2]["act"][0] = np.nan
+
+    def run(x):
+        return physics.step(sys, physics.init(sys, x["qpos"], x["qvel"], x["act"]), x["ctrl"], 3)
+
+    together = jax.device_get(jax.jit(jax.vmap(run))(jax.tree.map(lambda *x: np.stack(x), *points)))
+    assert physics.engine_for(sys).name == "simd"
+    assert together.diverged.tolist() == [0, 0, 1, 0, 0]
+    for index, point in enumerate(points):
+        assert_same_bits(run(point), jax.tree.map(lambda x, i=index: x[i], together))
 
 
 def with_parameters(model, rng):
