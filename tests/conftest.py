@@ -3,8 +3,9 @@ import gc
 import os
 import sys
 
-# Both are read when the libraries are first imported.
+# These are read when the libraries are first imported.
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # By default, onnxruntime reports to Microsoft.
 if sys.platform == "linux" and ctypes.util.find_library("OSMesa"):
     os.environ.setdefault("MUJOCO_GL", "osmesa")
 

@@ -24,6 +24,7 @@ from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree, Shape
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.closed_over import Held, held_by
+from jumpylite.rollouts._policies.onnx_file import Part, write_onnx
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
 from jumpylite.rollouts._storage.archive import write
@@ -194,6 +195,21 @@ class Policy:
                 stacklevel=2,
             )
         return write(path, "policy", {"saved_ns": time.time_ns(), "content": content}, arrays)
+
+    def to_onnx(self, path: PathLike) -> Path:
+        """Write the greedy policy with its transforms as an ONNX model. It needs the `onnx` extra.
+
+        The input `obs` is float32 `(batch, size)`, for any `batch`. A row holds what the network
+        reads, flattened: the entry `obs_key` of a dict, or else its entries in the order of their
+        sorted keys. The output `action` is `(batch, action_size)`, or `(batch,)` if categorical.
+
+        Raises:
+            ValueError: this is a random or a replay policy, or has code of your own.
+        """
+        _refuse_stacked(self)
+        rule = Part(stored_kind(self._rule), str(self._rule), vars(self._rule))
+        transforms = [Part(stored_kind(x), type(x).__name__, vars(x)) for x in self.transforms]
+        return write_onnx(path, rule, self.params, transforms)
 
     def __repr__(self) -> str:
         shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})
