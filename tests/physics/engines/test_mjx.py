@@ -143,6 +143,24 @@ def test_derived_constants_are_those_of_mj_set_const(name, x64):
         np.testing.assert_allclose(value, getattr(expected, name), 1e-8, 1e-12, err_msg=name)
 
 
+PULLEY = """<mujoco><worldbody><site name="hook" pos="-1 0 0"/>
+  <geom name="wheel" size=".3" pos="0 0 -.1" contype="0" conaffinity="0"/>
+  <body pos="1 0 0"><joint type="slide"/><geom size=".1"/><site name="eye"/></body></worldbody>
+  <tendon><spatial range="0 2"><site site="hook"/><geom geom="wheel"/><site site="eye"/></spatial>
+  </tendon></mujoco>"""
+
+
+@slow
+def test_the_constants_of_a_tendon_follow_the_geom_that_it_wraps():
+    mj = mujoco.MjModel.from_xml_string(PULLEY)
+    sizes = 2 * mj.geom_size
+    got = jax.jit(lambda x: mjx_model.put(mj, {"geom_size": x})[0])(sizes)
+    mj.geom_size = sizes
+    mujoco.mj_setConst(mj, mujoco.MjData(mj))
+    for name in "tendon_length0", "tendon_invweight0":
+        np.testing.assert_allclose(getattr(got, name), getattr(mj, name), 1e-4, err_msg=name)
+
+
 @slow
 def test_divergence_is_contained_to_its_env_and_no_tracer_leaks():
     model = puck()

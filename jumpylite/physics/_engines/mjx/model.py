@@ -12,17 +12,11 @@ import mujoco
 import numpy as np
 
 from jumpylite._util.types import Array, Arrays
+from jumpylite.physics._model.model_fields import DERIVED
 
 # MJX prints that it cannot import Warp, which we do not use.
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
-
-# The variable fields that no derived constant depends on.
-_INERT = frozenset(
-    """actuator_biasprm actuator_forcerange actuator_gainprm dof_damping dof_frictionloss
-    geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range jnt_stiffness opt.gravity
-    pair_friction site_quat actuator_dynprm body_gravcomp""".split()  # noqa: SIM905
-)
 
 
 def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
@@ -44,7 +38,10 @@ def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
     # By way of NumPy, so that the arrays are not tied to the first device.
     model, data = jax.tree.map(lambda x: jnp.asarray(np.asarray(x)), placed)
     model = model.tree_replace(varied)
-    return (model if varied.keys() <= _INERT else _with_constants(mj, model, data)), data
+    # The places and sizes of geoms and sites count only where a tendon or an actuator uses them.
+    on_joints = np.all(mj.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
+    sources = DERIVED["dof_M0" if on_joints and not mj.ntendon else "actuator_acc0"]
+    return (model if sources.isdisjoint(varied) else _with_constants(mj, model, data)), data
 
 
 def _with_constants(mj: mujoco.MjModel, model: mjx.Model, data: mjx.Data) -> mjx.Model:
