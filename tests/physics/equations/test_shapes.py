@@ -239,7 +239,7 @@ def test_another_terrain_has_the_same_code_and_its_own_heights(monkeypatch):
 def test_the_scratch_goes_with_the_model():
     sys = rock_on_hills(3)
     advance(sys, sys.qpos0, np.ones(6))
-    (routine,) = map(weakref.ref, kernel_of(sys).memory[2])
+    routine = weakref.ref(kernel_of(sys).memory[2][0])
     del sys
     gc.collect()
     assert routine() is None
@@ -336,3 +336,20 @@ def test_a_cylinder_that_stands_on_a_box_is_pushed_out_harder_the_deeper_it_is()
     slope = jax.jvp(lambda q: advance(sys, q, jnp.zeros(6)).qvel[2], (model.qpos0,), (lift,))[1]
     ahead, behind = (by_mujoco(model, model.qpos0 + x * lift, 0).qvel[2] for x in (1e-6, -1e-6))
     np.testing.assert_allclose(slope, (ahead - behind) / 2e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("limit", ["", 'maxhullvert="30"'])
+def test_a_hull_of_many_vertices_that_barely_touches(limit):
+    """The tests before MuJoCo's must drop no contact, however shallow."""
+    xml = f"""<mujoco>{assets(1, 900).replace("<mesh", f"<mesh {limit}")}<option tolerance="1e-15"/>
+        <worldbody>{geom("mesh")}<body><freejoint/>{geom("mesh")}</body></worldbody></mujoco>"""
+    sys, rng, states = physics.load(xml), np.random.default_rng(0), []
+    data = mujoco.MjData(model := sys.mj_model)
+    for way in rng.normal(size=(60, 7)):
+        data.qpos, line = 0.4 * way / np.linalg.norm(way[:3]), np.zeros(6)
+        mujoco.mj_kinematics(model, data)
+        gap = mujoco.mj_geomDistance(model, data, 0, 1, 1.0, line)
+        data.qpos[:3] += (line[:3] - line[3:]) * (1 + 1e-5 / gap)
+        assert by_mujoco(model, data.qpos, 0).ncon
+        states.append((data.qpos.copy(), np.zeros(6)))
+    assert assert_agrees(sys, model, states, 3)

@@ -13,7 +13,7 @@ from jumpylite.physics._compiler.flow import Bag, Flow, Memory, Table
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, no, where
 from jumpylite.physics._compiler.vec import vec
 from jumpylite.physics._equations import boxes, pairs, shapes
-from jumpylite.physics._equations.collision import bounds, convex
+from jumpylite.physics._equations.collision import bounds, convex, hulls
 from jumpylite.physics._equations.collision.bounds import Ball, Placed
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import (
@@ -48,7 +48,7 @@ KNOWN = frozenset(itertools.combinations_with_replacement(range(MESH + 1), 2))
 # A set of pairs that could have more contacts than the first number has room for the second, in
 # each simulation. One that finds more counts as diverged.
 _ALWAYS_FIT, ROOM = 4096, 512
-_SLACK = 1e-9
+_SLACK, _ROUNDING = 1e-9, 1e-6  # The second covers vertices in 32 bits.
 
 
 class _Trial(NamedTuple):
@@ -88,7 +88,9 @@ class _Geoms:
     def __init__(self, m: Model, used: list[int]) -> None:
         self._m, self._last = m, None
         self._sides = [[geom for geom in used if m.moves(geom) == side] for side in (False, True)]
-        self._bounds = {geom: (bounds.radius_of(m, geom), bounds.box_of(m, geom)) for geom in used}
+        self._bounds = {
+            x: (bounds.radius_of(m, x), bounds.box_of(m, x), bounds.hull_of(m, x)) for x in used
+        }
         self.place = {geom: place for side in self._sides for place, geom in enumerate(side)}
         self.cluster, self._balls = self.place.copy(), []
         for body, group in itertools.groupby(self._sides[True], m.geom_bodyid.__getitem__):
@@ -138,6 +140,7 @@ class PairSet:
             groups[_Kind(*chosen, (m.moves(pair.first), m.moves(pair.second)))].append(trial)
             self.slots += most
         self._groups = [(kind, *self._in_runs(flow, kind, x)) for kind, x in groups.items()]
+        self._ways = flow.sparse_memory(len(members) * any(x.first is None for x in groups), 3)
         self._is_tight = self.slots > _ALWAYS_FIT and flow.lanes > 1
         self.capacity = ROOM * flow.lanes if self._is_tight else self.slots
 
@@ -180,23 +183,36 @@ class PairSet:
     ) -> Iterator[tuple[Index, Touch]]:
         """The contacts of one pair, each after its place. Geoms that are apart are not tested."""
 
-        def meeting() -> convex.Meeting:
+        def both() -> tuple[Placed, Placed]:
             """Each call loads the geoms anew, so that a branch loads only what it reads."""
-            return convex.Meeting(firsts[trial.first], seconds[trial.second], trial.terms)
+            return firsts[trial.first], seconds[trial.second]
 
-        (a, b, *_), reach = meeting(), trial.terms.reach + _SLACK
-        for _ in flow.when(near := kind.first == PLANE or bounds.balls_meet(a, b, reach)):
-            a, b, *_ = meeting()
-            if kind.first is None:
-                for close in bounds.if_boxes_meet(flow, a, b, reach, near):
-                    yield from convex.touches(flow, self._m, meeting(), close)
-            elif kind.second is None:  # A margin both lifts a height field and swells the geom.
-                for _ in flow.when(close := near & bounds.reaches_down(a, b, 2.0 * abs(reach))):
-                    yield from convex.touches(flow, self._m, meeting(), close)
-            else:
-                test, _ = TESTS[kind.first, kind.second]
-                for which, touch in test(flow, a.shape, b.shape, trial.terms.margin):
-                    yield which, touch._replace(depth=where(near, touch.depth, APART))
+        reach = trial.terms.reach + _SLACK
+        for _ in flow.when(near := kind.first == PLANE or bounds.balls_meet(*both(), reach)):
+            if kind.second is None:
+                for close in self._if_close(flow, kind, trial, both, near):
+                    meeting = convex.Meeting(*both(), trial.terms)
+                    yield from convex.touches(flow, self._m, meeting, close)
+                continue
+            (a, b), (test, _) = both(), TESTS[kind.first, kind.second]
+            for which, touch in test(flow, a.shape, b.shape, trial.terms.margin):
+                yield which, touch._replace(depth=where(near, touch.depth, APART))
+
+    def _if_close(
+        self, flow: Flow, kind: _Kind, trial: _Trial, both: Callable[[], tuple], near: Mask
+    ) -> Iterator[Mask]:
+        """Enter if a lane needs MuJoCo's test, which may take a gap in its tolerance for none."""
+        reach = abs(trial.terms.reach) + (abs(self._m.opt.ccd_tolerance) + _ROUNDING)
+        if kind.first is not None:
+            reach *= 2.0  # A margin both lifts a height field and swells the geom.
+            for _ in flow.when(near := near & bounds.box_reaches_down(*both(), reach)):
+                for _ in flow.when(close := hulls.reaches_down(flow, *both(), reach, near)):
+                    yield close
+            return
+        for boxed in bounds.if_boxes_meet(flow, *both(), reach, near):
+            apart = hulls.are_apart(flow, *both(), reach, boxed, self._ways, trial.number)
+            for _ in flow.when(close := boxed & no(apart)):
+                yield close
 
 
 def _if_room(flow: Flow, count: Memory, touch: Touch) -> Iterator[Touch]:

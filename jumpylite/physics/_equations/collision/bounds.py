@@ -16,11 +16,12 @@ from jumpylite.physics._equations.model import (
     CYLINDER,
     ELLIPSOID,
     HFIELD,
+    MESH,
     SPHERE,
     Model,
 )
 from jumpylite.physics._equations.shapes import Shape
-from jumpylite.physics._equations.vectors import UNTURNED, Rotation, Z, cross
+from jumpylite.physics._equations.vectors import UNTURNED, Rotation, Z
 
 
 class Ball(NamedTuple):
@@ -36,8 +37,16 @@ class Box(NamedTuple):
     rounding: Number = 0.0
 
 
+class Hull(NamedTuple):
+    """A geom without its rounding: the sum of a box, an ellipsoid, and a mesh unless that is -1."""
+
+    corner: Vec
+    oval: Vec
+    mesh: Number = -1.0
+
+
 class Placed(NamedTuple):
-    """A geom in the world, with the radius of a ball about its centre, and a box."""
+    """A geom in the world, with the radius of a ball about its centre, and tighter bounds."""
 
     centre: Vec
     axes: Rotation
@@ -45,6 +54,7 @@ class Placed(NamedTuple):
     geom: Index
     radius: Number
     box: Box
+    hull: Hull
 
     @property
     def shape(self) -> Shape:
@@ -79,6 +89,16 @@ def box_of(m: Model, geom: int) -> Box:
     return Box(high + low, high - low)
 
 
+def hull_of(m: Model, geom: int) -> Hull:
+    kind, (x, y, _) = m.geom_type[geom], m.geom_size[geom]
+    if kind == MESH:
+        return Hull(zeros(3), zeros(3), float(m.geom_dataid[geom]))
+    if kind == CYLINDER:
+        return Hull(Z * y, vec(x, x, 0.0))
+    half = box_of(m, geom).half
+    return Hull(zeros(3), half) if kind == ELLIPSOID else Hull(half, zeros(3))
+
+
 def ball_around(m: Model, geoms: Sequence[int]) -> Ball:
     """One that holds the balls of these geoms, in their body."""
     places, radii = m.mj.geom_pos[geoms], m.mj.geom_rbound[geoms, None]
@@ -95,7 +115,7 @@ def balls_meet(a: Ball | Placed, b: Ball | Placed, margin: Number) -> Mask:
     return apart @ apart < reach * reach
 
 
-def reaches_down(floor: Placed, b: Placed, margin: Number) -> Mask:
+def box_reaches_down(floor: Placed, b: Placed, margin: Number) -> Mask:
     """Whether a geom's box comes down to a plane, or to the top of a height field."""
     up = b.axes.turn_back(floor.axes.z)
     height = (b.centre - floor.centre) @ floor.axes.z + up @ b.box.middle - floor.box.middle[2]
@@ -103,7 +123,7 @@ def reaches_down(floor: Placed, b: Placed, margin: Number) -> Mask:
 
 
 def if_boxes_meet(flow: Flow, a: Placed, b: Placed, margin: Number, near: Mask) -> Iterator[Mask]:
-    """Enter unless an axis separates the boxes. The likeliest are tried first."""
+    """Enter unless the ball of `b` misses the box of `a`, or a face parts the two boxes."""
     reach = a.box.rounding + b.box.rounding + margin
     apart = a.axes.turn_back(b.centre - a.centre) - a.box.middle
     beyond = Vec(maximum(abs(x) - half, 0.0) for x, half in zip(apart, a.box.half, strict=True))
@@ -116,13 +136,7 @@ def if_boxes_meet(flow: Flow, a: Placed, b: Placed, margin: Number, near: Mask) 
             near &= abs(apart[axis]) < a.box.half[axis] + across + reach
             near &= abs(apart @ other) < b.box.half[axis] + extent(a.box.half, other) + reach
         for _ in flow.when(near):
-            for own in UNTURNED:
-                for other, edge in zip(turned, UNTURNED, strict=True):
-                    way, seen = cross(own, other), cross(turned.turn_back(own), edge)
-                    overlap = extent(a.box.half, way) + extent(b.box.half, seen) + 1e-9
-                    near &= abs(apart @ way) < overlap + reach * sqrt(way @ way)
-            for _ in flow.when(near):
-                yield near
+            yield near
 
 
 def extent(half: Vec, axis: Sequence[Number]) -> Number:
