@@ -9,7 +9,7 @@ for must leave its results as they were, to the bit.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.vec import Vec, zeros
@@ -28,10 +28,12 @@ class Table(Protocol[Row]):
 
 
 class Bag(Protocol[Record]):
-    """Records of one shape, gathered as the code runs."""
+    """Records of one shape, gathered as the code runs. The last can be read and replaced."""
 
     def __iter__(self) -> Iterator[Record]: ...
     def append(self, record: Record, /) -> None: ...
+    def __getitem__(self, last: Literal[-1], /) -> Record: ...
+    def __setitem__(self, last: Literal[-1], record: Record, /) -> None: ...
 
 
 class Sums:
@@ -83,6 +85,9 @@ class Memory:
     def __setitem__(self, index: Index, values: Vec) -> None:
         assert isinstance(index, int)
         self.rows[index] = values
+
+    def add(self, index: Index, terms: Vec) -> None:
+        self[index] += terms
 
 
 class Turn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, Literal
 
 from jumpylite.physics._compiler import numbers
 from jumpylite.physics._compiler.flow import (
@@ -210,14 +210,22 @@ class _Bag(Generic[Record]):
         self.size.store(0, 0, size + 1)
 
     def __iter__(self) -> Iterator[Record]:
-        if self.like is None:
-            return
-        for index in self.graph.count_up_to(self.size.load(0, 0, 0)):
-            values = [
-                self.constants[i] if i in self.constants else self.records.load(index, i, like)
-                for i, like in enumerate(leaves(self.like))
-            ]
-            yield rebuilt(self.like, iter(values))
+        if self.like is not None:
+            yield from map(self._record, self.graph.count_up_to(self.size.load(0, 0, 0)))
+
+    def __getitem__(self, last: Literal[-1]) -> Record:
+        return self._record(self.size.load(0, 0, 0) + last)
+
+    def __setitem__(self, last: Literal[-1], record: Record) -> None:
+        self.size.store(0, 0, self.size.load(0, 0, 0) + last)
+        self.append(record)
+
+    def _record(self, index: Index) -> Record:
+        values = [
+            self.constants[i] if i in self.constants else self.records.load(index, i, like)
+            for i, like in enumerate(leaves(self.like))
+        ]
+        return rebuilt(self.like, iter(values))
 
 
 class _Sums(Sums):
@@ -298,9 +306,16 @@ class _Memory(Memory):
         for column, value in enumerate(values):
             self.region.store(index, column, value)
 
+    def add(self, index: Index, terms: Vec) -> None:
+        for column, term in enumerate(terms):
+            if type(term) is Node or term:
+                self.region.add(index, column, term)
+
 
 class _SparseMemory(_Memory):
     """Each row is cleared when it is first used."""
+
+    add = Memory.add
 
     def __init__(self, graph: Lanes, count: int, size: int) -> None:
         self.region, self.size = Region(graph, count), size

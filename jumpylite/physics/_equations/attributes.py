@@ -23,29 +23,31 @@ def _names(text: str = "", **by_prefix: str) -> frozenset[str]:
 
 READ = _names(
     "qpos0 qpos_spring exclude_signature flg_gravcomp",
-    opt="""timestep integrator gravity wind magnetic density viscosity impratio fricmix solmix
+    opt="""timestep integrator gravity wind magnetic density viscosity impratio cone fricmix solmix
         solver iterations ls_iterations tolerance ls_tolerance disableflags""",
     actuator="""trntype trnid gear gaintype gainprm biastype biasprm ctrllimited ctrlrange
         forcelimited forcerange actadr dynprm actlimited actrange actearly""",
     body="""parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid simple sameframe pos
         quat ipos iquat mass inertia invweight0 gravcomp""",
     dof="bodyid treeid solref solimp frictionloss armature damping invweight0",
+    eq="type objtype obj1id obj2id solref solimp data",
     geom="""type contype conaffinity condim bodyid priority sameframe solref solimp size rbound pos
         quat friction margin gap""",
     jnt="""type qposadr dofadr bodyid limited actfrclimited solref solimp pos axis stiffness range
         actfrcrange margin actgravcomp""",
-    pair="dim geom1 geom2 solref solimp margin gap friction",
+    pair="dim geom1 geom2 solref solimp margin gap friction solreffriction",
     sensor="type datatype objtype objid reftype refid intprm dim cutoff",
     site="type bodyid sameframe size pos quat",
     tendon="""type adr num limited solref_lim solimp_lim range margin stiffness damping lengthspring
-        invweight0""",
+        length0 invweight0""",
     tree="dofnum",
     wrap="objid prm",
     mjDSBL="""CONSTRAINT FRICTIONLOSS LIMIT CONTACT GRAVITY CLAMPCTRL WARMSTART FILTERPARENT REFSAFE
-        SENSOR EULERDAMP ISLAND""",
+        SENSOR EULERDAMP ISLAND EQUALITY""",
     mjINT="EULER RK4 IMPLICITFAST",
     mjSOL="NEWTON CG PGS",
-    mjCONE="PYRAMIDAL",
+    mjCONE="PYRAMIDAL ELLIPTIC",
+    mjEQ="CONNECT WELD JOINT TENDON",
     mjFRICMIX="MAX GEOMETRIC MIN",
     mjSOLMIX="AVERAGE SERIES",
     mjJNT="FREE BALL SLIDE HINGE",
@@ -66,6 +68,7 @@ INERT = _names(
     opt="jacobian sdf_initpoints",
     actuator="user",
     body="user",
+    eq="active0",  # It is where a state starts.
     geom="matid group rgba castshadow user",
     jnt="group user",
     sensor="noise user",
@@ -93,11 +96,9 @@ MOOT = _names(
     opt="noslip_tolerance sdf_iterations sleep_tolerance o_margin o_solref o_solimp o_friction",
     actuator="acc0 length0 lengthrange group cranklength ctrlspec",
     dof="length",
-    pair="solreffriction",
     site="dataid",
-    tendon="solref_fri solimp_fri actfrcrange length0 tensionref",
+    tendon="solref_fri solimp_fri actfrcrange tensionref",
     tree="sleep_policy",
-    mjDSBL="EQUALITY",
     mjENBL="ENERGY",
 )
 
@@ -106,7 +107,7 @@ FAMILIES = {
     **dict.fromkeys(_names("name key light mat tex skin text numeric tuple"), INERT),
     **dict.fromkeys(_names("bvh B D M"), IMPLIED),
     **dict.fromkeys(_names("mesh hfield"), PASSED_ON),
-    **dict.fromkeys(_names("cam oct eq plugin flex flexedge flexelem flexvert"), MOOT),
+    **dict.fromkeys(_names("cam oct plugin flex flexedge flexelem flexvert"), MOOT),
 }
 
 # The attributes whose values are those of an enum, or its bits.
@@ -117,6 +118,7 @@ CHOICES = {
     "opt.fricmix": mujoco.mjtFricMix,
     "opt.solmix": mujoco.mjtSolMix,
     "jnt_type": mujoco.mjtJoint,
+    "eq_type": mujoco.mjtEq,
     "actuator_trntype": mujoco.mjtTrn,
     "actuator_dyntype": mujoco.mjtDyn,
     "actuator_gaintype": mujoco.mjtGain,
@@ -146,7 +148,6 @@ _FLAGS_LACKED = _names(
     mjENBL="OVERRIDE FWDINV INVDISCRETE SLEEP DIAGEXACT IPC SPECULATIVE PRIMALNOSLIP",
 )
 LACKING = {
-    "neq": Lack("<equality>"),
     "nflex": Lack("<flex> or <flexcomp>"),
     "nplugin": Lack("<plugin>"),
     "nhistory": Lack("delay or nsample"),
@@ -154,7 +155,6 @@ LACKING = {
     "opt.disableactuator": Lack("<option actuatorgroupdisable>"),
     "mjINT_IMPLICIT": Lack('<option integrator="implicit">'),
     "mjINT_DISCRETE": Lack('<option integrator="discrete">'),
-    "mjCONE_ELLIPTIC": Lack('<option cone="elliptic">'),
     **{
         flag: Lack(f'<flag {flag[7:].lower()}="{"enable" if "ENBL" in flag else "disable"}">')
         for flag in sorted(_FLAGS_LACKED)
@@ -183,6 +183,7 @@ LACKING = {
     **_lacks("<orientation>", "mjTRN_SO3 mjGAIN_SO3 mjBIAS_SO3"),
     **{f"mj{x}_USER": Lack(f'{x.lower()}type="user"') for x in ("DYN", "GAIN", "BIAS")},
     **_lacks("", "mjTRN_UNDEFINED mjWRAP_NONE tendon_capnum"),
+    **_lacks("", "mjEQ_FLEX mjEQ_FLEXVERT mjEQ_FLEXSTRAIN mjEQ_DISTANCE"),
     **_lacks("", "actuator_ctrlnum actuator_outnum", off=1),
     **_lacks(
         "",

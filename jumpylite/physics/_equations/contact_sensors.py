@@ -60,17 +60,18 @@ def readings(d: Dynamics) -> dict[int, Vec]:
     kinds = _Sensor.mjSENS_TOUCH, _Sensor.mjSENS_CONTACT
     sensors = [sensor for sensor, kind in enumerate(m.sensor_type) if kind in kinds]
     sums = {sensor: flow.sums([zeros(4)]) for sensor in sensors}
-    for pairs, pushing in d.constraints.pushing(d.acceleration):
-        sides = flow.table([Vec(match(m, x, pair) for x in sensors) for pair in pairs.members])
-        for contact, push in pushing:
-            for sensor, side in zip(sensors, sides[contact.material], strict=True):
+    for surfaces, pushing in d.constraints.pushing(d.acceleration):
+        members = surfaces.pairs.members
+        sides = flow.table([Vec(match(m, x, pair) for x in sensors) for pair in members])
+        for contact, wrench in pushing:
+            on, push, normal = contact.on, wrench.linear, contact.axes[0].linear
+            for sensor, side in zip(sensors, sides[on.pair], strict=True):
                 if m.sensor_type[sensor] == _Sensor.mjSENS_CONTACT:
-                    count = where(is_there(contact.depth), abs(side), 0.0)
+                    count = where(is_there(on.depth), abs(side), 0.0)
                     sums[sensor].add(0, vec(count, *push * side))
                     continue
-                normal = contact.pushes[0]
                 for _ in flow.when(abs(side) > 0.5):
-                    felt = _ray_meets_site(d, m.sensor_objid[sensor], contact.point, normal * side)
+                    felt = _ray_meets_site(d, m.sensor_objid[sensor], on.point, normal * side)
                     sums[sensor].add(0, vec(where(felt, push @ normal * abs(side), 0.0)))
     return {sensor: _in_slots(m, sensor, sums[sensor][0]) for sensor in sensors}
 

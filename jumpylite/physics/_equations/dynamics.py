@@ -10,11 +10,13 @@ from jumpylite.physics._compiler.numbers import Mask, where
 from jumpylite.physics._compiler.vec import Vec, vec, zeros
 from jumpylite.physics._equations import actuators, forces
 from jumpylite.physics._equations.constraints import Constraints, Rows
+from jumpylite.physics._equations.constraints.constraint import Instant
 from jumpylite.physics._equations.inertia import body_inertias
 from jumpylite.physics._equations.kinematics import Mocap, body_motions, joint_forces, pose_at
-from jumpylite.physics._equations.links import Links
 from jumpylite.physics._equations.model import Model, in_rows
-from jumpylite.physics._equations.solver import Problem, solve
+from jumpylite.physics._equations.solver import solve
+from jumpylite.physics._equations.solver.links import Links
+from jumpylite.physics._equations.solver.problem import Problem
 from jumpylite.physics._equations.tendons import tendon_paths, through_tendons
 from jumpylite.physics._equations.weights import set_inverse_weights
 
@@ -73,7 +75,9 @@ class Dynamics:
         torques = self.passive + self.actuation.torques + scene.qfrc_applied
         loads = [a + f - b for a, f, b in zip(self.applied, self.fluid, self.bias, strict=True)]
         self.links = Links(flow, m, inertias, loads)
-        self.constraints = Constraints(flow, m, scene.rows, pose, q, qd, tendons, scene.solves)
+        motion = pose, self.velocities, self.drifts, tendons
+        now = Instant(q, qd, scene.mocap, scene.eq_active, *motion)
+        self.constraints = Constraints(flow, m, scene.rows, now, scene.solves)
         self.problem = Problem(flow, m, pose, self.links, torques, loads, self.constraints)
         found = flow.sums([zeros(m.nv + 1)])
         for _ in flow.when(scene.solves):
@@ -87,20 +91,19 @@ class Dynamics:
         return self.problem.torques + joint_forces(self.m, self.pose, self.problem.forces)
 
     def constraint_force(self) -> Vec:
-        torques, contacts = self._reactions
+        torques, _, contacts = self._reactions
         return torques + joint_forces(self.m, self.pose, contacts)
 
     @functools.cached_property
     def external(self) -> list[Vec]:
-        """The applied forces, and those of contacts and of the tendons between sites."""
-        found = [a + b for a, b in zip(self.applied, self._reactions[1], strict=True)]
+        """The applied forces, and those of constraints and of the tendons between sites."""
+        found = [a + b + c for a, b, c in zip(self.applied, *self._reactions[1:], strict=True)]
         along = self._sprung + self.actuation.pushes
-        along += self.constraints.tendon_forces(self.acceleration)
         for path, force in zip(self.tendons, along, strict=True):
             for body, push in path.ends:
                 found[body] += push * force
         return found
 
     @functools.cached_property
-    def _reactions(self) -> tuple[Vec, list[Vec]]:
+    def _reactions(self) -> tuple[Vec, list[Vec], list[Vec]]:
         return self.constraints.forces(self.acceleration)

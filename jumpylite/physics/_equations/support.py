@@ -21,9 +21,8 @@ from jumpylite.physics._equations import (
     sensors,
     ties,
 )
-from jumpylite.physics._equations.constraints import limited_joints, limited_tendons, rubbing_dofs
+from jumpylite.physics._equations.constraints import count_rows
 from jumpylite.physics._equations.fields import DERIVED
-from jumpylite.physics._equations.joints import BALL
 from jumpylite.physics._equations.model import BOX, CAPSULE, PLANE, SPHERE, Model, outline
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.wording import elements, lacking, listing, rows_of
@@ -87,7 +86,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
         return
     touching = pairs.candidate_geoms(m)
     yield from _in_the_contacts(m, touching)
-    if len(touching) or limited_joints(m) or limited_tendons(m) or rubbing_dofs(m):
+    if len(touching) or count_rows(m):
         yield from _in_the_solver(m)
     if not too_many and len(touching) <= MAX_PAIRS:  # On a large model these would take long.
         yield from list(_stale(m)) or _left_to_rounding(m)
@@ -127,8 +126,6 @@ def _stale(m: Model) -> Iterator[str]:
 
 def _in_the_joints(m: Model) -> Iterator[str]:
     mj = m.mj
-    balls = [limit.number for limit in limited_joints(m) if m.jnt_type[limit.number] == BALL]
-    yield from _some(m, "it has no range on a ball joint", "joint", balls)
     if (pushing := np.flatnonzero(mj.dof_frictionloss < 0)).size:
         yield f"it has no negative frictionloss ({rows_of(mj, 'dof_frictionloss', pushing)})"
     for field, attribute in (
@@ -149,6 +146,8 @@ def _in_the_joints(m: Model) -> Iterator[str]:
         ("dof_solref", "solreffriction"),
         ("geom_solref", "solref"),
         ("pair_solref", "solref"),
+        ("pair_solreffriction", "solreffriction"),
+        ("eq_solref", "solref"),
     ):
         if (mixed := np.flatnonzero(np.not_equal(*(getattr(mj, field) > 0).T))).size:
             yield f"only one number of {attribute} is positive ({rows_of(mj, field, mixed)})"
@@ -162,13 +161,7 @@ def _in_the_contacts(m: Model, touching: np.ndarray) -> Iterator[str]:
     yield from in_the_gaps(m, touching)
     if len(touching) and not mj.opt.impratio > 0:
         yield f'it has no <option impratio="{mj.opt.impratio:g}">, which is not positive'
-    listed, others = touching[: mj.npair], touching[mj.npair :]
-    priorities = mj.geom_priority[others]
-    governing = others[priorities >= priorities[:, ::-1]]
-    for size in (4, 6):
-        lacks = f'it has no condim="{size}"'
-        yield from _some(m, lacks, "geom", governing[mj.geom_condim[governing] == size])
-        yield from _some(m, lacks, "pair", np.flatnonzero(mj.pair_dim[: len(listed)] == size))
+    listed = touching[: mj.npair]
     fixed = [pair for pair, (a, b) in enumerate(mj.geom_bodyid[listed]) if m.chain[a] == m.chain[b]]
     yield from _some(m, "the geoms of a listed pair cannot move against each other", "pair", fixed)
 
@@ -211,17 +204,16 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
         return m.chain[m.geom_bodyid[pair.first]] != m.chain[m.geom_bodyid[pair.second]]
 
     touching = list(filter(can_move, pairs.candidates(m)))
-    rigid = ties.rigid_contacts(m, touching)
     yield from _some(
         m,
-        "a contact would be infinitely stiff, as neither body's centre of mass can move",
-        "geom",
-        (geom for pair in rigid for geom in pair.geoms if m.moves(geom)),
+        "an equality would be infinitely stiff, as neither body's centre of mass can move",
+        "equality",
+        ties.rigid_equalities(m),
     )
     yield from _some(
         m,
-        "a tendon's range would be infinitely stiff, as no joint changes its length in the pose "
-        "that the model file gives",
+        "a tendon's range or equality would be infinitely stiff, as no joint changes its length in "
+        "the pose that the model file gives",
         "tendon",
         ties.rigid_tethers(m),
     )

@@ -34,7 +34,17 @@ class Path(NamedTuple):
         return Vec(self.arms.get(dof, 0.0) for dof in range(nv))
 
     def geared(self, ratio: Number) -> Path:
-        return Path(self.length * ratio, {dof: arm * ratio for dof, arm in self.arms.items()})
+        arms = {dof: arm * ratio for dof, arm in self.arms.items()}
+        return Path(self.length * ratio, arms, tuple((x, push * ratio) for x, push in self.ends))
+
+
+def summed(parts: list[Path]) -> Path:
+    """The path whose length is the sum of these."""
+    arms: dict[int, Number] = {}
+    for dof, arm in (item for part in parts for item in part.arms.items()):
+        arms[dof] = arms.get(dof, 0.0) + arm
+    ends = tuple(end for part in parts for end in part.ends)
+    return Path(total(part.length for part in parts), arms, ends)
 
 
 def joint_path(m: Model, joint: int, q: Vec) -> Path:
@@ -51,11 +61,7 @@ def tendon_paths(m: Model, pose: Pose, q: Vec) -> list[Path]:
             parts = [joint_path(m, j, q).geared(x) for j, x in zip(objects, ratios, strict=True)]
         else:
             parts = [x for pair in itertools.pairwise(objects) for x in _stretch(m, pose, *pair)]
-        arms: dict[int, Number] = {}
-        for dof, arm in (item for part in parts for item in part.arms.items()):
-            arms[dof] = arms.get(dof, 0.0) + arm
-        ends = tuple(end for part in parts for end in part.ends)
-        found.append(Path(total(part.length for part in parts), arms, ends))
+        found.append(summed(parts))
     return found
 
 

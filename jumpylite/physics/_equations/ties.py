@@ -7,9 +7,11 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from jumpylite.physics._equations.constraints import limited_tendons
-from jumpylite.physics._equations.joints import FREE, HINGE
-from jumpylite.physics._equations.model import PLANE, Model
+from jumpylite.physics._equations.constraints import equalities
+from jumpylite.physics._equations.constraints.limits import limited_tendons
+from jumpylite.physics._equations.constraints.materials import least_gives
+from jumpylite.physics._equations.joints import FREE
+from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.pairs import Pair
 
 # MuJoCo scales a constraint's softness by how readily it gives way at `qpos0`. Below this share
@@ -19,34 +21,22 @@ _EXACT = 1e-13
 _POSES = 8
 
 
-def rigid_contacts(m: Model, touching: list[Pair]) -> list[Pair]:
-    """The pairs that can meet although neither body's centre of mass can move."""
-    mj = m.mj
-    shifts, turns = mj.body_invweight0[mj.geom_bodyid].T
-    levers = np.linalg.norm(mj.geom_pos - mj.body_ipos[mj.geom_bodyid], axis=1) + mj.geom_rbound
-    spare = (shifts - _RIGID * turns * levers**2).tolist()
-    return [x for x in touching if spare[x.first] + spare[x.second] < 1e-12 and _can_meet(m, x)]
-
-
-def _can_meet(m: Model, pair: Pair) -> bool:
-    """False if the pair is a fixed plane and a geom on one hinge that keeps it clear of that."""
-    mj, body = m.mj, m.geom_bodyid[pair.second]
-    joints = [m.dof_jntid[dof] for dof in m.chain[body]]
-    if m.geom_type[pair.first] != PLANE or m.geom_bodyid[pair.first]:
-        return True
-    if m.varied & {"body_pos", "geom_pos", "geom_size"} or m.body_mocapid[m.body_rootid[body]] >= 0:
-        return True
-    if [m.jnt_type[joint] for joint in joints] != [HINGE]:
-        return True
-    mujoco.mj_kinematics(mj, data := mujoco.MjData(mj))
-    pivot, normal = data.xanchor[joints[0]], data.geom_xmat[pair.first, 2::3]
-    reach = np.linalg.norm(data.geom_xpos[pair.second] - pivot) + m.geom_rbound[pair.second]
-    return (pivot - data.geom_xpos[pair.first]) @ normal <= reach + pair.margin(m)
+def rigid_equalities(m: Model) -> Iterator[int]:
+    """Each `connect` and `weld` of bodies that can turn, though their centres of mass stay put."""
+    spare = m.mj.body_invweight0[:, 0] - least_gives(m)
+    for number in equalities.enabled(m):
+        if m.eq_type[number] in (equalities.CONNECT, equalities.WELD):
+            bodies = equalities.bodies_of(m, number)
+            if any(m.chain[body] for body in bodies) and spare[bodies].sum() < 1e-12:
+                yield number
 
 
 def rigid_tethers(m: Model) -> list[int]:
-    """The limited tendons whose length no joint changes at `qpos0`, as where it is least."""
-    mj, tendons = m.mj, sorted({limit.number for limit in limited_tendons(m)})
+    """The constrained tendons whose length no joint changes at `qpos0`, as where it is least."""
+    mj, tendons = m.mj, [[limit.number] for limit in limited_tendons(m)]
+    for number in equalities.enabled(m):
+        if m.eq_type[number] == equalities.TENDON:
+            tendons.append([x for x in (m.eq_obj1id[number], m.eq_obj2id[number]) if x >= 0])
     if not tendons:
         return []
     gives, jacobian = np.zeros(mj.ntendon), np.zeros((mj.ntendon, mj.nv))
@@ -57,7 +47,8 @@ def rigid_tethers(m: Model) -> list[int]:
             jacobian, data.ten_J, mj.ten_J_rownnz, mj.ten_J_rowadr, mj.ten_J_colind
         )
         gives = np.maximum(gives, jacobian**2 @ mj.dof_invweight0)
-    return [x for x in tendons if mj.tendon_invweight0[x] < _RIGID * gives[x]]
+    spare = mj.tendon_invweight0 - _RIGID * gives
+    return [x for together in tendons if spare[together].sum() < 0 for x in together]
 
 
 def grazing(m: Model, touching: list[Pair]) -> list[Pair]:

@@ -7,7 +7,8 @@ import operator
 
 from jumpylite.physics._compiler.numbers import TINY, Mask, divide, maximum
 from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
-from jumpylite.physics._equations.inertia import applied, body_inertias, factor, outer
+from jumpylite.physics._equations.constraints.equalities import data_at_rest
+from jumpylite.physics._equations.inertia import applied, body_inertias, entry, factor, outer
 from jumpylite.physics._equations.kinematics import Mocap, pose_at
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.tendons import tendon_paths
@@ -20,8 +21,9 @@ _ONLY_SLIDES = 2  # In `body_simple`.
 def set_inverse_weights(m: Model) -> Mask:
     """Work out how readily each joint, body and tendon gives way, as `mj_setConst` does.
 
-    These weights scale the softness of every constraint. Returns whether the inertia is positive,
-    as MuJoCo's compiler sees to for a model's own. If it is not, MuJoCo's step blows up.
+    These weights scale the softness of every constraint. It also sets where the equalities hold.
+    Returns whether the inertia is positive, as MuJoCo's compiler sees to for a model's own. If it
+    is not, MuJoCo's step blows up.
     """
     if not m.varied & _INERTIAL:
         return True
@@ -40,14 +42,17 @@ def set_inverse_weights(m: Model) -> Mask:
         centre = pose.frames[body].place(m.inertial_frame(body)).pos
         pushes = [force_at(centre, axis) for axis in UNTURNED]
         weight = total(push @ applied(inverse[body], push) for push in pushes) * (1 / 3)
+        turning = total(entry(inverse[body], axis, axis) for axis in range(3)) * (1 / 3)
         if m.body_simple[body] == _ONLY_SLIDES:
             weight = divide(1.0, maximum(m.body_mass[body], TINY))
             dofs[m.dofs[body].start : m.dofs[body].stop] = [weight] * len(m.dofs[body])
-        bodies[body] = vec(weight, bodies[body][1])
+        bodies[body] = vec(weight, turning)
     for group in (group for joint in m.joints for group in joint.groups):
         mean = total(dofs[dof] for dof in group) * (1 / len(group))
         dofs[group.start : group.stop] = [mean] * len(group)
     m.dof_invweight0, m.body_invweight0 = Vec(dofs), bodies
-    pulls = (path.jacobian(m.nv) for path in tendon_paths(m, pose, m.qpos0))
+    tendons = tendon_paths(m, pose, m.qpos0)
+    m.tendon_length0, m.eq_data = Vec(x.length for x in tendons), data_at_rest(m, pose, poses)
+    pulls = (path.jacobian(m.nv) for path in tendons)
     m.tendon_invweight0 = Vec(pull @ factors.solve(pull) for pull in pulls)
     return functools.reduce(operator.and_, (give > 0.0 for give in factors.give.values()))

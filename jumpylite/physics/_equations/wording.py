@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 _ELEMENTS = {
     name: name for name in ("body", "geom", "site", "pair", "tendon", "actuator", "sensor")
 }
-_ELEMENTS |= {"jnt": "joint", "dof": "joint", "wrap": "tendon", "neq": "equality", "nflex": "flex"}
+_ELEMENTS |= {"jnt": "joint", "dof": "joint", "wrap": "tendon", "eq": "equality", "nflex": "flex"}
 _ELEMENTS |= {"nplugin": "plugin"}
 _PLURALS = {"body": "bodies", "equality": "equalities", "flex": "flexes"}
 _OWNERS = {"geom": "geom_bodyid", "joint": "jnt_bodyid", "site": "site_bodyid"}
@@ -44,7 +44,7 @@ def lacking(mj: mujoco.MjModel, attributes: Iterable[str]) -> list[str]:
 
 def _rows_that_set(mj: mujoco.MjModel, name: str, field: str, off: int) -> np.ndarray:
     value = np.atleast_1d(operator.attrgetter(field)(mj))
-    if name in ("neq", "nflex", "nplugin"):
+    if name in ("nflex", "nplugin"):
         return np.arange(value.item())
     if field == name:
         is_set = value != off

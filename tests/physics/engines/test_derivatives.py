@@ -85,7 +85,7 @@ def mujocos(model, names, n_frames, values):
         setattr(data, name, values[name])
     mujoco.mj_step(model, data, n_frames) if n_frames else mujoco.mj_forward(model, data)
     mujoco.mj_rnePostConstraint(model, data)
-    return {name: np.array(getattr(data, name)) for name in names}, data.nefc
+    return {name: np.array(getattr(data, name), float) for name in names}, data.nefc
 
 
 def differences(model, names, n_frames, values, direction, step):

@@ -111,7 +111,7 @@ def test_what_mjx_has_beyond_our_equations_agrees_with_mujoco(x64):
     model = load(*EVERYTHING)
     mj = model.mj_model
     assert set(attributes.guarded()) >= support.HAS
-    assert sum(bool(lacking(mj, [name])) for name in support.HAS) >= 21
+    assert sum(not lacking(mj, [name]) for name in support.HAS) <= 10  # Those that it leaves out.
     data = mujoco.MjData(mj)
     data.qvel, data.ctrl = np.random.default_rng(0).normal(size=mj.nv), np.full(mj.nu, 0.7)
     start = physics.init(model, data.qpos, data.qvel, backend="mujoco")

@@ -59,7 +59,8 @@ XML = """
     <body name="ball" pos=".2 .1 .1"><freejoint/><geom name="ball" size=".12"/></body>
   </worldbody>
   <contact>
-    <pair geom1="floor" geom2="ball" friction=".4 .7" margin=".02" solimp=".4 .8 .3"/>
+    <pair geom1="floor" geom2="ball" friction=".4 .7" margin=".02" solimp=".4 .8 .3"
+          solreffriction=".05 1"/>
     <exclude body1="bat" body2="ball"/>
   </contact>
   <tendon>
@@ -69,6 +70,10 @@ XML = """
     </spatial>
     <fixed stiffness="5" springlength=".01 .02"><joint joint="wrist" coef=".7"/></fixed>
   </tendon>
+  <equality>
+    <tendon tendon1="cord" polycoef=".1" solref=".3 1" solimp=".1 .3 1"/>
+    <weld body1="ball" body2="bat" anchor=".1 0 0" solref=".3 1" solimp=".1 .3 1"/>
+  </equality>
   <actuator>
     <general joint="shoulder" gaintype="affine" gainprm="2 .5 -.3" biastype="affine"
              biasprm=".2 -1 -.4" gear="2" ctrlrange="-.3 .3"/>
@@ -218,7 +223,8 @@ def test_the_equations_read_all_that_they_say_and_nothing_that_has_no_effect(mon
     assert READ - SWITCHES.keys() - seen == set()
 
 
-DERIVED = {"body_invweight0", "dof_invweight0", "tendon_invweight0", "geom_rbound"}
+DERIVED = {"body_invweight0", "dof_invweight0", "tendon_invweight0", "tendon_length0"}
+DERIVED |= {"geom_rbound"}
 # No small change to these shows in a step.
 SUBTLE = {"opt.tolerance", "opt.ls_tolerance", "geom_gap", "pair_gap"}
 OTHER_VALUES = {
@@ -236,7 +242,7 @@ OTHER_VALUES = {
     "exclude_signature": 0,
     **{name: False for name in READ if name.endswith("limited")},
 }
-OPTIONS = "INT_RK4 FRICMIX_GEOMETRIC FRICMIX_MIN SOLMIX_SERIES GAIN_FIXED BIAS_NONE"
+OPTIONS = "CONE_ELLIPTIC INT_RK4 FRICMIX_GEOMETRIC FRICMIX_MIN SOLMIX_SERIES GAIN_FIXED BIAS_NONE"
 CHANGED = [name for name in of_kind(READ) if is_real(name) or name.startswith("mjDSBL")]
 CHANGED = sorted({*CHANGED, *OTHER_VALUES, *(f"mj{x}" for x in OPTIONS.split())} - DERIVED - SUBTLE)
 
@@ -248,6 +254,8 @@ def changed(name):
         before = with_value("opt.iterations", 2)
     elif name == "mjDSBL_ISLAND":  # The ball touches nothing but the floor.
         before = with_value("opt.iterations", 1, changed("geom_contype")[1])
+    elif name == "pair_solreffriction":
+        before = switched("mjCONE_ELLIPTIC")
     elif name == "mjDSBL_REFSAFE":
         before = with_value("opt.timestep", 0.02)
     if name in SWITCHES:
@@ -275,7 +283,7 @@ def test_a_change_to_what_is_read_acts_as_in_mujoco(name):
 def test_what_is_lacking_is_an_obstacle_once_it_is_set(name):
     assert name in attributes.guarded()
     assert _equations.lacking(MODEL, [name]) == []
-    if name in ("neq", "nflex", "nplugin", "nhistory"):
+    if name in ("nflex", "nplugin", "nhistory"):
         model = mujoco.MjModel.from_xml_string(WITH_MORE)
     else:
         model = switched(name) if name in SWITCHES else with_value(name, LACKING[name].off + 1)

@@ -10,8 +10,8 @@ import pytest
 
 from jumpylite import physics
 from jumpylite.physics._compiler.flow import Flow
-from jumpylite.physics._equations.constraints import Law
-from jumpylite.physics._equations.line_search import Line, search
+from jumpylite.physics._equations.constraints.laws import Clipped, Straight
+from jumpylite.physics._equations.solver.line_search import Line, search
 from tests.physics.equations.test_equations import assert_agrees, errors
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -107,7 +107,8 @@ def test_a_long_line_search_tries_the_points_that_mujocos_does():
         long += 1
         step = float(stiffness[:3] @ targets[:3] / (1 + stiffness[:3].sum()))
         rows = np.column_stack([stiffness, -targets, signs * step]).tolist()
-        line = Line(Flow(), [(Law(k), x, change) for k, x, change in rows], step * step)
+        terms = [Straight(Clipped(k, high=0.0), x, change) for k, x, change in rows]
+        line = Line(Flow(), [terms], step * step)
         for budget in range(2, evaluations + 1):
             model.opt.ls_iterations = budget
             mujoco.mj_fwdConstraint(model, data)

@@ -56,7 +56,6 @@ def drive(options, tag="general", on='joint="shoulder"'):
 PULLEY = '<site site="elbow"/><pulley divisor="2"/><site site="peg"/>'
 ROCK = '<asset><mesh name="rock" vertex="0 0 0 .1 0 0 0 .1 0 0 0 .1"/></asset>'
 CASES = [
-    ({"option": 'cone="elliptic"'}, '<option cone="elliptic">'),
     ({"option": 'integrator="implicit"'}, '<option integrator="implicit">'),
     ({"option": 'integrator="discrete"'}, '<option integrator="discrete">'),
     ({"option": 'noslip_iterations="2"'}, "<option noslip_iterations>"),
@@ -86,7 +85,6 @@ CASES = [
     ({"joint": 'stiffness="1" springyield="1"'}, "springyield (joint 'shoulder')"),
     ({"joint": 'frictionloss="-1"'}, "negative frictionloss (joint 'shoulder')"),
     ({"joint": 'solreflimit="1 -1"'}, "solreflimit is positive (joint 'shoulder')"),
-    ({"geom": 'condim="4"'}, """condim="4" (geom 'hand')"""),
     ({"geom": 'fluidshape="ellipsoid"'}, """fluidshape="ellipsoid" (geom 'hand')"""),
     ({"geom": 'adhesion="1"'}, "adhesion (geom 'hand')"),
     ({"geom": 'surfacevel="1 0 0 0 0 0"'}, "surfacevel (geom 'hand')"),
@@ -94,18 +92,15 @@ CASES = [
         {"world": '<geom type="sdf" mesh="rock"/>', "extra": ROCK},
         "between an sdf and a sphere or a capsule (geom #3 in body 'world')",
     ),
-    ({"world": '<body><joint/><geom name="hub" size=".1"/></body>'}, "can move (geom 'hub')"),
     (
-        {"world": '<body><joint/><geom name="hub" size=".1" pos="2e-6 0 0"/></body>'},
-        "can move (geom 'hub')",
+        {
+            "world": '<body name="hub"><joint/><geom size=".1"/></body>',
+            "extra": '<equality><connect name="pin" body1="hub" anchor=".1 0 0"/></equality>',
+        },
+        "can move (equality 'pin')",
     ),
     ({"world": '<body><freejoint/><geom size="1"/></body>' * 11}, "68 degrees of freedom"),
     ({"extra": '<contact><pair geom1="hand" geom2="hand"/></contact>'}, "each other (pair #0)"),
-    (
-        {"extra": '<contact><pair name="grip" geom1="hand" geom2="floor" condim="6"/></contact>'},
-        """condim="6" (pair 'grip')""",
-    ),
-    ({"extra": '<equality><joint name="tie" joint1="wrist"/></equality>'}, "(equality 'tie')"),
     (cord('frictionloss="1"'), "frictionloss on a tendon (tendon 'cord')"),
     (cord('armature="1"'), "armature on a tendon (tendon 'cord')"),
     (cord('stiffness="1" springyield="1"'), "springyield (tendon 'cord')"),

@@ -20,7 +20,8 @@ from jumpylite.physics._engines.derivatives import differentiable, through
 from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import SimdEngine
 from jumpylite.physics._equations.collision import TESTS
-from jumpylite.physics._equations.constraints import limited_joints
+from jumpylite.physics._equations.constraints.limits import limited_joints
+from jumpylite.physics._equations.constraints.materials import is_elliptic
 from jumpylite.physics._equations.model import HFIELD, PLANE, outline
 from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
@@ -49,6 +50,8 @@ class AnalyticEngine(Engine):
         lacks = lacks or joined(in_the_shapes(m, candidate_geoms(m), _SHAPES))
         if is_cut_short(m) and (limited_joints(m) or not is_simple(m)):
             return joined([lacks, _CUT_SHORT])
+        if is_elliptic(m) and len(candidate_geoms(m)):
+            return joined([lacks, _CURVED])
         return lacks or self._compiled.obstacle(plan)
 
     def run(self, plan: Plan, inputs: Arrays) -> Arrays:
@@ -69,6 +72,7 @@ _CUT_SHORT = (
     "it cannot differentiate a solver that is cut short, below "
     '<option iterations="20" ls_iterations="10">'
 )
+_CURVED = 'it cannot differentiate <option cone="elliptic"> more than once'
 _NOT_SMALL = "'auto' keeps it for models of up to three joints, two limits and no contacts"
 
 

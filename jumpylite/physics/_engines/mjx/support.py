@@ -18,10 +18,10 @@ from jumpylite.physics._model.plan import Plan
 
 # What MJX has beyond our own equations. Whatever else they lack is an obstacle here too.
 HAS = frozenset(
-    """neq tendon_armature tendon_frictionloss tendon_actfrclimited wrap_capstan tendon_capnum
-    tendon_capadr tendon_slipadr mjCONE_ELLIPTIC mjDSBL_SPRING mjDSBL_DAMPER mjDSBL_ACTUATION
-    mjDSBL_AUTORESET mjENBL_INVDISCRETE mjWRAP_PULLEY mjWRAP_SPHERE mjWRAP_CYLINDER mjWRAP_SPOOL
-    mjDYN_MUSCLE mjGAIN_MUSCLE mjBIAS_MUSCLE""".split()  # noqa: SIM905
+    """tendon_armature tendon_frictionloss tendon_actfrclimited wrap_capstan tendon_capnum
+    tendon_capadr tendon_slipadr mjDSBL_SPRING mjDSBL_DAMPER mjDSBL_ACTUATION mjDSBL_AUTORESET
+    mjENBL_INVDISCRETE mjWRAP_PULLEY mjWRAP_SPHERE mjWRAP_CYLINDER mjWRAP_SPOOL mjDYN_MUSCLE
+    mjGAIN_MUSCLE mjBIAS_MUSCLE""".split()  # noqa: SIM905
 )
 _HFIELD, _ELLIPSOID, _CYLINDER, _BOX, _MESH = (
     int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))

@@ -44,6 +44,8 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     inputs = {k: x + spread * rng.normal(size=(_STATES, x.size)) for k, x in defaults.items()}
     for at in mj.jnt_qposadr[mj.jnt_type == FREE]:  # Bodies that start far apart must meet too.
         inputs["qpos"][::3, at : at + 3] *= 0.02
+    if mj.neq:
+        inputs["eq_active"] = (rng.random((_STATES, mj.neq)) < 0.75).astype(float)
     inputs.update({name: np.tile(x, (_STATES, 1)) for name, x in varied.items()})
     got = {name: np.empty((_STATES, *x)) for name, x in plan._outputs.items()}
     kernel.run_batch(plan, inputs, got)
@@ -57,7 +59,7 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
         with _geoms_nudged(mj, nudge, rng):
             mujoco.mj_step(mj, data)
         mujoco.mj_rnePostConstraint(mj, data)
-        return {name: np.array(getattr(data, name)) for name in plan.shapes}
+        return {name: np.array(getattr(data, name), float) for name in plan.shapes}
 
     def error_in(state: int) -> tuple[float, str]:
         """The largest that is no tie, in which MuJoCo differs from itself if it is nudged."""

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from jumpylite.physics._compiler.flow import Bag, Flow
+from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.numbers import (
     TINY,
     Mask,
@@ -16,8 +17,8 @@ from jumpylite.physics._compiler.numbers import (
     no,
     where,
 )
-from jumpylite.physics._compiler.vec import either, pick, vec, zeros
-from jumpylite.physics._equations.constraints import Law
+from jumpylite.physics._compiler.vec import Vec, either, pick, vec, zeros
+from jumpylite.physics._equations.constraints.laws import Curved, Straight
 
 _UNBOUNDED = 1e30
 # Newton's steps often lead back to an end of the bracket, and a secant often just halves it. MuJoCo
@@ -38,36 +39,34 @@ class Point(NamedTuple):
 class Line:
     """The cost along a Newton step, whose whole length is 1.
 
-    `rows` has each row's law, its residual at the start, and what the whole step adds to that.
-    `curvature` is `step @ M @ step`.
+    `terms` has those of the constraints, by kind, and `curvature` is `step @ M @ step`.
 
     Attributes:
         decrement: `step @ H @ step`, which is minus the slope at the start.
     """
 
     def __init__(
-        self, flow: Flow, rows: Bag[tuple[Law, Number, Number]], curvature: Number
+        self, flow: Flow, terms: list[Iterable[Straight | Curved]], curvature: Number
     ) -> None:
-        self._flow, self._rows, self._curvature = flow, rows, curvature
-        sums = flow.sums([vec(curvature, 0.0)])
-        for law, residual, change in rows:
-            sums.add(0, vec(law.slope(residual) * change * change, law.force(residual) * change))
-        self.decrement, pushed = sums[0]
-        self._smooth_slope = pushed - self.decrement
+        self._flow, self._terms, self._curvature = flow, terms, curvature
+        _, slope, bend = self._of_constraints(0.0)
+        self.decrement = curvature + bend
+        self._smooth_slope = -slope - self.decrement
 
     def start(self) -> Point:
         return Point(0.0, 0.0, -self.decrement, self.decrement)
 
     def at(self, length: Number) -> Point:
-        sums = self._flow.sums([zeros(3)])
-        for law, start, change in self._rows:
-            x = start + length * change
-            cost = law.cost(x) - law.cost(start)
-            sums.add(0, vec(cost, -law.force(x) * change, law.slope(x) * change * change))
-        cost, slope, curvature = sums[0]
+        cost, slope, curvature = self._of_constraints(length)
         cost += length * (self._smooth_slope + 0.5 * length * self._curvature)
         slope += self._smooth_slope + length * self._curvature
         return Point(length, cost, slope, curvature + self._curvature)
+
+    def _of_constraints(self, length: Number) -> Vec:
+        sums = self._flow.sums([zeros(3)])
+        for term in (term for kind in self._terms for term in kind):
+            sums.add(0, term.at(length) - vec(term.at(0.0)[0], 0.0, 0.0))
+        return sums[0]
 
 
 def search(

@@ -28,7 +28,6 @@ class Softness(NamedTuple):
         least, rise: the impedance at no depth, and what it gains over the width.
         per_depth: one over that width.
         midpoint, exponent, early, late: the shape of the rise, and the scales of its two halves.
-        give: the inverse weight of what the constraint acts on.
     """
 
     spring: Number
@@ -40,20 +39,22 @@ class Softness(NamedTuple):
     exponent: Number
     early: Number
     late: Number
-    give: Number
 
-    def at(self, depth: Number) -> tuple[Number, Number]:
-        """The stiffness `D`, and the reference acceleration at rest, for this penetration."""
+    def at(self, depth: Number, give: Number) -> tuple[Number, Number]:
+        """The stiffness `D` at this penetration, and the reference acceleration for a unit of it.
+
+        `give` is the inverse weight of what the constraint acts on.
+        """
         x = clip(depth * self.per_depth, 0.0, 1.0)
         early = x < self.midpoint
         bend = power(where(early, x, 1.0 - x), self.exponent)
         shape = where(early, bend * self.early, 1.0 - bend * self.late)
         impedance = self.least + self.rise * shape
-        stiffness = divide(impedance, (1.0 - impedance) * self.give)
-        return stiffness, self.spring * impedance * depth
+        stiffness = divide(impedance, (1.0 - impedance) * maximum(give, TINY * TINY))
+        return stiffness, self.spring * impedance
 
 
-def softness(m: Model, solref: Vec, solimp: Vec, give: Number) -> Softness:
+def softness(m: Model, solref: Vec, solimp: Vec) -> Softness:
     """The constants for these solver parameters."""
     least, most, midpoint = (clip(solimp[i], mujoco.mjMINIMP, mujoco.mjMAXIMP) for i in (0, 1, 3))
     width, exponent = solimp[2], maximum(1.0, solimp[4])
@@ -69,5 +70,5 @@ def softness(m: Model, solref: Vec, solimp: Vec, give: Number) -> Softness:
     mean = (least + most) * 0.5
     least, most, width = pick(no(width > TINY), (mean, mean, 1.0), (least, most, width))
     early, late = (power(x, 1.0 - exponent) for x in (midpoint, 1.0 - midpoint))
-    rise, per_depth, give = most - least, divide(1.0, width), maximum(give, TINY)
-    return Softness(spring, damper, least, rise, per_depth, midpoint, exponent, early, late, give)
+    rise, per_depth = most - least, divide(1.0, width)
+    return Softness(spring, damper, least, rise, per_depth, midpoint, exponent, early, late)

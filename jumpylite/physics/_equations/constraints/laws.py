@@ -1,0 +1,218 @@
+"""How the forces of a constraint follow from its residuals, `J @ a - aref`.
+
+Near some residuals, each law is linear: the forces are `offset - H @ residuals`. Each law has these
+methods:
+
+- `stiffened(residuals, parts)` is `H @ parts`, where each row has a part: a number or a vector.
+- `offset(residuals)` is the constant part of the forces.
+- `differs(old, new)` tells whether the linear law at `old` is wrong at `new`.
+- `tamed(old, new)` is where to take the law next, after a Newton step from `old` to `new`. Friction
+  that has turned round has most likely stepped over the narrow range in which it sticks.
+- `along(start, change)` gives the terms of the cost on a line.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jumpylite.physics._compiler.numbers import (
+    TINY,
+    Mask,
+    Number,
+    clip,
+    divide,
+    maximum,
+    no,
+    sqrt,
+    where,
+)
+from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
+
+_FAR = 1e30  # No residual is as large as this, and it is finite in 32-bit too.
+_CLOSE = 1e-10  # The share of a sliding contact's force that its linear law may be wrong by.
+
+
+class Clipped(NamedTuple):
+    """One row, whose force is `-stiffness * residual` from `low` to `high`, and constant beyond."""
+
+    stiffness: Number
+    low: Number = -_FAR
+    high: Number = _FAR
+
+    def slope(self, residual: Number) -> Number:
+        return where((residual < self.high) & (residual > self.low), self.stiffness, 0.0)
+
+    def stiffened(self, residuals: Vec, parts: Sequence[Any]) -> list[Any]:
+        return [parts[0] * self.slope(residuals[0])]
+
+    def offset(self, residuals: Vec) -> Vec:
+        floor = where(residuals[0] > self.low, 0.0, self.low)
+        return vec(-self.stiffness * where(residuals[0] < self.high, floor, self.high))
+
+    def differs(self, old: Vec, new: Vec) -> Mask:
+        (x,), (y,) = old, new
+        return ((x < self.high) ^ (y < self.high)) | ((x > self.low) ^ (y > self.low))
+
+    def tamed(self, old: Vec, new: Vec) -> Vec:
+        (x,), (y,) = old, new
+        crossed = ((x < self.high) ^ (y < self.high)) & ((x > self.low) ^ (y > self.low))
+        return pick(crossed, zeros(1), new)
+
+    def along(self, start: Vec, change: Vec) -> list[Straight]:
+        return [Straight(self, start[0], change[0])]
+
+
+class Pyramid(NamedTuple):
+    """A normal, and tangents that are scaled by their friction. Each edge can push but not pull.
+
+    The two edges of a tangent have its `share` of the stiffness. Without tangents it is a limit.
+    """
+
+    stiffness: Number
+    shares: Vec = Vec()
+
+    def stiffened(self, residuals: Vec, parts: Sequence[Any]) -> list[Any]:
+        slopes = [where(x < 0.0, stiffness, 0.0) for stiffness, x in self._edges(residuals)]
+        normal, *sides = parts
+        found = [normal * total(slopes)]
+        for side, one, other in zip(sides, slopes[::2], slopes[1::2], strict=False):
+            found[0] += side * (one - other)
+            found.append(normal * (one - other) + side * (one + other))
+        return found
+
+    def offset(self, residuals: Vec) -> Vec:
+        return zeros(len(residuals))
+
+    def differs(self, old: Vec, new: Vec) -> Mask:
+        both = zip(self._edges(old), self._edges(new), strict=True)
+        return functools.reduce(operator.or_, ((x < 0.0) ^ (y < 0.0) for (_, x), (_, y) in both))
+
+    def tamed(self, old: Vec, new: Vec) -> Vec:
+        return new
+
+    def along(self, start: Vec, change: Vec) -> list[Straight]:
+        both = zip(self._edges(start), self._edges(change), strict=True)
+        return [Straight(Clipped(stiffness, high=0.0), x, y) for (stiffness, x), (_, y) in both]
+
+    def _edges(self, residuals: Vec) -> list[tuple[Number, Number]]:
+        """The stiffness and the residual of each."""
+        normal, *sides = residuals
+        return [
+            (self.stiffness * share, edge)
+            for side, share in zip(sides, self.shares, strict=True)
+            for edge in (normal + side, normal - side)
+        ] or [(self.stiffness, normal)]
+
+
+class Cone(NamedTuple):
+    """An elliptic cone, on the same rows as a pyramid. Its tangents are `softer` by a factor.
+
+    With a residual `n` at the normal, and one of length `t` at the tangents, it parts if `n > t`.
+    It sticks if `softer * n + t < 0`, and then each row is a spring. In between it slides.
+    """
+
+    stiffness: Number
+    softer: Number
+
+    def zones(self, normal: Number, slip: Number) -> tuple[Mask, Mask, Number]:
+        """Whether it sticks, whether it slides, and the stiffness of the normal."""
+        sticks = self.softer * normal + slip < 0.0
+        slides = no(sticks) & (normal < slip)
+        sliding = where(slides, divide(1.0, 1.0 + self.softer), 0.0)
+        return sticks, slides, self.stiffness * where(sticks, 1.0, sliding)
+
+    def stiffened(self, residuals: Vec, parts: Sequence[Any]) -> list[Any]:
+        firm, across, way = self._linear(residuals)
+        normal, *sides = parts
+        ahead = functools.reduce(operator.add, map(operator.mul, sides, way))
+        pressed = (normal - ahead) * firm
+        back = pressed + ahead * across
+        return [pressed, *(side * across - back * x for side, x in zip(sides, way, strict=True))]
+
+    def offset(self, residuals: Vec) -> Vec:
+        return zeros(len(residuals))
+
+    def differs(self, old: Vec, new: Vec) -> Mask:
+        (was, before, start), (firm, across, way) = self._linear(old), self._linear(new)
+        turn, drift = (way - start) @ (way - start), across - before
+        # The error is of the second order. Written so, it has no rounding error of the first.
+        error = turn * (firm * firm * turn + drift * drift)
+        other_zone = (firm < was) | (was < firm) | (turn > 0.5) & (firm > 0.0)
+        return other_zone | (error > _CLOSE * _CLOSE * across * across)
+
+    def tamed(self, old: Vec, new: Vec) -> Vec:
+        turned = (self._linear(old)[2] @ new[1:] < 0.0) & (self._linear(new)[0] > 0.0)
+        return pick(turned, vec(-1.0, *zeros(len(new) - 1)), new)
+
+    def along(self, start: Vec, change: Vec) -> list[Curved]:
+        slip, more = Vec(start[1:]), Vec(change[1:])
+        return [Curved(self, start[0], change[0], slip @ slip, slip @ more, more @ more)]
+
+    def _linear(self, residuals: Vec) -> tuple[Number, Number, Vec]:
+        """The stiffness of the normal, that across the way in which it slides, and that way."""
+        normal, sides = residuals[0], Vec(residuals[1:])
+        slip = sqrt(maximum(sides @ sides, TINY * TINY))
+        sticks, slides, firm = self.zones(normal, slip)
+        inverse = divide(1.0, where(sticks, self.softer, slip))
+        across = firm * inverse * where(sticks, 1.0, slip - normal)
+        return firm, across, sides * where(slides, inverse, 0.0)
+
+
+Law = Clipped | Pyramid | Cone
+
+
+def force(law: Law, residuals: Vec) -> Vec:
+    """The force along each row."""
+    return law.offset(residuals) - law.stiffened(residuals, residuals)
+
+
+class Straight(NamedTuple):
+    """The cost of one row, whose residual is `start + length * change`."""
+
+    law: Clipped
+    start: Number
+    change: Number
+
+    def counts(self) -> Mask:
+        """Whether the cost can depend on the length."""
+        return self.law.stiffness * abs(self.change) > 0.0
+
+    def at(self, length: Number) -> Vec:
+        """The cost, with its slope and its curvature."""
+        law, x = self.law, self.start + length * self.change
+        held = clip(x, law.low, law.high)
+        pull, bend = law.stiffness * held, law.slope(x) * self.change * self.change
+        return vec(pull * (x - 0.5 * held), pull * self.change, bend)
+
+
+class Curved(NamedTuple):
+    """The same for a cone. `start` and `change` are those of its normal.
+
+    Attributes:
+        square, both, speed: at the tangents, `start @ start`, `start @ change`, `change @ change`.
+    """
+
+    law: Cone
+    start: Number
+    change: Number
+    square: Number
+    both: Number
+    speed: Number
+
+    def counts(self) -> Mask:
+        return self.law.stiffness * (abs(self.change) + self.speed) > 0.0
+
+    def at(self, length: Number) -> Vec:
+        normal, change = self.start + length * self.change, self.change
+        ahead = self.both + length * self.speed
+        square = maximum(self.square + length * (self.both + ahead), TINY * TINY)
+        sticks, _, firm = self.law.zones(normal, slip := sqrt(square))
+        inverse = divide(1.0, where(sticks, self.law.softer, slip))
+        stuck = vec(0.5 * normal * normal, normal * change, change * change)
+        stuck += vec(0.5 * square, ahead, self.speed) * inverse
+        gap, rate = slip - normal, ahead * inverse
+        bend = (rate - change) * (rate - change) + gap * (self.speed - rate * rate) * inverse
+        return pick(sticks, stuck, (0.5 * gap * gap, gap * (rate - change), bend)) * firm

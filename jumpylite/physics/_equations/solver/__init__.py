@@ -1,0 +1,163 @@
+"""Newton's method on the constraint problem.
+
+A Newton step takes each constraint for linear, and goes to the minimum of that problem. If all are
+on the same linear piece where it ends, it has found the optimum, exactly. A cone that slides is not
+linear, and takes steps until the difference is negligible. The derivatives are those of the
+optimum, and owe nothing to the steps that led there.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from jumpylite.physics._compiler.flow import Bag
+from jumpylite.physics._compiler.numbers import Mask, Number, no, sqrt, where
+from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
+from jumpylite.physics._equations.constraints import count_rows
+from jumpylite.physics._equations.constraints.laws import Curved, Straight
+from jumpylite.physics._equations.constraints.limits import limited_joints, rubbing_dofs
+from jumpylite.physics._equations.constraints.materials import is_elliptic
+from jumpylite.physics._equations.inertia import diagonal_of, energy, times_inertia
+from jumpylite.physics._equations.kinematics import joint_forces
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.pairs import candidate_geoms
+from jumpylite.physics._equations.solver.islands import islands
+from jumpylite.physics._equations.solver.line_search import Line, search
+from jumpylite.physics._equations.solver.problem import Inverse, Problem
+
+_ENOUGH_FOR_TWO_LIMITS = {"iterations": 10, "ls_iterations": 5}
+_MOST_ROUNDS = 100
+# Whole steps nearly always settle in so many rounds. They can cycle, so later ones are searched.
+_BOLD_ROUNDS, _BOLD_ROUNDS_IF_TAMED = 4, 10
+
+
+def is_simple(m: Model) -> bool:
+    """Whether the only constraints are at most two joint limits."""
+    return len(limited_joints(m)) == count_rows(m) <= 2 and not len(candidate_geoms(m))
+
+
+def is_cut_short(m: Model) -> bool:
+    """Whether the model gives Newton's method too few iterations to be sure to converge."""
+    return m.stops_short(**_ENOUGH_FOR_TWO_LIMITS) if is_simple(m) else m.stops_short()
+
+
+def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:
+    """The acceleration, and whether it was found."""
+    if not p.constraints.rows.terms:
+        return p.unconstrained(), True
+    if is_cut_short(p.m):
+        return _as_far_as_mujoco(p, warm_start), True
+    if not is_simple(p.m):
+        return _to_the_optimum(p, simple=False)
+    # Two joint limits make four pieces, and whole steps visit none of them twice.
+    stopped = p.flow.sums([zeros(p.m.nv)])
+    for _ in p.flow.when(past := p.constraints.past_a_limit()):
+        stopped.add(0, _to_the_optimum(p, simple=True)[0])
+    return pick(past, stopped[0], p.unconstrained()), True
+
+
+def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
+    # A row is most likely to stay as it was last seen, and a new one to be ruled by its reference
+    # acceleration. A warm start does no better.
+    for group in p.constraints.groups():
+        for (_, _, aref, law, slot), memory, _ in group:
+            seen = zip(memory[slot], aref, strict=True)
+            memory[slot] = Vec(
+                where((law.stiffness > 0.0) & no(abs(x) > 0.0), -a, x) for x, a in seen
+            )
+
+    bold = _BOLD_ROUNDS_IF_TAMED if is_elliptic(p.m) or rubbing_dofs(p.m) else _BOLD_ROUNDS
+    for turn in p.flow.loop(4.0 if simple else float(_MOST_ROUNDS), (zeros(p.m.nv), True)):
+        guess, going = turn.state
+        whole, inverse = p.newton_step()
+        result, flags = p.flow.sums([whole]), p.flow.sums([zeros(2)])
+        for _ in p.flow.when(wary := not simple and going & (turn.number > bold - 0.5)):
+            step, line = whole - guess, _line(p, guess, whole)
+            # A row that is just at its corner may change sides for ever, by rounding alone.
+            rounding = where(turn.number < _MOST_ROUNDS / 2, 1e-22, 1e-10)  # In 64-bit, or in 32.
+            stalled = wary & (step @ step < (least := rounding * (1.0 + guess @ guess)))
+            length, _ = search(p.flow, line, 1e-9 * line.decrement, 20, wary & no(stalled))
+            cut = where(wary & no(stalled), 1.0 - length, 0.0)
+            result.add(0, step * -cut)
+            shortened = cut * cut * (step @ step) > least
+            flags.add(0, vec(where(stalled, 1.0, 0.0), where(shortened, 1.0, 0.0)))
+        stalled, shortened = (flag > 0.0 for flag in flags[0])
+        acceleration = pick(going, result[0], guess)
+        going = _move_to(p, acceleration, going & no(stalled), turn.number < bold - 1.5) | shortened
+        turn.hand_on((acceleration, going), going)
+    correction = functools.partial(_correction, p, inverse, acceleration)
+    return p.flow.with_slopes_of(acceleration, correction), no(going)
+
+
+def _correction(p: Problem, inverse: Inverse, optimum: Vec) -> Vec:
+    """A Newton step from the optimum. It is zero, and changes with the problem as the optimum does.
+
+    The Hessian can be held, because its own change would multiply forces that are in balance.
+    """
+    if is_elliptic(p.m):  # A cone's Hessian has changed a little over the last step.
+        _, inverse = p.newton_step()
+    torques, _, contacts = p.constraints.forces(optimum := p.flow.held(optimum))
+    loads = [smooth + contact for smooth, contact in zip(p.forces, contacts, strict=True)]
+    excess = p.torques + torques + joint_forces(p.m, p.pose, loads)
+    return inverse(excess - times_inertia(p.m, p.pose, p.links.inertias(), optimum))
+
+
+def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
+    """Follow MuJoCo's start, line search and stop."""
+    start, opt = p.unconstrained(), p.m.opt
+    if not p.m.disables("WARMSTART"):
+        warm, cold = p.constraints.cost(warm_start, start)
+        warm += energy(p.m, p.pose, p.links.inertias(), warm_start - start)
+        start = pick(warm > cold, start, warm_start)
+    # Each island has a search and a stop of its own. A Newton step serves them all.
+    parts, masses = islands(p.constraints), diagonal_of(p.m, p.pose, p.links.inertias())
+    table = p.flow.table(parts)
+    for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.nv))):
+        guess, unfinished = turn.state
+        _move_to(p, guess, total(unfinished) > 0.5)
+        onset = p.constraints.onset_of_friction(guess)
+        whole, _ = p._replace(torques=p.torques + onset).newton_step()
+        results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.nv)])
+        # Most trees of most models are not the first of an island.
+        for part in (x for x in table for _ in p.flow.when(x @ unfinished > 0.5)):
+            step, tolerance = (whole - guess).times(part), opt.tolerance * (masses @ part)
+            line = _line(p, guess, guess + step)
+            going = (part @ unfinished > 0.5) & (
+                (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
+            )
+            flat = tolerance * opt.ls_tolerance * sqrt(step @ step)
+            length, gain = search(p.flow, line, flat, opt.ls_iterations, going)
+            move = step * where(going, length, 0.0)
+            # A start that is the optimum already is kept, where any start beside it would be moved.
+            idle = going & (step @ step < 1e-20 * (1.0 + guess @ guess))
+            results.add(0, p.flow.with_slopes_of(move, functools.partial(pick, idle, step, move)))
+            still.add(0, part * where(going & (gain > tolerance), 1.0, 0.0))
+        result, unfinished = results[0], still[0]
+        turn.hand_on((result, unfinished), total(unfinished) > 0.5)
+    return result
+
+
+def _move_to(p: Problem, acceleration: Vec, wanted: Mask, tames: Mask = False) -> Mask:
+    """Remember the residuals there, and tell whether the linear laws of before are wrong there."""
+    changes = p.flow.sums([vec(0.0)])
+    for group in p.constraints.groups(acceleration):
+        differs: Mask = False
+        for (*_, law, slot), memory, (residuals,) in group:
+            new = pick(wanted & (law.stiffness > 0.0), residuals, old := memory[slot])
+            memory[slot] = pick(tames, law.tamed(old, new), new)
+            differs |= law.differs(old, new)
+        changes.add(0, vec(where(differs, 1.0, 0.0)))
+    return wanted & (changes[0][0] > 0.0)
+
+
+def _line(p: Problem, guess: Vec, whole: Vec) -> Line:
+    """The cost from `guess` toward the end of its Newton step."""
+    curvature: Number = 2.0 * energy(p.m, p.pose, p.links.inertias(), whole - guess)
+    rows = p.constraints.rows
+    bags: dict[type, Bag] = {Straight: p.flow.bag(rows.terms), Curved: p.flow.bag(rows.contacts)}
+    for group in p.constraints.groups(guess, whole):
+        terms = [t for x, _, (start, end) in group for t in x.law.along(start, end - start)]
+        for term in p.flow.table(terms):
+            for _ in p.flow.when(term.counts()):
+                bags[type(term)].append(term)
+    return Line(p.flow, list(bags.values()), curvature)

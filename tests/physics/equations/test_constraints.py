@@ -1,0 +1,207 @@
+"""Cones, every `condim`, equalities and contacts between moving bodies, against plain MuJoCo."""
+
+import copy
+
+import jax
+import mujoco
+import numpy as np
+import pytest
+
+import jumpylite as jp
+from jumpylite import physics
+from jumpylite.physics import _equations
+from jumpylite.physics._compiler.flow import Flow
+from jumpylite.physics._compiler.lanes import Lanes
+from jumpylite.physics._compiler.vec import Vec
+from jumpylite.physics._engines import stepping
+from jumpylite.physics._equations.constraints.materials import Materials
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.pairs import candidates
+from jumpylite.physics._model.system import VARIABLE
+from tests.physics.engines import test_derivatives
+from tests.physics.engines.test_simd import assert_same_bits
+from tests.physics.equations.test_drives import CONVERGED, SEEDS, assert_floats_agree
+from tests.physics.equations.test_equations import FIELDS, assert_agrees, errors
+from tests.physics.random_constraints import FEATURES, condims, elliptic
+from tests.physics.random_drives import random_machine
+from tests.physics.random_models import random_inputs
+
+pytestmark = pytest.mark.usefixtures("x64")
+CUT_SHORT = 'iterations="2" ls_iterations="6"'
+MIXES = {x.__name__: [x] for x in FEATURES} | {"cones": [elliptic, condims], "all": FEATURES}
+# Small enough to compile quickly. The ball rolls on the floor and rubs against the hand.
+GRIPPER = """<mujoco><option impratio="10" {}/><default><geom margin=".2" solimp=".5 .9 .3"/>
+  <equality solref=".1 1" solimp=".3 .9 1"/></default>
+  <worldbody><geom type="plane" size="1 1 1" condim="6" friction=".6 .05 .03"/>
+  <body name="target" mocap="true" pos="0 0 .4"/>
+  <body name="arm" pos="0 0 .5"><joint type="ball" range="0 9" frictionloss=".1"/>
+    <geom size=".08" pos="0 0 -.2" condim="4" friction=".8 .1"/><site name="wrist" pos="0 .1 0"/>
+    <body name="hand" pos=".1 0 -.2"><joint name="a" axis="0 1 0"/><joint name="b" axis="1 0 0"/>
+      <geom size=".05" pos="0 0 -.1" condim="1" priority="1"/>
+      <site name="tip" size="1" pos=".1 0 0"/></body>
+  </body>
+  <body name="ball" pos="0 .15 .1"><freejoint/><geom size=".1" pos=".01 0 0"/></body></worldbody>
+  <tendon><spatial name="rod"><site site="wrist"/><site site="tip"/></spatial></tendon>
+  <equality><weld body1="arm" body2="target" anchor=".1 0 0" torquescale=".3"/>
+    <connect body1="hand" body2="ball" anchor="0 .1 0"/><tendon tendon1="rod"/>
+    <joint joint1="a" joint2="b" polycoef="0 1 2"/></equality>
+  <sensor><force site="tip"/><torque site="wrist"/><touch site="tip"/></sensor></mujoco>"""
+WHEELS = """<mujoco><option tolerance="1e-15"/><worldbody><geom type="plane" size="1 1 1"/>{}
+  </worldbody></mujoco>"""
+PADDLE = '<body pos="{}"><joint {}/><geom type="capsule" size=".05 .2" zaxis="1 0 0"/></body>'
+
+
+def gripper(option):
+    return physics.load(GRIPPER.format(option))
+
+
+def switched(model, rng):
+    """Random inputs, with most of the equalities on."""
+    return random_inputs(model, rng) | {"eq_active": 1.0 * (rng.random(model.neq) < 0.7)}
+
+
+def stack(count, option=CONVERGED):
+    rng = np.random.default_rng(0)
+    boxes = "".join(
+        f"""<body pos="{x} {y} {0.099 + 0.199 * i}" euler="0 0 {900 * turn}"><freejoint/>
+        <geom type="box" size=".1 .1 .1"/></body>"""
+        for i, (x, y, turn) in enumerate(rng.uniform(-0.01, 0.01, (count, 3)))
+    )
+    return mujoco.MjModel.from_xml_string(f"""<mujoco><option {option}/><worldbody>
+        <geom type="plane" size="1 1 1"/>{boxes}</worldbody></mujoco>""")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mix", MIXES)
+def test_each_feature_alone_and_all_together(mix, seed):
+    model = random_machine(seed, MIXES[mix], 2, CONVERGED).compile()
+    assert_floats_agree(model, switched(model, np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("mix", ["condims", "cones", "all"])
+def test_a_solver_that_is_cut_short_stops_where_mujocos_does(mix, seed):
+    model = random_machine(seed, MIXES[mix], 3, CUT_SHORT).compile()
+    assert_floats_agree(model, switched(model, np.random.default_rng(seed)))
+
+
+@pytest.mark.parametrize("cone", ["pyramidal", "elliptic"])
+def test_a_stack_of_boxes_that_is_shaken(cone):
+    model, rng = stack(5, f'cone="{cone}" {CONVERGED}'), np.random.default_rng(0)
+    assert_floats_agree(model, {"qvel": 0.1 * rng.normal(size=model.nv)})
+
+
+def on_floats(model, inputs, fields=()):
+    plan = stepping._plan(physics.load(model), fields, 1)
+    assert _equations.obstacle(plan) is None
+    given = {k: Vec(np.ravel(x).tolist()) for k, x in (_equations.defaults(plan) | inputs).items()}
+    return _equations.simulate(Flow(), plan, given, 1.0, False)
+
+
+@pytest.mark.parametrize(
+    ("bodies", "within"),
+    [
+        ('<body pos="0 0 .099"><joint axis="0 1 0"/><geom size=".1"/></body>', 1e-8),
+        ('<body pos="0 0 .099"><joint/><geom size=".1" pos="2e-6 0 0"/></body>', 1e-8),
+        (PADDLE.format("0 0 .1", 'axis="0 1 0"'), 1e-8),
+        (PADDLE.format("0 0 .1", 'type="ball"'), 1e-6),
+    ],
+    ids=["wheel", "turntable", "paddle", "gimbal"],
+)
+def test_a_contact_of_a_body_whose_centre_of_mass_cannot_move(bodies, within):
+    data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(WHEELS.format(bodies)))
+    mujoco.mj_integratePos(model, data.qpos, np.array([0.3, 0.1, 0.2])[[1, 0, 2][-model.nv :]], 1.5)
+    data.qvel = 1
+    got = on_floats(model, {"qpos": data.qpos, "qvel": data.qvel})
+    mujoco.mj_step(model, data)
+    assert data.efc_D.min() > 1e10
+    np.testing.assert_allclose(got["qvel"], data.qvel, atol=within, rtol=0)
+
+
+@pytest.mark.parametrize("varied", [(), ("geom_friction", "geom_solref")])
+def test_the_code_for_a_material_does_not_grow_with_the_pairs(varied):
+    def operations(count):
+        graph, mj = Lanes(), stack(count)
+        numbers = {k: Vec(graph.memory(1, getattr(mj, k).size)[0]) for k in varied}
+        before, m = graph.count, Model(mj, numbers)
+        materials = Materials(graph, m, pairs := candidates(m))
+        for pair in graph.count_up_to(len(pairs)):
+            sides = materials.sides(pair)
+            materials.law(sides, materials.of(pair, sides), 0.1)
+        return graph.count - before
+
+    few, more, most = map(operations, (10, 20, 30))
+    assert most - more == more - few
+
+
+@pytest.fixture(scope="module", params=["pyramidal", "elliptic"])
+def converging(request):
+    return gripper(f'cone="{request.param}" {CONVERGED}')
+
+
+def test_the_kernel_and_the_equalities_that_a_state_switches_off(converging):
+    model, rng, kinds = converging.mj_model, np.random.default_rng(0), set()
+    for n_frames in (0, 1, 1, 3) * 10:
+        data = assert_agrees(converging, model, switched(model, rng), n_frames)
+        kinds |= set(zip(data.efc_type, data.efc_state, strict=True))
+    assert len(kinds) >= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mix", ["cones", "all"])
+def test_bits_depend_on_neither_mode_nor_neighbours(mix):
+    model, rng = random_machine(5, MIXES[mix], 2).compile(), np.random.default_rng(0)
+    sys, states = physics.load(model), [switched(model, rng) for _ in range(61)]
+    batch = [np.array([x[name] for x in states]) for name in ("qpos", "qvel", "eq_active")]
+    batch[1][5, 0], batch[1][9] = np.nan, 1e9
+
+    def advance(q, qd, active):
+        start = physics.init(sys, q, qd, fields=["cfrc_ext"], backend="simd")
+        start = start.replace(eq_active=active) if model.neq else start
+        return physics.step(sys, start, jp.zeros(sys.nu), 3, "simd")
+
+    alone = jp.vmap(advance)(*batch)
+    assert np.flatnonzero(alone.diverged).tolist() == [5, 9]
+    assert_same_bits(jax.jit(jax.vmap(advance))(*batch), alone)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.* has no effect")
+def test_every_field_that_can_vary():
+    sys, rng = gripper(f'cone="elliptic" {CONVERGED}'), np.random.default_rng(0)
+    for _ in range(8):
+        model, changes = copy.copy(sys.mj_model), {}
+        for name in VARIABLE:
+            value = test_derivatives.field_of(model, name)
+            value *= rng.uniform(0.7, 1.3, value.shape) if name != "site_quat" else 1
+            value[..., :1] += 0.02 * (name in ("qpos0", "body_pos")) * (value[..., :1] != 0)
+            changes[name] = value[None].copy()
+        mujoco.mj_setConst(model, mujoco.MjData(model))
+        varied = jax.tree.map(lambda x: x[0], sys.tree_replace(changes))
+        assert_agrees(varied, model, switched(model, rng))
+
+
+@pytest.mark.slow
+def test_the_kernel_of_cones_that_are_cut_short():
+    sys, rng = gripper(f'cone="elliptic" {CUT_SHORT}'), np.random.default_rng(0)
+    converged, shortfall = gripper(f'cone="elliptic" {CONVERGED}').mj_model, 0
+    for _ in range(40):
+        assert_agrees(sys, sys.mj_model, inputs := switched(converged, rng))
+        shortfall = max(shortfall, errors(sys, converged, inputs)[0]["qvel"])
+    assert shortfall > 1e-4
+
+
+@pytest.mark.parametrize(
+    "option",
+    test_derivatives.cases(
+        [[f'cone="elliptic" {CONVERGED}']],
+        [[CONVERGED], [CUT_SHORT], [f'cone="elliptic" {CUT_SHORT}']],
+    ),
+)
+def test_both_modes_of_differentiation(option):
+    sys = gripper(option)
+    test_derivatives.assert_agrees(sys, FIELDS, 2, test_derivatives.scattered(sys, 12))
+
+
+def test_the_analytic_engine_leaves_cones_to_the_compiled_one():
+    assert "elliptic" in physics.obstacles(gripper(f'cone="elliptic" {CONVERGED}'))["analytic"]
