@@ -26,6 +26,7 @@ LAYERS = [
     {"wrappers"},
     {"envs"},
     {"rollouts"},
+    {"training"},
     {"interop._shared"},
     {"interop"},
     {"cli"},
@@ -158,7 +159,7 @@ def test_every_package_is_installed():
     assert packages <= set(settings["tool"]["setuptools"]["packages"])
 
 
-PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts"]
+PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts", "training"]
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,7 @@ def test_an_install_runs_outside_the_checkout(route, source, tmp_path):
         "mujoco-mjx",
         "llvmlite",
         "gymnasium",
+        "optax",
         "rich",
     }
 

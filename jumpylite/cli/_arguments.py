@@ -51,17 +51,21 @@ def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="jumpylite", description="Physics RL environments on NumPy or JAX.")
     version = f"jumpylite {getattr(jp, '__version__', '(not installed)')}"
     top.add_argument("--version", action="version", version=version)
-    commands = top.add_subparsers(dest="command", required=True, metavar="{list,run,sweep}")
+    commands = top.add_subparsers(dest="command", required=True, metavar="{list,run,train,sweep}")
 
     def command(name: str, purpose: str) -> Callable[..., object]:
         return commands.add_parser(name, help=purpose, description=purpose).add_argument
 
     command("list", "List the envs.")
     run = command("run", "Run a policy in a batch of envs, and report its returns and the speed.")
+    purpose = "Train a policy with PPO, evaluate it, and save it with its learning curve."
+    train_parser = commands.add_parser("train", help=purpose, description=purpose)
+    train, budget = train_parser.add_argument, train_parser.add_mutually_exclusive_group()
     sweep = command("sweep", "Evaluate a policy for each combination of env options.")
     count = {"type": _whole(1, 2**31 - 1), "metavar": "N"}
 
-    for add, values, purpose in [(run, "VALUE", "an option"), (sweep, "A,B,C", "values to try")]:
+    for add in run, train, sweep:
+        values, purpose = ("A,B,C", "values to try") if add is sweep else ("VALUE", "an option")
         forms = "from `jumpylite list`, playground:NAME, module:Class or file.py:Class"
         add("name", metavar="NAME", help=forms + "; or a model file, as scene.xml" * (add is run))
         add(
@@ -72,13 +76,14 @@ def parser() -> argparse.ArgumentParser:
             metavar=f"OPTION={values}",
             help=f"{purpose} for the env; may be repeated",
         )
+        add("--seed", type=_whole(0, 2**32 - 1), default=0, metavar="S", help="(default: 0)")
+    for add in run, sweep:
         add(
             "--policy",
             type=_path,
             metavar="PATH",
             help="a saved policy, or a directory for its latest (default: random actions)",
         )
-        add("--seed", type=_whole(0, 2**32 - 1), default=0, metavar="S", help="(default: 0)")
         add("--numpy", action="store_true", help="run in NumPy mode, which compiles nothing")
 
     run("--envs", type=_whole(1, 2**16), metavar="N", help="batch size (default: 64; --numpy: 1)")
@@ -86,6 +91,25 @@ def parser() -> argparse.ArgumentParser:
     run("--out", type=_file, metavar="FILE", help="save the finished episodes, as .npz")
     run("--video", type=_file, metavar="FILE", help="film the first env, as .mp4 or .gif")
     run("--debug", action="store_true", help="stop at the first NaN or divergence, and open pdb")
+
+    train("--out", type=_path, metavar="DIR", required=True, help="save here, and go on from here")
+    budget.add_argument(
+        "--seconds", type=float, default=60.0, metavar="T", help="compiling included (default: 60)"
+    )
+    budget.add_argument(
+        "--steps",
+        type=_whole(1, 2**53),
+        metavar="N",
+        help="steps of all envs, for the same result each time",
+    )
+    train(
+        "--ppo",
+        type=parse_setting,
+        action="append",
+        default=[],
+        metavar="SETTING=VALUE",
+        help="a setting of the learner, such as discount=0.97; may be repeated",
+    )
 
     sweep("--repeats", **count, default=1, help="runs of each combination (default: 1)")
     sweep("--episodes", **count, default=10, help="episodes in each run (default: 10)")

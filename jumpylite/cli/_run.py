@@ -18,7 +18,7 @@ from jumpylite._util.progress import reporter
 from jumpylite._util.types import EnvLike
 from jumpylite.cli import _debug, _interrupts, _names
 from jumpylite.cli._output import print_fields, say
-from jumpylite.cli._settings import nest
+from jumpylite.cli._settings import nest_single
 from jumpylite.rollouts import (
     Policy,
     StorageError,
@@ -36,7 +36,7 @@ _FILM_FPS = 50
 def command(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
     num_envs = arguments.envs or (1 if arguments.numpy else 64)
-    options = nest(arguments.set, _only_value)
+    options = nest_single(arguments.set, "run")
     if "batch_size" in options:
         raise ValueError("Give the batch size with --envs, not --set.")
     if arguments.debug and (arguments.out or arguments.video):
@@ -131,12 +131,3 @@ def _print_figures(trial: _Trial, engine: str, num_envs: int, ready: float) -> N
             f"{unfinished:,} of {num_envs:,} envs finished no episode, so a mean would favour "
             "short episodes; raise --steps."
         )
-
-
-def _only_value(name: str, values: list[object]) -> object:
-    if len(values) > 1:
-        raise ValueError(
-            f"run takes one value of {name}, got {len(values)}. Write a pair as '{name}=(1,2)', "
-            "or try several values with jumpylite sweep."
-        )
-    return values[0]

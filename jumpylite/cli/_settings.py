@@ -37,6 +37,20 @@ def nest(settings: list[Setting], choose: Callable[[str, list[object]], object])
     return options
 
 
+def nest_single(settings: list[Setting], command: str) -> dict[str, Any]:
+    """`nest` for a command that takes one value of each option."""
+
+    def only(name: str, values: list[object]) -> object:
+        if len(values) > 1:
+            raise ValueError(
+                f"{command} takes one value of {name}, got {len(values)}. Write a pair as "
+                f"'{name}=(1,2)', or try several values with jumpylite sweep."
+            )
+        return values[0]
+
+    return nest(settings, only)
+
+
 def _split(text: str) -> Iterator[str]:
     """Split at the commas that are outside brackets and quotes."""
     start = 0

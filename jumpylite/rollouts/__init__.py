@@ -1,6 +1,6 @@
 """Running policies in envs: rollouts, whole episodes, evaluation, debugging, storage and sweeps."""
 
-# The names that start with an underscore serve the command and the adapters, and are not public.
+# The names that start with an underscore serve the library's other packages, and are not public.
 
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._collection.evaluate import Evaluation, evaluate
@@ -25,10 +25,13 @@ from jumpylite.rollouts._policies.transforms import (
     Transform,
 )
 from jumpylite.rollouts._storage.archive import StorageError
+from jumpylite.rollouts._storage.archive import opened as _opened  # noqa: F401
+from jumpylite.rollouts._storage.archive import write as _write  # noqa: F401
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
 from jumpylite.rollouts._storage.latest import is_policy_file as _is_policy_file  # noqa: F401
 from jumpylite.rollouts._storage.load import load
 from jumpylite.rollouts._storage.load import load_policy as _load_policy  # noqa: F401
+from jumpylite.rollouts._storage.origin import task_name as _task_name  # noqa: F401
 from jumpylite.rollouts._storage.shards import save_shard, wait_for_episodes
 from jumpylite.rollouts._storage.views import (
     Sequences,
@@ -38,10 +41,12 @@ from jumpylite.rollouts._storage.views import (
     shifted,
     transitions,
 )
+from jumpylite.rollouts._sweeps.digest import model_digest as _model_digest  # noqa: F401
 from jumpylite.rollouts._sweeps.plan import sweep
 from jumpylite.rollouts._sweeps.ranges import Range
 from jumpylite.rollouts._sweeps.results import Sweep
 from jumpylite.rollouts._sweeps.run import RunResult
+from jumpylite.rollouts._sweeps.spreadsheet import write_csv as _write_csv  # noqa: F401
 
 __all__ = [
     "ClipAction",

@@ -1,0 +1,88 @@
+"""`jumpylite train`."""
+
+import argparse
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jumpylite import envs, rollouts, training, wrappers
+from jumpylite._util.checks import import_extra
+from jumpylite._util.files import atomic
+from jumpylite.cli import _interrupts, _names
+from jumpylite.cli._output import print_fields, say
+from jumpylite.cli._settings import nest_single
+
+_EPISODES, _PROGRESS_LINES = 16, 20
+
+
+def command(arguments: argparse.Namespace) -> int:
+    options, out = nest_single(arguments.set, "train"), arguments.out
+    if "batch_size" in options:
+        raise ValueError("Give the batch size with --ppo num_envs=N, not --set.")
+    _names.register(arguments.name)
+    env = envs.create(arguments.name, **options)
+    lines: set[int] = set()
+
+    def progress(spent: float, curve: dict[str, np.ndarray]) -> None:
+        if (line := int(spent * _PROGRESS_LINES)) not in lines:
+            lines.add(line)
+            returns = curve["mean_return"][curve["episodes"] > 0]
+            say(
+                f"{spent:.0%} after {curve['seconds'][-1]:.0f} s and {curve['steps'][-1]:,} steps: "
+                + (f"return {returns[-1]:.5g}" if len(returns) else "no episode has ended yet")
+            )
+
+    try:
+        result = training.ppo(
+            env,
+            jax.random.PRNGKey(arguments.seed),
+            seconds=None if arguments.steps else arguments.seconds,
+            steps=arguments.steps,
+            out=out,
+            progress=progress,
+            **nest_single(arguments.ppo, "train"),
+        )
+    except KeyboardInterrupt:
+        return _interrupts.report("The same command goes on from the last checkpoint.")
+    if not lines:
+        say(f"{out} holds this run, and it has finished.")
+    say(f"wrote policy.npz and curve.csv to {out}")
+    _plot(result.curve, arguments.name, out / training._PLOT)
+
+    usual = getattr(env, "default_episode_length", None) or 1000  # As in training.
+    scores = rollouts.evaluate(
+        wrappers.VmapWrapper(env, _EPISODES),
+        result.policy,
+        jax.random.PRNGKey(arguments.seed ^ 1),
+        _EPISODES,
+        max_timestep=getattr(env, "episode_length", usual),
+    )
+    left_out = result.curve["diverged"].sum()
+    print_fields(
+        {
+            "steps": f"{result.curve['steps'][-1]:,}",
+            **({"steps that diverged": left_out} if left_out else {}),
+            "seconds": f"{result.curve['seconds'][-1]:.1f}",
+            "greedy episodes": len(scores),
+            **({"diverged": scores.num_diverged} if scores.num_diverged else {}),
+            "mean return": scores.mean_return,
+            "std return": scores.std_return,
+            "mean length": scores.mean_length,
+        }
+    )
+    return 0
+
+
+def _plot(curve: dict[str, np.ndarray], title: str, path: Path) -> None:
+    try:
+        figure = import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
+    except ModuleNotFoundError as error:
+        return say(f"{path.name} is not drawn. {error} Then repeat this command.")
+    axes, ended = figure.subplots(), curve["episodes"] > 0
+    axes.plot(curve["steps"][ended], curve["mean_return"][ended], marker=".")
+    axes.set(xlabel="steps", ylabel="mean return in training")
+    axes.set_title(title, parse_math=False)
+    with atomic(path) as file:
+        figure.savefig(file, format="png")
+    say(f"wrote {path}")

@@ -1,0 +1,95 @@
+"""The first half of an iteration: the agent acts in a batch of envs."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jumpylite import wrappers
+from jumpylite._env.carry_over import without_auto_reset
+from jumpylite._env.declarations import declaration
+from jumpylite._env.description import describe
+from jumpylite._env.states import endings, replace
+from jumpylite._util.types import Array, Arrays, EnvLike, Key
+from jumpylite._xla.noise import written_out
+from jumpylite.protocol import State
+from jumpylite.training._agent import Agent, action_transforms, inputs_of, log_std, mlp
+from jumpylite.training._settings import Settings
+
+
+class Steps(NamedTuple):
+    """What happened, with the leading axes `(unroll, num_envs)`."""
+
+    inputs: Arrays
+    action: Array  # In the actor's units, before any clipping.
+    log_prob: Array  # Less a constant.
+    reward: Array
+    value: Array
+    next_value: Array  # Of the observation that the step led to, or 0 if the env ended there.
+    terminated: Array
+    done: Array
+    diverged: Array
+
+
+def episodic(env: EnvLike) -> tuple[EnvLike, int]:
+    """`env` with a time limit and our auto-reset outermost, and the length of that limit."""
+    if describe(env).batches:
+        raise ValueError(
+            "ppo makes its own batch, so it takes a single env. Leave out batch_size or the "
+            "wrapper that batches, and pass num_envs to ppo. To vary the model, use "
+            "wrappers.RandomizeWrapper."
+        )
+    if any(declaration(x).lasting for x in describe(env).layers):
+        raise ValueError(
+            "ppo normalizes observations and returns itself, and puts the statistics into the "
+            "policy. Leave out NormalizeObservationWrapper and NormalizeRewardWrapper."
+        )
+    # Outermost, an auto-reset records `final_obs` as all the other wrappers have left it.
+    env = without_auto_reset(env)
+    if not describe(env).time_limits:
+        env = wrappers.EpisodeWrapper(env, getattr(env, "default_episode_length", None) or 1000)
+    limit = min(x.episode_length for x in describe(env).time_limits)
+    return wrappers.AutoResetWrapper(env), limit
+
+
+def staggered(state: State, limit: int) -> State:
+    """Cut the first episodes short, or all envs would be at the same stage of theirs for ever."""
+    steps = np.floor(np.linspace(0, limit, len(state.done), endpoint=False))
+    return replace(state, info={**state.info, "steps": steps.astype(state.info["steps"].dtype)})
+
+
+def collect(
+    env: EnvLike, settings: Settings, agent: Agent, state: State, noise: Array, key: Key
+) -> tuple[State, Steps]:
+    """Take `unroll` steps in each env of the batch."""
+    rescale, clip = action_transforms(env)
+    spread = log_std(agent.actor, noise)
+
+    def step(state: State, draw: Array) -> tuple[State, tuple]:
+        inputs = inputs_of(state.obs, settings)
+        action = mlp(agent.actor["layers"], agent.sees(inputs, settings.actor_obs))
+        action += jnp.exp(spread) * draw
+        new = env.step(state, clip.on_action(rescale.on_action(action)))
+        terminated, truncated = endings(new)
+        # After a time limit, `obs` is the next episode's, so the last one needs a value of its own.
+        last = jax.lax.cond(
+            truncated.any(),
+            lambda: agent.value(inputs_of(new.info["final_obs"], settings), settings),
+            lambda: jnp.zeros_like(draw[:, 0]),
+        )
+        diverged = new.info.get("diverged", jnp.zeros_like(new.done)) != 0
+        value, reward = agent.value(inputs, settings), jnp.where(diverged, 0, new.reward)
+        return new, (inputs, action, reward, value, last, terminated, new.done != 0, diverged)
+
+    shape = settings.unroll, settings.num_envs, env.action_size
+    draws = jax.random.normal(written_out(key), shape)
+    state, record = jax.lax.scan(step, state, draws)
+    inputs, action, reward, value, last, terminated, done, diverged = record
+    later = jnp.concatenate(
+        [value[1:], agent.value(inputs_of(state.obs, settings), settings)[None]]
+    )
+    next_value = jnp.where(terminated, 0, jnp.where(done, last, later))
+    log_prob = -0.5 * jnp.square(draws).sum(-1) - spread.sum()
+    steps = Steps(inputs, action, log_prob, reward, value, next_value, terminated, done, diverged)
+    return state, steps

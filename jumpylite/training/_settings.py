@@ -1,0 +1,111 @@
+"""What a user may change about the learner, and what suits each task."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+
+from jumpylite._util.checks import positive_int, suggestion
+from jumpylite._util.types import Json, PyTree
+
+_SHAPES_THE_PROGRAM = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The learner's settings, with their defaults. `ppo` takes each as a keyword.
+
+    Attributes:
+        num_envs: the envs that run side by side.
+        unroll: the steps that each takes between two updates.
+        epochs: the passes of an update over those steps.
+        minibatch: the steps behind each gradient. It must divide `num_envs * unroll`.
+        hidden: the widths of the hidden layers, in the actor and in the critic.
+        actor_obs: the entry of a dict observation that the actor reads, or None for all.
+        critic_obs: the same for the critic. If an observation has the entries `'state'` and
+            `'privileged_state'`, as in MuJoCo Playground, those are the defaults of these two.
+        inputs: how many leading numbers of the observation the networks read, or None for all.
+        discount: what a reward is worth if it comes one step later. For episodes of `n` steps
+            at most, the default is no more than `n / (n + 1)`.
+        gae_lambda: near 1, advantages rest on the rewards seen, and near 0 on the critic.
+        clip: how far an action's probability may change, as a share, and still earn more.
+        kl: the KL divergence that an update aims for at first. The actor's step size follows it.
+        learning_rate: the critic's step size at first. The actor's is at most twice that.
+        noise: the standard deviation of the actions at first, as a share of half their range.
+        final_noise: the same at the end of the budget.
+    """
+
+    num_envs: int = dataclasses.field(default=256, metadata=_SHAPES_THE_PROGRAM)
+    unroll: int = dataclasses.field(default=32, metadata=_SHAPES_THE_PROGRAM)
+    epochs: int = dataclasses.field(default=2, metadata=_SHAPES_THE_PROGRAM)
+    minibatch: int = dataclasses.field(default=256, metadata=_SHAPES_THE_PROGRAM)
+    hidden: tuple[int, ...] = dataclasses.field(default=(64, 64), metadata=_SHAPES_THE_PROGRAM)
+    actor_obs: str | None = dataclasses.field(default=None, metadata=_SHAPES_THE_PROGRAM)
+    critic_obs: str | None = dataclasses.field(default=None, metadata=_SHAPES_THE_PROGRAM)
+    inputs: int | None = dataclasses.field(default=None, metadata=_SHAPES_THE_PROGRAM)
+    discount: float = 0.99
+    gae_lambda: float = 0.9
+    clip: float = 0.3
+    kl: float = 0.04
+    learning_rate: float = 2e-3
+    noise: float = 0.6
+    final_noise: float = 0.2
+
+
+# By a task's name and the size of its observation. Another size means another robot or other
+# sensors, which the defaults serve better.
+TASKS: dict[tuple[str, int], Json] = {
+    ("hopper", 11): dict(discount=0.995, gae_lambda=0.95),
+    ("ant", 105): dict(inputs=27, discount=0.98, gae_lambda=0.8, noise=0.3, final_noise=0.1),
+    ("humanoid", 348): dict(
+        inputs=45, num_envs=512, unroll=8, hidden=(128, 64), discount=0.98, gae_lambda=0.85, kl=0.05
+    ),
+}
+_PRIVILEGED = {"actor_obs": "state", "critic_obs": "privileged_state"}
+
+
+def settings_for(task: str, obs: PyTree, limit: int, changes: Json) -> Settings:
+    """The defaults, then the task's row, then the user's `changes`. `obs` is one observation."""
+    entries = list(obs) if isinstance(obs, Mapping) else []
+    # No return anchors a value that looks far beyond the time limit, so it may run away.
+    row: Json = {"discount": min(Settings.discount, limit / (limit + 1))}
+    row |= TASKS.get((task, sum(x.size for x in jax.tree.leaves(obs))), {})
+    if set(_PRIVILEGED.values()) <= set(entries):
+        row |= _PRIVILEGED
+    chosen = Settings(**{name: _checked(name, x, entries) for name, x in (row | changes).items()})
+    if chosen.num_envs * chosen.unroll % chosen.minibatch:
+        raise ValueError(
+            f"minibatch must divide num_envs * unroll, which is {chosen.num_envs} * "
+            f"{chosen.unroll}, got {chosen.minibatch}. Try minibatch={chosen.num_envs}."
+        )
+    return chosen
+
+
+def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
+    defaults = vars(Settings())
+    if name not in defaults:
+        raise TypeError(
+            f"The learner has no setting {name!r}.{suggestion(name, defaults)} Its settings are "
+            f"{', '.join(defaults)}. An env's options go to the env."
+        )
+    if name == "hidden":
+        return tuple(positive_int("A hidden width", x) for x in np.atleast_1d(value).tolist())
+    if name in _PRIVILEGED:
+        if value is not None and value not in entries:
+            has = f"has the entries {entries}" if entries else "is not a dict"
+            raise ValueError(f"{name} is {value!r}, but the observation {has}.")
+        return value
+    if isinstance(defaults[name], float):
+        return positive(name, value, 1 if name in ("discount", "gae_lambda") else math.inf)
+    return None if value is defaults[name] is None else positive_int(name, value)
+
+
+def positive(name: str, value: PyTree, limit: float = math.inf) -> float:
+    """Return `value` as a float, or raise unless it lies between 0 and `limit`."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < limit:
+        raise ValueError(f"{name} must be a number above 0 and below {limit}, got {value!r}.")
+    return float(value)
