@@ -34,7 +34,7 @@ class Description(NamedTuple):
         repeat, counts = 1, []
         for limit in self.time_limits:
             repeat *= repeats_of(limit)
-            counts.append(math.ceil(limit.episode_length / repeat))
+            counts.append(int(-(-limit.episode_length // repeat)))
         return min(counts, default=None)
 
     def outside(self, layer: object) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ import pytest
 import jumpylite as jp
 from jumpylite import envs, rollouts, wrappers
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
-from tests.modes import Mode
+from tests.modes import Mode, quick_with_jit, tiers
 from tests.wrappers.counter import play, stack
 from tests.wrappers.gymnasium_twin import (
     ACTIONS,
@@ -31,6 +31,7 @@ def test_they_match_gymnasium_wherever_they_stand(order):
     check(order, Mode("numpy"), dict_obs=ORDERS.index(order) % 2)
 
 
+@quick_with_jit
 def test_inside_the_auto_reset_they_match_gymnasium_in_every_mode(mode):
     check("NVEA", mode, dict_obs=False)
 
@@ -72,7 +73,7 @@ def test_each_env_of_a_randomized_batch_goes_on_with_its_own():
 
 
 @pytest.mark.parametrize("order", ["EVN", "NEV"])
-@pytest.mark.parametrize("library", [jp, jax])
+@pytest.mark.parametrize("library", tiers([jp, jax], [jp]))
 def test_collect_keeps_them_when_it_restarts_an_env(order, library):
     log, key = ACTIONS[:LIMIT, 2], library.random.PRNGKey(0)
     episodes = rollouts.collect(stacked(order), rollouts.replay_policy(log), key, n_trajectories=6)

@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs, wrappers
-from tests.modes import Mode
+from tests.modes import Mode, tiers
 from tests.wrappers.counter import play, stack
 
 
@@ -29,7 +29,12 @@ def blow_up(state, actions):
 
 
 @pytest.mark.parametrize("mode_name", ["numpy", "jit"])
-@pytest.mark.parametrize("name", ["pendulum", "inverted_pendulum", "halfcheetah", "ant"])
+@pytest.mark.parametrize(
+    "name",
+    tiers(
+        ["pendulum", "inverted_pendulum", "halfcheetah", "ant"], ["pendulum", "inverted_pendulum"]
+    ),
+)
 def test_one_bad_env_of_eight(name, mode_name):
     mode, env = Mode(mode_name), envs.create(name, batch_size=8)
     step, actions = mode(env.step), np.full((8, env.action_size), 0.1, np.float32)
@@ -64,7 +69,7 @@ def test_eval_wrapper_says_which_first_episodes_diverged(inside, outside, mode_n
     assert_array_equal(run.info["eval_diverged"].T, [[0, 1, 1, 1, 1], [0] * 5])
 
 
-@pytest.mark.parametrize("name", ["hopper", "pendulum"])
+@pytest.mark.parametrize("name", tiers(["hopper", "pendulum"], ["pendulum"]))
 def test_a_nan_action_leaves_the_gradient_of_another_env_alone(name):
     env = envs.get_environment(name)
     state, shared = env.reset(jax.random.PRNGKey(0)), np.full(env.action_size, 0.3, np.float32)

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jumpylite as jp
 from jumpylite import envs, rollouts, wrappers
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
-from tests.modes import Mode
+from tests.modes import Mode, tiers
 from tests.wrappers.counter import ORDERS, Counter, play, stack
 
 KEEPS = pytest.mark.parametrize("keep", [True, ["total"]], ids=["all", "named"])
@@ -34,7 +34,7 @@ def idle(obs, key):
     return jp.zeros((*obs.shape[:-1], 1))
 
 
-@pytest.mark.parametrize("mode_name", ["fresh", "first"])
+@pytest.mark.parametrize("mode_name", tiers(["fresh", "first"], ["fresh"]))
 def test_all_of_the_info_goes_on_as_under_brax(mode_name):
     env = Tally(info={"time_out": 1.0, "nested": {"flags": np.ones(3)}})
     theirs, ours = brax_wrappers.wrap(env, 3), wrappers.wrap(env, 3, keep=True)

@@ -15,6 +15,7 @@ from jumpylite.rollouts import (
     replay_policy,
     rollout,
 )
+from tests.modes import tiers
 from tests.rollouts.counters import (
     BACKENDS,
     Counter,
@@ -55,7 +56,7 @@ def tags(episodes):
     return [float(episode.obs[0, 2]) for episode in episodes]
 
 
-@pytest.mark.parametrize("name", STACKS)
+@pytest.mark.parametrize("name", tiers(list(STACKS), ["bare", "batch"]))
 def test_whole_episodes_from_any_stack_of_wrappers_agree_across_modes(name):
     found = []
     for backend in ("numpy", "typed" if "batch" in name else "jax"):
@@ -171,6 +172,7 @@ def test_dict_observations_keep_their_structure():
     assert episodes[1].obs["rest"]["a/b"].shape == (4, 2) and episodes.memory is None
 
 
+@pytest.mark.slow
 def test_replaying_an_episode_of_a_batch_reproduces_it():
     env = envs.create("hopper", batch_size=3)
     episodes = collect(env, random_policy(env), key_for("jax"), n_trajectories=7)

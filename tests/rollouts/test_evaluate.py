@@ -6,12 +6,13 @@ import pytest
 
 from jumpylite import envs, wrappers
 from jumpylite.rollouts import collect, evaluate
+from tests.modes import tiers
 from tests.rollouts.counters import BACKENDS, Counter, counting, idle, key_for, noisy, wrapped
 
 BATCH = wrapped(3, 7, batch=4)
 
 
-@pytest.mark.parametrize("batch", [None, 64, 4096])
+@pytest.mark.parametrize("batch", tiers([None, 64, 4096], [64]))
 def test_short_episodes_are_not_favoured(batch):
     env = wrappers.VmapWrapper(Counter(3, 7), batch) if batch else Counter(3, 7)
     report = evaluate(env, idle, key_for("jax"), n_episodes=1000)
@@ -57,6 +58,7 @@ def test_abort_keeps_the_finished_episodes():
     assert report.aborted and report.returns.tolist() == [6, 6]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_steps():
     env, peaks = wrappers.VmapWrapper(Counter(1e9), 32), []
     for steps in (10, 1000, 20_000):

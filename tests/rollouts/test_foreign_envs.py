@@ -44,6 +44,7 @@ def test_next_obs_is_true_across_brax_auto_reset():
     assert traj.terminated.any() and traj.truncated.any()
 
 
+@pytest.mark.slow
 def test_a_subclass_of_braxs_wrapper_has_its_role_under_any_name():
     class Again(training.AutoResetWrapper):
         pass
@@ -61,6 +62,7 @@ def test_collect_from_brax_wrappers():
         assert (jp.random.uniform(episode.key) < 0.5) == (len(episode) == 3) == episode.terminated
 
 
+@pytest.mark.slow
 def test_evaluate_weighs_envs_that_replay_one_start_equally():
     lengths = np.where(jp.vmap(jp.random.uniform)(jp.to_numpy(KEYS)) < 0.5, 3, 5)
     report = evaluate(ENV, idle, KEYS, 80)
@@ -80,6 +82,7 @@ def test_our_auto_reset_around_a_brax_batch_gives_each_episodes_key():
     assert short == (episodes.lengths == 3).tolist()
 
 
+@pytest.mark.slow
 def test_a_brax_inference_function_works_as_it_is():
     nets = networks.make_ppo_networks(3, 1, policy_hidden_layer_sizes=(4,))
     params = (None, jax.jit(nets.policy_network.init)(key_for("jax")))

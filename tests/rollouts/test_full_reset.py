@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import jumpylite as jp
 from jumpylite.rollouts import collect, find_first, rollout
+from tests.modes import tiers
 from tests.rollouts.counters import idle, key_for
 
 KEYS = jax.random.split(key_for("jax"), 4)
@@ -39,7 +40,9 @@ def wrapped(full_reset, faulty=False):
     return wrapper.wrap_for_brax_training(Tagged(faulty), 4, full_reset=full_reset)
 
 
-@pytest.mark.parametrize(("full_reset", "cut"), [(True, None), (True, 3), (False, 3)])
+@pytest.mark.parametrize(
+    ("full_reset", "cut"), tiers([(True, None), (True, 3), (False, 3)], [(True, 3)])
+)
 def test_collect_has_each_episodes_end_and_key(full_reset, cut):
     episodes = collect(wrapped(full_reset), idle, KEYS, n_trajectories=16, max_timestep=cut)
     tags = [float(episode.obs[0, 1]) for episode in episodes]
@@ -52,6 +55,7 @@ def test_collect_has_each_episodes_end_and_key(full_reset, cut):
     assert all(episode.obs[1, 2] > 2 for episode in episodes[4:])
 
 
+@pytest.mark.slow
 def test_a_rollout_takes_the_envs_own_steps_and_the_env_can_go_on():
     env = wrapped(full_reset=True)
     traj, step = rollout(env, idle, KEYS, 9), jax.jit(env.step)

@@ -9,6 +9,7 @@ import jumpylite as jp
 from jumpylite import envs, wrappers
 from jumpylite.protocol import Env, State, Wrapper
 from jumpylite.rollouts import Policy, find_first, mlp_policy, random_policy, replay, rollout
+from tests.modes import tiers
 from tests.rollouts.counters import BACKENDS, compilations, idle, key_for, noisy, wrapped
 from tests.wrappers.counter import stack
 
@@ -73,7 +74,10 @@ STACKS = {
 
 @pytest.mark.parametrize(
     ("stack", "backend"),
-    [*((name, "jax") for name in STACKS), ("batch outside", "numpy"), ("batch inside", "typed")],
+    tiers(
+        [*((x, "jax") for x in STACKS), ("batch outside", "numpy"), ("batch inside", "typed")],
+        [("own wrapper outside", "jax"), ("batch outside", "numpy")],
+    ),
 )
 def test_it_finds_the_rollouts_first_nan_and_one_line_repeats_it(stack, backend):
     env, key = STACKS[stack](Walk(9.0)), key_for(backend, 3)
@@ -137,6 +141,7 @@ def test_a_fault_in_the_first_reset():
         assert moment.repeat().pipeline_state == starts[moment.member]
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_later_reset():
     env, key = wrappers.VmapWrapper(limited(Walk(0.98), 2), 3), key_for("jax")
     step, member = first_true(np.isnan(rollout(env, idle, key, 200).obs["imu"][..., 2]))
@@ -147,6 +152,7 @@ def test_a_fault_in_a_later_reset():
         moment.env.step(moment.state, moment.action)
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_policy_is_named_though_the_physics_diverges_too():
     def policy(memory, obs, key):
         return jp.log(jp.random.uniform(key, (4, 1)) - memory[:, None]), memory + 0.001
@@ -191,7 +197,7 @@ class Lidar(Env):
         return state.replace(obs=obs.at[2].set(jp.where(obs[0] > self.overflow, np.inf, 0.0)))
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", tiers(BACKENDS, ["numpy"]))
 def test_an_infinity_from_any_reset_is_no_fault_and_one_beside_it_is(backend):
     env, key = limited(Lidar(np.inf), 3), key_for(backend, 1)
     ranges = rollout(env, idle, key, 90).obs[:, 1]

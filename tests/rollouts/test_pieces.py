@@ -10,10 +10,11 @@ import pytest
 from jumpylite import envs
 from jumpylite._xla import pace
 from jumpylite.rollouts import collect, evaluate, find_first, mlp_policy, rollout
+from tests.modes import tiers
 from tests.rollouts.counters import Counter, key_for, noisy, wrapped
 
 
-@pytest.mark.parametrize("seconds", [0, 1e9])
+@pytest.mark.parametrize("seconds", tiers([0, 1e9], [0]))
 def test_pieces_of_any_length_equal_one_scan(monkeypatch, seconds):
     monkeypatch.setattr(pace, "_CALL_SECONDS", seconds)
     env, key = wrapped(2, 7, batch=5), key_for("typed")
@@ -26,6 +27,7 @@ def test_pieces_of_any_length_equal_one_scan(monkeypatch, seconds):
     assert set(first.action.ravel()) <= found and len(set(first.action.ravel())) > 400
 
 
+@pytest.mark.slow
 def test_a_batch_on_two_devices_runs_in_pieces_and_stays_spread(monkeypatch):
     calls, call = [], pace.Pace.call
     monkeypatch.setattr(pace, "_CALL_SECONDS", 0)

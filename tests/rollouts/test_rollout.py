@@ -12,6 +12,7 @@ import jumpylite as jp
 from jumpylite import envs, wrappers
 from jumpylite.protocol import Wrapper
 from jumpylite.rollouts import Policy, random_policy, rollout
+from tests.modes import quick_with_jit
 from tests.rollouts.counters import (
     BACKENDS,
     Counter,
@@ -33,6 +34,7 @@ def assert_same(a, b, atol=0):
     jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=atol, strict=True), *pairs)
 
 
+@quick_with_jit
 def test_steps_counted_by_hand(mode):
     traj = mode(lambda key: rollout(SINGLE, counting(), key, 7))(mode.key(0))
     assert jp.backend_of(traj) == mode.backend
@@ -62,6 +64,7 @@ def test_a_batch_equals_a_loop_written_out(backend):
     assert_same(traj.extras["double"], 2 * traj.action[..., 0])
 
 
+@pytest.mark.slow
 def test_a_task_gives_the_same_episode_in_both_modes():
     env = envs.create("hopper", batch_size=2, episode_length=4)
     numpy, compiled = (rollout(env, random_policy(env), key_for(b), 10) for b in BACKENDS)

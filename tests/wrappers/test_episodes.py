@@ -9,14 +9,17 @@ from numpy.testing import assert_array_equal
 
 import jumpylite as jp
 from jumpylite import wrappers
-from tests.modes import Mode
+from tests.modes import Mode, quick_with_jit, tiers
 from tests.wrappers.counter import ORDERS, Counter, EndsAtTwo, play, stack
 
 every_order = pytest.mark.parametrize("order", ORDERS)
+# Each order compiles anew. `envs.create` and `wrap` use these two.
+usual_orders = pytest.mark.parametrize("order", tiers(ORDERS, ["EAV", "VEA"]))
 NUMPY = Mode("numpy")
 
 
 @every_order
+@quick_with_jit
 def test_counts_through_falls_and_time_limits(order, mode):
     # Env 0 runs into the limit twice. Env 1 falls on step 2, and then on the step of the limit.
     actions = np.zeros((8, 2, 1))
@@ -40,12 +43,13 @@ def test_counts_through_falls_and_time_limits(order, mode):
 
 
 @pytest.mark.parametrize("order", ["EA", "AE"])
+@quick_with_jit
 def test_three_episodes_total_five_each(order, mode):
     run = play(stack(Counter(falls_at=5), order, limit=9), mode, 15)
     assert_array_equal(run.info["episode_metrics"]["sum_reward"][run.done == 1], [5, 5, 5])
 
 
-@every_order
+@usual_orders
 @pytest.mark.parametrize("mode_name", ["numpy", "jit"])
 def test_200_episodes_have_200_starts(order, mode_name):
     env = stack(Counter(), order, limit=1)
@@ -57,7 +61,7 @@ def test_200_episodes_have_200_starts(order, mode_name):
     assert not np.isin(play(usual, NUMPY, 10, seed=1).pipeline_state["start"], starts).any()
 
 
-@every_order
+@usual_orders
 @pytest.mark.parametrize("mode_name", ["numpy", "jit"])
 def test_mode_first_replays_one_start(order, mode_name):
     env = stack(Counter(), order, limit=2, mode="first")
@@ -67,7 +71,8 @@ def test_mode_first_replays_one_start(order, mode_name):
     assert_array_equal(run.info["ticks"][:, 0], [1, 0, 1, 0, 1, 0])
 
 
-@pytest.mark.parametrize("order", ["EAV", "VAE"])
+@pytest.mark.parametrize("order", tiers(["EAV", "VAE"], ["VAE"]))
+@quick_with_jit
 def test_action_repeat_stops_at_a_fall_and_at_the_limit(order, mode):
     actions = np.zeros((4, 2, 1))
     actions[1, 1] = 1
@@ -80,7 +85,7 @@ def test_action_repeat_stops_at_a_fall_and_at_the_limit(order, mode):
     assert_array_equal(run.info["episode_metrics"]["effort"].T, 2 * np.array(steps))
 
 
-@every_order
+@usual_orders
 def test_typed_keys_and_dict_observations(order):
     env = stack(Counter(dict_obs=True), order, limit=2)
     state, step = env.reset(jax.random.key(0)), jax.jit(env.step)
@@ -92,7 +97,7 @@ def test_typed_keys_and_dict_observations(order):
     assert_array_equal(state.info["final_obs"]["count"], [2, 2])
 
 
-@every_order
+@usual_orders
 @pytest.mark.parametrize("repeat", [1, 2])
 def test_ten_jitted_steps_trace_once(order, repeat):
     env, traces = stack(Counter(), order, repeat=repeat), []
@@ -152,6 +157,7 @@ def test_the_reset_key_replays_an_episode_alone():
     assert alone.pipeline_state["start"] == run.pipeline_state["start"][-1, 1]
 
 
+@quick_with_jit
 def test_eval_wrapper_counts_first_episodes_only(mode):
     actions = np.zeros((6, 2, 1))
     actions[[1, 3], 1] = 1
@@ -182,6 +188,7 @@ def test_bad_input(call, says):
         call()
 
 
+@quick_with_jit
 def test_auto_reset_around_a_foreign_batch_that_takes_one_key(mode):
     class Batch:
         info_axes = {"ticks": 0, "total": 0}  # noqa: RUF012
@@ -217,7 +224,7 @@ def test_an_end_that_a_wrapper_in_between_adds_restarts_the_totals():
     assert_array_equal(run.info["episode_metrics"]["length"], [1, 2] * 3)
 
 
-@every_order
+@usual_orders
 @pytest.mark.parametrize("mode_name", ["numpy", "jit"])
 def test_a_key_for_the_whole_batch_passes_through(order, mode_name):
     env, mode = stack(Counter(falls_at=1), order), Mode(mode_name)
@@ -243,7 +250,7 @@ class Tally(Counter):
         return state
 
 
-@pytest.mark.parametrize("order", ["EAV", "VAE", "VEA"])
+@pytest.mark.parametrize("order", tiers(["EAV", "VAE", "VEA"], ["VEA"]))
 @pytest.mark.parametrize("mode_name", ["numpy", "jit"])
 def test_metrics_add_up_over_repeats_and_time_out_outlives_the_reset(order, mode_name):
     env = stack(Tally(falls_at=5, info={"time_out": 0.0}), order, limit=9, repeat=3)
@@ -269,7 +276,7 @@ class Flagging(Counter):
         return {"touch": on, "feet": {"small": (100 * on).astype(np.int8)}, "n": on.astype(int)}
 
 
-@pytest.mark.parametrize("order", ["EAV", "VAE"])
+@pytest.mark.parametrize("order", tiers(["EAV", "VAE"], ["VAE"]))
 @pytest.mark.parametrize("mode_name", ["numpy", "jit"])
 def test_flags_and_small_integers_add_up_over_repeats(order, mode_name):
     run = play(stack(Flagging(), order, limit=7, repeat=3), Mode(mode_name), 3)

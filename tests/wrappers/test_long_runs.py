@@ -9,6 +9,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 import jumpylite as jp
 from jumpylite import envs, physics, rollouts, wrappers
+from tests.modes import tiers
 from tests.wrappers.gymnasium_twin import normalized
 
 KEY = jp.random.PRNGKey(0)
@@ -118,6 +119,7 @@ def test_the_statistics_still_move_after_ten_billion_values(order):
 
 
 @pytest.mark.optimized
+@pytest.mark.slow
 def test_numpy_keeps_the_same_books_as_jax():
     env, actions = shared(2, 0.9, so_far(3e7, 8, 4, (1,))), noise(200, 2)
     actions[20, 0, :2], actions[150, 1, 2] = 1e9, 1
@@ -192,7 +194,7 @@ def assert_as_without_the_first_env(actions, since):
         assert (got[since:, 1:].std(1) / want[since:].std(1)).min() > 0.5
 
 
-@pytest.mark.parametrize("step", [3, 100, 120])
+@pytest.mark.parametrize("step", tiers([3, 100, 120], [120]))
 @pytest.mark.parametrize("length", [1, 20])
 def test_a_burst_of_wild_values_never_reaches_the_other_envs(step, length):
     actions = noise(600, 4)
@@ -201,7 +203,7 @@ def test_a_burst_of_wild_values_never_reaches_the_other_envs(step, length):
 
 
 @pytest.mark.parametrize("growth", [1.07, 2, 30])
-@pytest.mark.parametrize("end", [400, 448, 449])
+@pytest.mark.parametrize("end", tiers([400, 448, 449], [448]))
 def test_the_steps_up_to_a_divergence_are_taken_back(growth, end):
     actions = noise(600, 4)
     sizes = growth ** np.arange(np.log(1e7) / np.log(growth))
@@ -228,6 +230,7 @@ def test_values_that_are_left_out_reach_a_learner_no_larger_than_if_they_counted
     np.testing.assert_allclose(got, want, rtol=0.15)
 
 
+@pytest.mark.slow
 def test_a_burst_that_begins_a_block_or_spans_two_is_not_taken_for_a_lasting_change():
     for start, length in (64, 1), (63, 2), (127, 64), (128, 64), (100, 63):
         actions = noise(600, 4)
@@ -249,6 +252,7 @@ class RandomEcho(Echo):
 
 
 @pytest.mark.parametrize("order", ["shared", "each"])
+@pytest.mark.slow
 def test_envs_may_be_spread_over_the_explicit_axes_of_a_mesh(order):
     env = normalized(wrappers.VmapWrapper(RandomEcho()))
     env = env if order == "shared" else wrappers.VmapWrapper(normalized(RandomEcho()))

@@ -7,7 +7,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, rollouts, wrappers
-from tests.modes import Mode
+from tests.modes import Mode, quick_with_jit
 from tests.wrappers.counter import play, stack
 from tests.wrappers.gymnasium_twin import (
     ACTIONS,
@@ -79,6 +79,7 @@ def test_the_statistics_are_those_of_all_raw_values(order):
     np.testing.assert_allclose(statistics.variance, seen.var(0), rtol=1e-3)
 
 
+@quick_with_jit
 def test_a_nan_in_one_env_does_not_reach_the_others(mode):
     actions = ACTIONS[:3].copy()
     actions[0, 0] = np.nan  # Env 0 then observes and pays NaN, until it falls on its second step.
@@ -105,6 +106,7 @@ def trained(env):
     return state
 
 
+@quick_with_jit
 def test_frozen_statistics_stay_and_fit_another_batch_size(mode):
     env = stacked("EAVN")
     state = trained(env)
@@ -125,6 +127,7 @@ def test_statistics_that_every_env_starts_from_are_counted_once():
 
 
 @pytest.mark.parametrize("order", ["VN", "NV"])
+@quick_with_jit
 def test_reset_after_keeps_the_statistics(order, mode):
     env = stacked(order)
     state = trained(env)
@@ -171,6 +174,7 @@ def bounded(env, order):
 
 
 @pytest.mark.parametrize("order", ["C", "R", "RC"])
+@quick_with_jit
 def test_actions_are_changed_as_gymnasium_changes_them(order, mode):
     theirs, actions = bounded(GymDrift(), order), 4 * ACTIONS[:3]
     want = [(theirs.reset(), theirs.step(action)[0])[1] for action in actions.reshape(-1, 3)]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import jumpylite as jp
 from jumpylite import envs, wrappers
-from tests.modes import Mode
+from tests.modes import Mode, tiers
 
 FIELDS = ("body_mass", "geom_friction", "dof_damping", "actuator_gear", "opt.gravity")
 
@@ -33,7 +33,7 @@ def plain_mujoco(env, sys, data, action, steps):
     return sim.qpos
 
 
-@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+@pytest.mark.parametrize("mode_name", tiers(["numpy", "jit"], ["numpy"]))
 def test_each_env_steps_on_its_own_draw(mode_name, x64):
     mode, action = Mode(mode_name), np.full((3, 3), 0.1)
     inner = envs.create("hopper", batch_size=3, terminate_when_unhealthy=False)

@@ -89,6 +89,7 @@ def test_an_env_declares_the_bounds_of_its_observations():
     ],
     ids=["dict", "adapted"],
 )
+@pytest.mark.slow
 def test_brax_envs_pass_check_env(make):
     check_env(GymEnv(make()), skip_render_check=True)
 

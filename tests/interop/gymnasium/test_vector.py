@@ -11,6 +11,7 @@ from gymnasium.wrappers import vector as vector_wrappers
 
 from jumpylite import envs
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
+from tests.modes import tiers
 
 HOPPER = "jumpylite/hopper-v0"
 
@@ -27,7 +28,7 @@ def assert_same(ours, theirs):
     assert data_equivalence(ours, theirs), f"{ours}\n{theirs}"
 
 
-@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("mode", tiers(list(AutoresetMode), [AutoresetMode.NEXT_STEP]))
 def test_every_autoreset_mode_matches_sync_vector_env(mode, x64):
     ours, theirs = pair(mode, max_episode_steps=22)  # One hopper falls on that very step.
     assert ours.metadata["autoreset_mode"] is mode
@@ -73,6 +74,7 @@ def test_a_new_generator_decides_the_starts_within_steps():
     assert (starts(0, 6) != first).all() and np.unique(first).size == first.size
 
 
+@pytest.mark.slow
 def test_it_works_under_gymnasiums_vector_wrappers(x64):
     def wrapped(env):
         env = vector_wrappers.RecordEpisodeStatistics(vector_wrappers.ClipAction(env))
@@ -90,6 +92,7 @@ def test_it_works_under_gymnasiums_vector_wrappers(x64):
     assert episodes >= 8
 
 
+@pytest.mark.slow
 def test_a_brax_env_with_dict_observations_matches_sync_vector_env():
     env = brax.envs.create("fast", episode_length=3, obs_mode="dict_state", asymmetric_obs=True)
     ours = GymVectorEnv(env, 2, "SameStep")
