@@ -1,7 +1,7 @@
 """Our engines in MJX's place."""
 
 import copy
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Self
 
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from mujoco import mjx
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._util.types import Array, ArrayLike
-from jumpylite.interop._shared.adapted_data import noted
+from jumpylite.interop._shared.adapted_data import noted, survey_token
 from jumpylite.interop._shared.adapted_model import Adaptation
 from jumpylite.interop.playground._data import TIMES, Data
 from jumpylite.interop.playground._model import outline, updated
@@ -85,12 +85,22 @@ class Simulation(Adaptation):
 
     def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
         """`data` with its derived fields computed."""
-        state = physics.forward(self.sys_for(model), self._ours(data), self.backend)
-        return Data(state._fields, state._links)
+        return self._run(physics.forward, model, data)
 
     def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
         """`data` after `count` timesteps under the controls `action`."""
-        state = physics.step(self.sys_for(model), self._ours(data), action, count, self.backend)
+        return self._run(physics.step, model, data, action, count)
+
+    def _run(
+        self,
+        call: Callable[..., physics.State],
+        model: mjx.Model,
+        data: Data | mjx.Data,
+        *args: object,
+    ) -> Data:
+        state = self._ours(data)
+        if not survey_token():  # A survey needs only the shapes, which stay as they are.
+            state = call(self.sys_for(model), state, *args, self.backend)
         return Data(state._fields, state._links)
 
     def _ours(self, data: Data | mjx.Data) -> physics.State:
