@@ -106,6 +106,7 @@ def test_a_model_that_is_an_argument_of_jit_is_named_as_the_cause():
     np.testing.assert_allclose(pushed(playground.adapt(Reading(), "mujoco")).obs, 0.01, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_advice_for_mjx_forward_outside_the_env_works():
     class Tilted(Slider):
         def step(self, state, action):

@@ -20,6 +20,7 @@ from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from tests.envs.carts import WAYS, XML, batched, heavier, with_mass
 from tests.interop.playground import slider
+from tests.modes import tiers
 
 KEY = jax.random.PRNGKey(0)
 KEYS, PUSH = jax.random.split(KEY), jnp.ones(1)
@@ -74,7 +75,7 @@ def pushed(env, key=KEY, push=PUSH):
     return env.step(env.reset(key), push)
 
 
-@pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.parametrize("peer", tiers(list(PEERS), quick=["playground"]))
 def test_what_the_env_keeps_follows_every_change(peer):
     env = adapted(peer, WAYS["containers"])
     assert_allclose(pushed(env).obs, 0.01, rtol=1e-6)
@@ -196,7 +197,7 @@ class Reading(brax.envs.PipelineEnv):
         return state
 
 
-@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("traced", tiers([False, True], quick=[True]))
 @pytest.mark.parametrize(("given", "read"), [(MUJOCOS, BRAXS), (BRAXS, MUJOCOS)], ids=["to", "fro"])
 def test_a_brax_envs_code_reads_a_change_under_its_other_name(given, read, traced):
     if not traced:
@@ -230,6 +231,7 @@ def test_a_brax_env_may_change_its_own_model_again_and_again():
 
 
 @pytest.mark.parametrize("peer", PEERS)
+@pytest.mark.slow
 def test_contacts_that_the_env_switched_on_in_its_compiled_model_act(peer):
     wall = '<geom pos=".15 0 0" size=".1"/></worldbody>'
     xml = XML.replace("</worldbody>", wall)

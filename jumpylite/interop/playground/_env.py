@@ -14,11 +14,7 @@ from jumpylite._env.copies import copy_with, pose_arguments
 from jumpylite._env.references import References
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapted_env import (
-    Adapted,
-    drawn_by_episode,
-    pass_sys_on,
-)
+from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import what_to_do_with
 from jumpylite.interop.playground._calls import redirected

@@ -16,6 +16,7 @@ from benchmarks.brax_drift import NAMES
 from jumpylite import envs, wrappers
 from jumpylite.cli import main
 from jumpylite.interop.brax import adapt
+from tests.modes import quick_with_jit
 
 KEY = jax.random.PRNGKey(0)
 XML = """
@@ -73,6 +74,7 @@ def test_a_state_names_its_sensors():
     assert data.sensor("angle") == 0.25
 
 
+@pytest.mark.slow
 def test_the_command_names_our_engine_and_not_braxs(monkeypatch, capsys):
     monkeypatch.setitem(envs._tools.registry._ENVS, "arm", lambda: adapt(Arm(), "mujoco"))
     assert main(["run", "arm", "--envs", "2", "--steps", "1"]) == 0
@@ -120,6 +122,7 @@ def test_the_users_env_and_state_are_left_alone():
     assert state.metrics["speed"] == 0
 
 
+@quick_with_jit
 def test_the_users_own_code_runs_in_every_mode(mode):
     env = adapt(adapt(Arm()))
     state = mode(env.step)(mode(env.reset)(mode.key(0)), mode.values(np.full(1, 0.5)))
@@ -200,6 +203,7 @@ def test_a_field_that_cannot_vary_is_refused_by_name(field, values):
         jax.jit(batch.reset)(jax.random.split(KEY))
 
 
+@pytest.mark.slow
 def test_gradients_pass_through_the_users_code(x64):
     env = adapt(Arm())
     height = jax.jit(jax.grad(lambda action: env.step(env.reset(KEY), action).obs[2]))

@@ -13,6 +13,7 @@ from brax.io import mjcf
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite.interop.brax import adapt
+from tests.modes import tiers
 
 ASSETS = importlib.resources.files("brax") / "envs" / "assets"
 PORT = {
@@ -43,19 +44,11 @@ def three_steps(env, key, call=lambda f: f):
     return state.obs, state.reward, state.done, state.metrics
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "hopper",
-        "ant",
-        "reacher",
-        "inverted_double_pendulum",
-        *(
-            pytest.param(name, marks=pytest.mark.exhaustive)
-            for name in ("inverted_pendulum", "walker2d", "halfcheetah")
-        ),
-    ],
-)
+PORTED = ["hopper", "ant", "reacher", "inverted_double_pendulum"]
+ALIKE = ["inverted_pendulum", "walker2d", "halfcheetah"]
+
+
+@pytest.mark.parametrize("name", tiers(PORTED + ALIKE, quick=["hopper"], slow=PORTED))
 def test_a_ported_env_runs_in_numpy_and_under_jit_as_the_original_does(name):
     original = brax.envs.get_environment(name)
     expected = three_steps(adapt(original), jax.random.PRNGKey(1), jax.jit)
@@ -73,7 +66,9 @@ def test_braxs_backend_names_say_what_to_use(backend):
         ported(brax.envs.get_environment("hopper"))(backend=backend)
 
 
-@pytest.mark.parametrize("model", ["ant", "hopper", "humanoid", "pusher", "reacher"])
+@pytest.mark.parametrize(
+    "model", tiers(["ant", "hopper", "humanoid", "pusher", "reacher"], quick=["hopper"])
+)
 def test_sys_has_braxs_meanings(model):
     ours, theirs = physics.load(ASSETS / f"{model}.xml"), mjcf.load(ASSETS / f"{model}.xml")
     assert ours.link_names == theirs.link_names
@@ -84,7 +79,7 @@ def test_sys_has_braxs_meanings(model):
     np.testing.assert_allclose(ours.opt.timestep, theirs.opt.timestep)
 
 
-@pytest.mark.parametrize("model", ["ant", pytest.param("pusher", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("model", tiers(["ant", "pusher"], slow=["ant"]))
 def test_x_and_xd_match_braxs_kinematics(model):
     ours, theirs = physics.load(ASSETS / f"{model}.xml"), mjcf.load(ASSETS / f"{model}.xml")
     rng = np.random.default_rng(0)

@@ -15,6 +15,7 @@ from brax.training.agents.sac import networks as sac
 import jumpylite as jp
 from jumpylite import rollouts
 from jumpylite.interop.brax import to_policy
+from tests.modes import quick_with_jit, tiers
 
 SMALL = {"policy_hidden_layer_sizes": (8, 8)}
 NETWORKS = {
@@ -63,7 +64,7 @@ def check(policy, make_policy, params, obs, mode=None):
             np.testing.assert_allclose(ours["log_prob"], extras["log_prob"], atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", tiers(list(NETWORKS), quick=["ppo", "normal", "sac"]))
 @pytest.mark.parametrize("normalizes", [True, False])
 def test_the_loaded_policy_acts_as_brax_does(name, normalizes, tmp_path):
     trained = as_if_trained(*NETWORKS[name], normalizes)
@@ -72,6 +73,7 @@ def test_the_loaded_policy_acts_as_brax_does(name, normalizes, tmp_path):
     check(policy, *trained, observations(5, 2))
 
 
+@quick_with_jit
 def test_it_reads_its_own_entry_of_a_dict_in_every_mode(mode):
     size = {"critic": 5, "other": 3, "own": 5}
     options = SMALL | {"policy_obs_key": "own", "value_obs_key": "critic"}

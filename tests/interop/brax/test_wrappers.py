@@ -99,6 +99,7 @@ def test_a_playground_env_restarts_its_data_and_info(start):
     np.testing.assert_allclose(totals, states.reward[:3].sum(0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_wrap_gives_an_adapted_env_fresh_starts():
     states = history(wrappers.wrap(adapt(brax.envs.get_environment(POLE)), 1), 5)
     assert type(states) is brax.envs.State
@@ -106,6 +107,7 @@ def test_wrap_gives_an_adapted_env_fresh_starts():
 
 
 @pytest.mark.parametrize("library", [wrappers, training], ids=["our wrap", "brax's wrap"])
+@pytest.mark.slow
 def test_a_randomization_fn_written_for_brax_varies_our_env(library):
     def randomization_fn(sys):
         @jax.vmap
@@ -124,6 +126,7 @@ def test_a_randomization_fn_written_for_brax_varies_our_env(library):
     assert env.sys.opt.gravity[2] == np.float32(-9.81)
 
 
+@pytest.mark.slow
 def test_the_normalizers_outside_braxs_wrappers_act_as_outside_ours():
     theirs, ours = (normalized(wrap(envs.Pendulum(), 3)) for wrap in (training.wrap, like_brax))
     got, want = history(theirs, 2), history(ours, 2)
@@ -144,6 +147,7 @@ def test_a_normalizer_inside_another_librarys_auto_reset_is_refused(wrapper):
             history(env, 1)
 
 
+@pytest.mark.slow
 def test_ours_go_outside_playgrounds_full_reset():
     env = playground.wrap_for_brax_training(Playground(), 2, full_reset=True)
     plain, got = history(env, 5), history(normalized(wrappers.EvalWrapper(env)), 5)

@@ -25,7 +25,7 @@ from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 from jumpylite.interop.playground import adapt
 from jumpylite.rollouts import find_first, mlp_policy, random_policy, replay_policy, rollout
 from tests.interop.playground.slider import XML, Slider, with_masses
-from tests.modes import configured
+from tests.modes import configured, tiers
 
 KEY = jax.random.PRNGKey(0)
 KEYS = jax.random.split(KEY, 2)
@@ -136,10 +136,10 @@ def test_other_threads_and_other_models_get_mjx_during_a_step():
     assert cloudpickle.loads(cloudpickle.dumps(mjx)) is mjx
 
 
-@pytest.mark.parametrize(
-    ("setting", "value"),
-    [("jax_enable_x64", x) for x in (False, True)] + [("jax_threefry_partitionable", False)],
-)
+SETTINGS = [("jax_enable_x64", x) for x in (False, True)] + [("jax_threefry_partitionable", False)]
+
+
+@pytest.mark.parametrize(("setting", "value"), tiers(SETTINGS, quick=SETTINGS[:1]))
 def test_the_envs_random_numbers_are_jaxs(setting, value):
     def draws(key):
         keys = jax.random.split(key, num=5)
@@ -211,6 +211,7 @@ def test_a_step_imported_by_name_is_redirected_too():
     assert_follows_mujoco(adapt(Importing(), "mujoco"))
 
 
+@pytest.mark.slow
 def test_the_model_is_mjx_model_as_it_stands():
     original = Slider()
     original.mj_model.opt.viscosity = 50  # Too late for MJX.
@@ -276,6 +277,7 @@ def test_a_model_for_each_episode(env, random):
     assert 3 < state.obs["privileged_state"][0] == mass
 
 
+@pytest.mark.slow
 def test_wrap_keeps_a_curriculum_when_told(env):
     def levels(**keep):
         batch = wrappers.wrap(env, episode_length=2, **keep)
@@ -286,6 +288,7 @@ def test_wrap_keeps_a_curriculum_when_told(env):
     assert levels() == [0, 1, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_find_first_hands_over_the_step_that_diverges(env):
     batch = wrappers.wrap(env, randomization_fn=lambda m: with_masses(m, [1.0, 5.0]))
     moment = find_first(batch, replay_policy([ACTION, ACTION * np.nan]), KEYS, 3)
@@ -296,6 +299,7 @@ def test_find_first_hands_over_the_step_that_diverges(env):
     assert sound.done == 0 and sound.obs["privileged_state"][0] == 1
 
 
+@pytest.mark.slow
 def test_gymnasium(env):
     single, vector = GymEnv(env, "rgb_array", width=32, height=24), GymVectorEnv(env, 2)
     start, _ = single.reset(seed=0)
@@ -310,6 +314,7 @@ def test_gymnasium(env):
     np.testing.assert_allclose(obs["state"][1, :2], in_mujoco(starts["state"][1, :2], 1), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_render_draws_what_playground_does_and_takes_a_rollout(env):
     batch = wrappers.VmapWrapper(env, 2)
     policy = mlp_policy(batch, KEY, hidden=(), obs_key="state")
@@ -366,6 +371,7 @@ class WithHelpers(Slider):
         return self._advance(state, action)
 
 
+@pytest.mark.slow
 def test_a_function_that_the_env_jits_has_a_trace_for_each_physics():
     original = WithHelpers()
     env = adapt(original)
