@@ -10,8 +10,9 @@ from jumpylite import physics
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._core.leaves import on_host
 from jumpylite._env import drawn_model, settings, stack
-from jumpylite._env.copies import ALREADY_DRAWN, copy_with, pose_arguments
+from jumpylite._env.copies import ALREADY_DRAWN, copy_with
 from jumpylite._env.declarations import Declaration
+from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import after_step
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite.protocol import State, Wrapper

@@ -7,8 +7,9 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import CopiesWhole, reset_pipeline_to
+from jumpylite._env.copies import CopiesWhole
 from jumpylite._env.guard import GuardedEnv
+from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup, Simulated
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, Json, Key, PyTree

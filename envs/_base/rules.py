@@ -8,7 +8,7 @@ from jumpylite import physics
 from jumpylite._core import Array as HostArray
 from jumpylite._core import float_dtype, is_jax
 from jumpylite._core.leaves import add, as_float
-from jumpylite._env.copies import pose_arguments, reset_replacing
+from jumpylite._env.poses import pose_arguments, reset_replacing
 from jumpylite._util.types import Array, ArrayLike, Arrays, Key, PyTree
 from jumpylite.envs._base.options import check_option, default_to_class_attributes
 from jumpylite.protocol import State

@@ -5,14 +5,10 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 from jumpylite._env import settings
-from jumpylite._env.copies import (
-    ALREADY_DRAWN,
-    copy_with,
-    pose_arguments,
-    refuse_wrappers_with_model,
-)
+from jumpylite._env.copies import ALREADY_DRAWN, copy_with, refuse_wrappers_with_model
 from jumpylite._env.declarations import Role, declaration, holds, is_wrapper
 from jumpylite._env.env import Env, cannot_start_at_a_pose
+from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import State
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 

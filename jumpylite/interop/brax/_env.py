@@ -10,8 +10,9 @@ from brax.envs import base
 
 from jumpylite import physics
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import copy_with, reset_pipeline_to
+from jumpylite._env.copies import copy_with
 from jumpylite._env.guard import checked_action
+from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapted_data import MissingFieldError

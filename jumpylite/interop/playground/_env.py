@@ -10,7 +10,8 @@ from mujoco_playground import MjxEnv, State, render_array, wrapper
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import copy_with, pose_arguments
+from jumpylite._env.copies import copy_with
+from jumpylite._env.poses import pose_arguments
 from jumpylite._env.references import References
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import ArrayLike, Key, PyTree
