@@ -1,8 +1,11 @@
 import csv
 from pathlib import Path
 
+import pytest
+
 from jumpylite.envs._tools import registry
 from jumpylite.rollouts import replay_policy
+from tests.modes import tiers
 from tests.rollouts.data.dial import Dial
 
 
@@ -11,9 +14,11 @@ def read(path):
         return list(csv.DictReader(file))
 
 
-def test_it_prints_a_table_writes_a_csv_and_resumes(cli):
+@pytest.mark.parametrize("mode", tiers(["", "--numpy"], quick=["--numpy"]))
+def test_it_prints_a_table_writes_a_csv_and_resumes(cli, mode):
     replay_policy([[0.0]]).save("still.npz")
     line = "sweep dial --set pay=1,2.5 --set note.a=x --repeats 2 --policy still.npz --out out"
+    line += f" {mode}"
     done = cli(line)
     header, _, *rows = (line.split() for line in done.out.splitlines())
     printed = [dict(zip(header, row, strict=True)) for row in rows]

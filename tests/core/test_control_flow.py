@@ -13,6 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 import jumpylite as jp
 from tests.core.agreement import assert_agrees
+from tests.modes import tiers
 
 NAMES = ("scan", "while_loop", "fori_loop", "cond", "switch", "map")
 THEIRS = types.SimpleNamespace(vmap=jax.vmap, **{name: getattr(lax, name) for name in NAMES})
@@ -81,7 +82,9 @@ CLOSED_FORMS = {
 
 
 @pytest.mark.parametrize("where", ["operand", "closure"])
-@pytest.mark.parametrize("transformation", TRANSFORMATIONS)
+@pytest.mark.parametrize(
+    "transformation", tiers(TRANSFORMATIONS, quick=["jit", "vmap", "grad", "eval_shape"])
+)
 @pytest.mark.parametrize("name", CONSTRUCTS)
 def test_a_tracer_counts_wherever_it_sits(name, transformation, where):
     other = jp.float32(0.75)

@@ -10,6 +10,7 @@ import jumpylite as jp
 from jumpylite import base, math
 from tests.core import cases
 from tests.core.agreement import assert_agrees
+from tests.modes import quick_with_jit
 
 brax_math, brax_base = (pytest.importorskip(f"brax.{name}") for name in ("math", "base"))
 
@@ -138,6 +139,7 @@ def spatial_algebra(base, x):
     ]
 
 
+@quick_with_jit
 def test_transforms_and_motions_give_braxs_results(mode):
     found = mode(lambda x: spatial_algebra(base, x))(mode.values(values(0)))
     assert jp.backend_of(found) == mode.backend

@@ -7,7 +7,7 @@ import pytest
 
 import jumpylite as jp
 from tests.core.agreement import assert_agrees
-from tests.modes import configured
+from tests.modes import configured, tiers
 
 TABLE = np.arange(24, dtype=np.float32).reshape(2, 4, 3)
 LOGITS = np.sin(TABLE)
@@ -76,6 +76,7 @@ def test_a_seed_gives_jaxs_key(seed, width):
         *(pytest.param(name, marks=pytest.mark.optimized) for name in ("uniform", *ROUNDED)),
     ],
 )
+@pytest.mark.parametrize("width", tiers(["x32", "x64"], quick=["x32"]), indirect=True)
 def test_a_key_gives_jaxs_draw(name, width):
     draw = (EXACT | ROUNDED)[name]
     in_jax = jax.jit(lambda key: draw(jax.random, key))
@@ -141,8 +142,8 @@ def test_bad_arguments_are_named(call, error, message):
 
 @pytest.fixture(
     params=[
-        ("jax_default_prng_impl", "rbg"),
-        ("jax_debug_key_reuse", True),
+        pytest.param(("jax_default_prng_impl", "rbg"), marks=pytest.mark.slow),
+        pytest.param(("jax_debug_key_reuse", True), marks=pytest.mark.slow),
         ("jax_random_seed_offset", 5),
     ],
     ids=lambda pair: pair[0],
@@ -178,6 +179,7 @@ def test_a_real_reuse_of_a_key_is_still_caught():
 
 
 @pytest.mark.parametrize("variable", ["JAX_RANDOM_SEED_OFFSET=5", "JAX_DEFAULT_PRNG_IMPL=rbg"])
+@pytest.mark.slow
 def test_a_setting_in_the_environment_holds_before_jax_is_imported(variable, monkeypatch):
     monkeypatch.setenv(*variable.split("="))
     code = """import jumpylite as jp

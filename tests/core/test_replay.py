@@ -11,7 +11,11 @@ CHOSEN, STEPS = 37, 12
 
 
 @pytest.mark.parametrize(
-    ("name", "make_key"), [("pendulum", jax.random.key), ("hopper", jax.random.PRNGKey)]
+    ("name", "make_key"),
+    [
+        ("pendulum", jax.random.key),
+        pytest.param("hopper", jax.random.PRNGKey, marks=pytest.mark.slow),
+    ],
 )
 def test_env_37_of_a_batch_replays_from_its_key_or_its_state(name, make_key):
     env = envs.create(name, episode_length=5)  # Short, so that the replay crosses two resets.

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 import jumpylite as jp
 from jumpylite import math
 
+pytestmark = pytest.mark.optimized
 RNG = np.random.default_rng(0)
 GAPS = np.array([0, *10.0 ** -np.arange(1, 17)])
 

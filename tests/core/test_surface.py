@@ -13,6 +13,7 @@ import pytest
 import jumpylite as jp
 from tests.core import cases
 from tests.core.agreement import assert_agrees
+from tests.modes import tiers
 
 # NumPy warns where JAX silently gives NaN or inf, and the cases reach those values on purpose.
 pytestmark = [
@@ -292,15 +293,17 @@ OTHER_DTYPES = [
     ("float64", "float64", "x64"),
 ]
 RARE_DTYPES = [
-    pytest.param("float64", "int64", "x32", marks=pytest.mark.exhaustive),
-    pytest.param("int8", "uint8", "x32", marks=pytest.mark.exhaustive),
-    pytest.param("int32", "int32", "x64", marks=pytest.mark.exhaustive),
-    pytest.param("float32", "float32", "x64", marks=pytest.mark.exhaustive),
+    ("float64", "int64", "x32"),
+    ("int8", "uint8", "x32"),
+    ("int32", "int32", "x64"),
+    ("float32", "float32", "x64"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "width"), OTHER_DTYPES + RARE_DTYPES, indirect=["width"]
+    ("first", "second", "width"),
+    tiers(OTHER_DTYPES + RARE_DTYPES, quick=[("int32", "float32", "x64")], slow=OTHER_DTYPES),
+    indirect=["width"],
 )
 def test_other_dtypes_give_jaxs_dtypes_and_shapes(first, second, width):
     values = jp.to_numpy(cases.values(first, second))

@@ -9,6 +9,7 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite._xla import same_bits
 from tests.envs.tasks import MUJOCO_TASKS, TASKS
+from tests.modes import tiers
 
 
 def assert_same_bits(ours, theirs):
@@ -16,7 +17,8 @@ def assert_same_bits(ours, theirs):
         assert_array_equal(np.asarray(x), np.asarray(y), strict=True)
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("width", tiers(["x32", "x64"], quick=["x32"]), indirect=True)
+@pytest.mark.parametrize("name", tiers(TASKS, quick=["reacher", "halfcheetah"]))
 @pytest.mark.optimized
 def test_starts(name, width):
     env, keys = envs.get_environment(name), jp.random.split(jp.random.PRNGKey(1), 300)
@@ -26,8 +28,15 @@ def test_starts(name, width):
     assert_same_bits(jp.vmap(lambda key: jp.to_numpy(alone(key)))(keys), expected)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", MUJOCO_TASKS)
+IN_32_BIT = [(name, "x32") for name in MUJOCO_TASKS]
+IN_64_BIT = [(name, "x64") for name in MUJOCO_TASKS]
+
+
+@pytest.mark.parametrize(
+    ("name", "width"),
+    tiers(IN_32_BIT + IN_64_BIT, slow=[*IN_32_BIT, ("hopper", "x64"), ("pusher", "x64")]),
+    indirect=["width"],
+)
 @pytest.mark.optimized
 def test_a_key_and_actions_replay_a_member_of_a_compiled_batch(name, width):
     batch, alone = envs.create(name, batch_size=3), envs.create(name)

@@ -10,6 +10,7 @@ from jumpylite import envs, physics
 from jumpylite.physics._engines.mujoco import differences
 from jumpylite.rollouts import Policy, rollout
 from tests.envs.tasks import TASKS
+from tests.modes import tiers
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -26,8 +27,13 @@ def settled(env, steps):
     return state
 
 
-@pytest.mark.parametrize("name", TASKS)
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    tiers(
+        TASKS,
+        slow=["pendulum", "inverted_pendulum", "reacher", "pusher", "hopper", "ant", "humanoid"],
+    ),
+)
 def test_a_step_in_contact_by_action_and_state(name):
     env = envs.get_environment(name)
     state, rng = settled(env, 20), np.random.default_rng(0)
@@ -47,7 +53,8 @@ def test_a_step_in_contact_by_action_and_state(name):
         assert_allclose(gradient @ direction, slope(score, x, direction, step), rtol=1e-3)
 
 
-def test_thirty_hopper_steps_in_forward_and_reverse_mode():
+@pytest.mark.parametrize("way", tiers(["reverse", "forward", "eager"], quick=["reverse"]))
+def test_thirty_hopper_steps(way):
     env = envs.create("hopper", terminate_when_unhealthy=False)
     start = env.reset(jp.random.PRNGKey(0))
 
@@ -57,9 +64,11 @@ def test_thirty_hopper_steps_in_forward_and_reverse_mode():
 
     action = np.array([0.1, -0.2, 0.05])
     expected = [slope(total, action, direction) for direction in np.eye(3)]
-    assert_allclose(jax.jit(jax.grad(total))(action), expected, rtol=1e-3)
-    assert_allclose(jax.jit(jax.jacfwd(total))(action), expected, rtol=1e-3)
-    assert_allclose(jax.jvp(total, (action,), (np.ones(3),))[1], sum(expected), rtol=1e-3)
+    if way == "eager":
+        assert_allclose(jax.jvp(total, (action,), (np.ones(3),))[1], sum(expected), rtol=1e-3)
+    else:
+        derivative = jax.grad if way == "reverse" else jax.jacfwd
+        assert_allclose(jax.jit(derivative(total))(action), expected, rtol=1e-3)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from scipy import stats
 import jumpylite as jp
 from jumpylite import envs
 from tests.envs.tasks import MUJOCO_TASKS, TASKS
-from tests.modes import Mode
+from tests.modes import Mode, quick_with_jit, tiers
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -104,6 +104,7 @@ def test_on_the_c_engine_the_humanoids_match_with_their_own_solver(name):
         compare(name, Mode(mode_name), warm_up, backend="mujoco", **options)
 
 
+@quick_with_jit
 def test_steps_match_in_every_mode(mode):
     compare("hopper", mode, warm_up=10)
 
@@ -140,7 +141,7 @@ def test_options_and_their_defaults_match(name):
             assert ours[option].default == theirs[option].default, option
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", tiers(TASKS, quick=["pendulum", "reacher", "halfcheetah"]))
 def test_starts_have_the_same_distribution(name):
     env, peer = envs.get_environment(name), gymnasium.make(TASKS[name]).unwrapped
     keys = jp.random.split(jp.random.PRNGKey(0), 600)

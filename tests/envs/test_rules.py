@@ -12,6 +12,7 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite.envs._tools import registry
 from tests.envs.tasks import TASKS
+from tests.modes import quick_with_jit
 
 KEY = jp.random.PRNGKey(0)
 options = dataclasses.dataclass(eq=False, kw_only=True)
@@ -139,6 +140,7 @@ class Slider(envs.Task):
         return {"faster": after.qd[0] - before.qd[0]}
 
 
+@quick_with_jit
 def test_a_task_steps_by_its_rules(mode):
     env = Slider()
     step, state = mode(env.step), mode(env.reset)(mode.key(0))
@@ -164,6 +166,7 @@ def test_a_missing_rule_is_named():
         Aimless(xml_file=SLIDER, frame_skip=1)
 
 
+@quick_with_jit
 def test_the_pendulum_steps_by_its_rules_too(mode):
     class Weightless(envs.Pendulum):
         g = 0.0

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs
+from tests.modes import tiers
 from tests.rollouts.counters import compilations
 
 KEYS = jp.random.split(jp.random.PRNGKey(0), 4)
@@ -40,7 +41,7 @@ TRANSFORMATIONS = {
 }
 
 
-@pytest.mark.parametrize("name", TRANSFORMATIONS)
+@pytest.mark.parametrize("name", tiers(TRANSFORMATIONS, quick=["shard_map"]))
 def test_hopper_under(name):
     env = envs.create("hopper", episode_length=3)
     result = TRANSFORMATIONS[name](lambda key: last_obs(env, key))(jnp.asarray(KEYS))
@@ -85,6 +86,7 @@ def test_a_bare_vmap_runs_and_then_compiles_nothing():
     assert at_first and not later
 
 
+@pytest.mark.slow
 def test_an_eager_loop_compiles_nothing_after_its_first_steps():
     env = envs.create("inverted_pendulum", episode_length=7, action_repeat=2)
     state, action = env.reset(jax.random.PRNGKey(0)), jnp.zeros(1)

@@ -32,6 +32,10 @@ def test_it_warns_where_the_step_reads_a_derived_field(transform):
 
 def test_it_is_silent_where_the_gradient_is_complete():
     trace_gradient(envs.create("hopper", backend="mujoco"), lambda data: data)
+
+
+@pytest.mark.slow
+def test_it_is_silent_on_the_ant_only_after_a_forward():
     env = envs.create("ant", backend="mujoco", action_repeat=2)
     rest = env.reset(jp.random.PRNGKey(0)).pipeline_state
     trace_gradient(env, lambda data: physics.forward(env.sys, rest.replace(q=data.q), "mujoco"))

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from jumpylite import envs, rollouts, wrappers
 from tests.env.test_settings import Noisy
-from tests.modes import configured
+from tests.modes import configured, tiers
 from tests.wrappers.counter import stack
 
 ENVS = {
@@ -27,16 +27,11 @@ def everything(env, key):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "impl"),
-    [
-        pytest.param(
-            x, impl, marks=[] if (x, impl) == ("own batch", "rbg") else pytest.mark.exhaustive
-        )
-        for x in ENVS
-        for impl in ("rbg", "threefry2x32")
-    ],
+    tiers(
+        [(x, impl) for x in ENVS for impl in ("rbg", "threefry2x32")], slow=[("own batch", "rbg")]
+    ),
 )
 def test_no_key_is_used_twice(name, impl):
     def key():

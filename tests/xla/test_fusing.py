@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jumpylite import envs
 from jumpylite._xla import fusing
+from tests.modes import tiers
 
 ODD = np.float32([0.0, -0.0, 1.5, -3e38, np.inf, -np.inf, np.nan])
 
@@ -48,7 +49,7 @@ def test_results_and_derivatives_are_right_whichever_are_used(used):
         assert_allclose(got, expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["inverted_pendulum", "reacher"])
+@pytest.mark.parametrize("name", tiers(["inverted_pendulum", "reacher"], quick=["reacher"]))
 def test_counts_and_flags_stay_out_of_derivatives(name):
     env = envs.create(name, auto_reset=False)
     start = jax.jit(env.reset)(jax.random.PRNGKey(0))
@@ -67,7 +68,8 @@ def test_counts_and_flags_stay_out_of_derivatives(name):
     ("name", "kind"),
     [
         ("reacher", AxisType.Auto),
-        *(("inverted_pendulum", k) for k in (AxisType.Auto, AxisType.Explicit)),
+        pytest.param("inverted_pendulum", AxisType.Auto, marks=pytest.mark.slow),
+        pytest.param("inverted_pendulum", AxisType.Explicit, marks=pytest.mark.slow),
     ],
 )
 def test_a_sharded_batch_steps_as_a_whole_one(name, kind):

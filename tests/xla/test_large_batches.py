@@ -23,6 +23,7 @@ from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from jumpylite.rollouts import random_policy, rollout
 from tests.interop.playground.slider import Slider
+from tests.modes import tiers
 
 SIZE = 530  # No multiple of a round's room, or of 32.
 KEYS = jax.random.split(jax.random.PRNGKey(0), SIZE)
@@ -65,7 +66,8 @@ ENDINGS = [[], [0], [SIZE - 1], range(40), range(41), range(3, SIZE, 5), range(S
 
 
 @pytest.mark.parametrize(
-    ("mode_name", "typed"), [("fresh", False), ("fresh", True), ("first", False)]
+    ("mode_name", "typed"),
+    tiers([("fresh", False), ("fresh", True), ("first", False)], quick=[("fresh", False)]),
 )
 def test_it_gives_what_eager_jax_gives_by_resetting_all(mode_name, typed):
     keys = jax.random.wrap_key_data(KEYS) if typed else KEYS
@@ -239,7 +241,9 @@ def raw_bits(tag):
     return jax.lax.rng_bit_generator(state, ())[1].astype(tag.dtype)
 
 
-@pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg", "bits without a key"])
+@pytest.mark.parametrize(
+    "generator", tiers(["rbg", "unsafe_rbg", "bits without a key"], quick=["rbg"])
+)
 def test_a_start_does_not_depend_on_who_else_ends_with_any_generator(generator):
     if generator.endswith("rbg"):
         env, state = started(Board(), jax.random.split(jax.random.key(0, impl=generator), SIZE))
@@ -324,6 +328,7 @@ def test_what_an_outer_vmap_shares_gains_no_axis():
     assert_array_equal(cells, np.outer([1, 3], 1 + age))
 
 
+@pytest.mark.slow
 def test_two_outer_vmaps_under_checkify():
     env, state = started(Board())
     actions = np.stack([actions_that_end(x) for x in ([], [0], [3, 9], range(41))])
@@ -361,7 +366,9 @@ def test_checkify_finds_nothing_but_what_is_there():
         assert found is None if says is None else says in found
 
 
-@pytest.mark.parametrize("spread", ["shard_map", "pmap", "Auto", "Explicit"])
+@pytest.mark.parametrize(
+    "spread", tiers(["shard_map", "pmap", "Auto", "Explicit"], quick=["shard_map"])
+)
 def test_a_batch_on_several_devices(spread):
     env, state = started(Board(), jax.random.split(KEYS[0], 2 * SIZE))
     action = np.concatenate([actions_that_end([]), actions_that_end(range(3, SIZE, 5))])
@@ -379,9 +386,8 @@ def test_a_batch_on_several_devices(spread):
     assert_same(got, expected)
 
 
-@pytest.mark.parametrize(
-    "name", ["inverted_double_pendulum", pytest.param("hopper", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["inverted_double_pendulum", "hopper"])
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_the_physics_has_the_bits_of_one_env_in_numpy(name):
     env, alone = envs.create(name, batch_size=SIZE), envs.create(name)

@@ -3,10 +3,12 @@ import numpy as np
 import pytest
 
 from jumpylite._xla import noise
+from tests.modes import quick_with_jit
 
 
 @pytest.mark.parametrize("count", [5, 300])
 @pytest.mark.optimized
+@quick_with_jit
 def test_the_stream_is_that_of_jax_random(mode, count):
     key = jax.random.PRNGKey(7)
     first, rest = mode(lambda key: noise.uniform(key, 2, count - 2))(mode.key(7))

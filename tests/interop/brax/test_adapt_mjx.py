@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 
 from benchmarks.brax_drift import NAMES, on_mjx, paired_steps, with_full_solver
+from tests.modes import tiers
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.filterwarnings("ignore:Accessing `.*` directly from `Data`"),  # brax does.
-]
+pytestmark = pytest.mark.filterwarnings("ignore:Accessing `.*` directly from `Data`")  # brax does.
 
 
 def visible(state):
@@ -17,13 +15,7 @@ def visible(state):
     return data.q, data.qd, data.x, data.xd, state.obs, state.reward, state.done, state.metrics
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        n if n == "inverted_pendulum" else pytest.param(n, marks=pytest.mark.exhaustive)
-        for n in NAMES
-    ],
-)
+@pytest.mark.parametrize("name", tiers(NAMES, slow=["inverted_pendulum"]))
 def test_one_step_agrees_with_brax_on_mjx(name, x64):
     env = on_mjx(name)
     if env.sys.opt.iterations == 1:  # Stopped that early, the two solvers are at different points.

@@ -9,6 +9,7 @@ import pytest
 import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite.physics._engines.analytic import AnalyticEngine
+from tests.modes import Mode
 
 CART = """
 <mujoco>
@@ -86,14 +87,22 @@ ENGINES = [
 ]
 
 
-@pytest.fixture(
-    params=[
-        pytest.param(
-            engine, id=engine.name, marks=[pytest.mark.slow] * (engine.name in ("mjx", "traced"))
-        )
+def marks(engine, repeats=False):
+    """MJX takes a long time to compile, so a case that only repeats others is exhaustive on it."""
+    if engine.name == "mjx" and repeats:
+        return pytest.mark.exhaustive
+    return pytest.mark.slow if engine.name in ("mjx", "traced") else ()
+
+
+def each_engine_in(ways, repeats):
+    return [
+        pytest.param(engine, way, id=f"{engine.name}-{way}", marks=marks(engine, way in repeats))
         for engine in ENGINES
+        for way in ways
     ]
-)
+
+
+@pytest.fixture(params=[pytest.param(x, id=x.name, marks=marks(x)) for x in ENGINES])
 def engine(request):
     return request.param
 
@@ -118,6 +127,10 @@ def stepped(engine, q=Q, action=ACTION):
     return physics.step(sys, physics.init(sys, q, QD, backend=engine), action, 3, engine)
 
 
+# Other tests step each engine eagerly and under a bare `vmap`.
+@pytest.mark.parametrize(
+    ("engine", "mode"), each_engine_in(Mode.NAMES, ["eager", "vmap"]), indirect=True
+)
 def test_init_and_step_match_mujoco(engine, mode):
     q = mode.values(Q)
     model, data = reference(CART, qpos=Q, qvel=QD, ctrl=ACTION)
@@ -175,9 +188,9 @@ def test_gradients_match_differences_of_mujoco(engine):
     np.testing.assert_allclose(slope, (speed(ACTION + 1e-5) - speed(ACTION - 1e-5)) / 2e-5, 1e-3)
 
 
-@pytest.mark.parametrize("mode", [jax.jacrev, jax.jacfwd])
-def test_a_diverged_simulation_adds_nothing_to_the_gradient_of_another(engine, mode):
-    sys = physics.load(CART)
+@pytest.mark.parametrize(("engine", "way"), each_engine_in(["jacrev", "jacfwd"], ["jacfwd"]))
+def test_a_diverged_simulation_adds_nothing_to_the_gradient_of_another(engine, way):
+    sys, mode = physics.load(CART), getattr(jax, way)
 
     def speeds(action, qd):
         start = physics.init(sys, Q, qd, backend=engine)

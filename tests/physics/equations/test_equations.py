@@ -12,6 +12,7 @@ from jumpylite import envs, physics
 from jumpylite.physics._compiler import numbers
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._model.system import VARIABLE
+from tests.modes import tiers
 from tests.physics.random_models import random_inputs, random_robot, random_xml
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -54,7 +55,7 @@ def assert_agrees(*arguments, **options):
     return data
 
 
-@pytest.mark.parametrize("seed", seeds(2, 12))
+@pytest.mark.parametrize("seed", seeds(1, 12))
 def test_every_field_of_a_random_model(seed):
     sys, rng = physics.load(random_xml(seed, option='tolerance="1e-15"')), np.random.default_rng(0)
     model, rows = sys.mj_model, 0
@@ -103,7 +104,7 @@ def test_every_field_that_can_vary(make, seed):
         assert_agrees(varied, model, random_inputs(model, rng))
 
 
-@pytest.mark.parametrize("seed", seeds(2, 7))
+@pytest.mark.parametrize("seed", seeds(1, 7))
 def test_a_solver_that_is_cut_short_stops_where_mujocos_does(seed):
     option = f'iterations="{1 + seed % 4}" ls_iterations="{[5, 3, 6, 50, 4][seed % 5]}"'
     sys, rng = physics.load(random_xml(seed + 4, 1, option)), np.random.default_rng(0)
@@ -117,7 +118,7 @@ def test_a_solver_that_is_cut_short_stops_where_mujocos_does(seed):
     assert shortfall > 1e-6
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seed", seeds(0, 2))
 def test_each_island_of_a_solver_that_is_cut_short_stops_by_itself(seed):
     model, rng = random_robot(seed, 3, 'iterations="2" ls_iterations="5"'), np.random.default_rng(0)
     sys, as_one, islands, difference = physics.load(model), copy.copy(model), set(), 0
@@ -131,7 +132,7 @@ def test_each_island_of_a_solver_that_is_cut_short_stops_by_itself(seed):
     assert difference > 1e-4
 
 
-@pytest.mark.parametrize("searches", [4, 5, 8])
+@pytest.mark.parametrize("searches", tiers([4, 5, 8], quick=[5]))
 def test_a_search_among_rubbing_joints_differs_no_more_often_than_rounding_makes_mujocos(searches):
     link = (
         '<body pos="0 0 -.2"><joint axis="{}" frictionloss=".3" armature=".01"/><geom size=".05"/>'
@@ -150,7 +151,7 @@ def test_a_search_among_rubbing_joints_differs_no_more_often_than_rounding_makes
     assert ours <= 1.5 * its_own + 2
 
 
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", tiers(TASKS, quick=["swimmer", "hopper", "ant"]))
 def test_the_tasks_when_tumbling_fast_and_deep_in_the_floor(name):
     env = envs.get_environment(name, backend="mujoco")
     sys, rng = env.sys.tree_replace(CONVERGED), np.random.default_rng(0)

@@ -7,6 +7,7 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, physics
+from tests.modes import quick_with_jit
 
 WHEEL = """<mujoco><option timestep=".002"/><worldbody><body>
   <joint name="axle"/><geom size=".3" contype="0"/>
@@ -78,6 +79,7 @@ def test_a_delay_acts_at_mujocos_very_step_after_its_times_are_copied_in(steps):
     assert_goes_on_as(data, START.replace(time=data.time).replace(history=data.history))
 
 
+@quick_with_jit
 def test_copied_times_hold_in_every_mode_and_width(mode, width):
     data = running(30)
     start = mode.values(physics.init(DELAYED, [0.0], [0.0], fields=["actuator_force"]))

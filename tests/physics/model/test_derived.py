@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite.physics._model.model_fields import VARIABLE
+from tests.modes import quick_with_jit
 from tests.physics.showcase import ARRAYS, MJ, nudged, set_const
 
 SYS = physics.load(MJ)
@@ -50,6 +51,7 @@ def assert_same(got, expected):
     jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-4, atol=1e-6), got, expected)
 
 
+@quick_with_jit
 def test_constants_follow_by_field_by_name_and_through_mj_model(mode):
     def read(changes):
         sys = SYS.tree_replace(changes)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import physics
+from tests.modes import quick_with_jit, tiers
 
 WHEEL = """
 <mujoco>
@@ -108,7 +109,7 @@ def test_a_path_may_hold_angle_brackets(tmp_path, monkeypatch):
         physics.load("c<d.xml")
 
 
-@pytest.mark.parametrize("backend", ["simd", "mujoco"])
+@pytest.mark.parametrize("backend", tiers(["simd", "mujoco"], quick=["simd"]))
 @pytest.mark.optimized
 def test_the_clock_keeps_time_in_32_bit_with_the_same_bits_in_both_modes(backend):
     def step(state, _):
@@ -125,6 +126,7 @@ def test_the_clock_keeps_time_in_32_bit_with_the_same_bits_in_both_modes(backend
 
 @pytest.mark.parametrize("timing", ['delay=".009" nsample="5"', 'delay=".0151" nsample="9"'])
 @pytest.mark.optimized
+@quick_with_jit
 def test_a_delay_acts_at_mujocos_very_step_in_32_bit(timing, mode):
     sys = physics.load(WHEEL.format(MOTOR.format(timing)))
     controls = np.random.default_rng(0).uniform(-1, 1, (200, 1)).astype(np.float32)
