@@ -80,6 +80,7 @@ class Traced(AnalyticEngine):
 
 
 NAMES = ("simd", "mujoco", "mjx", "analytic")
+SLOW = ("mjx", "traced")
 ENGINES = [
     *(engine for name in NAMES for engine in physics.engines(name)),
     Traced(),
@@ -87,17 +88,17 @@ ENGINES = [
 ]
 
 
-def marks(engine, repeats=False):
+def marks(engine, slow=SLOW, repeats=False):
     """MJX takes a long time to compile, so a case that only repeats others is exhaustive on it."""
     if engine.name == "mjx" and repeats:
         return pytest.mark.exhaustive
-    return pytest.mark.slow if engine.name in ("mjx", "traced") else ()
+    return pytest.mark.slow if engine.name in slow else ()
 
 
-def each_engine_in(ways, repeats):
+def each_engine_in(ways, repeats, slow=SLOW):
     return [
-        pytest.param(engine, way, id=f"{engine.name}-{way}", marks=marks(engine, way in repeats))
-        for engine in ENGINES
+        pytest.param(x, way, id=f"{x.name}-{way}", marks=marks(x, slow, way in repeats))
+        for x in ENGINES
         for way in ways
     ]
 
@@ -188,7 +189,9 @@ def test_gradients_match_differences_of_mujoco(engine):
     np.testing.assert_allclose(slope, (speed(ACTION + 1e-5) - speed(ACTION - 1e-5)) / 2e-5, 1e-3)
 
 
-@pytest.mark.parametrize(("engine", "way"), each_engine_in(["jacrev", "jacfwd"], ["jacfwd"]))
+@pytest.mark.parametrize(
+    ("engine", "way"), each_engine_in(["jacrev", "jacfwd"], ["jacfwd"], slow=[*SLOW, "analytic"])
+)
 def test_a_diverged_simulation_adds_nothing_to_the_gradient_of_another(engine, way):
     sys, mode = physics.load(CART), getattr(jax, way)
 

@@ -15,6 +15,7 @@ from jumpylite import physics
 from jumpylite.physics._model.system import VARIABLE
 from tests.physics.engines.test_derivatives import crate, field_of
 from tests.physics.random_models import random_inputs, random_robot, random_xml
+from tests.modes import tiers
 
 pytestmark = [
     pytest.mark.usefixtures("x64"),
@@ -208,7 +209,8 @@ def test_frames_that_coincide_come_apart():
 
 
 @pytest.mark.parametrize(
-    ("integrator", "within"), [("Euler", 1e-4), ("implicitfast", 1e-2), ("RK4", 1e-4)]
+    ("integrator", "within"),
+    tiers([("Euler", 1e-4), ("implicitfast", 1e-2), ("RK4", 1e-4)], quick=[("Euler", 0.0001)]),
 )
 def test_the_centre_of_mass_of_a_body_compiled_as_simple(integrator, within):
     """A force stands in for part of its inertia, which is exact only for an explicit Euler step."""

@@ -197,6 +197,7 @@ def trained_states(env, steps=150, directions=32):
 
 @pytest.mark.parametrize("name", ["hopper", "walker2d", "halfcheetah", "ant", "humanoid"])
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_the_tasks_in_the_states_of_a_trained_policy(name):
     env = envs.get_environment(name)
     states, actions, gain = trained_states(env)
