@@ -131,6 +131,6 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
             "physics does not have. Change it to read an array of MuJoCo's MjData. For contacts, "
             "read cfrc_ext, or add a contact sensor to the model and read sensordata."
         ) from error
-    vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
+    copy.__dict__.pop("_pipeline", None)  # A module, which could not be pickled.
     copy._physics_setup().engine()  # Refuses an engine that cannot run it.
     return copy
