@@ -13,9 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jumpylite import physics
 from jumpylite.physics._model.system import VARIABLE
+from tests.modes import tiers
 from tests.physics.engines.test_derivatives import crate, field_of
 from tests.physics.random_models import random_inputs, random_robot, random_xml
-from tests.modes import tiers
 
 pytestmark = [
     pytest.mark.usefixtures("x64"),
