@@ -12,7 +12,6 @@ from scipy.spatial.transform import Rotation
 import jumpylite as jp
 from jumpylite import math
 
-pytestmark = pytest.mark.optimized
 RNG = np.random.default_rng(0)
 GAPS = np.array([0, *10.0 ** -np.arange(1, 17)])
 
@@ -34,6 +33,7 @@ def rotation(quat):
     return Rotation.from_quat(quat, scalar_first=True)
 
 
+@pytest.mark.optimized
 def test_euler_angles_give_the_rotation_back_at_and_near_gimbal_lock(run):
     pitches = np.outer([1, -1], np.pi / 2 - GAPS).ravel()
     turns = [0, np.pi, -np.pi / 2, *RNG.uniform(-np.pi, np.pi, 4)]
@@ -44,6 +44,7 @@ def test_euler_angles_give_the_rotation_back_at_and_near_gimbal_lock(run):
     assert (abs(angles) <= np.pi * np.array([1, 0.5, 1]) + run.tolerance).all()
 
 
+@pytest.mark.optimized
 def test_in_gimbal_lock_the_angles_are_scipys(run):
     given = Rotation.from_euler("XYZ", [[30, 90, 10], [-70, -90, 25]], degrees=True)
     with warnings.catch_warnings(action="ignore"):  # It warns of the lock.
@@ -52,6 +53,7 @@ def test_in_gimbal_lock_the_angles_are_scipys(run):
     np.testing.assert_allclose(found, expected, atol=run.tolerance)
 
 
+@pytest.mark.optimized
 def test_from_to_takes_the_shortest_way_at_and_near_no_turn_and_half_a_turn(run):
     starts = np.concatenate([np.eye(3), -np.eye(3), RNG.normal(size=(20, 3))])
     angles = np.tile(np.concatenate([GAPS, np.pi - GAPS]), len(starts))

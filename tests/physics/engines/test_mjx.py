@@ -14,6 +14,7 @@ from jumpylite import envs, physics
 from jumpylite.physics._engines.mjx import model as mjx_model
 from jumpylite.physics._engines.mjx import stepping
 from jumpylite.physics._model.system import VARIABLE
+from tests.modes import tiers
 
 slow, exhaustive = pytest.mark.slow, pytest.mark.exhaustive
 TASKS = [name for name in envs.names() if name != "pendulum"]
@@ -158,8 +159,7 @@ def test_divergence_is_contained_to_its_env_and_no_tracer_leaks():
     assert_close(got, jp.vmap(step("mujoco"))(speeds, actions), 1e-6)
 
 
-@slow
-@pytest.mark.parametrize("iterations", [100, pytest.param(1, marks=exhaustive)])
+@pytest.mark.parametrize("iterations", tiers([100, 1], slow=[100]))
 def test_gradients_are_those_of_a_free_fall(iterations):
     model = puck(f'iterations="{iterations}"')
     mass, dt = float(model.body_mass[1]), model.opt.timestep
