@@ -44,7 +44,7 @@ class Normalizer(stack.Layer):
             )
         self._given = None if statistics is None else _checked(statistics)
 
-    def _statistics(self, state: State) -> Statistics:
+    def _statistics(self, state: State) -> PyTree:
         require(state, name := self._declaration.lasting[0])
         return state.info[name]
 

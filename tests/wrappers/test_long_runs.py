@@ -309,6 +309,25 @@ def test_an_episode_that_ends_in_a_blow_up_is_taken_back_though_it_has_not_diver
     assert 0.5 < steps.obs[20:, :2].std() < 2 and steps.reward[20:, :2].std() > 0.3
 
 
+def test_so_it_is_inside_an_auto_reset_whose_final_obs_is_that_of_the_step_before():
+    class Leap(envs.Env):
+        action_size = 1
+
+        def reset(self, rng):
+            return envs.State(None, jp.ones(1), 0.0, 0.0, info={"diverged": 0.0})
+
+        def step(self, state, action):
+            return state.replace(obs=action, reward=action[0], done=action[0] > 50)
+
+    inner, variances = wrappers.NormalizeRewardWrapper(Leap()), []
+    for env in inner, wrappers.AutoResetWrapper(inner):
+        state = env.reset(KEY)
+        for action in 1.0, 2.0, 1e3:
+            state = env.step(state, jp.full(1, action))
+        variances.append(float(inner.return_statistics(state).variance))
+    assert variances[0] == variances[1] < 10  # With the leap, it would be about 200,000.
+
+
 def test_a_reset_goes_on_from_the_statistics_of_a_batch_of_another_size():
     state, _ = run(shared(2), noise(5, 2), jp)
     env = wrappers.NormalizeObservationWrapper(wrappers.VmapWrapper(Echo(), 3))
