@@ -2,6 +2,7 @@
 
 import ast
 import fnmatch
+import functools
 import graphlib
 import importlib
 import inspect
@@ -66,10 +67,17 @@ def imported_names(node):
                 yield from imported_names(child)
 
 
+@functools.cache
 def imported_modules(tree):
     """The modules of ours that `tree` imports, or imports from."""
-    for name in imported_names(tree):
-        yield from fnmatch.filter(MODULES, name) or fnmatch.filter(MODULES, name.rpartition(".")[0])
+    ours = [name for name in imported_names(tree) if name.startswith("jumpylite")]
+    return [
+        module for name in ours for module in matching(name) or matching(name.rpartition(".")[0])
+    ]
+
+
+def matching(pattern):
+    return fnmatch.filter(MODULES, pattern) if "*" in pattern else [pattern] * (pattern in MODULES)
 
 
 def test_hidden_imports_are_seen():
@@ -115,7 +123,7 @@ def test_no_private_module_lies_loose_beside_public_ones():
 
 def test_the_tests_mirror_the_source():
     tests = Path(__file__).parent
-    for package in PACKAGE, PACKAGE / "physics", PACKAGE / "interop":
+    for package in PACKAGE, PACKAGE / "physics", PACKAGE / "interop", PACKAGE / "rollouts":
         folders = {path.parent.name.lstrip("_") for path in package.glob("*/__init__.py")}
         mirror = tests / package.relative_to(PACKAGE)
         assert {path.parent.name for path in mirror.glob("*/test_*.py")} <= folders

@@ -21,7 +21,7 @@ from jumpylite.rollouts import (
     replay_policy,
 )
 from tests.rollouts.data.samples import counting_episodes
-from tests.rollouts.test_storage import ENV, KEY, refused, rewrite
+from tests.rollouts.storage.test_storage import ENV, KEY, refused, rewrite
 
 OBS = np.float32([1, 2, 3])
 GAIN = np.ones(3)

@@ -20,7 +20,7 @@ from jumpylite.rollouts import Range, linear_policy, sweep
 from jumpylite.rollouts._sweeps.local_ray import local_ray
 from tests.modes import configured
 from tests.rollouts.data.dial import Dial, still
-from tests.rollouts.test_model_files import write_robot
+from tests.rollouts.sweeps.test_model_files import write_robot
 
 pytestmark = pytest.mark.slow
 KEY = jp.random.PRNGKey(0)
@@ -106,7 +106,7 @@ assert len(heard) == 2
 
 
 def test_a_private_ray_leaves_the_process_as_it_was():
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     subprocess.run([sys.executable, "-c", LEAVES_THE_PROCESS], check=True, cwd=root)
 
 

@@ -13,7 +13,7 @@ from jumpylite import envs, physics, wrappers
 from jumpylite.rollouts import Range
 from tests.rollouts.data.dial import Dial
 from tests.rollouts.data.released import FOLDER, short_sweep
-from tests.rollouts.test_sweep import KEY, dials
+from tests.rollouts.sweeps.test_sweep import KEY, dials
 
 CONFIG = argparse.Namespace(gain=1.0, late=0.0, length=30, bonus=0.0, scale=1.0)
 

@@ -16,8 +16,8 @@ from jumpylite import envs
 from jumpylite.rollouts import Policy, Transform, linear_policy, load, random_policy, sweep
 from tests.rollouts.data.dial import Dial
 from tests.rollouts.data.released import FOLDER
-from tests.rollouts.test_like import OBS, Agent, action, closure, in_a_tree, nested
-from tests.rollouts.test_storage import ENV, KEY
+from tests.rollouts.policies.test_like import OBS, Agent, action, closure, in_a_tree, nested
+from tests.rollouts.storage.test_storage import ENV, KEY
 
 GAIN = 1
 Side = enum.Enum("Side", "left right")

@@ -80,7 +80,7 @@ def test_a_learner_that_starts_first_gets_every_episode_of_concurrent_writers(tm
 @pytest.mark.slow
 def test_a_writer_killed_in_mid_write_costs_only_its_own_shard(tmp_path):
     command = [sys.executable, "-B", "-c", DYING_COLLECTOR, tmp_path]
-    died = subprocess.run(command, cwd=Path(__file__).parents[2], timeout=120)
+    died = subprocess.run(command, cwd=Path(__file__).parents[3], timeout=120)
     assert died.returncode == -signal.SIGXFSZ
     assert [path.stat().st_size for path in tmp_path.rglob(".*.partial")] == [100_000]
     with pytest.raises(TimeoutError, match="2 of 3"):

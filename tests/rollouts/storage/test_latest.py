@@ -11,7 +11,7 @@ from jumpylite.rollouts import StorageError, load, replay_policy, save_shard, wa
 from jumpylite.rollouts._storage import latest
 from tests.rollouts.data.released import FOLDER
 from tests.rollouts.data.samples import counting_episodes
-from tests.rollouts.test_storage import checkpoints, rewrite
+from tests.rollouts.storage.test_storage import checkpoints, rewrite
 
 
 def chosen(directory):

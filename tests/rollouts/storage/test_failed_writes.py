@@ -9,7 +9,7 @@ import pytest
 from jumpylite import envs
 from jumpylite.rollouts import replay_policy, save_shard, wait_for_episodes
 from tests.rollouts.data.samples import counting_episodes
-from tests.rollouts.test_sweep import dials
+from tests.rollouts.sweeps.test_sweep import dials
 
 
 @contextlib.contextmanager

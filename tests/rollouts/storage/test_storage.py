@@ -32,7 +32,7 @@ from jumpylite.rollouts._storage.latest import is_policy_file
 from jumpylite.rollouts._storage.load import load_policy
 from tests.rollouts.data.samples import assert_same_episodes, counting_episodes
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 KEY = jp.random.PRNGKey(0)
 ENV = envs.create("pendulum")
 

@@ -71,7 +71,7 @@ def test_joined_episodes_keep_what_they_agree_on():
 
 
 def test_an_earlier_file_has_neither():
-    episodes = load(Path(__file__).parent / "data" / "episodes_v1.npz")
+    episodes = load(Path(__file__).parents[1] / "data" / "episodes_v1.npz")
     assert len(episodes) and (episodes.env_name, episodes.env_options) == (None, None)
 
 
