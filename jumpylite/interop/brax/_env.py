@@ -10,8 +10,9 @@ from brax.envs import base
 
 from jumpylite import physics
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import copy_with, reset_pipeline_to
+from jumpylite._env.copies import copy_with
 from jumpylite._env.guard import checked_action
+from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapted_data import MissingFieldError
@@ -130,6 +131,6 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
             "physics does not have. Change it to read an array of MuJoCo's MjData. For contacts, "
             "read cfrc_ext, or add a contact sensor to the model and read sensordata."
         ) from error
-    vars(copy).pop("_pipeline", None)  # A module, which could not be pickled.
+    copy.__dict__.pop("_pipeline", None)  # A module, which could not be pickled.
     copy._physics_setup().engine()  # Refuses an engine that cannot run it.
     return copy

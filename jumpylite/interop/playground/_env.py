@@ -10,15 +10,12 @@ from mujoco_playground import MjxEnv, State, render_array, wrapper
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env import drawn_model, settings
-from jumpylite._env.copies import copy_with, pose_arguments
+from jumpylite._env.copies import copy_with
+from jumpylite._env.poses import pose_arguments
 from jumpylite._env.references import References
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapted_env import (
-    Adapted,
-    drawn_by_episode,
-    pass_sys_on,
-)
+from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import what_to_do_with
 from jumpylite.interop.playground._calls import redirected
