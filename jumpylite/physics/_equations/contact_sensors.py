@@ -18,10 +18,10 @@ from jumpylite.physics._compiler.numbers import (
     where,
 )
 from jumpylite.physics._compiler.vec import Vec, vec, zeros
+from jumpylite.physics._equations.collision.pairs import Pair
+from jumpylite.physics._equations.collision.shapes import is_there
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.model import BOX, CAPSULE, CYLINDER, SPHERE, Model
-from jumpylite.physics._equations.pairs import Pair
-from jumpylite.physics._equations.shapes import is_there
 from jumpylite.physics._equations.vectors import Z
 
 _Object, _Sensor = mujoco.mjtObj, mujoco.mjtSensor

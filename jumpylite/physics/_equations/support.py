@@ -13,14 +13,8 @@ from collections.abc import Container, Iterable, Iterator
 import mujoco
 import numpy as np
 
-from jumpylite.physics._equations import (
-    attributes,
-    collision,
-    contact_sensors,
-    pairs,
-    sensors,
-    ties,
-)
+from jumpylite.physics._equations import attributes, collision, contact_sensors, sensors, ties
+from jumpylite.physics._equations.collision import pairs
 from jumpylite.physics._equations.constraints import count_rows
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._equations.model import BOX, CAPSULE, PLANE, SPHERE, Model, outline
@@ -72,7 +66,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
         for count, most, what in (
             (mj.nv, MAX_DOFS, "degrees of freedom"),
             (mj.nbody, MAX_BODIES, "bodies"),
-            (mj.ngeom, MAX_GEOMS, "geoms"),
+            (_colliding(mj), MAX_GEOMS, "geoms that can collide"),
         )
         if count > most
     ]
@@ -82,7 +76,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
     yield from _in_the_joints(m)
     if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
         yield from _not_implicit(m)
-    if _pairs_are_countless(mj):
+    if _colliding(mj) > MAX_GEOMS:
         return
     touching = pairs.candidate_geoms(m)
     yield from _in_the_contacts(m, touching)
@@ -92,8 +86,9 @@ def _in_the_model(m: Model) -> Iterator[str]:
         yield from list(_stale(m)) or _left_to_rounding(m)
 
 
-def _pairs_are_countless(mj: mujoco.MjModel) -> bool:
-    return len(np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)) > MAX_GEOMS
+def _colliding(mj: mujoco.MjModel) -> int:
+    by_their_bits = np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)
+    return len({*by_their_bits, *mj.pair_geom1, *mj.pair_geom2})
 
 
 def _not_implicit(m: Model) -> Iterator[str]:
@@ -230,7 +225,7 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
 def _in_the_sensors(m: Model) -> Iterator[str]:
     found = collections.defaultdict(list)
     has_gaps = m.mj.geom_gap.any() or m.mj.pair_gap.any()
-    touching = pairs.candidates(m) if has_gaps and not _pairs_are_countless(m.mj) else []
+    touching = pairs.candidates(m) if has_gaps and _colliding(m.mj) <= MAX_GEOMS else []
     gapped = [pair for pair in touching if pair.gap(m)]
     for sensor in range(m.nsensor):
         for phrase in _in_a_sensor(m, sensor, gapped):

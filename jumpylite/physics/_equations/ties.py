@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
+from jumpylite.physics._equations.collision.pairs import Pair
 from jumpylite.physics._equations.constraints import equalities
 from jumpylite.physics._equations.constraints.limits import limited_tendons
 from jumpylite.physics._equations.constraints.materials import least_gives
 from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.pairs import Pair
 
 # MuJoCo scales a constraint's softness by how readily it gives way at `qpos0`. Below this share
 # of how readily it does elsewhere, its force is the product of a rounding error and a huge number.

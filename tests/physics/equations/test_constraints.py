@@ -14,9 +14,9 @@ from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.lanes import Lanes
 from jumpylite.physics._compiler.vec import Vec
 from jumpylite.physics._engines import stepping
+from jumpylite.physics._equations.collision.pairs import candidates
 from jumpylite.physics._equations.constraints.materials import Materials
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.pairs import candidates
 from jumpylite.physics._model.system import VARIABLE
 from tests.physics.engines import test_derivatives
 from tests.physics.engines.test_simd import assert_same_bits

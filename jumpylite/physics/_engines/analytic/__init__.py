@@ -20,10 +20,10 @@ from jumpylite.physics._engines.derivatives import differentiable, through
 from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import SimdEngine
 from jumpylite.physics._equations.collision import TESTS
+from jumpylite.physics._equations.collision.pairs import candidate_geoms
 from jumpylite.physics._equations.constraints.limits import limited_joints
 from jumpylite.physics._equations.constraints.materials import is_elliptic
 from jumpylite.physics._equations.model import HFIELD, PLANE, outline
-from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.support import in_the_shapes
 from jumpylite.physics._model.plan import MAX_VALUE, Plan

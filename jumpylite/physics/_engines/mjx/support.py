@@ -10,8 +10,8 @@ import numpy as np
 
 from jumpylite.physics._engines.mjx.model import put
 from jumpylite.physics._equations import attributes
+from jumpylite.physics._equations.collision.pairs import candidate_geoms
 from jumpylite.physics._equations.model import outline
-from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.support import in_the_gaps, in_the_shapes
 from jumpylite.physics._equations.wording import elements, lacking
 from jumpylite.physics._model.plan import Plan

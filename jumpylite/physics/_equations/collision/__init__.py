@@ -12,9 +12,9 @@ import mujoco
 from jumpylite.physics._compiler.flow import Bag, Flow, Memory, Table
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, no, where
 from jumpylite.physics._compiler.vec import vec
-from jumpylite.physics._equations import boxes, pairs, shapes
-from jumpylite.physics._equations.collision import bounds, convex, hulls
+from jumpylite.physics._equations.collision import bounds, boxes, convex, hulls, pairs, shapes
 from jumpylite.physics._equations.collision.bounds import Ball, Placed
+from jumpylite.physics._equations.collision.shapes import APART, Shape, Touch, Touches, is_there
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import (
     BOX,
@@ -27,7 +27,6 @@ from jumpylite.physics._equations.model import (
     Frame,
     Model,
 )
-from jumpylite.physics._equations.shapes import APART, Shape, Touch, Touches, is_there
 from jumpylite.physics._equations.vectors import UNTURNED
 
 # For the types of two geoms: their test, and the most contacts that all lanes can find with it.

@@ -10,6 +10,7 @@ import numpy as np
 from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, maximum, sqrt
 from jumpylite.physics._compiler.vec import Vec, vec, zeros
+from jumpylite.physics._equations.collision.shapes import Shape
 from jumpylite.physics._equations.model import (
     BOX,
     CAPSULE,
@@ -20,7 +21,6 @@ from jumpylite.physics._equations.model import (
     SPHERE,
     Model,
 )
-from jumpylite.physics._equations.shapes import Shape
 from jumpylite.physics._equations.vectors import UNTURNED, Rotation, Z
 
 

@@ -15,8 +15,8 @@ from jumpylite.physics._compiler.flow import Flow, Memory, Routine, Rows
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, divide, maximum, no, where
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 from jumpylite.physics._equations.collision.bounds import Placed
+from jumpylite.physics._equations.collision.shapes import Touch, Touches, if_there, sideways
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.shapes import Touch, Touches, if_there, sideways
 from jumpylite.physics._equations.vectors import Rotation, cross, quaternion_of, rotation_of
 
 # A row is an `mjPreContact`: the distance, the point, the normal, and a tangent or zeros.

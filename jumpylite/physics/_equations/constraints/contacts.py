@@ -8,10 +8,10 @@ from jumpylite.physics._compiler.flow import Bag, Flow, Table
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.vec import Vec, vec, zeros
 from jumpylite.physics._equations.collision import PairSet
+from jumpylite.physics._equations.collision.shapes import Touch
 from jumpylite.physics._equations.constraints.constraint import Constraint, Instant
 from jumpylite.physics._equations.constraints.materials import Materials
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.shapes import Touch
 from jumpylite.physics._equations.vectors import (
     X,
     Y,

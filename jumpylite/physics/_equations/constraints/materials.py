@@ -20,10 +20,10 @@ from jumpylite.physics._compiler.numbers import (
     where,
 )
 from jumpylite.physics._compiler.vec import Vec, either, pick, vec, zeros
+from jumpylite.physics._equations.collision.pairs import Pair
 from jumpylite.physics._equations.constraints.laws import Cone, Law, Pyramid
 from jumpylite.physics._equations.constraints.softness import Softness, softness
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.pairs import Pair
 
 # The least that the edge of a pyramid yields to a force, over what its bodies do.
 _STIFFEST = 1e-9

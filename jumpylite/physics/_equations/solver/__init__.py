@@ -13,6 +13,7 @@ import functools
 from jumpylite.physics._compiler.flow import Bag
 from jumpylite.physics._compiler.numbers import Mask, Number, no, sqrt, where
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
+from jumpylite.physics._equations.collision.pairs import candidate_geoms
 from jumpylite.physics._equations.constraints import count_rows
 from jumpylite.physics._equations.constraints.laws import Curved, Straight
 from jumpylite.physics._equations.constraints.limits import limited_joints, rubbing_dofs
@@ -20,7 +21,6 @@ from jumpylite.physics._equations.constraints.materials import is_elliptic
 from jumpylite.physics._equations.inertia import diagonal_of, energy, times_inertia
 from jumpylite.physics._equations.kinematics import joint_forces
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.pairs import candidate_geoms
 from jumpylite.physics._equations.solver.islands import islands
 from jumpylite.physics._equations.solver.line_search import Line, search
 from jumpylite.physics._equations.solver.problem import Inverse, Problem

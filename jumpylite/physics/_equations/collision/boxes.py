@@ -15,7 +15,6 @@ from jumpylite.physics._compiler.numbers import (
     TINY,
     Mask,
     Number,
-    Numbers,
     clip,
     divide,
     maximum,
@@ -24,7 +23,8 @@ from jumpylite.physics._compiler.numbers import (
     where,
 )
 from jumpylite.physics._compiler.vec import Vec, either, total, vec
-from jumpylite.physics._equations.shapes import (
+from jumpylite.physics._equations.collision.bounds import extent
+from jumpylite.physics._equations.collision.shapes import (
     Shape,
     Touch,
     Touches,
@@ -41,11 +41,6 @@ _Found = TypeVar("_Found")
 
 def _sign(x: Number) -> Number:
     return where(x < 0.0, -1.0, 1.0)
-
-
-def _extent(size: Vec, axis: Numbers) -> Number:
-    """How far a box reaches along an axis of its own frame."""
-    return size @ [abs(x) for x in axis]
 
 
 def _nearest(size: Vec, point: Vec) -> Vec:
@@ -123,7 +118,7 @@ def _segment_overlap(size: Vec, middle: Vec, axis: Vec, half: Number) -> tuple[N
     ways = [(way, 1.0) for way in UNTURNED] + [direction(cross(e, axis), X) for e in UNTURNED]
     found = []
     for way, length in ways:
-        overlap = _extent(size, way) + half * abs(way @ axis) - abs(way @ middle)
+        overlap = extent(size, way) + half * abs(way @ axis) - abs(way @ middle)
         found.append((where(length > 0.0, overlap, _FAR), way * _sign(way @ middle)))
     return _least(found)
 
@@ -214,7 +209,7 @@ def box_box(flow: Flow, a: Shape, b: Shape, margin: Number) -> Touches:
     )
 
     def overlap(axis: Vec) -> Number:
-        reach = _extent(a.size, axis) + _extent(b.size, seen.axes.turn_back(axis))
+        reach = extent(a.size, axis) + extent(b.size, seen.axes.turn_back(axis))
         return reach - abs(axis @ seen.centre)
 
     faces = [(overlap(axis), (axis, axis, 0.0)) for axis in UNTURNED]
