@@ -75,13 +75,6 @@ def times_inertia(m: Model, pose: Pose, inertias: list[Vec], rates: Vec) -> Vec:
     return joint_forces(m, pose, momenta) + rates.times(m.dof_armature)
 
 
-def energy(m: Model, pose: Pose, inertias: list[Vec], rates: Vec) -> Number:
-    """`rates @ M @ rates / 2`."""
-    motions = body_motions(m, pose, rates)
-    bodies = total(motions[body] @ applied(inertias[body], motions[body]) for body in m.moving)
-    return (bodies + rates.times(m.dof_armature) @ rates) * 0.5
-
-
 def diagonal_of(m: Model, pose: Pose, inertias: list[Vec]) -> Vec:
     """The diagonal of `M`."""
     carried = subtree_sums(m, inertias)

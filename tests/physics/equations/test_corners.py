@@ -10,8 +10,9 @@ import pytest
 
 from jumpylite import physics
 from jumpylite.physics._compiler.flow import Flow
-from jumpylite.physics._equations.constraints.laws import Clipped, Straight
-from jumpylite.physics._equations.solver.line_search import Line, search
+from jumpylite.physics._compiler.vec import vec
+from jumpylite.physics._equations.constraints.laws import Pyramid
+from jumpylite.physics._equations.solver.line_search import Line, Term, search
 from tests.physics.equations.test_equations import assert_agrees, errors
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -107,8 +108,8 @@ def test_a_long_line_search_tries_the_points_that_mujocos_does():
         long += 1
         step = float(stiffness[:3] @ targets[:3] / (1 + stiffness[:3].sum()))
         rows = np.column_stack([stiffness, -targets, signs * step]).tolist()
-        terms = [Straight(Clipped(k, high=0.0), x, change) for k, x, change in rows]
-        line = Line(Flow(), [terms], step * step)
+        terms = [Term(Pyramid(k), vec(x), vec(y), k * min(x, 0) * x / 2, 0) for k, x, y in rows]
+        line = Line(Flow(), [terms], vec(1.0), step * step)
         for budget in range(2, evaluations + 1):
             model.opt.ls_iterations = budget
             mujoco.mj_fwdConstraint(model, data)

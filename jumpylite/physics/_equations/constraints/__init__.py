@@ -11,13 +11,12 @@ from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Bag, Flow, Memory
 from jumpylite.physics._compiler.numbers import Mask, where
-from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
+from jumpylite.physics._compiler.vec import Vec, zeros
 from jumpylite.physics._equations.collision import pair_sets
 from jumpylite.physics._equations.constraints import equalities, limits
 from jumpylite.physics._equations.constraints.constraint import Constraint, Instant
 from jumpylite.physics._equations.constraints.contacts import Contact, Surfaces, by_link
 from jumpylite.physics._equations.constraints.laws import force
-from jumpylite.physics._equations.constraints.materials import is_elliptic
 from jumpylite.physics._equations.kinematics import body_motions
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.tendons import Path
@@ -36,16 +35,13 @@ class Rows:
     Attributes:
         ground, mutual: the pairs of geoms in which one moves, and those in which both do.
         seen: the residuals that the other rows were last seen to have.
-        contacts, terms: the most contacts that there can be, and the most terms of the cost.
+        most: the most constraints that there can be.
     """
 
     def __init__(self, flow: Flow, m: Model) -> None:
         self.ground, self.mutual = (Surfaces(flow, m, pairs) for pairs in pair_sets(flow, m))
-        self.seen, self.contacts, self.terms = flow.memory(count := count_rows(m), 1), 0, count
-        for each in (self.ground, self.mutual):
-            edges = max(1, 2 * (each.materials.size - 1) * (not is_elliptic(m)))
-            self.contacts += each.pairs.capacity
-            self.terms += each.pairs.capacity * edges
+        self.seen = flow.memory(count := count_rows(m), 1)
+        self.most = count + self.ground.pairs.capacity + self.mutual.pairs.capacity
 
 
 class Visit(NamedTuple):
@@ -93,12 +89,10 @@ class Constraints:
         """The cost of all constraints under each of the accelerations."""
         costs = self.flow.sums([zeros(len(accelerations))])
         for group in self.groups(*accelerations):
-            found = list(zeros(len(accelerations)))
+            found = zeros(len(accelerations))
             for constraint, _, residuals in group:
-                for which, each in enumerate(residuals):
-                    for term in constraint.law.along(each, zeros(len(each))):
-                        found[which] += term.at(0.0)[0]
-            costs.add(0, Vec(found))
+                found += [constraint.law.along(x, zeros(len(x)))[0] for x in residuals]
+            costs.add(0, found)
         return costs[0]
 
     def onset_of_friction(self, acceleration: Vec) -> Vec:
@@ -117,14 +111,6 @@ class Constraints:
 
         still = zeros(m.nv)
         return self.flow.with_slopes_of(still, sliding) if "dof_frictionloss" in m.varied else still
-
-    def joins_branches(self) -> Mask:
-        """Whether a contact between moving bodies acts, or a row on several joints."""
-        rows = (x.law.stiffness for x in self.on_paths() if len(x.on.arms) > 1)
-        stiffness = self.flow.sums([vec(total(rows))])
-        for contact in self.mutual:
-            stiffness.add(0, vec(contact.law.stiffness))
-        return stiffness[0][0] > 0.0
 
     def past_a_limit(self) -> Mask:
         past: Mask = False

@@ -8,7 +8,7 @@ methods:
 - `differs(old, new)` tells whether the linear law at `old` is wrong at `new`.
 - `tamed(old, new)` is where to take the law next, after a Newton step from `old` to `new`. Friction
   that has turned round has most likely stepped over the narrow range in which it sticks.
-- `along(start, change)` gives the terms of the cost on a line.
+- `along(residuals, change)` is the cost, with its slope and its curvature as the residuals change.
 """
 
 from __future__ import annotations
@@ -61,8 +61,10 @@ class Clipped(NamedTuple):
         crossed = ((x < self.high) ^ (y < self.high)) & ((x > self.low) ^ (y > self.low))
         return pick(crossed, zeros(1), new)
 
-    def along(self, start: Vec, change: Vec) -> list[Straight]:
-        return [Straight(self, start[0], change[0])]
+    def along(self, residuals: Vec, change: Vec) -> Vec:
+        (x,), (rate,) = residuals, change
+        pull = self.stiffness * (held := clip(x, self.low, self.high))
+        return vec(pull * (x - 0.5 * held), pull * rate, self.slope(x) * rate * rate)
 
 
 class Pyramid(NamedTuple):
@@ -93,9 +95,12 @@ class Pyramid(NamedTuple):
     def tamed(self, old: Vec, new: Vec) -> Vec:
         return new
 
-    def along(self, start: Vec, change: Vec) -> list[Straight]:
-        both = zip(self._edges(start), self._edges(change), strict=True)
-        return [Straight(Clipped(stiffness, high=0.0), x, y) for (stiffness, x), (_, y) in both]
+    def along(self, residuals: Vec, change: Vec) -> Vec:
+        found = zeros(3)
+        for (stiffness, x), (_, rate) in zip(*map(self._edges, (residuals, change)), strict=True):
+            slope = where(x < 0.0, stiffness, 0.0)
+            found += (slope * x * x, slope * x * rate, slope * rate * rate)
+        return found.times((0.5, 1.0, 1.0))
 
     def _edges(self, residuals: Vec) -> list[tuple[Number, Number]]:
         """The stiffness and the residual of each."""
@@ -116,13 +121,6 @@ class Cone(NamedTuple):
 
     stiffness: Number
     softer: Number
-
-    def zones(self, normal: Number, slip: Number) -> tuple[Mask, Mask, Number]:
-        """Whether it sticks, whether it slides, and the stiffness of the normal."""
-        sticks = self.softer * normal + slip < 0.0
-        slides = no(sticks) & (normal < slip)
-        sliding = where(slides, divide(1.0, 1.0 + self.softer), 0.0)
-        return sticks, slides, self.stiffness * where(sticks, 1.0, sliding)
 
     def stiffened(self, residuals: Vec, parts: Sequence[Any]) -> list[Any]:
         firm, across, way = self._linear(residuals)
@@ -147,15 +145,19 @@ class Cone(NamedTuple):
         turned = (self._linear(old)[2] @ new[1:] < 0.0) & (self._linear(new)[0] > 0.0)
         return pick(turned, vec(-1.0, *zeros(len(new) - 1)), new)
 
-    def along(self, start: Vec, change: Vec) -> list[Curved]:
-        slip, more = Vec(start[1:]), Vec(change[1:])
-        return [Curved(self, start[0], change[0], slip @ slip, slip @ more, more @ more)]
+    def along(self, residuals: Vec, change: Vec) -> Vec:
+        pull, bend = Vec(self.stiffened(residuals, residuals)), self.stiffened(residuals, change)
+        return vec(0.5 * (pull @ residuals), pull @ change, change @ bend)
 
     def _linear(self, residuals: Vec) -> tuple[Number, Number, Vec]:
         """The stiffness of the normal, that across the way in which it slides, and that way."""
         normal, sides = residuals[0], Vec(residuals[1:])
         slip = sqrt(maximum(sides @ sides, TINY * TINY))
-        sticks, slides, firm = self.zones(normal, slip)
+        sticks = self.softer * normal + slip < 0.0
+        slides = no(sticks) & (normal < slip)
+        firm = self.stiffness * where(
+            sticks, 1.0, where(slides, divide(1.0, 1.0 + self.softer), 0.0)
+        )
         inverse = divide(1.0, where(sticks, self.softer, slip))
         across = firm * inverse * where(sticks, 1.0, slip - normal)
         return firm, across, sides * where(slides, inverse, 0.0)
@@ -167,52 +169,3 @@ Law = Clipped | Pyramid | Cone
 def force(law: Law, residuals: Vec) -> Vec:
     """The force along each row."""
     return law.offset(residuals) - law.stiffened(residuals, residuals)
-
-
-class Straight(NamedTuple):
-    """The cost of one row, whose residual is `start + length * change`."""
-
-    law: Clipped
-    start: Number
-    change: Number
-
-    def counts(self) -> Mask:
-        """Whether the cost can depend on the length."""
-        return self.law.stiffness * abs(self.change) > 0.0
-
-    def at(self, length: Number) -> Vec:
-        """The cost, with its slope and its curvature."""
-        law, x = self.law, self.start + length * self.change
-        held = clip(x, law.low, law.high)
-        pull, bend = law.stiffness * held, law.slope(x) * self.change * self.change
-        return vec(pull * (x - 0.5 * held), pull * self.change, bend)
-
-
-class Curved(NamedTuple):
-    """The same for a cone. `start` and `change` are those of its normal.
-
-    Attributes:
-        square, both, speed: at the tangents, `start @ start`, `start @ change`, `change @ change`.
-    """
-
-    law: Cone
-    start: Number
-    change: Number
-    square: Number
-    both: Number
-    speed: Number
-
-    def counts(self) -> Mask:
-        return self.law.stiffness * (abs(self.change) + self.speed) > 0.0
-
-    def at(self, length: Number) -> Vec:
-        normal, change = self.start + length * self.change, self.change
-        ahead = self.both + length * self.speed
-        square = maximum(self.square + length * (self.both + ahead), TINY * TINY)
-        sticks, _, firm = self.law.zones(normal, slip := sqrt(square))
-        inverse = divide(1.0, where(sticks, self.law.softer, slip))
-        stuck = vec(0.5 * normal * normal, normal * change, change * change)
-        stuck += vec(0.5 * square, ahead, self.speed) * inverse
-        gap, rate = slip - normal, ahead * inverse
-        bend = (rate - change) * (rate - change) + gap * (self.speed - rate * rate) * inverse
-        return pick(sticks, stuck, (0.5 * gap * gap, gap * (rate - change), bend)) * firm

@@ -8,21 +8,25 @@ optimum, and owe nothing to the steps that led there.
 
 from __future__ import annotations
 
+import collections
 import functools
+import itertools
+from collections.abc import Iterable
 
 from jumpylite.physics._compiler.flow import Bag
-from jumpylite.physics._compiler.numbers import Mask, Number, no, sqrt, where
+from jumpylite.physics._compiler.numbers import Mask, no, sqrt, where
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 from jumpylite.physics._equations.collision.pairs import candidate_geoms
 from jumpylite.physics._equations.constraints import count_rows
-from jumpylite.physics._equations.constraints.laws import Curved, Straight
+from jumpylite.physics._equations.constraints.contacts import Contact
+from jumpylite.physics._equations.constraints.laws import Clipped, Cone, Pyramid
 from jumpylite.physics._equations.constraints.limits import limited_joints, rubbing_dofs
 from jumpylite.physics._equations.constraints.materials import is_elliptic
-from jumpylite.physics._equations.inertia import diagonal_of, energy, times_inertia
+from jumpylite.physics._equations.inertia import diagonal_of
 from jumpylite.physics._equations.kinematics import joint_forces
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.solver.islands import islands
-from jumpylite.physics._equations.solver.line_search import Line, search
+from jumpylite.physics._equations.solver.line_search import Line, Term, search
 from jumpylite.physics._equations.solver.problem import Inverse, Problem
 
 _ENOUGH_FOR_TWO_LIMITS = {"iterations": 10, "ls_iterations": 5}
@@ -43,7 +47,7 @@ def is_cut_short(m: Model) -> bool:
 
 def solve(p: Problem, warm_start: Vec) -> tuple[Vec, Mask]:
     """The acceleration, and whether it was found."""
-    if not p.constraints.rows.terms:
+    if not p.constraints.rows.most:
         return p.unconstrained(), True
     if is_cut_short(p.m):
         return _as_far_as_mujoco(p, warm_start), True
@@ -72,7 +76,8 @@ def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
         whole, inverse = p.newton_step()
         result, flags = p.flow.sums([whole]), p.flow.sums([zeros(2)])
         for _ in p.flow.when(wary := not simple and going & (turn.number > bold - 0.5)):
-            step, line = whole - guess, _line(p, guess, whole)
+            step, everything = whole - guess, Vec([1.0] * p.m.ntree)
+            line = Line(p.flow, _terms(p, whole), everything, step @ p.times_inertia(step))
             # A row that is just at its corner may change sides for ever, by rounding alone.
             rounding = where(turn.number < _MOST_ROUNDS / 2, 1e-22, 1e-10)  # In 64-bit, or in 32.
             stalled = wary & (step @ step < (least := rounding * (1.0 + guess @ guess)))
@@ -99,7 +104,7 @@ def _correction(p: Problem, inverse: Inverse, optimum: Vec) -> Vec:
     torques, _, contacts = p.constraints.forces(optimum := p.flow.held(optimum))
     loads = [smooth + contact for smooth, contact in zip(p.forces, contacts, strict=True)]
     excess = p.torques + torques + joint_forces(p.m, p.pose, loads)
-    return inverse(excess - times_inertia(p.m, p.pose, p.links.inertias(), optimum))
+    return inverse(excess - p.times_inertia(optimum))
 
 
 def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
@@ -107,22 +112,25 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
     start, opt = p.unconstrained(), p.m.opt
     if not p.m.disables("WARMSTART"):
         warm, cold = p.constraints.cost(warm_start, start)
-        warm += energy(p.m, p.pose, p.links.inertias(), warm_start - start)
+        warm += 0.5 * ((warm_start - start) @ p.times_inertia(warm_start - start))
         start = pick(warm > cold, start, warm_start)
     # Each island has a search and a stop of its own. A Newton step serves them all.
-    parts, masses = islands(p.constraints), diagonal_of(p.m, p.pose, p.links.inertias())
-    table = p.flow.table(parts)
-    for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.nv))):
+    table, masses = (
+        p.flow.table(islands(p.constraints)),
+        diagonal_of(p.m, p.pose, p.links.inertias()),
+    )
+    for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.ntree))):
         guess, unfinished = turn.state
         _move_to(p, guess, total(unfinished) > 0.5)
         onset = p.constraints.onset_of_friction(guess)
         whole, _ = p._replace(torques=p.torques + onset).newton_step()
-        results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.nv)])
-        # Most trees of most models are not the first of an island.
-        for part in (x for x in table for _ in p.flow.when(x @ unfinished > 0.5)):
+        terms, momentum = _terms(p, whole), p.times_inertia(whole - guess)
+        results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.ntree)])
+        for island in (x for x in table for _ in p.flow.when(x @ unfinished > 0.5)):
+            part = [island[tree] for tree in p.m.dof_treeid]
             step, tolerance = (whole - guess).times(part), opt.tolerance * (masses @ part)
-            line = _line(p, guess, guess + step)
-            going = (part @ unfinished > 0.5) & (
+            line = Line(p.flow, terms, island, step @ momentum)
+            going = (island @ unfinished > 0.5) & (
                 (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
             )
             flat = tolerance * opt.ls_tolerance * sqrt(step @ step)
@@ -131,7 +139,7 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
             # A start that is the optimum already is kept, where any start beside it would be moved.
             idle = going & (step @ step < 1e-20 * (1.0 + guess @ guess))
             results.add(0, p.flow.with_slopes_of(move, functools.partial(pick, idle, step, move)))
-            still.add(0, part * where(going & (gain > tolerance), 1.0, 0.0))
+            still.add(0, island * where(going & (gain > tolerance), 1.0, 0.0))
         result, unfinished = results[0], still[0]
         turn.hand_on((result, unfinished), total(unfinished) > 0.5)
     return result
@@ -150,14 +158,20 @@ def _move_to(p: Problem, acceleration: Vec, wanted: Mask, tames: Mask = False) -
     return wanted & (changes[0][0] > 0.0)
 
 
-def _line(p: Problem, guess: Vec, whole: Vec) -> Line:
-    """The cost from `guess` toward the end of its Newton step."""
-    curvature: Number = 2.0 * energy(p.m, p.pose, p.links.inertias(), whole - guess)
-    rows = p.constraints.rows
-    bags: dict[type, Bag] = {Straight: p.flow.bag(rows.terms), Curved: p.flow.bag(rows.contacts)}
-    for group in p.constraints.groups(guess, whole):
-        terms = [t for x, _, (start, end) in group for t in x.law.along(start, end - start)]
-        for term in p.flow.table(terms):
-            for _ in p.flow.when(term.counts()):
-                bags[type(term)].append(term)
-    return Line(p.flow, list(bags.values()), curvature)
+def _terms(p: Problem, whole: Vec) -> list[Iterable[Term]]:
+    """The constraints that act, on the way from where they were last seen to `whole`."""
+    flow, m = p.flow, p.m
+    trees = flow.table([m.body_treeid[body] for body in m.links])
+    shapes = itertools.product((Clipped, Pyramid, Cone), (1, 3, 4, 6))
+    bags: dict[tuple, Bag[Term]] = {shape: flow.bag(p.constraints.rows.most) for shape in shapes}
+    for group in p.constraints.groups(whole):
+        found = collections.defaultdict(list)
+        for (on, *_, law, slot), memory, (end,) in group:
+            tree = trees[on.link] if type(on) is Contact else m.dof_treeid[max(on.arms, default=0)]
+            cost, *_ = law.along(start := memory[slot], zeros(len(end)))
+            found[type(law), len(end)].append(Term(law, start, end - start, cost, tree))
+        for shape, terms in found.items():
+            for term in flow.table(terms):
+                for _ in flow.when(term.law.stiffness > 0.0):
+                    bags[shape].append(term)
+    return list(bags.values())

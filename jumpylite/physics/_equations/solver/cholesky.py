@@ -7,6 +7,7 @@ All of it is loops, whose code does not grow with the model.
 
 from __future__ import annotations
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -15,11 +16,11 @@ from jumpylite.physics._compiler.flow import Bag, Flow
 from jumpylite.physics._compiler.numbers import Index, Number, divide
 from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
 from jumpylite.physics._equations.inertia import applied
+from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.kinematics import Pose, subtree_sums
 from jumpylite.physics._equations.model import Model, in_rows
 from jumpylite.physics._equations.vectors import spatial, velocity_at
 
-_SIZES = (3, 4, 2)
 Read = Callable[[Iterable[Number]], Vec]
 
 
@@ -28,6 +29,10 @@ class _Run(NamedTuple):
 
     number: Index
     row: Index
+
+
+def _row(run: int) -> int:
+    return run * (run + 1) // 2
 
 
 def _runs(m: Model, size: int) -> list[list[int]]:
@@ -40,7 +45,12 @@ def _runs(m: Model, size: int) -> list[list[int]]:
             found[-1].append(dof)
         else:
             found.append([dof])
-    return found
+    # A loose object may touch many branches. Eliminated before them, it would join them all.
+    return sorted(found, key=lambda run: not _is_loose(m, m.dof_treeid[run[0]]))
+
+
+def _is_loose(m: Model, tree: int) -> bool:
+    return m.tree_dofnum[tree] == 6 and m.jnt_type[m.dof_jntid[m.dof_treeid.index(tree)]] == FREE
 
 
 class Cholesky:
@@ -58,30 +68,38 @@ class Cholesky:
         entries: Mapping[tuple[int, int], Number],
     ) -> None:
         self._flow, self._m, self._pose = flow, m, pose
-        size = self._size = min(_SIZES, key=lambda x: len(_runs(m, x)) ** 2 * (x * x + 4))
+        # A run that is short is padded, so the size that fits the limbs is the quicker.
+        size = self._size = min((3, 2), key=lambda x: len(_runs(m, x)) ** 2 * (x * x + 1))
         dofs = self._dofs = _runs(m, size)
-        runs = self._runs = [_Run(i, i * (i + 1) // 2) for i in range(len(dofs))]
+        runs = self._runs = [_Run(i, _row(i)) for i in range(len(dofs))]
         # After the numbers of a block comes one that tells whether it was filled.
-        self._blocks = flow.memory(runs[-1].row + len(runs), size * size + 1)
+        self._blocks = flow.memory(_row(len(runs)), size * size + 1)
 
         carried = subtree_sums(m, inertias)
         forces = [applied(carried[m.dof_bodyid[i]], x) for i, x in enumerate(pose.motions)]
         self._motions = flow.table(self._by_run(pose.motions, zeros(6)))
         by_run = flow.table(self._by_run(forces, zeros(6)))
-        chains = [m.chain[m.dof_bodyid[run[-1]]] for run in dofs]
         related = [
-            (x, j) for i, x in enumerate(runs) for j in range(i + 1) if dofs[j][0] in chains[i]
+            (runs[number], other)
+            for other, number in itertools.combinations(range(len(dofs)), 2)
+            if dofs[other][0] in m.chain[m.dof_bodyid[dofs[number][0]]]
         ]
         for run, other in flow.table(related):
             self._add(run.row + other, by_run[run.number], self._motions[other])
 
-        padded = self._by_run(range(m.nv), -1)
-        for (run, mine), (other, theirs) in itertools.product(enumerate(padded), repeat=2):
-            if run == other or any((i, j) in entries for i in mine for j in theirs):
-                block = [entries.get((i, j), 0.0) for i in mine for j in theirs]
-                for spare in range(len(dofs[run]), size * (run == other)):
-                    block[spare * (size + 1)] = 1.0
-                self._blocks.add(runs[run].row + other, vec(*block, 1.0))
+        # A block on the diagonal has only its lower triangle, and ones where it is padded.
+        blocks: dict[int, list[Number]] = collections.defaultdict(lambda: [0.0] * size * size)
+        for number, own in enumerate(dofs):
+            block = blocks[_row(number) + number]
+            block[:: size + 1] = [1.0] * size
+            for (j, first), (i, last) in itertools.combinations_with_replacement(enumerate(own), 2):
+                block[i * size + j] = forces[last] @ pose.motions[first]
+        places = {dof: (number, i) for number, own in enumerate(dofs) for i, dof in enumerate(own)}
+        for both, value in entries.items():
+            (other, j), (number, i) = sorted(places[dof] for dof in both)
+            blocks[_row(number) + other][i * size + j] += value
+        for place, block in blocks.items():
+            self._blocks.add(place, vec(*block, 1.0))
 
     def couple(self, couplings: Iterable[tuple[Index, Index, Vec, Vec]]) -> Vec:
         """Add spatial stiffnesses, each on the motion of one link against another.
@@ -169,7 +187,8 @@ class Cholesky:
         ]
 
     def _by_dof(self, by_run: Iterable[Vec]) -> Vec:
-        return Vec(x for run, own in zip(self._dofs, by_run, strict=True) for x in own[: len(run)])
+        found = dict(itertools.chain(*map(zip, self._dofs, by_run)))
+        return Vec(found[dof] for dof in range(self._m.nv))
 
     def _add(self, place: Index, lefts: Sequence[Vec], rights: Sequence[Vec]) -> None:
         self._blocks.add(place, vec(*(left @ right for left in lefts for right in rights), 1.0))

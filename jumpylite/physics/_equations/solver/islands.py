@@ -10,10 +10,10 @@ from jumpylite.physics._equations.constraints import Constraints
 
 
 def islands(c: Constraints) -> list[Vec]:
-    """For each tree, 1 at the degrees of freedom of the island that it is the first tree of."""
+    """For each tree, 1 at the trees of the island that it is the first tree of."""
     m, flow = c.m, c.flow
     if m.ntree == 1 or m.disables("ISLAND"):
-        return [Vec([1.0] * m.nv)]
+        return [Vec([1.0] * m.ntree)]
     trees, twos = range(m.ntree), list(itertools.combinations(range(m.ntree), 2))
     # For each tree, how many constraints lead from it to each other.
     counts = flow.sums([zeros(m.ntree)] * m.ntree)
@@ -36,5 +36,5 @@ def islands(c: Constraints) -> list[Vec]:
         is_first: Mask = True
         for earlier in range(tree):
             is_first &= no(joined[earlier, tree])
-        found.append(Vec(where(is_first & joined[tree, x], 1.0, 0.0) for x in m.dof_treeid))
+        found.append(Vec(where(is_first & joined[tree, x], 1.0, 0.0) for x in trees))
     return found

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.numbers import (
     TINY,
+    Index,
     Mask,
     Number,
     clip,
@@ -18,7 +20,7 @@ from jumpylite.physics._compiler.numbers import (
     where,
 )
 from jumpylite.physics._compiler.vec import Vec, either, pick, vec, zeros
-from jumpylite.physics._equations.constraints.laws import Curved, Straight
+from jumpylite.physics._equations.constraints.laws import Law
 
 _UNBOUNDED = 1e30
 # Newton's steps often lead back to an end of the bracket, and a secant often just halves it. MuJoCo
@@ -36,36 +38,52 @@ class Point(NamedTuple):
     curvature: Number
 
 
+class Term(NamedTuple):
+    """The `cost` of a constraint on some `tree`, whose residuals a whole step moves by `change`."""
+
+    law: Law
+    residuals: Vec
+    change: Vec
+    cost: Number
+    tree: Index
+
+
 class Line:
     """The cost along a Newton step, whose whole length is 1.
 
-    `terms` has those of the constraints, by kind, and `curvature` is `step @ M @ step`.
+    Of the `terms`, which are in groups of one shape, only those count whose tree has a 1 in
+    `island`. `curvature` is `step @ M @ step`.
 
     Attributes:
         decrement: `step @ H @ step`, which is minus the slope at the start.
     """
 
     def __init__(
-        self, flow: Flow, terms: list[Iterable[Straight | Curved]], curvature: Number
+        self, flow: Flow, terms: list[Iterable[Term]], island: Vec, curvature: Number
     ) -> None:
         self._flow, self._terms, self._curvature = flow, terms, curvature
-        _, slope, bend = self._of_constraints(0.0)
+        self._island = flow.table(island)
+        _, slope, bend = self._of_constraints(0.0, True)
         self.decrement = curvature + bend
         self._smooth_slope = -slope - self.decrement
 
     def start(self) -> Point:
         return Point(0.0, 0.0, -self.decrement, self.decrement)
 
-    def at(self, length: Number) -> Point:
-        cost, slope, curvature = self._of_constraints(length)
+    def at(self, length: Number, wanted: Mask) -> Point:
+        cost, slope, curvature = self._of_constraints(length, wanted)
         cost += length * (self._smooth_slope + 0.5 * length * self._curvature)
         slope += self._smooth_slope + length * self._curvature
         return Point(length, cost, slope, curvature + self._curvature)
 
-    def _of_constraints(self, length: Number) -> Vec:
+    def _of_constraints(self, length: Number, wanted: Mask) -> Vec:
         sums = self._flow.sums([zeros(3)])
-        for term in (term for kind in self._terms for term in kind):
-            sums.add(0, term.at(length) - vec(term.at(0.0)[0], 0.0, 0.0))
+        for law, residuals, change, cost, tree in itertools.chain(*self._terms):
+            for _ in self._flow.when(
+                wanted & (law.stiffness * (share := self._island[tree]) > 0.0)
+            ):
+                found = law.along(residuals + change * length, change) - (cost, 0.0, 0.0)
+                sums.add(0, found * share)
         return sums[0]
 
 
@@ -99,7 +117,7 @@ def search(
         share = divide(pulls[0], minimum(pulls[0] - pulls[1], -TINY * TINY))
         share = where(bisects, 0.5, clip(share, _LEAST_SHARE, 1.0 - _LEAST_SHARE))
         length = where(plain, where(from_low, *tries), low.length + width * share)
-        latest = either(going, line.at(where(going, length, 0.0)), latest)
+        latest = either(going, line.at(where(going, length, 0.0), going), latest)
 
         short = latest.slope < 0.0
         creeps = from_low & (latest.slope < 0.5 * low.slope)

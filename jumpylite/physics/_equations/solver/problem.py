@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Bag, Flow, Memory
-from jumpylite.physics._compiler.numbers import Index, Number, divide, no
-from jumpylite.physics._compiler.vec import Vec, pick, zeros
-from jumpylite.physics._equations.constraints import Constraints, equalities
+from jumpylite.physics._compiler.numbers import Index, Number, divide
+from jumpylite.physics._compiler.vec import Vec, zeros
+from jumpylite.physics._equations.constraints import Constraints
 from jumpylite.physics._equations.constraints.constraint import Constraint
 from jumpylite.physics._equations.constraints.contacts import Contact
-from jumpylite.physics._equations.inertia import Factors, factor, outer
+from jumpylite.physics._equations.inertia import Factors, factor, outer, times_inertia
 from jumpylite.physics._equations.kinematics import Pose, joint_forces
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.solver.cholesky import Cholesky
@@ -19,20 +19,6 @@ from jumpylite.physics._equations.solver.links import Links
 
 # Solves with a Hessian, through which no derivative passes.
 Inverse = Callable[[Vec], Vec]
-
-
-class _Linear(NamedTuple):
-    """A linear problem, but for the contacts between moving bodies.
-
-    Attributes:
-        entries, torques: the lower triangle of its Hessian and its forces, at the joints.
-        inertias, forces: the rest of them, by body.
-    """
-
-    entries: dict[tuple[int, int], Number]
-    torques: Vec
-    inertias: list[Vec]
-    forces: list[Vec]
 
 
 class Problem(NamedTuple):
@@ -50,6 +36,9 @@ class Problem(NamedTuple):
         factors = factor(self.m, self.pose, self.links.inertias(), self.m.dof_armature)
         return factors.solve(self.torques, self.forces)
 
+    def times_inertia(self, rates: Vec) -> Vec:
+        return times_inertia(self.m, self.pose, self.links.inertias(), rates)
+
     def newton_step(self) -> tuple[Vec, Inverse]:
         """The minimum under the linear laws at the residuals that were last seen, and its Hessian.
 
@@ -57,26 +46,18 @@ class Problem(NamedTuple):
         that joint's armature, so the articulated-body algorithm serves for them. It also does for
         contacts without friction within a single tree, which are few. All else needs `Cholesky`.
         """
-        flow, m, c = self.flow, self.m, self.constraints
+        m, c = self.m, self.constraints
         mutual, (entries, torques) = c.rows.mutual, self._from_paths()
         added = ((x.on.link, *_as_inertia(x, c.rows.ground.seen)) for x in c.ground)
-        linear = _Linear(entries, torques, *self.links.loaded(added))
+        inertias, forces = self.links.loaded(added)
         are_few = not mutual.pairs.members or (mutual.materials.size == 1 and m.ntree == 1)
         if are_few and len(entries) == m.nv:
-            return self._one_at_a_time(*self._articulated(linear))
-        if equalities.enabled(m):
-            return self._in_blocks(linear)
-        found, joined = flow.sums([zeros(m.nv)]), c.joins_branches()
-        for _ in flow.when(no(joined)):
-            found.add(0, pick(joined, zeros(m.nv), self._articulated(linear)[0]))
-        for _ in flow.when(joined):
-            found.add(0, pick(joined, self._in_blocks(linear)[0], zeros(m.nv)))
-        return found[0], lambda x: self._in_blocks(linear)[1](x)
-
-    def _articulated(self, linear: _Linear) -> tuple[Vec, Factors]:
-        diagonal = [linear.entries[dof, dof] for dof in range(self.m.nv)]
-        factors = factor(self.m, self.pose, linear.inertias, diagonal)
-        return factors.solve(linear.torques, linear.forces), factors
+            factors = factor(m, self.pose, inertias, list(entries.values()))
+            return self._one_at_a_time(factors.solve(torques, forces), factors)
+        matrix = Cholesky(self.flow, m, self.pose, inertias, entries)
+        torques += matrix.couple(self._couplings()) + joint_forces(m, self.pose, forces)
+        matrix.factor()
+        return matrix.solve(torques), lambda x: matrix.solve(x, self.flow.held)
 
     def _one_at_a_time(self, without: Vec, factors: Factors) -> tuple[Vec, Inverse]:
         """Take in contacts of one row each, by the Sherman-Morrison formula."""
@@ -109,14 +90,8 @@ class Problem(NamedTuple):
 
         return result[0], inverse
 
-    def _in_blocks(self, linear: _Linear) -> tuple[Vec, Inverse]:
-        matrix = Cholesky(self.flow, self.m, self.pose, linear.inertias, linear.entries)
-        torques = linear.torques + joint_forces(self.m, self.pose, linear.forces)
-        torques += matrix.couple(self._couplings())
-        matrix.factor()
-        return matrix.solve(torques), lambda x: matrix.solve(x, self.flow.held)
-
     def _from_paths(self) -> tuple[dict[tuple[int, int], Number], Vec]:
+        """The lower triangle of the Hessian, and the forces at the joints, without the links."""
         entries = {(dof, dof): x for dof, x in enumerate(self.m.dof_armature)}
         torques = list(self.torques)
         for path, _, aref, law, slot in self.constraints.on_paths():
