@@ -23,7 +23,7 @@ class Symbol(abc.ABC):
     def apply(self, operation: Op, *operands: Number) -> Symbol:
         """Record an operation. One of the operands is this symbol. The result may be a float."""
 
-    def __add__(self, other: Number) -> Number:
+    def __add__(self, other: Number) -> Symbol:
         return self.apply(Op.ADD, self, other)
 
     def __sub__(self, other: Number) -> Number:

@@ -41,6 +41,8 @@ class Model:
     dof_invweight0: Vec
     body_invweight0: list[Vec]
     tendon_invweight0: Vec
+    tendon_length0: Vec
+    eq_data: list[Vec]
 
     def __init__(self, mj: mujoco.MjModel, varied: Mapping[str, Numbers]) -> None:
         self.mj, self.varied, self.joints = mj, frozenset(varied), joints_of(mj)

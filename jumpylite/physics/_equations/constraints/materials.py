@@ -26,13 +26,14 @@ from jumpylite.physics._equations.constraints.softness import Softness, softness
 from jumpylite.physics._equations.model import Model
 
 # The least that the edge of a pyramid yields to a force, over what its bodies do.
-_STIFFEST = 1e-9
+_STIFFEST = 1e-8
 # MuJoCo scales a contact's softness by how readily the centres of mass move, and that of a wheel on
 # a fixed axle cannot. On one joint that does no harm. Among several, so stiff a contact would round
 # the inertia away, so the centres count as moving by this share of what the rims do.
 _RIGID = 1e-8
 
-_Key, _Value = TypeVar("_Key", bound=Hashable), TypeVar("_Value")
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
 
 
 class Sides(NamedTuple):
@@ -80,7 +81,7 @@ class Materials:
         self._gives = flow.table([weights[0] for weights in m.body_invweight0])
         self._least, bodies = least_gives(m), m.geom_bodyid
         twos = zip((pair.sides(m) for pair in members), dimensions, strict=True)
-        self.sides = _once_each(
+        self.sides: Callable[[Index], Sides] = _once_each(
             flow, [(bodies[a], bodies[b], n) for (a, b), n in twos], self._sides
         )
 

@@ -88,7 +88,7 @@ class Cholesky:
             self._add(run.row + other, by_run[run.number], self._motions[other])
 
         # A block on the diagonal has only its lower triangle, and ones where it is padded.
-        blocks: dict[int, list[Number]] = collections.defaultdict(lambda: [0.0] * size * size)
+        blocks: dict[int, list[Number]] = collections.defaultdict(lambda: [*zeros(size * size)])
         for number, own in enumerate(dofs):
             block = blocks[_row(number) + number]
             block[:: size + 1] = [1.0] * size

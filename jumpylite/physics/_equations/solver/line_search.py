@@ -23,8 +23,8 @@ from jumpylite.physics._compiler.vec import Vec, either, pick, vec, zeros
 from jumpylite.physics._equations.constraints.laws import Law
 
 _UNBOUNDED = 1e30
-# Newton's steps often lead back to an end of the bracket, and a secant often just halves it. MuJoCo
-# leaves such ties to rounding. This margin settles them as it most often does.
+# Newton's steps often lead to the other end of the bracket, and a secant often just halves it.
+# MuJoCo leaves such ties to rounding. This margin settles them as it most often does.
 _TIE = 1e-9
 _LEAST_SHARE = 0.1  # Of the bracket, that a secant keeps from either end.
 
@@ -106,7 +106,7 @@ def search(
         low_tried, high_tried, opening, secant, bisects, going = turn.state[5:]
         bounded, width = high.length < _UNBOUNDED, high.length - low.length
         tries = _newton(low), _newton(high)
-        fit = [(x > low.length + _TIE) & (x < high.length - _TIE) for x in tries]
+        fit = tries[0] < high.length - _TIE, tries[1] > low.length + _TIE
         low_fits, high_fits = no(bounded) | fit[0] & no(low_tried), fit[1] & no(high_tried)
         from_low = low_fits & no(high_fits & (high.slope < -low.slope))
         secant |= no(low_fits | high_fits | bisects)
