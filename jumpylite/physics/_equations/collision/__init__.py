@@ -87,14 +87,13 @@ class _Geoms:
     def __init__(self, m: Model, used: list[int]) -> None:
         self._m, self._last = m, None
         self._sides = [[geom for geom in used if m.moves(geom) == side] for side in (False, True)]
-        self._bounds = {
-            x: (bounds.radius_of(m, x), bounds.box_of(m, x), bounds.hull_of(m, x)) for x in used
-        }
+        self._bounds = {geom: bounds.bounds_of(m, geom) for geom in used}
         self.place = {geom: place for side in self._sides for place, geom in enumerate(side)}
         self.cluster, self._balls = self.place.copy(), []
         for body, group in itertools.groupby(self._sides[True], m.geom_bodyid.__getitem__):
-            self.cluster |= dict.fromkeys(geoms := list(group), len(self._balls))
-            self._balls.append((body, bounds.ball_around(m, geoms)))
+            radii = {geom: self._bounds[geom][0] for geom in group}
+            self.cluster |= dict.fromkeys(radii, len(self._balls))
+            self._balls.append((body, bounds.ball_around(m, radii)))
 
     def at(self, flow: Flow, pose: Pose) -> tuple[list[Table[Placed]], list[Table]]:
         """The geoms, and the balls around the clusters: those that stand still, and the others."""
@@ -151,7 +150,7 @@ class PairSet:
         for trial in trials:
             first, second, _ = self.members[trial.number]
             runs[self._geoms.cluster[first], self._geoms.cluster[second]].append(trial)
-        if kind.first == PLANE or len(trials) < 2 * len(runs) + 16:
+        if kind.first in (PLANE, HFIELD) or len(trials) < 2 * len(runs) + 16:
             return flow.table(trials), None
         for (first, second), run in runs.items():
             table.append(_Run(first, second, max(x.terms.reach for x in run), start, len(run)))
@@ -168,9 +167,8 @@ class PairSet:
         count = flow.memory(1, 1) if self._is_tight else None
         for _ in flow.when(wanted):
             for kind, trials, runs in self._groups:
-                firsts, seconds = (placed[moves] for moves in kind.moves)
-                for trial in trials if runs is None else _in_reach(flow, kind, trials, runs, balls):
-                    for which, touch in self._test(flow, kind, trial, firsts, seconds):
+                for trial, near in _in_reach(flow, kind, trials, runs, balls):
+                    for which, touch in self._test(flow, kind, trial, placed, near):
                         if not kind.moves[1]:
                             touch = touch._replace(normal=-touch.normal)
                         for kept in [touch] if count is None else _if_room(flow, count, touch):
@@ -178,16 +176,16 @@ class PairSet:
         return found
 
     def _test(
-        self, flow: Flow, kind: _Kind, trial: _Trial, firsts: Table[Placed], seconds: Table[Placed]
+        self, flow: Flow, kind: _Kind, trial: _Trial, placed: list[Table[Placed]], near: Mask
     ) -> Iterator[tuple[Index, Touch]]:
         """The contacts of one pair, each after its place. Geoms that are apart are not tested."""
 
         def both() -> tuple[Placed, Placed]:
             """Each call loads the geoms anew, so that a branch loads only what it reads."""
-            return firsts[trial.first], seconds[trial.second]
+            return placed[kind.moves[0]][trial.first], placed[kind.moves[1]][trial.second]
 
         reach = trial.terms.reach + _SLACK
-        for _ in flow.when(near := kind.first == PLANE or bounds.balls_meet(*both(), reach)):
+        for _ in flow.when(near := kind.first == PLANE or near & bounds.balls_meet(*both(), reach)):
             if kind.second is None:
                 for close in self._if_close(flow, kind, trial, both, near):
                     meeting = convex.Meeting(*both(), trial.terms)
@@ -223,15 +221,19 @@ def _if_room(flow: Flow, count: Memory, touch: Touch) -> Iterator[Touch]:
 
 
 def _in_reach(
-    flow: Flow, kind: _Kind, trials: Table[_Trial], runs: Table[_Run], balls: list[Table]
-) -> Iterator[_Trial]:
-    """The trials whose clusters are near. No others would pass their own test."""
-    firsts, seconds = (balls[moves] for moves in kind.moves)
+    flow: Flow, kind: _Kind, trials: Table[_Trial], runs: Table[_Run] | None, balls: list[Table]
+) -> Iterator[tuple[_Trial, Mask]]:
+    """The trials whose clusters are near, and in which lanes. What stands still is often flat."""
+    if runs is None:
+        yield from ((trial, True) for trial in trials)
+        return
+    meet = bounds.balls_meet if all(kind.moves) else bounds.box_meets_ball
     for run in runs:
-        near = bounds.balls_meet(firsts[run.first], seconds[run.second], run.reach + 1e-5)
+        both = balls[kind.moves[0]][run.first], balls[kind.moves[1]][run.second]
+        near = meet(*(both[::-1] if kind.moves[0] else both), 2.0 * abs(run.reach) + _ROUNDING)
         for _ in flow.when(near):
             for offset in flow.count_up_to(run.length):
-                yield trials[run.start + offset]
+                yield trials[run.start + offset], near
 
 
 def pair_sets(flow: Flow, m: Model) -> tuple[PairSet, PairSet]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +53,7 @@ class Placed(NamedTuple):
     size: Vec
     geom: Index
     radius: Number
+    rbound: Number  # MuJoCo's own radius, which is wider for a mesh.
     box: Box
     hull: Hull
 
@@ -61,58 +62,52 @@ class Placed(NamedTuple):
         return Shape(self.centre, self.axes, self.size)
 
 
-def radius_of(m: Model, geom: int) -> Number:
-    """MuJoCo's `geom_rbound`."""
-    kind, size = m.geom_type[geom], m.geom_size[geom]
-    if "geom_size" not in m.varied or not SPHERE <= kind <= BOX:
-        return m.geom_rbound[geom]
-    if kind == ELLIPSOID:
-        return maximum(maximum(size[0], size[1]), size[2])
-    _, half, rounding = box_of(m, geom)
-    if kind == CYLINDER:
-        half = Vec(half[1:])
-    return sqrt(half @ half) + rounding
-
-
-def box_of(m: Model, geom: int) -> Box:
-    """That of a plane or a height field is flat, and has all of it below."""
+def bounds_of(m: Model, geom: int) -> tuple[Number, Number, Box, Hull]:
+    """The last four fields of a `Placed`."""
     kind, (x, y, z) = m.geom_type[geom], m.geom_size[geom]
-    if kind < SPHERE:
-        return Box(Z * (m.hfield_size[m.geom_dataid[geom]][2] if kind == HFIELD else 0.0), zeros(3))
-    if kind in (SPHERE, CAPSULE):
-        return Box(zeros(3), Z * (y if kind == CAPSULE else 0.0), x)
-    if kind <= BOX:
-        return Box(zeros(3), vec(x, x, y) if kind == CYLINDER else vec(x, y, z))
-    mesh = m.geom_dataid[geom]
-    vertices = m.mj.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]]
-    low, high = (Vec(x.tolist()) * 0.5 for x in (vertices.min(axis=0), vertices.max(axis=0)))
-    return Box(high + low, high - low)
-
-
-def hull_of(m: Model, geom: int) -> Hull:
-    kind, (x, y, _) = m.geom_type[geom], m.geom_size[geom]
+    rbound, none = m.geom_rbound[geom], zeros(3)
     if kind == MESH:
-        return Hull(zeros(3), zeros(3), float(m.geom_dataid[geom]))
-    if kind == CYLINDER:
-        return Hull(Z * y, vec(x, x, 0.0))
-    half = box_of(m, geom).half
-    return Hull(zeros(3), half) if kind == ELLIPSOID else Hull(half, zeros(3))
+        mesh = m.geom_dataid[geom]
+        vertices = m.mj.mesh_vert[m.mesh_vertadr[mesh] :][: m.mesh_vertnum[mesh]].astype(float)
+        low, high = (Vec(x.tolist()) * 0.5 for x in (vertices.min(axis=0), vertices.max(axis=0)))
+        radius = min(rbound, float(np.linalg.norm(vertices, axis=1).max()) + m.opt.ccd_tolerance)
+        return radius, rbound, Box(high + low, high - low), Hull(none, none, float(mesh))
+    if kind < SPHERE:  # The box is flat, and has all of the plane or the height field below it.
+        top = m.hfield_size[m.geom_dataid[geom]][2] if kind == HFIELD else 0.0
+        return rbound, rbound, Box(Z * top, none), Hull(none, none)
+    size = vec(x, y, z)
+    radius, half, rounding, corner, oval = {
+        SPHERE: (x, none, x, none, none),
+        CAPSULE: (x + y, Z * y, x, Z * y, none),
+        ELLIPSOID: (maximum(maximum(x, y), z), size, 0.0, none, size),
+        CYLINDER: (sqrt(x * x + y * y), vec(x, x, y), 0.0, Z * y, vec(x, x, 0.0)),
+        BOX: (sqrt(size @ size), size, 0.0, size, none),
+    }[kind]
+    radius = radius if "geom_size" in m.varied else rbound
+    return radius, radius, Box(none, half, rounding), Hull(corner, oval)
 
 
-def ball_around(m: Model, geoms: Sequence[int]) -> Ball:
+def ball_around(m: Model, radii: Mapping[int, Number]) -> Ball:
     """One that holds the balls of these geoms, in their body."""
-    places, radii = m.mj.geom_pos[geoms], m.mj.geom_rbound[geoms, None]
-    centre = Vec((0.5 * (np.min(places - radii, 0) + np.max(places + radii, 0))).tolist())
+    places, own = m.mj.geom_pos[[*radii]], m.mj.geom_rbound[[*radii], None]
+    centre = Vec((0.5 * (np.min(places - own, 0) + np.max(places + own, 0))).tolist())
     radius: Number = 0.0
-    for geom in geoms:
+    for geom, reach in radii.items():
         arm = m.attached_frame("geom", geom).pos - centre
-        radius = maximum(radius, sqrt(arm @ arm) + radius_of(m, geom))
+        radius = maximum(radius, sqrt(arm @ arm) + reach)
     return Ball(centre, radius)
 
 
 def balls_meet(a: Ball | Placed, b: Ball | Placed, margin: Number) -> Mask:
     apart, reach = b.centre - a.centre, a.radius + b.radius + margin
     return apart @ apart < reach * reach
+
+
+def box_meets_ball(a: Placed, b: Ball | Placed, margin: Number) -> Mask:
+    apart = a.axes.turn_back(b.centre - a.centre) - a.box.middle
+    beyond = Vec(maximum(abs(x) - half, 0.0) for x, half in zip(apart, a.box.half, strict=True))
+    reach = a.box.rounding + b.radius + margin
+    return beyond @ beyond < reach * reach
 
 
 def box_reaches_down(floor: Placed, b: Placed, margin: Number) -> Mask:
@@ -125,12 +120,9 @@ def box_reaches_down(floor: Placed, b: Placed, margin: Number) -> Mask:
 def if_boxes_meet(flow: Flow, a: Placed, b: Placed, margin: Number, near: Mask) -> Iterator[Mask]:
     """Enter unless the ball of `b` misses the box of `a`, or a face parts the two boxes."""
     reach = a.box.rounding + b.box.rounding + margin
-    apart = a.axes.turn_back(b.centre - a.centre) - a.box.middle
-    beyond = Vec(maximum(abs(x) - half, 0.0) for x, half in zip(apart, a.box.half, strict=True))
-    within = a.box.rounding + b.radius + margin
-    for _ in flow.when(near := near & (beyond @ beyond < within * within)):
+    for _ in flow.when(near := near & box_meets_ball(a, b, margin)):
         turned = Rotation(*map(a.axes.turn_back, b.axes))
-        apart += turned.turn(b.box.middle)
+        apart = a.axes.turn_back(b.centre - a.centre) - a.box.middle + turned.turn(b.box.middle)
         for own, other, axis in zip(UNTURNED, turned, range(3), strict=True):
             across = extent(b.box.half, turned.turn_back(own))
             near &= abs(apart[axis]) < a.box.half[axis] + across + reach

@@ -52,7 +52,7 @@ class Meeting(NamedTuple):
 
     def rows(self, flow: Flow, wanted: Mask, tolerance: float, iterations: int) -> Rows:
         first, second = (
-            (*x.centre, *(y for row in x.axes.rows() for y in row), *x.size, x.radius)
+            (*x.centre, *(y for row in x.axes.rows() for y in row), *x.size, x.rbound)
             for x in self[:2]
         )
         arguments = self.terms.reach, self.terms.most, tolerance, iterations, self.a.geom, *first
