@@ -1,6 +1,7 @@
 """Cones, every `condim`, equalities and contacts between moving bodies, against plain MuJoCo."""
 
 import copy
+import itertools
 
 import jax
 import mujoco
@@ -28,6 +29,7 @@ from tests.physics.random_models import random_inputs
 
 pytestmark = pytest.mark.usefixtures("x64")
 CUT_SHORT = 'iterations="2" ls_iterations="6"'
+VARIED = "body_pos", "body_mass", "geom_friction", "geom_solref", "geom_solimp", "jnt_range"
 MIXES = {x.__name__: [x] for x in FEATURES} | {"cones": [elliptic, condims], "all": FEATURES}
 # Small enough to compile quickly. The ball rolls on the floor and rubs against the hand.
 GRIPPER = """<mujoco><option impratio="10" {}/><default><geom margin=".2" solimp=".5 .9 .3"/>
@@ -89,6 +91,27 @@ def test_a_solver_that_is_cut_short_stops_where_mujocos_does(mix, seed):
 def test_a_stack_of_boxes_that_is_shaken(cone):
     model, rng = stack(5, f'cone="{cone}" {CONVERGED}'), np.random.default_rng(0)
     assert_floats_agree(model, {"qvel": 0.1 * rng.normal(size=model.nv)})
+
+
+@pytest.mark.parametrize(
+    "equality",
+    [
+        '<weld body1="cart" body2="target"/>',
+        '<connect body1="target" anchor="0 0 1"/>',
+        '<connect body1="load" body2="arm" anchor="0 0 1"/>',
+        '<weld body1="load" body2="hook" relpose="0 0 1 2 0 0 1" torquescale="0"/>',
+        '<weld body1="arm"/><weld body1="arm"/><joint joint1="x" active="false"/>',
+    ],
+    ids=["cannot turn", "cannot move", "one link", "on a mocap body", "twice"],
+)
+def test_an_equality_between_unusual_bodies(equality):
+    model = mujoco.MjModel.from_xml_string(f"""<mujoco><option {CONVERGED}/>
+        <default><geom size=".1" pos=".1 0 0" contype="0"/></default><worldbody>
+        <body name="target" mocap="true"><body name="hook" pos="0 1 0" euler="0 9 9"/></body>
+        <body name="cart"><joint name="x" type="slide"/><geom/>
+          <body name="arm" pos="1 0 0"><joint/><geom/><body name="load" pos="0 1 0"><geom/></body>
+        </body></body></worldbody><equality>{equality}</equality></mujoco>""")
+    assert_floats_agree(model, random_inputs(model, np.random.default_rng(0)))
 
 
 def on_floats(model, inputs, fields=()):
@@ -201,6 +224,33 @@ def test_the_kernel_of_cones_that_are_cut_short():
 def test_both_modes_of_differentiation(option):
     sys = gripper(option)
     test_derivatives.assert_agrees(sys, FIELDS, 2, test_derivatives.scattered(sys, 12))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:.* has no effect")
+def test_the_slopes_by_what_can_vary():
+    sys, rng = gripper(f'cone="elliptic" {CONVERGED}'), np.random.default_rng(1)
+    points = test_derivatives.scattered(sys, 12)
+    for values, name in itertools.product(points, VARIED):
+        value = getattr(sys.mj_model, name)
+        values[name] = value * rng.uniform(0.8, 1.2, value.shape)
+    test_derivatives.assert_agrees(sys, ["cfrc_ext", "qfrc_applied", "xfrc_applied"], 2, points)
+
+
+@pytest.mark.exhaustive
+def test_on_tracers_it_has_the_slopes_of_an_equality_and_of_a_contact_between_bodies():
+    sys = physics.load(f"""<mujoco><option {CONVERGED}/><worldbody>
+        <body><joint name="a" type="slide" axis="1 0 0"/><geom size=".1"/></body>
+        <body pos=".15 0 .1"><joint type="slide"/><joint name="b"/><geom size=".1"/></body>
+        </worldbody><equality><joint joint1="a" joint2="b"/></equality></mujoco>""")
+
+    def speeds(x, backend):
+        start = physics.init(sys, x[:3], x[3:], backend=backend)
+        return physics.step(sys, start, np.zeros(0), 1, backend).qd
+
+    x = np.array([0.01, 0.0, 0.1, 1.0, -0.5, 2.0])
+    slopes = [(speeds(x + h, "mujoco") - speeds(x - h, "mujoco")) / 2e-7 for h in 1e-7 * np.eye(6)]
+    np.testing.assert_allclose(jax.jacfwd(speeds)(x, "analytic").T, slopes, rtol=1e-6, atol=1e-6)
 
 
 def test_the_analytic_engine_leaves_cones_to_the_compiled_one():
