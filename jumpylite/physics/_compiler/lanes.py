@@ -139,7 +139,7 @@ class _Rows:
 
     def __init__(self, graph: Lanes, call: Node) -> None:
         self.graph, self.call = graph, call
-        self.count = graph.node(Op.RESULT, call, 0, detail=-1)
+        self.count: Number = graph.node(Op.RESULT, call, 0, detail=-1)
 
     def __iter__(self) -> Iterator[tuple[Index, Mask, Vec]]:
         graph, (_, most, width) = self.graph, self.call.detail

@@ -108,7 +108,8 @@ class Function:
         calls, name = node.op is Op.CALL, f"%aside{node.id}"
         if (owner := node if calls else node.detail) in self._set_aside:
             return
-        size = 8 * (self._target.lanes * _words(node) + len(node.operands)) if calls else owner.rows
+        lanes = self._target.lanes
+        size = 8 * (lanes * _words(node) + len(node.operands)) if calls else node.detail.rows
         self._set_aside[owner] = name
         self._lines.append(
             f"{name} = getelementptr {self._target.vector}, ptr %workspace, i64 {self.slots}"

@@ -260,7 +260,7 @@ def test_the_analytic_engine_names_the_shapes_that_it_lacks():
 
 
 def heap(count):
-    """Four free bodies of so many small geoms each, spread over a disc."""
+    """Four free bodies of so many small geoms each, spread over a disc, among obstacles."""
     rng = np.random.default_rng(0)
     kinds = itertools.cycle(("sphere", "cylinder", "ellipsoid"))
     bodies = (
@@ -271,14 +271,15 @@ def heap(count):
         for _ in range(4)
     )
     placed = (f'<body pos="0 0 {i / 4}"><freejoint/>{x}</body>' for i, x in enumerate(bodies))
-    return scene(geom("plane") + "".join(placed))
+    walls = geom("box", 'pos=".3 0 .3" euler="5 10 20"') + geom("capsule", 'pos="-.3 0 .4"')
+    return scene(geom("plane") + walls + "".join(placed))
 
 
 @pytest.mark.slow
 def test_thousands_of_pairs_and_more_contacts_than_there_is_room_for():
     sys, rng = physics.load(model := heap(40)), np.random.default_rng(0)
     q = model.qpos0 + 0.15 * rng.normal(size=(12, model.nq))
-    assert len(assert_agrees(sys, model, [(x, np.ones(24)) for x in q])) > 6
+    assert len(assert_agrees(sys, model, [(x, np.ones(24)) for x in q])) == 15
 
     # One pose with too many contacts, and then a different one of nearly as many in each lane.
     q = np.tile(model.qpos0, (9, 1))
@@ -353,3 +354,20 @@ def test_a_hull_of_many_vertices_that_barely_touches(limit):
         assert by_mujoco(model, data.qpos, 0).ncon
         states.append((data.qpos.copy(), np.zeros(6)))
     assert assert_agrees(sys, model, states, 3)
+
+
+@pytest.mark.slow
+def test_derivatives_of_a_mesh_that_lies_flat_on_another_and_on_a_plane():
+    corners = numbers(list(itertools.product((-0.1, 0.1), (-0.15, 0.15), (-0.05, 0.05))))
+    brick = '<body pos="{}" euler="0 0 {}"><freejoint/><geom type="mesh" mesh="brick"/></body>'
+    sys = physics.load(f"""<mujoco><asset><mesh name="brick" vertex="{corners}"/></asset>
+        <option tolerance="1e-15"/><worldbody>{geom("plane")}{brick.format("0 0 .0499", 0)}
+        {brick.format(".06 .07 .1498", 10)}</worldbody></mujoco>""")
+    model, rng = sys.mj_model, np.random.default_rng(0)
+    q, qd = model.qpos0 + 1e-5 * rng.normal(size=14), 0.01 * rng.normal(size=12)
+    assert by_mujoco(model, q, qd).ncon == 8
+    sides = np.array(
+        [[by_mujoco(model, q + x * e, qd).qvel for e in np.eye(14)] for x in (1e-8, -1e-8)]
+    )
+    got = jax.jacfwd(lambda q: advance(sys, q, qd).qvel)(q)
+    np.testing.assert_allclose(got.T, (sides[0] - sides[1]) / 2e-8, atol=1e-4)

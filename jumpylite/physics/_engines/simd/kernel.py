@@ -7,7 +7,7 @@ import functools
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
@@ -27,12 +27,13 @@ from jumpylite.physics._compiler.tangent import tangents
 from jumpylite.physics._compiler.target import Target
 from jumpylite.physics._compiler.vec import Vec
 from jumpylite.physics._engines.simd import batch
-from jumpylite.physics._engines.simd.narrow_phase import narrow_phase
+from jumpylite.physics._engines.simd.narrow_phase import NarrowPhase, narrow_phase
 from jumpylite.physics._engines.simd.native import Entry
-from jumpylite.physics._engines.simd.vertices import vertices
+from jumpylite.physics._engines.simd.vertices import Vertices, vertices
 from jumpylite.physics._engines.threads import num_threads, workers
 from jumpylite.physics._equations.collision.convex import NARROW_PHASE
 from jumpylite.physics._equations.collision.hulls import FARTHEST_VERTEX
+from jumpylite.physics._model.compiled import Model
 from jumpylite.physics._model.plan import Plan
 
 # About as many instructions as run in the time that it takes to wake a thread.
@@ -41,7 +42,10 @@ _WORTH_A_THREAD = 100_000
 # Two vectors of four side by side fill those waits. A larger one loses more by spilling registers.
 _WORTH_TWO_VECTORS = 2000
 _NO_BYTES = ctypes.c_char * 0
-_ROUTINES = {NARROW_PHASE.name: narrow_phase, FARTHEST_VERTEX.name: vertices}
+_ROUTINES: dict[str, Callable[[Model], NarrowPhase | Vertices]] = {
+    NARROW_PHASE.name: narrow_phase,
+    FARTHEST_VERTEX.name: vertices,
+}
 
 Mode = Literal["values", "forward", "reverse"]
 

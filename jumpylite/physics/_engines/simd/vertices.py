@@ -75,8 +75,8 @@ def _code() -> Code:
 
 def _corners() -> tuple[np.ndarray, np.ndarray]:
     """The cells that directions fall in, and the four corners of each."""
-    z, x, y = np.indices((2, _SIDE, _SIDE)).reshape(3, -1, 1)
-    x, y = (2 * (low + steps) / _SIDE - 1 for low, steps in ((x, (0, 0, 1, 1)), (y, (0, 1, 0, 1))))
+    z, i, j = np.indices((2, _SIDE, _SIDE)).reshape(3, -1, 1)
+    x, y = (2 * (low + steps) / _SIDE - 1 for low, steps in ((i, (0, 0, 1, 1)), (j, (0, 1, 0, 1))))
     height = 1 - np.abs(x) - np.abs(y)
     used = np.flatnonzero(height.max(axis=1) >= 0)
     return used, np.stack([x, y, height * (2 * z - 1)], axis=-1)[used].astype(np.float32)

@@ -47,13 +47,14 @@ KNOWN = frozenset(itertools.combinations_with_replacement(range(MESH + 1), 2))
 # A set of pairs that could have more contacts than the first number has room for the second, in
 # each simulation. One that finds more counts as diverged.
 _ALWAYS_FIT, ROOM = 4096, 512
+_ANY = -1
 _SLACK, _ROUNDING = 1e-9, 1e-6  # The second covers vertices in 32 bits.
 
 
 class _Trial(NamedTuple):
     """Two geoms to test, by their places in `_Geoms`, and the first slot of their contacts."""
 
-    number: Index
+    number: int
     first: Index
     second: Index
     slot: Index
@@ -71,10 +72,10 @@ class _Run(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """What the pairs of one loop share. Only the types that choose the code are not None."""
+    """What the pairs of one loop share. A type that makes no difference to the code is `_ANY`."""
 
-    first: int | None
-    second: int | None
+    first: int
+    second: int
     moves: tuple[bool, bool]
 
 
@@ -85,11 +86,13 @@ class _Geoms:
     """
 
     def __init__(self, m: Model, used: list[int]) -> None:
-        self._m, self._last = m, None
+        self._m = m
+        self._last: Pose | None = None
         self._sides = [[geom for geom in used if m.moves(geom) == side] for side in (False, True)]
         self._bounds = {geom: bounds.bounds_of(m, geom) for geom in used}
         self.place = {geom: place for side in self._sides for place, geom in enumerate(side)}
-        self.cluster, self._balls = self.place.copy(), []
+        self.cluster = self.place.copy()
+        self._balls: list[tuple[int, Ball]] = []
         for body, group in itertools.groupby(self._sides[True], m.geom_bodyid.__getitem__):
             radii = {geom: self._bounds[geom][0] for geom in group}
             self.cluster |= dict.fromkeys(radii, len(self._balls))
@@ -108,8 +111,8 @@ class _Geoms:
 
     def _placed(self, pose: Pose, geom: int) -> Placed:
         m = self._m
-        frame = pose.in_world(m.geom_bodyid[geom], m.attached_frame("geom", geom))
-        return Placed(*frame, m.geom_size[geom], geom, *self._bounds[geom])
+        centre, axes = pose.in_world(m.geom_bodyid[geom], m.attached_frame("geom", geom))
+        return Placed(centre, axes, m.geom_size[geom], geom, *self._bounds[geom])
 
 
 class PairSet:
@@ -127,18 +130,19 @@ class PairSet:
         for number, pair in enumerate(members):
             types = m.geom_type[pair.first], m.geom_type[pair.second]
             reach = (margin := pair.margin(m)) + pair.gap(m)
+            moves = m.moves(pair.first), m.moves(pair.second)
             if types in TESTS:
-                most, chosen = TESTS[types][1], types
+                most, kind = TESTS[types][1], _Kind(*types, moves)
             else:
                 most = mujoco.mj_maxContact(m.mj, *pair.geoms, reach > 0)
-                chosen = types[0] if types[0] <= HFIELD else None, None
+                kind = _Kind(types[0] if types[0] <= HFIELD else _ANY, _ANY, moves)
             is_flat = float(not reach and {*types} <= {PLANE, HFIELD, BOX, MESH})
-            places = (geoms.place[geom] for geom in pair.geoms)
-            trial = _Trial(number, *places, self.slots, convex.Terms(margin, reach, most, is_flat))
-            groups[_Kind(*chosen, (m.moves(pair.first), m.moves(pair.second)))].append(trial)
+            places = geoms.place[pair.first], geoms.place[pair.second]
+            terms = convex.Terms(margin, reach, most, is_flat)
+            groups[kind].append(_Trial(number, *places, self.slots, terms))
             self.slots += most
         self._groups = [(kind, *self._in_runs(flow, kind, x)) for kind, x in groups.items()]
-        self._ways = flow.sparse_memory(len(members) * any(x.first is None for x in groups), 3)
+        self._ways = flow.sparse_memory(len(members) * any(x.first == _ANY for x in groups), 3)
         self._is_tight = self.slots > _ALWAYS_FIT and flow.lanes > 1
         self.capacity = ROOM * flow.lanes if self._is_tight else self.slots
 
@@ -186,7 +190,7 @@ class PairSet:
 
         reach = trial.terms.reach + _SLACK
         for _ in flow.when(near := kind.first == PLANE or near & bounds.balls_meet(*both(), reach)):
-            if kind.second is None:
+            if kind.second == _ANY:
                 for close in self._if_close(flow, kind, trial, both, near):
                     meeting = convex.Meeting(*both(), trial.terms)
                     yield from convex.touches(flow, self._m, meeting, close)
@@ -196,11 +200,16 @@ class PairSet:
                 yield which, touch._replace(depth=where(near, touch.depth, APART))
 
     def _if_close(
-        self, flow: Flow, kind: _Kind, trial: _Trial, both: Callable[[], tuple], near: Mask
+        self,
+        flow: Flow,
+        kind: _Kind,
+        trial: _Trial,
+        both: Callable[[], tuple[Placed, Placed]],
+        near: Mask,
     ) -> Iterator[Mask]:
         """Enter if a lane needs MuJoCo's test, which may take a gap in its tolerance for none."""
         reach = abs(trial.terms.reach) + (abs(self._m.opt.ccd_tolerance) + _ROUNDING)
-        if kind.first is not None:
+        if kind.first != _ANY:
             reach *= 2.0  # A margin both lifts a height field and swells the geom.
             for _ in flow.when(near := near & bounds.box_reaches_down(*both(), reach)):
                 for _ in flow.when(close := hulls.reaches_down(flow, *both(), reach, near)):

@@ -60,7 +60,7 @@ def are_apart(
 
 def _nearest(new: Vec, corners: list[Vec]) -> tuple[Vec, Vec]:
     """The point nearest to zero on the three triangles at `new`, and its other two corners."""
-    best = _FAR, new, vec(*new, *new)
+    best: tuple[Number, Vec, Vec] = _FAR, new, vec(*new, *new)
     for x, y in zip(corners, corners[1:] + corners[:1], strict=True):
         u, v = x - new, y - new
         on_edge = new + u * clip(divide(-(new @ u), u @ u + _SMALL), 0.0, 1.0)
