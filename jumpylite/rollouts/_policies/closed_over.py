@@ -6,12 +6,11 @@ variables and in objects are shared with other code, so a file has only their ch
 of whatever is no number, such as the name of an activation.
 """
 
-import collections
 import dataclasses
 import enum
 import types
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -21,14 +20,8 @@ import jumpylite as jp
 from jumpylite._core import is_tracer, is_typed_key
 from jumpylite._core.leaves import keys_like
 from jumpylite._util.types import PyTree
-from jumpylite.rollouts._policies.introspection import (
-    SPELT_OUT,
-    is_plumbing,
-    is_users,
-    narrow_reads,
-    own_parts,
-    shared_parts,
-)
+from jumpylite.rollouts._policies import introspection
+from jumpylite.rollouts._policies.introspection import is_plumbing, is_users
 
 Value: TypeAlias = np.ndarray | np.generic | jax.Array | float | complex
 
@@ -68,8 +61,6 @@ def held_by(function: object, trees: PyTree = None, classes: Sequence[type] = ()
     for base in (base for cls in classes for base in cls.__mro__ if is_users(base.__module__)):
         parts = {name: x for name, x in vars(base).items() if not name.startswith("__")}
         walk.visit(parts, base.__name__, shared=True)
-    for name in walk.unread():
-        walk.held.texts.pop(name, None)
     return walk.held
 
 
@@ -85,19 +76,6 @@ class _Walk:
         self.held, self._new = Held(), new
         # Each node is kept beside its result, so that no other takes its id.
         self._seen: dict[tuple[int, bool], tuple[object, object]] = {}
-        # By the id of an object: its names on each way to it, and the labels read on some of them.
-        self._ways: dict[int, list[str]] = collections.defaultdict(list)
-        self._reads: list[tuple[object, set[object]]] = []
-
-    def unread(self) -> Iterator[str]:
-        """The names of fields that no code can get at, such as the seed among a script's flags."""
-        for node, _ in self._reads:
-            reads = [labels for x, labels in self._reads if x is node]
-            fields = node if isinstance(node, dict) else getattr(node, "__dict__", {})
-            read = set().union(*reads)
-            # A method or a property is no field, and may read any.
-            if len(reads) == len(self._ways[id(node)]) and read <= fields.keys():
-                yield from (_join(self._ways[id(node)][0], str(x)) for x in fields.keys() - read)
 
     def visit(self, node: Any, name: str, shared: bool, inner: bool = False) -> Any:
         """`inner` is true among a library's workings, where only arrays and floats matter."""
@@ -108,15 +86,13 @@ class _Walk:
         if not inner and name and (text := _spelt(node)) is not None:
             _add(self.held.texts, name, text)
         key = id(node), shared
-        self._ways[id(node)].append(name)
         if key not in self._seen:
             self._seen[key] = node, node
-            self._reads += narrow_reads(node)
             if isinstance(node, types.FunctionType):
                 inner = is_plumbing(node.__globals__.get("__name__"))
-            for label, part in shared_parts(node):
+            for label, part in introspection.shared_parts(node):
                 self.visit(part, _join(name, label), True, inner or _is_working(node, label, part))
-            parts, rebuild = own_parts(node)
+            parts, rebuild = introspection.own_parts(node)
             new = [self.visit(part, _join(name, label), shared, inner) for label, part in parts]
             if any(a is not b for a, (_, b) in zip(new, parts, strict=True)):
                 self._seen[key] = node, rebuild(new)
@@ -162,7 +138,7 @@ def _add(found: dict[str, PyTree], name: str, value: object) -> str:
 
 def _spelt(node: object) -> str | None:
     """Text for a value that has the same text in every process, or None."""
-    if isinstance(node, SPELT_OUT):
+    if isinstance(node, introspection.SPELT_OUT):
         return repr(node)
     if isinstance(node, (set, frozenset)):
         return repr(sorted(filter(None, map(_spelt, node))))

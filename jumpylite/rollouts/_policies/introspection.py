@@ -7,7 +7,6 @@ import dis
 import enum
 import functools
 import inspect
-import itertools
 import numbers
 import site
 import sys
@@ -24,7 +23,6 @@ _NOT_WEIGHTS = {"jumpylite", "jax", "jaxlib", "numpy", "mujoco", *sys.stdlib_mod
 # The globals and private attributes of a library hold caches, which fill as it is used.
 _LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 SPELT_OUT = (str, bytes, numbers.Number, enum.Enum, range, slice, np.dtype, types.NoneType)
-_USES = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "STORE_FAST_LOAD", "LOAD_NAME")
 # JAX would sort their keys, and not all keys can be sorted.
 _DICTS = (dict, collections.defaultdict)
 
@@ -85,20 +83,15 @@ def _function_parts(old: types.FunctionType) -> tuple[_Parts, Callable[[list[Any
 def shared_parts(node: object) -> _Parts:
     """What `node` reads or holds that a copy of it could not have changed."""
     if isinstance(node, types.FunctionType):
-        parts = (
-            []
-            if is_plumbing(node.__globals__.get("__name__"))
-            else list(globals_read(node).items())
-        )
-        return parts + _attributes_read(node, [*parts, *free_variables(node).items()])
+        scope = {} if is_plumbing(node.__globals__.get("__name__")) else globals_read(node)
+        return [*scope.items(), *_attributes_read(node, scope | free_variables(node))]
     if isinstance(node, (type, types.ModuleType)) or type(node) in _DICTS:
         return []
     if not jax.tree_util.all_leaves([node]):
         return _static_fields(node)
     fields = dict(getattr(node, "__dict__", {}))
-    if isinstance(node, (argparse.Namespace, types.SimpleNamespace)):
-        return list(fields.items())
-    if type(node).__module__.startswith("jumpylite.rollouts."):  # The rule of another policy.
+    is_rule = type(node).__module__.startswith("jumpylite.rollouts.")  # That of another policy.
+    if is_rule or isinstance(node, (argparse.Namespace, types.SimpleNamespace)):
         return list(fields.items())
     if is_plumbing(type(node).__module__):
         return [("", fields.get("__wrapped__")), *_items(node)]  # As a jitted function has.
@@ -106,18 +99,14 @@ def shared_parts(node: object) -> _Parts:
     return [*(_declared(node) | fields).items(), *_items(node), ("", call)]
 
 
-def _attributes_read(function: types.FunctionType, variables: _Parts) -> _Parts:
+def _attributes_read(function: types.FunctionType, variables: dict[str, object]) -> _Parts:
     """What the function may read from the user's modules and classes, such as `config.GAIN`."""
+    read = dict.fromkeys(_names_read(function.__code__, "LOAD_ATTR", "LOAD_METHOD"))
     found: _Parts = []
-    for name, x in variables:
-        if isinstance(x, (type, types.ModuleType)):
-            module = x.__module__ if isinstance(x, type) else x.__name__
-            read = _names_read(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
-            found += [
-                (f"{name}.{y}", vars(x)[y])
-                for y in dict.fromkeys(read)
-                if is_users(module) and y in vars(x)
-            ]
+    for name, x in variables.items():
+        module = x.__name__ if inspect.ismodule(x) else x.__module__ if inspect.isclass(x) else None
+        if is_users(module):
+            found += [(f"{name}.{y}", vars(x)[y]) for y in read if y in vars(x)]
     return found
 
 
@@ -159,43 +148,6 @@ def _names_read(code: types.CodeType, *opnames: str) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from _names_read(constant, *opnames)
-
-
-def narrow_reads(node: object) -> list[tuple[object, set[object]]]:
-    """Each object that this function or method only reads from, as in `args.gain` or `c['gain']`.
-
-    It comes with the attributes or keys that are read.
-    """
-    function = node.__func__ if isinstance(node, types.MethodType) else node
-    if not isinstance(function, types.FunctionType):
-        return []
-    code = function.__code__
-    # `super()` passes `self` on without naming it.
-    if is_plumbing(function.__globals__.get("__name__")) or "__class__" in code.co_freevars:
-        return []
-    if isinstance(node, types.MethodType):
-        variables = dict.fromkeys(code.co_varnames[: min(1, code.co_argcount)], node.__self__)
-    else:
-        variables = globals_read(function) | free_variables(function)
-    reads = [(x, set(_read_from(code, name))) for name, x in variables.items()]
-    return [(x, labels) for x, labels in reads if None not in labels]
-
-
-def _read_from(code: types.CodeType, variable: str) -> Iterator[object]:
-    """For each use of a variable, the attribute or constant key that is read, or else None."""
-    ops = list(dis.get_instructions(code))
-    for op, second, third in itertools.zip_longest(ops, ops[1:], ops[2:], fillvalue=ops[-1]):
-        # Some versions of Python load two variables with one instruction.
-        names = op.argval if isinstance(op.argval, tuple) else (op.argval,)
-        if not op.opname.startswith(_USES) or variable not in names:
-            continue
-        indexes = third.opname == "BINARY_SUBSCR" or third.argrepr == "[]"
-        by_key = second.opname == "LOAD_CONST" and indexes
-        is_read = by_key or second.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        yield second.argval if is_read and len(names) == 1 else None
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _read_from(constant, variable)
 
 
 def is_users(module: str | None) -> bool:

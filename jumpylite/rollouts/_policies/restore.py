@@ -1,7 +1,6 @@
 """A policy from the arrays and the header that `Policy.save` wrote."""
 
 import warnings
-from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -48,7 +47,13 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
         parts = from_arrays(arrays, content["layout"])
         own_rule, classes = None, [_TRANSFORMS[name] for name in kinds]
     else:
-        _check_kinds([kind, *kinds], [stored_kind(x) for x in (like._rule, *like.transforms)])
+        given = [stored_kind(x) for x in (like._rule, *like.transforms)]
+        if [x == CUSTOM for x in given] != [x == CUSTOM for x in (kind, *kinds)]:
+            raise ValueError(
+                f"The saved policy is made of {[kind, *kinds]}, but `like` of {given}, where "
+                f"{CUSTOM!r} is code of your own. Build `like` as the saved policy was built, and "
+                "change it after loading."
+            )
         model = stored_parts(like)
         names = list(to_arrays(model)[0])
         if set(names) != set(arrays):
@@ -73,14 +78,6 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
     return array if array.dtype.kind in "iu" and not np.array_equal(array, narrow) else narrow
 
 
-def _check_kinds(saved: Sequence[str], given: Sequence[str]) -> None:
-    if [kind == CUSTOM for kind in saved] != [kind == CUSTOM for kind in given]:
-        raise ValueError(
-            f"The saved policy is made of {saved}, but `like` of {given}, where {CUSTOM!r} is code "
-            "of your own. Build `like` as the saved policy was built, and change it after loading."
-        )
-
-
 def _classes(like: Policy, content: Json) -> list[type[transforms.Transform]]:
     pairs = zip(content["transforms"], like.transforms, strict=True)
     classes = [_TRANSFORMS.get(kind, type(transform)) for kind, transform in pairs]
@@ -94,7 +91,7 @@ def _classes(like: Policy, content: Json) -> list[type[transforms.Transform]]:
 def _compare(held: Held, saved: dict[str, int]) -> None:
     if differing := [name for name, x in held.checksums().items() if saved.get(name, x) != x]:
         _warn(
-            f"The code of `like` reads {differing}, which had other values when the policy was "
+            f"The code of `like` can read {differing}, which had other values when the policy was "
             "saved. The file does not hold them, so the loaded policy may act differently. Give "
             "them the values that they had, and keep weights in params: Policy(apply, params)."
         )

@@ -161,24 +161,24 @@ def also_by_another_way(**fields):
 
 
 @pytest.mark.parametrize(
-    ("make", "is_plain"),
+    "make",
     [
-        (by_attribute, True),
-        (by_key, True),
-        (lambda **fields: Trainer(**fields).act, True),
-        (lambda **fields: Trainer(**fields).act_by_a_method, False),
-        (lambda **fields: Heir(**fields).act, False),
-        (also_as_a_whole, False),
-        (also_by_another_way, False),
+        by_attribute,
+        by_key,
+        lambda **fields: Trainer(**fields).act,
+        lambda **fields: Trainer(**fields).act_by_a_method,
+        lambda **fields: Heir(**fields).act,
+        also_as_a_whole,
+        also_by_another_way,
     ],
 )
-def test_only_the_settings_that_the_code_may_read_are_compared(tmp_path, make, is_plain):
-    path = Policy(make(activation="tanh", run="train")).save(tmp_path / "p")
-    with pytest.warns(UserWarning, match="activation"):
-        load(path, like=Policy(make(activation="sin", run="train")))
-    if is_plain:
-        loaded = load(path, like=Policy(make(activation="tanh", run="evaluate")))
-        np.testing.assert_allclose(action(loaded), np.tanh(OBS), rtol=1e-6)
+def test_the_settings_that_the_code_can_reach_are_compared(tmp_path, make):
+    saved = {"activation": "tanh", "run": "train"}
+    path = Policy(make(**saved)).save(tmp_path / "p")
+    for name, value in {"activation": "sin", "run": "evaluate"}.items():
+        with pytest.warns(UserWarning, match=rf"can read \[[^,]*{name}'\]"):
+            load(path, like=Policy(make(**saved | {name: value})))
+    assert action(load(path, like=Policy(make(**saved)))) == action(Policy(make(**saved)))
 
 
 class Network(flax.linen.Module):
