@@ -1,5 +1,6 @@
 """The name and options of the env that episodes came from, as far as they can be known."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -35,9 +36,13 @@ def task_name(env: EnvLike) -> str:
 
 def is_called(env: EnvLike, name: str) -> bool:
     """Whether `name` is the `task_name` of `env`, or a name that its class is registered under."""
-    registered = name in envs.names() and name not in _STOCK.values()
-    cls = type(describe(env).base)
-    return name == task_name(env) or (registered and envs._lookup(name)[1] is cls)
+    return name in (task_name(env), *_registered_names(type(describe(env).base)))
+
+
+def _registered_names(cls: type) -> list[str]:
+    # In another process, the name of a stock task means that task.
+    taken = {name for other, name in _STOCK.items() if other is not cls}
+    return [name for name in envs.names() if name not in taken and envs._lookup(name)[1] is cls]
 
 
 def origin_of(env: EnvLike, longest: int | None) -> Json:
@@ -46,23 +51,13 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
     The options are left out unless `envs.create` makes this env from them.
     """
     task = describe(env).base
-    # In another process, the name of a stock task means that task.
-    names = [
-        name
-        for name in envs.names()
-        if envs._lookup(name)[1] is type(task)
-        and (name == _STOCK.get(type(task)) or name not in _STOCK.values())
-    ]
-    if not names:
+    if not (names := _registered_names(type(task))):
         return {}
-    try:
-        limit = _limit(env, longest)
-        options = decoded(encoded(_options(task)))
+    # The class may be the user's, and whatever it raises must not cost them their episodes.
+    with contextlib.suppress(Exception):
+        limit, options = _limit(env, longest), decoded(encoded(_options(task)))
         if _settings_agree(task, _made_from(options, task)):
             return {"env_name": names[0], "env_options": options | limit}
-    # The class may be the user's, and whatever it raises must not cost them their episodes.
-    except Exception:
-        pass
     return {"env_name": names[0]}
 
 

@@ -79,7 +79,7 @@ def wait_for_episodes(
     deadline = time.monotonic() + timeout
     while sum((shards := _oldest(folder, n_episodes)).values()) < n_episodes:
         if time.monotonic() >= deadline:
-            tags = sorted(folder.parent.glob("*-epoch*-temperature*"), key=_last_written)
+            tags = sorted(folder.parent.glob("*-epoch*-temperature*"), key=os.path.getmtime)
             raise TimeoutError(
                 f"After {timeout:g} s, {folder} has {sum(shards.values())} of {n_episodes} "
                 "episodes. Check that the collectors are running, or raise the timeout. The latest "
@@ -103,12 +103,6 @@ def _folder(directory: PathLike, split: str, epoch: int, temperature: float | No
     # In 32 bits, a policy's own temperature and the literal it was made from give one name.
     rounded = str(np.float32(abs(float(as_temperature(temperature)))))
     return Path(directory).expanduser() / f"{split}-epoch{int(epoch)}-temperature{rounded}"
-
-
-def _last_written(folder: Path) -> tuple[str, str]:
-    """Orders tags by their newest shards, whose names start with the time of their saving."""
-    names = (path.name for path in folder.glob("*.npz"))
-    return max(filter(_NAME.fullmatch, names), default=""), folder.name
 
 
 def _oldest(folder: Path, wanted: int) -> dict[Path, int]:

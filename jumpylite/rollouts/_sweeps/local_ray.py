@@ -36,13 +36,8 @@ _SWITCHES = {
 
 def import_ray() -> ModuleType:
     """Import Ray, and take out the hooks that importing it puts into the whole process."""
-    hook, factory = sys.excepthook, logging.getLogRecordFactory()
-    try:
-        with _environment({}):
-            return import_extra("ray", "ray")
-    finally:
-        sys.excepthook = hook
-        logging.setLogRecordFactory(factory)
+    with _given_back_at_once():
+        return import_extra("ray", "ray")
 
 
 @contextlib.contextmanager
@@ -110,7 +105,8 @@ def _lent_while_ray_runs() -> Iterator[None]:
 def _given_back_at_once() -> Iterator[None]:
     """Afterwards put back what the caller's own code may need between two results."""
     handler, draws = signal.getsignal(signal.SIGTERM), random.getstate()
-    reports_faults = faulthandler.is_enabled()
+    hook, factory = sys.excepthook, logging.getLogRecordFactory()
+    environment, reports_faults = dict(os.environ), faulthandler.is_enabled()
     try:
         yield
     finally:
@@ -118,28 +114,19 @@ def _given_back_at_once() -> Iterator[None]:
         if handler is not None and signal.getsignal(signal.SIGTERM) is not handler:
             signal.signal(signal.SIGTERM, handler)
         random.setstate(draws)
+        sys.excepthook = hook
+        logging.setLogRecordFactory(factory)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
         if not reports_faults:
             faulthandler.disable()
 
 
-@contextlib.contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    """Set these variables for the block, and afterwards undo those that Ray has set as well."""
-    original = dict(os.environ)
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - original.keys():
-            del os.environ[name]
-        os.environ.update(original)
-
-
 def _start(ray: ModuleType, num_cpus: int) -> None:
-    # With our path, workers can import whatever this process has.
-    path = os.pathsep.join(map(os.path.abspath, sys.path))
-    variables = _ENVIRONMENT | {"PYTHONPATH": path}
-    with _environment(variables), _given_back_at_once(), warnings.catch_warnings():
+    with _given_back_at_once(), warnings.catch_warnings():
+        # With our path, workers can import whatever this process has.
+        os.environ.update(_ENVIRONMENT, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
         # JAX warns of every fork, but each of Ray's is followed at once by an exec.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
         try:

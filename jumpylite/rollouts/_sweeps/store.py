@@ -15,6 +15,15 @@ from jumpylite.rollouts._sweeps.traces import change, is_close, reproduces
 _ARRAYS = ("returns", "lengths", "diverged")
 _FIRST_STEPS = 16
 _FAILED = "The saved run %s is kept unchecked, because running it again failed. %s"
+_ERRATIC = (
+    "The run %s comes out differently each time, so the runs in %s cannot be checked. Draw random "
+    "numbers from the key alone to have them checked."
+)
+_UNTRACED = (
+    "The run %s was saved with a mean return of %.6g, and now gives %.6g. An earlier version saved "
+    "it, so this may only be another engine's rounding, and the saved runs are kept. If you have "
+    "changed the policy or the env, use another directory."
+)
 _log = logging.getLogger("jumpylite")
 
 
@@ -52,11 +61,8 @@ class Store:
                 suspects |= {run: changed} if changed else {}
         if suspects:
             saved |= self._run_again(suspects, saved)
-        others = [run for run in saved if run not in suspects]
-        if traced := [run for run in others if saved[run]._trace is not None]:
-            self._check_traces(traced, saved)
-        elif others:
-            self._compare_returns(others[0], saved[others[0]])
+        if others := [run for run in saved if run not in suspects]:
+            self._check(others, saved)
         return saved
 
     def _load(self, run: Run) -> tuple[Outcome, list[str]]:
@@ -87,35 +93,24 @@ class Store:
                 fresh[run] = new
         return fresh
 
-    def _check_traces(self, runs: list[Run], saved: dict[Run, Outcome]) -> None:
-        work = [Work(runs[0]), *(Work(run, _FIRST_STEPS) for run in runs[1:])]
+    def _check(self, runs: list[Run], saved: dict[Run, Outcome]) -> None:
+        whole, *others = [run for run in runs if saved[run]._trace is not None] or runs[:1]
+        work = [Work(whole), *(Work(run, _FIRST_STEPS) for run in others)]
         with contextlib.closing(self._execute(work)) as results:
             for (run, steps), new in results:
+                old = saved[run]
                 if new.error:
                     _log.warning(_FAILED, run.id, new.error)
-                elif found := change(saved[run], new, steps):
+                elif old._trace is None:
+                    # Rounding alone can change a long episode's return entirely.
+                    if not is_close(old.returns, new.returns):
+                        _log.warning(_UNTRACED, run.id, old.returns.mean(), new.returns.mean())
+                elif found := change(old, new, steps):
                     ((_, again),) = self._execute([Work(run, steps)])
                     if again.error or not change(new, again, steps):
                         self._refuse(f"its policy, env or metrics. In the run {run.id}, {found}")
-                    _log.warning(
-                        "The run %s comes out differently each time, so the runs in %s cannot be "
-                        "checked. Draw random numbers from the key alone to have them checked.",
-                        *(run.id, self._directory),
-                    )
+                    _log.warning(_ERRATIC, run.id, self._directory)
                     return
-
-    def _compare_returns(self, run: Run, old: Outcome) -> None:
-        """For a run without a trace. Rounding alone can change a long episode's return entirely."""
-        ((_, new),) = self._execute([Work(run)])
-        if new.error:
-            _log.warning(_FAILED, run.id, new.error)
-        elif not is_close(old.returns, new.returns):
-            _log.warning(
-                "The run %s was saved with a mean return of %.6g, and now gives %.6g. An earlier "
-                "version saved it, so this may only be another engine's rounding, and the saved "
-                "runs are kept. If you have changed the policy or the env, use another directory.",
-                *(run.id, old.returns.mean(), new.returns.mean()),
-            )
 
     def _refuse(self, difference: str) -> NoReturn:
         raise ValueError(

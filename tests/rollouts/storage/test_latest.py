@@ -112,8 +112,8 @@ def test_released_files_need_no_time_where_a_name_outranks_them(tmp_path):
     assert chosen(tmp_path) == 1
 
 
-def test_the_latest_tags_of_shards_go_by_their_names(tmp_path):
+def test_the_latest_tags_of_shards_are_listed_last(tmp_path):
     for epoch in range(7):
-        os.utime(save_shard(counting_episodes([1]), tmp_path, epoch=epoch).parent, (0, 9 - epoch))
+        os.utime(save_shard(counting_episodes([1]), tmp_path, epoch=epoch).parent, (0, epoch))
     with pytest.raises(TimeoutError, match=r"written: train-epoch2-.*epoch6-temperature1\.0\.$"):
         wait_for_episodes(tmp_path, 2, timeout=0)
