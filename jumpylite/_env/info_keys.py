@@ -21,6 +21,6 @@ NORMALIZE_REWARD = ("return_statistics", "raw_reward", "discounted_return")
 # Those of them that report on the step just taken, and so outlive the reset that may end it.
 REPORTS = (*COUNTS, "last_metrics", "eval_metrics", "eval_diverged")
 
-# What the rollouts note beneath an auto-reset.
-NOTED = ("final_obs", "before_reset")
-START_KEY = "start_key"
+# What the rollouts note beneath an auto-reset. Their own two have names that no env would choose.
+BEFORE_RESET, START_KEY = "jumpylite/before_reset", "jumpylite/start_key"
+NOTED = ("final_obs", BEFORE_RESET)

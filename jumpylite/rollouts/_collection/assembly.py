@@ -10,6 +10,8 @@ from jumpylite._util.types import PyTree
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, offsets_of
 
+# The columns of a chunk that episodes are made of, but for the optional `memory`.
+COLUMNS = ("obs", "next_obs", "action", "reward", "extras", "key")
 # Dropping unwanted rows copies all the others, so let some gather first.
 _SLACK = 1.1
 

@@ -1,20 +1,21 @@
 """The scan for whole episodes: it counts their steps, cuts them short and starts the next."""
 
 import math
-from collections.abc import Callable
+import operator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite._core import is_jax
 from jumpylite._core.leaves import maybe_any, on_host, select
 from jumpylite._env import info_keys, ownership
 from jumpylite._env.carry_over import continuing
 from jumpylite._env.declarations import Declaration, declaration
 from jumpylite._env.description import describe
 from jumpylite._env.restarts import restart
-from jumpylite._env.states import info_of, with_info
+from jumpylite._env.states import info_of, physics_of, with_info
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
@@ -41,10 +42,6 @@ class Running(NamedTuple):
     undeclared: dict[str, None]
 
 
-# What to keep of a step: `report(env, before, state after, record)`.
-Report = Callable[[EnvLike, Running, State, Record], Record]
-
-
 def start(env: EnvLike, policy: Policy, key: Key) -> Running:
     """Begin an episode in every env."""
     env = noted.keyed(env)
@@ -68,17 +65,17 @@ def advance(
     running: Running,
     first_step: Array,
     max_timestep: ArrayLike | None,
-    count: PyTree = None,
+    count: PyTree,
     *,
-    num_steps: int,
-    report: Report,
+    keep: tuple[str, ...],
+    room: int = 0,
     timer: Timer = untimed,
 ) -> tuple[Running, Record]:
-    """Take `num_steps` steps, and stack the `report` of each.
+    """Take `count` steps, and stack their records. Compiled ones are padded to `room` rows.
 
-    Beside it come `age`, the episode's steps before this one, the three end flags, and for each
-    `undeclared` key whether an env had to restart. A compiled call takes only the first `count`
-    steps, and leaves zeros for the others.
+    A record has `age`, the episode's steps before this one, the three end flags, and for each
+    `undeclared` key whether an env had to restart. Its other columns are None unless `keep` names
+    them: those of `Loop.step`, `memory`, `key`, `metrics`, and the first env's `physics`.
     """
     loop = Loop(noted.keyed(env), policy, key, running.age.shape, timer)
     auto_resets = list(map(declaration, describe(env).auto_resets))
@@ -93,7 +90,7 @@ def advance(
         if not last_word.fresh:
             new_key = key  # This env replays its first start.
         elif key_batch_shape(key):
-            new_key = _key_per_env(new_key, now.age.shape)
+            new_key = jp.random.split(new_key, now.age.shape)
         with timer("env"):
             fresh = start(continuing(env, now.state), policy, new_key)
         kept = set(ownership.shared_keys(env, now.state))
@@ -116,26 +113,24 @@ def advance(
             cut = after.age >= max_timestep
             record["truncated"] = record["truncated"] | cut
             stale = cut if stale is None else stale | cut
-        row = {name: record[name] for name in FLAGS} | {"age": before.age, "undeclared": {}}
+        record |= {"memory": before.memory, "key": before.key, "metrics": dict(state.metrics)}
+        row = {name: x if name in keep or name in FLAGS else None for name, x in record.items()}
+        physics = physics_of(before.state) if "physics" in keep else None
+        row |= {"physics": jax.tree.map(operator.itemgetter(0), physics), "age": before.age}
         if stale is not None:
             after = restart(on_host(stale), lambda: started(after, step_key), after)
-            row["undeclared"] = dict.fromkeys(before.undeclared, stale)
-        return after, row | report(env, before, state, record)
+        return after, row | {"undeclared": dict.fromkeys(before.undeclared, stale)}
 
-    if count is None:
-        return loop.scan(body, running, first_step, num_steps)
+    if not is_jax(key):
+        return loop.scan(body, running, first_step, int(count))
     step = jax.jit(body)  # So that its shapes and the loop share one trace.
     _, row = jax.eval_shape(step, running, *loop.randomness(first_step))
-    return loop.fill(step, running, first_step, count, blank(row, num_steps), jp.zeros_like(count))
-
-
-def _key_per_env(key: Key, batch: Shape) -> Key:
-    # A batched env that takes one key splits it like this, in brax too.
-    return key if key_batch_shape(key) == batch else jp.random.split(key, batch)
+    return loop.fill(step, running, blank(row, room), jp.zeros_like(count), first_step, count)
 
 
 def _raw_keys(key: Key, batch: Shape) -> Array:
-    return _raw(_key_per_env(spare(key), batch))
+    # A batched env that takes one key splits it like this, in brax too.
+    return _raw(spare(key) if key_batch_shape(key) == batch else jp.random.split(spare(key), batch))
 
 
 def _raw(key: Key) -> Array:

@@ -8,13 +8,10 @@ from jumpylite._env.description import describe
 from jumpylite._util.checks import positive_int
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key
-from jumpylite.protocol import State
-from jumpylite.rollouts._collection.assembly import Assembly
-from jumpylite.rollouts._collection.boundaries import Running
+from jumpylite.rollouts._collection.assembly import COLUMNS, Assembly
 from jumpylite.rollouts._collection.chunks import Chunks
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
 from jumpylite.rollouts._collection.noted import warn_of_hidden_changes
-from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes
 from jumpylite.rollouts._storage.origin import origin_of
@@ -64,13 +61,12 @@ def collect(
         total, unit = positive_int("n_observations", n_observations), "steps"
     else:
         total, unit = positive_int("n_trajectories", n_trajectories), "episodes"
-    report = step_row if keep_memory else _row_without_memory
-    chunks = Chunks(env, policy, key, report, max_timestep, chunk_steps)
+    keep = (*COLUMNS, "memory") if keep_memory else COLUMNS
+    chunks = Chunks(env, policy, key, keep, max_timestep, chunk_steps)
     warn_of_hidden_changes(env, chunks.first_state)
 
-    row = chunks.row()
-    step_bytes = size_of([row[name] for name in ("obs", *PER_STEP)])
-    end_bytes = size_of([row[name] for name in ("obs", *PER_EPISODE)]) + 8
+    step_bytes = size_of([chunks.row[name] for name in ("obs", *PER_STEP)])
+    end_bytes = size_of([chunks.row[name] for name in ("obs", *PER_EPISODE)]) + 8
     limit = chunks.limit or 1
     if by_steps:
         size = (total + limit - 1) * step_bytes + end_bytes
@@ -106,11 +102,3 @@ def _envs_may_differ(env: EnvLike) -> bool:
     described = describe(env)
     keeping = (x.keep or not x.fresh for x in map(declaration, described.auto_resets))
     return any(keeping) or any(map(varies_the_model, described.batches))
-
-
-def step_row(env: EnvLike, before: Running, state: State, record: Record) -> Record:
-    return record | {"memory": before.memory, "key": before.key}
-
-
-def _row_without_memory(env: EnvLike, before: Running, state: State, record: Record) -> Record:
-    return step_row(env, before._replace(memory=None), state, record)

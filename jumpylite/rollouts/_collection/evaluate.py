@@ -10,13 +10,12 @@ import numpy as np
 from jumpylite._util.checks import positive_int
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key, PyTree
-from jumpylite.protocol import State
 from jumpylite.rollouts._collection.assembly import put, rows_where
-from jumpylite.rollouts._collection.boundaries import FLAGS, Running
+from jumpylite.rollouts._collection.boundaries import FLAGS
 from jumpylite.rollouts._collection.chunks import Chunks
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.rollouts._collection.scan import Record
-from jumpylite.rollouts._collection.tally import Tally
+from jumpylite.rollouts._collection.tally import Tally, gains_of
 from jumpylite.rollouts._policies.policy import PolicyLike
 
 
@@ -108,11 +107,11 @@ def evaluate(
     episodes from each env as the slowest one finished. The other arguments are those of `collect`.
     """
     total = positive_int("n_episodes", n_episodes)
-    chunks = Chunks(env, policy, key, _report, max_timestep, chunk_steps)
-    gains = chunks.row()["gains"]
+    chunks = Chunks(env, policy, key, ("reward", "metrics"), max_timestep, chunk_steps)
+    gains = gains_of(chunks.row)
     size = total * (8 * sum(x.size for x in jax.tree.leaves(gains)) + 8 + len(FLAGS))
     check_size(f"The totals of {total:,} episodes need", size, max_bytes, "Ask for fewer")
-    tally, count = Tally(chunks.num_envs, gains), 0
+    tally, count = Tally(chunks.num_envs, chunks.row), 0
     columns = jax.tree.map(lambda x: np.zeros((total, *x.shape)), gains)
     columns |= {"lengths": np.zeros(total, np.int64)} | {x: np.zeros(total, bool) for x in FLAGS}
 
@@ -130,7 +129,3 @@ def evaluate(
         rounds = np.argmin(columns["lengths"] > 0) // chunks.num_envs
         columns = rows_where(columns, np.arange(total) < rounds * chunks.num_envs)
     return Evaluation(**columns, aborted=aborted)
-
-
-def _report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
-    return {"gains": {"returns": state.reward, "episode_metrics": dict(state.metrics)}}

@@ -9,7 +9,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._util.types import Array, Arrays, PyTree, Shape
+from jumpylite._env.description import describe
+from jumpylite._env.info_keys import BEFORE_RESET
+from jumpylite._util.types import Array, Arrays, EnvLike, PyTree, Shape
 from jumpylite.protocol import State
 
 # By a field's name, the lowest and highest value that each of one env's entries may have. A field
@@ -20,8 +22,6 @@ POLICY_FIELDS = ("action", "memory", "extras")
 _FINAL_OBS = "info['final_obs']"
 # Follows the name of a field, for its value before the auto-reset replaced it.
 _OVERWRITTEN = " before the reset that ends this step"
-# The wrappers' sums only repeat what the reward and the metrics have shown.
-_TOTALS = ("info['episode_metrics']", "info['eval_metrics']")
 # With these, the step that starts a new episode reports on the one that ended.
 _REPORTS = ("reward", "done", "metrics", "info['diverged']", _FINAL_OBS, "action", "extras")
 # Of several faults in one step, the first in this order is named, after any divergence.
@@ -32,14 +32,19 @@ def fields(
     state: State, is_leaf: Callable[[object], bool] | None = None, **others: PyTree
 ) -> Arrays:
     """The float arrays of a state and of the policy, by the names that a user would type."""
-    found = {name + _OVERWRITTEN: x for name, x in state.info.get("before_reset", {}).items()}
+    found = {name + _OVERWRITTEN: x for name, x in state.info.get(BEFORE_RESET, {}).items()}
     for prefix, tree in {"": state, **others}.items():
         for path, x in jax.tree.leaves_with_path(tree, is_leaf):
             name = (prefix + jax.tree_util.keystr(path)).removeprefix(".")
             inexact = hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.inexact)
-            if inexact and not name.startswith((*_TOTALS, "info['before_reset']")):
+            if inexact and not name.startswith(f"info[{BEFORE_RESET!r}]"):
                 found[name] = x
     return found
+
+
+def totals(env: EnvLike) -> set[str]:
+    """The keys of the wrappers' sums, which only repeat what the reward and the metrics show."""
+    return describe(env).owners.keys() & {"episode_metrics", "eval_metrics"}
 
 
 def is_from_reset(name: str) -> bool:

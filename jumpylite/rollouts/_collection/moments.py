@@ -122,22 +122,17 @@ def replay(
 
 
 class _Step(NamedTuple):
-    """One step of the whole batch. `before` and `after` each hold a state and a memory.
+    """What one step of the whole batch made, or what the first reset did."""
 
-    `before` is the start of the call, so it is the step's own only if the call took one step.
-    """
+    state: State
+    memory: PyTree
+    action: PyTree = None
+    extras: PyTree = None
 
-    before: PyTree
-    after: tuple[State, PyTree]
-    action: PyTree
-    extras: PyTree
-
-    def values(self, at_start: bool = False) -> Arrays:
-        """The arrays to look at: those that the step made, or those that it started from."""
-        if at_start:
-            return faults.fields(self.before[0], memory=self.before[1])
-        state, memory = self.after
-        return faults.fields(state, action=self.action, memory=memory, extras=self.extras)
+    def values(self, env: EnvLike) -> Arrays:
+        """The arrays to look at."""
+        state = without_info(self.state, faults.totals(env))
+        return faults.fields(state, action=self.action, memory=self.memory, extras=self.extras)
 
 
 class _Run:
@@ -152,16 +147,15 @@ class _Run:
             )
         self.is_compiled = is_jax(self._key)
         prepare: Any = Compiled if self.is_compiled else functools.partial
-        start = prepare(_begin, env, self._policy)(self._key)
+        self._before = self._after = start = prepare(_begin, env, self._policy)(self._key)
         # Beside the policy, the condition chooses the compiled code and is freed with it.
         functions = self._policy, when and jax.tree_util.Partial(when)
         self._search = prepare(_search, env, functions)
         self._holds = when and prepare(_holds, env, functions)
         self._env = env
-        self._batch: Shape = np.shape(start[0].done)
+        self._batch: Shape = np.shape(start.state.done)
         self._resets_itself = bool(describe(env).auto_resets)
-        self._shared = tuple(f"info[{name!r}]" for name in ownership.shared_keys(env, start[0]))
-        self._last = _Step(start, start, None, None)
+        self._shared = tuple(f"info[{name!r}]" for name in ownership.shared_keys(env, start.state))
         everyone = np.ones(self._batch, bool)
         self._bounds = faults.with_sentinels({}, self._values(at_start=True), everyone)
         self._alone: dict[int, tuple[EnvLike, Key] | None] = {}
@@ -169,26 +163,26 @@ class _Run:
 
     def _values(self, at_start: bool = False) -> Arrays:
         """Those of the last step, with a row for each env of what the batch shares."""
-        values: PyTree = self._last.values(at_start)
+        values: PyTree = (self._before if at_start else self._after).values(self._env)
         for name in [name for name in values if name.startswith(self._shared)]:
             values[name] = np.broadcast_to(values[name], self._batch + values[name].shape)
         return values
 
     def advance(self, count: int) -> bool:
         """Take `count` steps, or stop after one that may have a fault. Returns whether one did."""
-        start = self._last.after
-        self._last = _Step(start, start, None, None)  # Lets go of the step before.
+        # `_before` is the start of the call, so it is the last step's own only if `count` is 1.
+        self._before = start = _Step(self._after.state, self._after.memory)
         numbers = np.uint32(self.steps % 2**32), np.uint32(count)
         taken, suspect, last = self._search(self._key, start, self._bounds, *numbers)
         if suspect and int(taken) > 1:
             # Keeping the state before each step would cost more than coming back for this one.
             del start, last
             return self.advance(int(taken) - 1) or self.advance(1)
-        self._last = last._replace(before=start)
+        self._after = last
         self.steps += int(taken)
         if suspect and self._resets_itself:
             values = {k: x for k, x in self._values().items() if faults.is_from_reset(k)}
-            fresh = np.asarray(self._last.after[0].done) != 0
+            fresh = np.asarray(last.state.done) != 0
             self._bounds = faults.with_sentinels(self._bounds, values, fresh)
         return bool(suspect)
 
@@ -196,7 +190,7 @@ class _Run:
         """The last step of the first env that has a fault or meets the condition."""
         found = faults.members_at_fault(self._values(at_start), self._bounds, self._batch)
         if self._holds:
-            state, _ = self._last.before if at_start else self._last.after
+            state = (self._before if at_start else self._after).state
             found |= np.asarray(self._holds(state)).ravel()
         return self.moment(int(found.argmax()), at_start, True) if found.any() else None
 
@@ -206,10 +200,10 @@ class _Run:
 
     def moment(self, member: int, at_start: bool, found: bool = False) -> Moment:
         """This env's last step. If it was `found` and has no fault, it met the condition."""
-        before, after, actions, _ = self._last
-        states = noted.plain(self._env, noted.unwatched(before[0]))
+        actions = self._after.action
+        states = noted.plain(self._env, noted.unwatched(self._before.state))
         state = members.state_of(self._env, states, member)
-        next_state = members.state_of(self._env, noted.unwatched(after[0]), member)
+        next_state = members.state_of(self._env, noted.unwatched(self._after.state), member)
         action = members.take(actions, self._batch, member)
         if member not in self._alone:
             self._alone[member] = members.alone(self._env, states, self._key, member)
@@ -231,46 +225,45 @@ class _Run:
         """The policy's last call, in NumPy. It saw the whole batch."""
         loop = Loop(self._env, self._policy, self._key, self._batch)
         _, noise = loop.randomness(np.uint32((self.steps - 1) % 2**32))
-        state, memory = self._last.before
+        state, memory, *_ = self._before
         policy, memory, obs, noise = jp.to_numpy((self._policy, memory, state.obs, noise))
         return functools.partial(act, policy, memory, obs, noise, self._batch)
 
 
-def _begin(env: EnvLike, policy: Policy, key: Key) -> tuple[State, PyTree]:
+def _begin(env: EnvLike, policy: Policy, key: Key) -> _Step:
     state, memory = begin(env, policy, key)
     ownership.refuse_undeclared(ownership.undeclared_keys(env, state, key))
-    return noted.watched(env, state), memory
+    return _Step(noted.watched(env, state), memory)
 
 
 def _search(
     env: EnvLike,
     functions: Functions,
     key: Key,
-    start: tuple[State, PyTree],
+    start: _Step,
     bounds: faults.Bounds,
     first_step: Array,
     count: Array,
 ) -> tuple[Array, Array, _Step]:
     """Step until one is suspect. Returns the number of steps, whether one was, and the last."""
     policy, when = functions
-    loop = Loop(noted.watching(env), policy, key, np.shape(start[0].done))
+    loop = Loop(noted.watching(env), policy, key, np.shape(start.state.done))
 
-    def step(before: tuple[State, PyTree], noise: PyTree) -> _Step:
-        state, memory, record = loop.step(*before, noise)
-        return _Step(None, (state, memory), record["action"], record["extras"])
+    def step(state: State, memory: PyTree, noise: PyTree) -> _Step:
+        state, memory, record = loop.step(state, memory, noise)
+        return _Step(state, memory, record["action"], record["extras"])
 
-    first = _Step(None, start, None, None)
     if is_jax(key):
         step = jax.jit(step)  # So that its shapes and the loop share one trace.
-        shapes = jax.eval_shape(step, start, loop.randomness(first_step)[1])
-        first = _Step(None, start, *blank((shapes.action, shapes.extras)))
+        shapes = jax.eval_shape(step, start.state, start.memory, loop.randomness(first_step)[1])
+        start = start._replace(action=blank(shapes.action), extras=blank(shapes.extras))
 
     def body(carry: tuple[Array, _Step], index: Array, _: Key, noise: PyTree) -> PyTree:
-        last = step(carry[1].after, noise)
-        suspect = faults.any_fault(last.values(), bounds)
-        return suspect | _holds(env, functions, last.after[0]).any() if when else suspect, last
+        last = step(carry[1].state, carry[1].memory, noise)
+        suspect = faults.any_fault(last.values(env), bounds)
+        return suspect | _holds(env, functions, last.state).any() if when else suspect, last
 
-    carry = np.False_, first
+    carry = np.False_, start
     taken, (suspect, last) = loop.repeat(body, carry, first_step, count, stop=lambda x: x[0])
     return taken, suspect, last
 

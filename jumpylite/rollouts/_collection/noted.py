@@ -1,7 +1,7 @@
 """What a step has made and its auto-reset then replaces, noted in `info` from beneath that.
 
-`final_obs` is the episode's last observation, `before_reset` has the other values for `find_first`
-to see, and `start_key` is the key that an auto-reset gave its env.
+`final_obs` is the episode's last observation, `BEFORE_RESET` has the other values for `find_first`
+to see, and `START_KEY` is the key that an auto-reset gave its env.
 """
 
 import warnings
@@ -21,9 +21,8 @@ from jumpylite._env.states import replace, with_info, without_info
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import faults
-from jumpylite.wrappers import AutoResetWrapper
 
-_PACKED = "packed_info"
+_PACKED = "jumpylite/packed_info"
 
 
 def noting(env: EnvLike) -> EnvLike:
@@ -51,9 +50,9 @@ def plain(env: EnvLike, state: State) -> State:
 
 
 def _hides_final_obs(env: EnvLike) -> bool:
-    """Whether the auto-reset that is the first to see an episode's end is not ours."""
+    """Whether the auto-reset that is the first to see an episode's end does not write it."""
     found = describe(env).auto_resets
-    return bool(found) and not isinstance(found[-1], AutoResetWrapper)
+    return bool(found) and "final_obs" not in declaration(found[-1]).keys
 
 
 def last_obs(state: State, done: Array) -> PyTree:
@@ -72,7 +71,7 @@ def last_obs(state: State, done: Array) -> PyTree:
 def has_unseen_wrappers(env: EnvLike) -> bool:
     """Whether our auto-reset has a wrapper outside it that may do what it cannot see."""
     described = describe(env)
-    ours = [x for x in described.auto_resets if isinstance(x, AutoResetWrapper)]
+    ours = [x for x in described.auto_resets if "final_obs" in declaration(x).keys]
     return bool(ours) and not all(map(is_ours, described.outside(ours[0])))
 
 
@@ -93,40 +92,41 @@ def warn_of_hidden_changes(env: EnvLike, first: State) -> None:
 
 
 def watching(env: EnvLike) -> EnvLike:
-    """A view of `env` that notes `final_obs`, and `before_reset` if a state has that."""
+    """A view of `env` that notes `final_obs`, and `BEFORE_RESET` if a state has that."""
     found = describe(env).auto_resets
     return stack.with_inside(env, found[-1], _Watch(found[-1].env)) if found else env
 
 
 def watched(env: EnvLike, state: State) -> State:
-    """The first `state` of `env`, with the values to keep in `info['before_reset']`."""
+    """The first `state` of `env`, with the values to keep in `info[BEFORE_RESET]`."""
     described, batch = describe(env), np.shape(state.done)
     if not described.auto_resets:
         return state
     # The last observation is in `final_obs`, and the counts and stored starts are seen anyway.
     counting = *described.time_limits, *described.auto_resets
-    seen = {*shared_keys(env, state), *(name for x in counting for name in declaration(x).keys)}
+    seen = {name for x in counting for name in declaration(x).keys}
+    seen |= {*shared_keys(env, state), *faults.totals(env)}
     values = {
         name: x
         for name, x in _fields(replace(without_info(state, seen), obs=None)).items()
         if faults.is_from_reset(name) and x.shape[: len(batch)] == batch
     }
-    return with_info(state, {"before_reset": values}) if values else state
+    return with_info(state, {info_keys.BEFORE_RESET: values}) if values else state
 
 
 def unwatched(state: State) -> State:
     """Undo `watched`."""
-    return without_info(state, {"before_reset"})
+    return without_info(state, {info_keys.BEFORE_RESET})
 
 
 class _Watch(stack.Layer):
     def step(self, state: State, action: Array) -> State:
-        old = state.info.get("before_reset")
+        old = state.info.get(info_keys.BEFORE_RESET)
         new = stack.stepper(self.env)(unwatched(state) if old else state, action)
         if old:
             # A wrapper further out may have added a value, or have given it another form.
             made = {k: x for k, x in _fields(new).items() if k in old and _alike(x, old[k])}
-            new.info["before_reset"] = old | made
+            new.info[info_keys.BEFORE_RESET] = old | made
         new.info["final_obs"] = new.obs
         return new
 
@@ -168,7 +168,7 @@ def _unpacked(state: State) -> State:
 
 
 def keyed(env: EnvLike) -> EnvLike:
-    """A view of `env` that notes `start_key`, if its outermost auto-reset `splits_keys`."""
+    """A view of `env` that notes `START_KEY`, if its outermost auto-reset `splits_keys`."""
     for layer in describe(env).auto_resets[:1]:
         if declaration(layer).splits_keys:
             return stack.with_inside(env, layer, _Keyed(layer.env))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,8 @@ from jumpylite.rollouts._policies.policy import Policy, PolicyLike
 
 # The env's state and the policy's memory.
 Carry = tuple[State, PyTree]
+# How the envs lie on a mesh, if they are on several devices.
+_Spread = NamedSharding | None
 
 
 @jax.tree_util.register_dataclass
@@ -61,6 +63,20 @@ class Trajectory:
         return self.terminated | self.truncated
 
 
+class _Request(NamedTuple):
+    """The arguments that are static in compiled code."""
+
+    num_steps: int
+    keep_states: bool
+    max_bytes: float
+
+    def check_size(self, record: Record) -> None:
+        """Raise if `num_steps` records like this one are too many."""
+        request = f"A rollout of {self.num_steps:,} steps needs"
+        cure = "Run it in pieces with state= and memory="
+        check_size(request, self.num_steps * size_of(record), self.max_bytes, cure)
+
+
 def rollout(
     env: EnvLike,
     policy: PolicyLike,
@@ -96,11 +112,7 @@ def rollout(
             "num_steps, keep_states and max_bytes decide the shape of the result, so they can't be "
             "traced. Name those you pass, as in jax.jit(rollout, static_argnames='num_steps')."
         )
-    options = {
-        "num_steps": positive_int("num_steps", num_steps),
-        "keep_states": bool(keep_states),
-        "max_bytes": max_bytes,
-    }
+    request = _Request(positive_int("num_steps", num_steps), bool(keep_states), max_bytes)
     policy, key, state, memory, first_step = in_one_mode(
         env, policy, key, state, memory, _step_number(first_step)
     )
@@ -109,12 +121,13 @@ def rollout(
     start = prepare(begin, env, policy)(key, state, memory)
     if state is None:
         noted.warn_of_hidden_changes(env, start[0])
-    if _can_pause(policy, key, start, first_step):
-        spread = _spread(start[0].done)
-        records = Compiled(_blank_records, env, policy, spread=spread, **options)(key, start)
-        if records is not None:
-            return _in_pieces(env, policy, key, start, first_step, records, bool(keep_states))
-    return prepare(_steps, env, policy, **options)(key, start, first_step)
+    if (records := _room_for_pieces(env, policy, key, start, first_step, request)) is None:
+        scan = prepare(_scan, env, policy, request=request)
+        (state, memory), records = scan(key, start, first_step)
+    else:
+        piece = Compiled(_piece, env, policy, keep_states=request.keep_states)
+        (state, memory), records = _in_pieces(piece, key, start, int(first_step), records)
+    return Trajectory(**records, final_state=noted.plain(env, state), final_memory=memory)
 
 
 def _step_number(value: Any) -> ArrayLike:
@@ -125,30 +138,20 @@ def _step_number(value: Any) -> ArrayLike:
     return np.uint32(int(value) % 2**32)
 
 
-def _steps(
-    env: EnvLike,
-    policy: Policy,
-    key: Key,
-    start: Carry,
-    first_step: Array,
-    *,
-    num_steps: int,
-    keep_states: bool,
-    max_bytes: float,
-) -> Trajectory:
-    loop = Loop(env, policy, key, np.shape(start[0].done))
-    checked = False
+def _scan(
+    env: EnvLike, policy: Policy, key: Key, start: Carry, first_step: Array, *, request: _Request
+) -> tuple[Carry, Record]:
+    loop, checked = Loop(env, policy, key, np.shape(start[0].done)), False
 
     def body(carry: Carry, _: Key, noise: PyTree) -> tuple[Carry, Record]:
         nonlocal checked
-        carry, record = _step(loop, carry, noise, keep_states)
+        carry, record = _step(loop, carry, noise, request.keep_states)
         if not checked:  # While tracing, or on NumPy's first step.
-            _check_size(jax.tree.map(jp.asarray, record), num_steps, max_bytes)
+            request.check_size(jax.tree.map(jp.asarray, record))
             checked = True
         return carry, record
 
-    (state, memory), records = loop.scan(body, start, first_step, num_steps)
-    return Trajectory(**records, final_state=noted.plain(env, state), final_memory=memory)
+    return loop.scan(body, start, first_step, request.num_steps)
 
 
 def _step(loop: Loop, carry: Carry, noise: PyTree, keep_states: bool) -> tuple[Carry, Record]:
@@ -156,108 +159,70 @@ def _step(loop: Loop, carry: Carry, noise: PyTree, keep_states: bool) -> tuple[C
     return (state, memory), record | {"states": carry[0] if keep_states else None}
 
 
-def _check_size(record: Record, num_steps: int, max_bytes: float) -> None:
-    request = f"A rollout of {num_steps:,} steps needs"
-    cure = "Run it in pieces with state= and memory="
-    check_size(request, num_steps * size_of(record), max_bytes, cure)
-
-
-def _can_pause(policy: Policy, key: Key, start: Carry, first_step: Array) -> bool:
-    """Whether compiled steps can run in several calls, rather than as one scan."""
+def _room_for_pieces(
+    env: EnvLike, policy: Policy, key: Key, start: Carry, first_step: Array, request: _Request
+) -> Record | None:
+    """Blank records if compiled steps can run in several calls, or None if it must be one scan."""
     values = jax.tree.leaves((policy, key, start, first_step))
     eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
     if not is_jax(key) or eager or any(map(is_tracer, values)):
-        return False
-    return start[0].done.sharding.num_devices == 1 or _spread(start[0].done) is not None
+        return None
+    spread = start[0].done.sharding if start[0].done.sharding.num_devices > 1 else None
+    if spread and not (isinstance(spread, NamedSharding) and spread.mesh.are_all_axes_auto):
+        return None  # Only a scan can place the records beside these envs.
+    return Compiled(_blank, env, policy, spread=spread, request=request)(key, start)
 
 
-def _spread(done: Array) -> NamedSharding | None:
-    """How the envs lie on a mesh of automatic axes. On any other, only a scan can place records."""
-    sharding = done.sharding
-    if isinstance(sharding, NamedSharding) and sharding.num_devices > 1:
-        return sharding if sharding.mesh.are_all_axes_auto else None
-    return None
-
-
-def _in_pieces(
-    env: EnvLike,
-    policy: Policy,
-    key: Key,
-    carry: Carry,
-    first_step: Array,
-    records: Record,
-    keep_states: bool,
-) -> Trajectory:
-    """Fill `records` in calls so short that Ctrl-C is soon heard."""
-    piece = Compiled(_piece, env, policy, keep_states=keep_states)
-    pace, row, num_steps = Pace(carry[0].done.size), 0, len(records["reward"])
-    while row < num_steps:
-        with pace.call(num_steps - row) as count:
-            numbers = np.array([row, count], np.uint32)
-            carry, records = piece(key, carry, first_step, numbers, into=records)
-            row += count
-            if row < num_steps:
-                records["reward"].block_until_ready()
-    return Trajectory(**records, final_state=noted.plain(env, carry[0]), final_memory=carry[1])
-
-
-def _blank_records(
-    env: EnvLike,
-    policy: Policy,
-    key: Key,
-    start: Carry,
-    *,
-    spread: NamedSharding | None,
-    num_steps: int,
-    keep_states: bool,
-    max_bytes: float,
+def _blank(
+    env: EnvLike, policy: Policy, key: Key, start: Carry, spread: _Spread, request: _Request
 ) -> Record | None:
     """Room for the records, or None if the env or the policy closes over a tracer."""
+    batch = start[0].done.shape
 
     def first(policy: Policy, key: Key, start: Carry) -> Record:
-        _, noise = Loop(env, policy, key, start[0].done.shape).randomness(np.uint32(0))
-        return Compiled(_traced_step, env, policy, keep_states=keep_states)(key, start, noise)[1]
+        _, noise = Loop(env, policy, key, batch).randomness(np.uint32(0))
+        step = Compiled(_traced_step, env, policy, keep_states=request.keep_states)
+        return step(key, start, noise)[1]
 
     program, record = jax.make_jaxpr(first, return_shape=True)(policy, key, start)
-    _check_size(record, num_steps, max_bytes)
+    request.check_size(record)
     if any(map(is_tracer, program.consts)):
         return None
-    batch = start[0].done.shape
 
     def beside_its_env(x: Array) -> Array:
         if spread is None or x.shape[1 : 1 + len(batch)] != batch:
             return x
         return jax.lax.with_sharding_constraint(x, spread.update(spec=jax.P(None, *spread.spec)))
 
-    return jax.tree.map(beside_its_env, blank(record, num_steps))
+    return jax.tree.map(beside_its_env, blank(record, request.num_steps))
+
+
+def _in_pieces(
+    piece: Compiled, key: Key, carry: Carry, first_step: int, records: Record
+) -> tuple[Carry, Record]:
+    """Fill `records` in calls so short that Ctrl-C is soon heard."""
+    pace, row, num_steps = Pace(carry[0].done.size), 0, len(records["reward"])
+    while row < num_steps:
+        with pace.call(num_steps - row) as count:
+            span = np.array([row, (first_step + row) % 2**32, count], np.uint32)
+            carry, records = piece(key, carry, span, into=records)
+            row += count
+            if row < num_steps:
+                records["reward"].block_until_ready()
+    return carry, records
 
 
 def _piece(
-    env: EnvLike,
-    policy: Policy,
-    key: Key,
-    carry: Carry,
-    first_step: Array,
-    numbers: Array,
-    records: Record,
-    *,
-    keep_states: bool,
+    env: EnvLike, policy: Policy, key: Key, at: Carry, span: Array, into: Record, keep_states: bool
 ) -> tuple[Carry, Record]:
-    row, count = numbers
     step = Compiled(_traced_step, env, policy, keep_states=keep_states)
-    loop = Loop(env, policy, key, carry[0].done.shape)
-    return loop.fill(
-        lambda carry, _, noise: step(key, carry, noise),
-        carry,
-        first_step + row,
-        count,
-        records,
-        row,
-    )
+    loop = Loop(env, policy, key, at[0].done.shape)
+    row, first_step, count = span
+    return loop.fill(lambda x, _, noise: step(key, x, noise), at, into, row, first_step, count)
 
 
 def _traced_step(
     env: EnvLike, policy: Policy, key: Key, carry: Carry, noise: PyTree, *, keep_states: bool
 ) -> tuple[Carry, Record]:
-    # A program of its own, so that `_blank_records` and `_piece` share one trace of the env.
+    # A program of its own, so that `_blank` and `_piece` share one trace of the env.
     return _step(Loop(env, policy, key, carry[0].done.shape), carry, noise, keep_states)

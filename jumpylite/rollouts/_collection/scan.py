@@ -20,14 +20,7 @@ from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import noted
 from jumpylite.rollouts._collection.stopwatch import Timer, untimed
-from jumpylite.rollouts._policies.policy import (
-    Policy,
-    PolicyLike,
-    act,
-    as_policy,
-    draw,
-    first_memory,
-)
+from jumpylite.rollouts._policies.policy import Policy, PolicyLike, act, as_policy, first_memory
 
 # fold_in(key, i) equals split(key, n)[i], so a small number would repeat a key that the env uses.
 _POLICY_STREAM = 0x7E5E7003
@@ -76,6 +69,9 @@ def begin(
         ownership.check_auto_reset(env, state, key)
     else:
         state = replace(state, reward=as_float(state.reward), done=as_float(state.done))
+        # The state may be another stack's, so only a reset shows whether this one writes the key.
+        if "final_obs" in state.info and not describe(env).auto_resets:
+            ownership.check_auto_reset(env, stack.reset(env, spare(key)), key)
     fresh = first_memory(policy, np.shape(state.done))
     if memory is None:
         memory = settle(fresh, key)
@@ -180,7 +176,7 @@ class Loop:
         return until(count, block, (np.uint32(0), carry))
 
     def fill(
-        self, body: Body, carry: PyTree, first_step: Array, count: Array, into: Record, row: Array
+        self, body: Body, carry: PyTree, into: Record, row: Array, first_step: Array, count: Array
     ) -> tuple[PyTree, Record]:
         """Like `scan` for `count` compiled steps, whose records go `into` arrays from `row` on."""
 
@@ -195,7 +191,7 @@ class Loop:
         """The key of the step with this number, and the policy's noise for it."""
         key = jp.random.fold_in(self._stream, number)
         with self._timer("policy"):
-            return key, draw(self._policy, key, self._batch)
+            return key, self._policy._rule.draw(self._policy, key, self._batch)
 
 
 def blank(shapes: PyTree, *leading: int) -> PyTree:

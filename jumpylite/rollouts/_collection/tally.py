@@ -7,14 +7,19 @@ from jumpylite.rollouts._collection.boundaries import FLAGS
 from jumpylite.rollouts._collection.scan import Record
 
 
+def gains_of(steps: Record) -> Record:
+    """The columns that are added up, under the names of their totals."""
+    return {"returns": steps["reward"], "episode_metrics": steps["metrics"]}
+
+
 class Tally:
-    """Adds up the `gains` of each episode, which may span chunks.
+    """Adds up the `reward` and `metrics` of each episode, which may span chunks.
 
     Of `N` envs, env `i` plays the episodes numbered `i`, `i + N` and so on.
     """
 
-    def __init__(self, num_envs: int, gains: Record) -> None:
-        self._so_far = jax.tree.map(lambda x: np.zeros((num_envs, *x.shape)), gains)
+    def __init__(self, num_envs: int, row: Record) -> None:
+        self._so_far = jax.tree.map(lambda x: np.zeros((num_envs, *x.shape)), gains_of(row))
         self._finished = np.zeros(num_envs, np.int64)
 
     def add(self, chunk: Record) -> Record:
@@ -31,7 +36,7 @@ class Tally:
             so_far[:] = sums[counts, members]
             return sums[earlier[ends], ends.nonzero()[1]]
 
-        totals = jax.tree.map(add_up, self._so_far, chunk["gains"])
+        totals = jax.tree.map(add_up, self._so_far, gains_of(chunk))
         number = (self._finished + earlier) * len(members) + members
         self._finished += counts
         flags = {name: chunk[name][ends] for name in FLAGS}

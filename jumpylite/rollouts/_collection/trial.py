@@ -8,16 +8,11 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._env.states import physics_of
 from jumpylite._util.checks import positive_int
-from jumpylite._util.types import EnvLike, Key, PyTree
-from jumpylite.protocol import State
-from jumpylite.rollouts._collection.assembly import Assembly
-from jumpylite.rollouts._collection.boundaries import Running
+from jumpylite._util.types import Key, PyTree
+from jumpylite.rollouts._collection.assembly import COLUMNS, Assembly
 from jumpylite.rollouts._collection.chunks import Chunks
-from jumpylite.rollouts._collection.collect import step_row
 from jumpylite.rollouts._collection.limits import MAX_BYTES, in_units, size_of
-from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._collection.tally import Tally
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import Episodes
@@ -47,43 +42,34 @@ class Trial:
         keep_states: int = 0,
     ) -> None:
         num_steps = positive_int("num_steps", num_steps)
-
-        def report(env: EnvLike, before: Running, state: State, record: Record) -> Record:
-            row = step_row(env, before, state, record) if keep_episodes else {}
-            physics = physics_of(before.state) if keep_states else None
-            first = jax.tree.map(operator.itemgetter(0), physics)
-            return row | {"gains": {"returns": record["reward"]}, "state": first}
-
+        keep = (*COLUMNS, "memory") if keep_episodes else ("reward",)
+        keep += ("physics",) if keep_states else ()
         most = max(1, _CHUNK_ROWS[jp.backend_of(key)] // env.batch_size)
         # Chunks of one length compile once, and this length wastes few steps in the last.
         length = math.ceil(num_steps / math.ceil(num_steps / most))
-        self._chunks = Chunks(env, policy, key, report, None, length)
-        self._env = env
-        row: Record = self._chunks.row() | {"state": None, "next_obs": None}
-        self._tally = Tally(env.batch_size, row.pop("gains"))
+        self._chunks = Chunks(env, policy, key, keep, None, length)
         rows = num_steps * env.batch_size
-        if keep_episodes and rows * size_of(row) > MAX_BYTES:
+        size = rows * size_of(self._chunks.row | {"physics": None, "next_obs": None})
+        if keep_episodes and size > MAX_BYTES:
             raise ValueError(
-                f"The episodes of {rows:,} steps need {in_units(rows * size_of(row))}, over the "
-                f"limit of {in_units(MAX_BYTES)}. Use fewer envs or steps."
+                f"The episodes of {rows:,} steps need {in_units(size)}, over the limit of "
+                f"{in_units(MAX_BYTES)}. Use fewer envs or steps."
             )
+        self._tally = Tally(env.batch_size, self._chunks.row)
         self._assembly = Assembly(rows, False, env.batch_size)
+        self._env, self._num_steps = env, num_steps
         self._keeps_episodes, self._keep_states = keep_episodes, keep_states
-        self._num_steps = num_steps
         self.states: list[PyTree] = []
         # For each env: its finished episodes, and the sums of their returns and of their lengths.
         self._totals = np.zeros((env.batch_size, 3))
-        self._simulated = 0
         self.steps = self.episodes_finished = self.diverged = 0
 
     def advance(self) -> None:
         """Take one chunk of steps, or none if `num_steps` have been taken."""
         if self.steps == self._num_steps:
             return
-        chunk = self._chunks.next()
-        self._simulated += chunk["age"].size
-        chunk = jax.tree.map(lambda x: x[: self._num_steps - self.steps], chunk)
-        states = chunk.pop("state")
+        chunk = jax.tree.map(lambda x: x[: self._num_steps - self.steps], self._chunks.next())
+        states = chunk.pop("physics")
         for t in range(min(len(chunk["age"]), self._keep_states - self.steps)):
             self.states.append(jax.tree.map(operator.itemgetter(t), states))
         if self._keeps_episodes:
@@ -112,7 +98,9 @@ class Trial:
 
     def steps_per_second(self) -> float:
         """Over all envs, without the time to compile."""
-        return self._simulated / self._chunks.stopwatch.seconds["simulate"]
+        return (
+            self._chunks.steps * self._chunks.num_envs / self._chunks.stopwatch.seconds["simulate"]
+        )
 
     def episodes(self) -> Episodes:
         """The finished episodes, with `keep_episodes`. Call it once, at the end."""

@@ -47,7 +47,7 @@ class Rule(abc.ABC):
     """
 
     def draw(self, policy: Policy, key: Key, batch: Shape) -> PyTree:
-        """Return the noise for one step of envs of the batch shape `batch`."""
+        """Return the noise for one step, which depends on the batch shape and not on `obs`."""
         return None
 
     @abc.abstractmethod
@@ -168,7 +168,7 @@ class Policy:
         _refuse_stacked(self)
         batch = min(map(np.shape, jax.tree.leaves(obs)), key=len)[:-1]
         memory = first_memory(self, batch) if memory is None else memory
-        action, memory, extras = act(self, memory, obs, draw(self, key, batch), batch)
+        action, memory, extras = act(self, memory, obs, self._rule.draw(self, key, batch), batch)
         return (action, extras) if self.memory is None else (action, memory, extras)
 
     def save(self, path: PathLike) -> Path:
@@ -351,11 +351,6 @@ def first_memory(policy: Policy, batch: Shape) -> PyTree:
     return jax.tree.map(
         lambda x: jp.broadcast_to(jp.asarray(x), batch + np.shape(x)), policy.memory
     )
-
-
-def draw(policy: Policy, key: Key, batch: Shape) -> PyTree:
-    """The random part of one step, which does not depend on the observation."""
-    return policy._rule.draw(policy, key, batch)
 
 
 def act(

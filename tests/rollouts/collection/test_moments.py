@@ -10,7 +10,7 @@ from jumpylite import envs, wrappers
 from jumpylite.protocol import Env, State, Wrapper
 from jumpylite.rollouts import Policy, find_first, mlp_policy, random_policy, replay, rollout
 from tests.modes import tiers
-from tests.rollouts.counters import BACKENDS, compilations, idle, key_for, noisy, wrapped
+from tests.rollouts.counters import BACKENDS, Counter, compilations, idle, key_for, noisy, wrapped
 from tests.wrappers.counter import stack
 
 TRAP = {"invalid": "raise", "divide": "raise"}
@@ -129,6 +129,20 @@ def test_a_nan_that_the_reset_overwrites(order, options, backend, edge):
     assert moment.cause == f"{field} is nan before the reset that ends this step"
     assert (moment.step, moment.member) == (0 if "repeat" in options else 2, 1)
     assert moment.repeat().info.keys() == moment.next_state.info.keys()
+
+
+@pytest.mark.parametrize("name", ["episode_metrics", "eval_metrics", "before_reset"])
+def test_an_envs_own_key_is_searched_whatever_its_name(name):
+    class Named(Wrapper):
+        def reset(self, rng):
+            return self.env.reset(rng).replace(info={name: 0.0})
+
+        def step(self, state, action):
+            new = self.env.step(state, action)
+            return new.replace(info={**new.info, name: jp.where(new.obs[0] == 2, np.nan, 0.0)})
+
+    moment = find_first(wrappers.AutoResetWrapper(Named(Counter(9))), idle, key_for("numpy"), 5)
+    assert (moment.step, moment.cause) == (1, f"info[{name!r}] is nan")
 
 
 def test_a_fault_in_the_first_reset():

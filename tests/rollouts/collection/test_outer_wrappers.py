@@ -33,3 +33,16 @@ def test_collect_restarts_an_episode_that_one_of_them_ends(mode_name):
     env = EndsAtTwo(stack(Counter(), "EAV", limit=9))
     episodes = collect(env, still, Mode(mode_name).key(0), n_trajectories=6)
     np.testing.assert_array_equal(episodes.lengths, [2] * 6)
+
+
+def test_an_undeclared_auto_reset_is_refused_when_a_state_is_given_too():
+    class Restarts(envs.Wrapper):
+        def reset(self, rng):
+            state = self.env.reset(rng)
+            return state.replace(info={**state.info, "final_obs": state.obs})
+
+    env, key = Restarts(Counter()), jp.random.PRNGKey(0)
+    with pytest.raises(ValueError, match="wrapper_role = 'auto_reset'"):
+        rollout(env, still, key, 2, state=env.reset(key))
+    # A state may bring the key from another stack.
+    assert len(rollout(env.env, still, key, 2, state=env.reset(key)).reward) == 2
