@@ -80,7 +80,7 @@ def fold_in(key: Key, data: ArrayLike) -> Array:
     """Derives a key, of the shape of `key`, from it and a 32-bit integer of shape ()."""
     _check_fits(data, "The data to fold in", 0, 2**32)
     counter = _integer(data, "The data to fold in") & 0xFFFFFFFF
-    return np.array(threefry.block(words(key), counter), U32).view(Array)
+    return np.array(threefry.encrypt(words(key), counter), U32).view(Array)
 
 
 @sampler

@@ -21,6 +21,9 @@ from jumpylite._core.crossing import to_jax, to_numpy
 from jumpylite._core.dtypes import NARROWER, WEAK_TYPES, Rule, common_dtype
 from jumpylite._core.tree import flatten, paths, tree_map
 
+# A pytree's leaves, and its structure.
+Flat = tuple[list[Any], Any]
+
 
 class NeedsJax(Exception):
     """A Python loop met a tracer, so JAX has to run the construct from its start."""
@@ -79,7 +82,7 @@ def as_leaf(x: Any) -> Any:
     return leaf.view(Array)
 
 
-def concrete_leaves(tree: Any, name: str) -> tuple[list[Any], Any]:
+def concrete_leaves(tree: Any, name: str) -> Flat:
     """Flattens a tree into arrays. Raises `NeedsJax` at a tracer."""
     leaves, structure = flatten(tree)
     if not HOST_TYPES.issuperset(map(type, leaves)):
@@ -97,13 +100,34 @@ def finish(structure: Any, leaves: Sequence[Any], on_jax: bool) -> Any:
     return structure.unflatten([x.view(Array) if type(x) is Weak else x for x in leaves])
 
 
-def stack(items: Sequence[Any], axis: int = 0) -> Any:
-    """Stacks one leaf's values from every iteration."""
+def blank(x: Any, shape: tuple[int, ...]) -> Any:
+    """Zeros with the dtype and backend of `x`."""
+    if is_jax(x):
+        return jax_attribute("numpy.zeros")(shape, x.dtype)
+    return np.zeros(shape, x.dtype).view(Array)
+
+
+def columns(results: Sequence[Flat], name: str) -> Flat:
+    """Each leaf's values from every iteration, and the structure that the results share."""
+    rows, (first, *others) = zip(*results, strict=True)
+    for found in others:
+        if found != first:
+            raise TypeError(
+                f"The function under {name} returned {first} and then {found}. "
+                "Return one pytree structure every time."
+            )
+    return list(zip(*rows, strict=True)), first
+
+
+def stack(items: Sequence[Any], size: int, axis: int = 0) -> Any:
+    """Stacks one leaf's values from `size` iterations. With none, one item stands as a model."""
+    if size == 0:
+        return blank(items[0], np.moveaxis(np.empty((0, *items[0].shape)), 0, axis).shape)
     if any(map(is_jax, items)):
         if is_typed_key(items[0]):
             return jax_attribute("numpy.stack")(items, axis)
         # XLA would compile a stack of this many operands, at great length.
-        return to_jax(stack([to_numpy(x) if is_jax(x) else x for x in items], axis))
+        return to_jax(stack([to_numpy(x) if is_jax(x) else x for x in items], size, axis))
     if any(x.shape != items[0].shape for x in items):
         shapes = sorted({x.shape for x in items})
         raise TypeError(

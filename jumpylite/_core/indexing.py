@@ -77,25 +77,20 @@ def _resolve(shape: tuple[int, ...], index: Any, wrap_negative: bool) -> tuple[A
     if sum(spans) > len(shape):
         raise IndexError(f"The index has {sum(spans)} axes, but the array has shape {shape}.")
     # In an array with one extra element on each indexed axis, the strays read that element.
-    marked, padded, axis, strays = list(parts), list(shape), 0, []
+    marked, padded, axis = list(parts), list(shape), 0
     for place, (x, span) in enumerate(zip(parts, spans, strict=True)):
         if isinstance(x, ndarray) and x.dtype.kind in "iu":
             size, x = shape[axis], x.astype(np.intp)
-            x = np.where(x < 0, x + size, x) if wrap_negative else x
+            x = marked[place] = np.where(x < 0, x + size, x) if wrap_negative else x
             parts[place] = np.clip(x, 0, size - 1)
-            if (parts[place] != x).any():
-                marked[place], padded[axis] = np.where(parts[place] == x, x, size), size + 1
-                strays.append(axis)
-            else:
-                marked[place] = x
+            if (strays := parts[place] != x).any():
+                marked[place], padded[axis] = np.where(strays, size, x), size + 1
         axis += len(shape) - sum(spans) if x is ... else span
-    if not strays:
+    if tuple(padded) == shape:
         return tuple(parts), None
-    valid: Any = True
-    for axis in strays:
-        inside = (np.arange(padded[axis]) < shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
-        valid = valid & np.broadcast_to(inside, padded)[tuple(marked)]
-    return tuple(parts), valid
+    inside = np.zeros(padded, bool)
+    inside[tuple(map(slice, shape))] = True
+    return tuple(parts), inside[tuple(marked)]
 
 
 def _is_basic(index: Any) -> bool:

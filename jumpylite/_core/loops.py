@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jumpylite._core.array import Array
-from jumpylite._core.backend import is_jax, jax_attribute
+from jumpylite._core.backend import is_jax
 from jumpylite._core.carry import (
     Carry,
+    Flat,
     as_leaf,
     attempt,
+    blank,
+    columns,
     concrete_leaves,
     finish,
     jax_construct,
@@ -42,20 +44,13 @@ def _scan_length(xs: Any, leaves: list[Any], length: Any) -> int:
     return size
 
 
-def blank(x: Any, shape: tuple[int, ...]) -> Any:
-    """Zeros with the dtype and backend of `x`."""
-    if is_jax(x):
-        return jax_attribute("numpy.zeros")(shape, x.dtype)
-    return np.zeros(shape, x.dtype).view(Array)
-
-
 def _python_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse: bool) -> Any:
     carry = Carry(init, "scan")
     inputs, input_structure = concrete_leaves(xs, "scan")
     length = _scan_length(xs, inputs, length)
     on_jax = any(map(is_jax, carry.leaves + inputs))
 
-    def step(x: list[Any]) -> tuple[list[Any], Any]:
+    def step(x: list[Any]) -> Flat:
         result = f(carry.get(), input_structure.unflatten(x))
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError(
@@ -66,32 +61,23 @@ def _python_scan(f: Callable[..., Any], init: Any, xs: Any, length: Any, reverse
         carry.set(result[0])
         return outputs
 
-    if length <= 1:
+    if length > 1:
+        order = slice(None, None, -1 if reverse else 1)
+        results = [step([x[index] for x in inputs]) for index in range(length)[order]][order]
+    else:
         # Only the body knows the shapes of its outputs, so with no step it runs once on zeros.
         first = [x[0] if length else blank(x, x.shape[1:]) for x in inputs]
         start = carry.leaves
         with np.errstate(all=None if length else "ignore"):
-            row, structure = step(first)
+            results = [step(first)]
             pairs = list(zip(start, carry.leaves, strict=True))
             if any(old.dtype != new.dtype for old, new in pairs):
                 # A Python number took on the body's dtype, which no later step will show in y.
                 start = carry.leaves = [as_leaf(old.astype(new.dtype)) for old, new in pairs]
-                row, structure = step(first)
+                results = [step(first)]
         carry.leaves = carry.leaves if length else start
-        ys = [stack([y]) if length else blank(y, (0, *y.shape)) for y in row]
-    else:
-        rows: list[list[Any]] = []
-        structure = None
-        for index in reversed(range(length)) if reverse else range(length):
-            row, found = step([x[index] for x in inputs])
-            if rows and found != structure:
-                raise TypeError(
-                    f"The body of scan returned y as {structure} and then as {found}. "
-                    "Return one pytree structure on every step."
-                )
-            rows.append(row)
-            structure = found
-        ys = [stack(column[::-1] if reverse else column) for column in zip(*rows, strict=True)]
+    outputs, structure = columns(results, "scan")
+    ys = [stack(column, length) for column in outputs]
     on_jax = on_jax or any(map(is_jax, carry.leaves + ys))
     return finish(carry.structure, carry.leaves, on_jax), finish(structure, ys, on_jax)
 

@@ -1,6 +1,7 @@
 """What the samplers of `jumpylite.random` share: keys, shapes, dispatch and uniform floats."""
 
 import functools
+import importlib
 import inspect
 import math
 import operator
@@ -35,18 +36,11 @@ class OtherStream(Exception):
     """The call asks for a variant of a sampler that only JAX implements."""
 
 
-@functools.cache
-def _settings_reader() -> tuple[Callable[[Any], Any], Any, tuple[Any, ...]]:
-    config = jax_attribute("config")
-    known = {name: value for name, value in _SETTINGS.items() if hasattr(config, name)}
-    return operator.attrgetter(*known), config, tuple(known.values())
-
-
 def _default_streams() -> bool:
     if "jax" not in modules and not _SET_IN_ENVIRONMENT:
         return True
-    read, config, expected = _settings_reader()
-    return read(config) == expected
+    config = (modules.get("jax") or importlib.import_module("jax")).config
+    return all(getattr(config, name, value) == value for name, value in _SETTINGS.items())
 
 
 def sampler(on_host: Callable[P, Any]) -> Callable[P, Any]:

@@ -16,34 +16,32 @@ from jumpylite._core.gathering import refuse_inplace
 
 _UFUNCS = """add bitwise_and bitwise_or bitwise_xor logaddexp logaddexp2 logical_and logical_or
     logical_xor maximum minimum multiply negative subtract"""
+# The parameters after the array, for the methods that combine entries along an axis.
+_FOLDS = {
+    "reduce": ("axis", "dtype", "out", "keepdims", "initial", "where"),
+    "accumulate": ("axis", "dtype", "out"),
+    "reduceat": ("indices", "axis", "dtype", "out"),
+}
+
+
+def _fold(ufunc: np.ufunc, rule: Rule, name: str, a: Any, *args: Any, **options: Any) -> Any:
+    options |= zip(_FOLDS[name][: len(args)], args, strict=True)
+    options = {key: plain(x) for key, x in options.items() if x is not None or key == "axis"}
+    (a,), dtype = promote(a, rule=rule), options.pop("dtype", None)
+    totals = ufunc in (np.add, np.multiply)
+    if dtype is None and not (totals and (name == "reduce" or a.dtype == bool)):
+        dtype = bool if ufunc.__name__.startswith("logical") else a.dtype
+    dtype = None if dtype is None else canonical(dtype)
+    if totals and rank(a.dtype) > 1:
+        dtype = dtype or a.dtype
+        a = a.astype(total_dtype(join(a.dtype, dtype), a.size), copy=False)
+    elif totals:
+        options["dtype"] = dtype
+    return wrap(np.asarray(getattr(ufunc, name)(a, **options), dtype))
 
 
 def _equip(function: Any, ufunc: np.ufunc, on_jax: Function, rule: Rule) -> None:
     """Gives `function` the methods of NumPy's `ufunc`, and of the one that `on_jax()` returns."""
-
-    def fold(name: str) -> Function:
-        def compute(a: Any, *args: Any, dtype: Any = None, **options: Any) -> Any:
-            (a,) = promote(a, rule=rule)
-            if len(args) > (place := 2 if name == "reduceat" else 1):
-                options |= zip(
-                    ("out", "keepdims", "initial", "where"), args[place + 1 :], strict=False
-                )
-                dtype, args = args[place], args[:place]
-            widens = ufunc in (np.add, np.multiply) and (name == "reduce" or a.dtype == bool)
-            if dtype is None and not widens:
-                dtype = bool if ufunc.__name__.startswith("logical") else a.dtype
-            dtype = None if dtype is None else canonical(dtype)
-            options = {
-                key: plain(x) for key, x in options.items() if x is not None or key == "axis"
-            }
-            if rank(a.dtype) > 1 and ufunc in (np.add, np.multiply):
-                dtype = dtype or a.dtype
-                a = a.astype(total_dtype(join(a.dtype, dtype), a.size), copy=False)
-            elif dtype is not None and ufunc in (np.add, np.multiply):
-                options["dtype"] = dtype
-            return wrap(np.asarray(getattr(ufunc, name)(a, *plain(args), **options), dtype))
-
-        return compute
 
     def outer(A: Any, B: Any, /) -> Any:
         A, B = promote(A, B)
@@ -55,16 +53,13 @@ def _equip(function: Any, ufunc: np.ufunc, on_jax: Function, rule: Rule) -> None
         ufunc.at(out, plain(indices), *([] if b is None else [np.asarray(b, out.dtype)]))
         return wrap(out)
 
-    def in_jax(name: str) -> Function:
-        def method(*args: Any, **kwargs: Any) -> Any:
-            check_jax_allowed(f"jp.{function.__name__}.{name}")
-            return getattr(on_jax(), name)(*args, **kwargs)
+    def in_jax(name: str, *args: Any, **kwargs: Any) -> Any:
+        check_jax_allowed(f"jp.{function.__name__}.{name}")
+        return getattr(on_jax(), name)(*args, **kwargs)
 
-        return method
-
-    methods = {name: fold(name) for name in ("reduce", "accumulate", "reduceat")}
-    for name, on_host in (methods | {"outer": outer, "at": at}).items():
-        setattr(function, name, either(on_host, in_jax(name)))
+    folds = {name: functools.partial(_fold, ufunc, rule, name) for name in _FOLDS}
+    for name, on_host in (folds | {"outer": outer, "at": at}).items():
+        setattr(function, name, either(on_host, functools.partial(in_jax, name)))
     for name in ("nin", "nout", "nargs", "identity"):
         setattr(function, name, getattr(ufunc, name))
 
@@ -78,15 +73,9 @@ def frompyfunc(func: Function, /, nin: int, nout: int, *, identity: Any = None) 
     return function
 
 
-def _equip_builtin(name: str) -> None:
-    rule = elementwise.BINARY_RULES.get(name, Rule.COMMON)
-    function = elementwise.FUNCTIONS[name]
-    _equip(function, getattr(np, name), lambda: jax_attribute(f"numpy.{name}"), rule)
-
-
 for _name in _UFUNCS.split():
-    _equip_builtin(_name)
+    _on_jax = functools.partial(jax_attribute, f"numpy.{_name}")
+    _rule = elementwise.BINARY_RULES.get(_name, Rule.COMMON)
+    _equip(elementwise.FUNCTIONS[_name], getattr(np, _name), _on_jax, _rule)
 
-FUNCTIONS = {
-    "frompyfunc": describe(frompyfunc, "numpy.frompyfunc", "func, /, nin, nout, *, identity=None")
-}
+FUNCTIONS = {"frompyfunc": describe(frompyfunc, "numpy.frompyfunc")}

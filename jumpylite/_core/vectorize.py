@@ -7,8 +7,16 @@ from typing import Any
 import numpy as np
 
 from jumpylite._core.backend import is_jax, jax_function, needs_tracing
-from jumpylite._core.carry import NeedsJax, as_leaf, concrete_leaves, finish, stack
-from jumpylite._core.loops import blank
+from jumpylite._core.carry import (
+    Flat,
+    NeedsJax,
+    as_leaf,
+    blank,
+    columns,
+    concrete_leaves,
+    finish,
+    stack,
+)
 from jumpylite._core.tree import flatten, paths
 
 _jax_vmap = jax_function("vmap")
@@ -60,9 +68,7 @@ def _gather(column: Sequence[Any], axis: int | None, size: int) -> Any:
                 "Give it an integer axis."
             )
         return first
-    if size == 0:
-        return blank(first, np.moveaxis(np.empty((0, *first.shape)), 0, axis).shape)
-    return stack(column, axis)
+    return stack(column, size, axis)
 
 
 def _split(inputs: _Call, in_axes: Any, size: int | None) -> tuple[int, Iterator[_Call]]:
@@ -92,18 +98,12 @@ def _split(inputs: _Call, in_axes: Any, size: int | None) -> tuple[int, Iterator
     return size, map(element, range(max(size, 1)))
 
 
-def _join(results: list[tuple[list[Any], Any]], out_axes: Any, size: int) -> Any:
-    """Stacks the results, each given as its leaves and its structure."""
-    rows, (first, *others) = zip(*results, strict=True)
-    for found in others:
-        if found != first:
-            raise TypeError(
-                f"The function under vmap returned {first} and then {found}. "
-                "Return one pytree structure for every element."
-            )
-    axes = _axis_per_leaf(out_axes, first.unflatten(rows[0]), "out_axes")
-    pairs = zip(zip(*rows, strict=True), axes, strict=True)
-    return finish(first, [_gather(column, axis, size) for column, axis in pairs], False)
+def _join(results: list[Flat], out_axes: Any, size: int) -> Any:
+    """Stacks the results of all elements."""
+    outputs, structure = columns(results, "vmap")
+    axes = _axis_per_leaf(out_axes, structure.unflatten(results[0][0]), "out_axes")
+    pairs = zip(outputs, axes, strict=True)
+    return finish(structure, [_gather(column, axis, size) for column, axis in pairs], False)
 
 
 def vmap(

@@ -43,7 +43,7 @@ def fold_in(key: Key, data: int) -> Key:
         return jp.random.fold_in(key, data)
     if is_jax(key):
         return _derive(key, np.uint32(data))
-    return jp.array(threefry.block(key.tolist(), data), np.uint32)
+    return jp.array(threefry.encrypt(key.tolist(), data), np.uint32)
 
 
 def split(key: Key, count: int) -> Key:

@@ -45,7 +45,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self.render_mode = render_mode
         self.state: PyTree = None
         self._key: PyTree = _seeds.key_for(0)  # That of the current episode.
-        self._seeded: _seeds.Mark | None = None
+        self._seeded: list[object] | None = None
 
     @property
     def dt(self) -> float:
@@ -68,8 +68,8 @@ class GymEnv(gymnasium.Env[Any, Any]):
             self._key = _seeds.key_for(seed)
             if seeded:
                 super().reset(seed=int(seed))
-            self._seeded = _seeds.Mark(self.np_random)
-        elif self._seeded and self._seeded.holds(self.np_random):
+            self._seeded = _seeds.mark(self.np_random)
+        elif self._seeded == _seeds.mark(self.np_random):
             self._key = next_episode_key(self._key)
         else:
             self._key, self._seeded = _seeds.random_keys(self.np_random), None

@@ -22,18 +22,10 @@ def random_keys(generator: np.random.Generator, *batch: int) -> np.ndarray:
     return generator.integers(2**32, size=(*batch, *raw_key_shape()), dtype=np.uint32)
 
 
-class Mark:
+def mark(generator: np.random.Generator) -> list[object]:
     """A generator and its state. Episodes follow from a seed until the caller changes either."""
-
-    def __init__(self, generator: np.random.Generator) -> None:
-        self._generator, self._state = generator, self._state_of(generator)
-
-    def holds(self, generator: np.random.Generator) -> bool:
-        return generator is self._generator and self._state_of(generator) == self._state
-
-    @staticmethod
-    def _state_of(generator: np.random.Generator) -> list[object]:
-        return [np.asarray(x).tolist() for x in jax.tree.leaves(generator.bit_generator.state)]
+    state = jax.tree.leaves(generator.bit_generator.state)
+    return [generator, *(np.asarray(x).tolist() for x in state)]
 
 
 def untouched_seed(seed: int | None, generator: np.random.Generator) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from jumpylite._util.checks import positive_int, raw_key_shape
+from jumpylite._util.checks import one_of, positive_int, raw_key_shape
 from jumpylite._util.types import EnvLike, Json, PyTree
 from jumpylite.interop.gymnasium import _reset_options, _seeds, _view
 from jumpylite.interop.gymnasium._batch import Batch, Episodes
@@ -42,7 +42,9 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         **options: Any,
     ) -> None:
         self.num_envs = positive_int("num_envs", num_envs)
-        self._mode = _checked_mode(autoreset_mode)
+        modes = tuple(mode.value for mode in AutoresetMode)
+        one_of("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes)
+        self._mode = AutoresetMode(autoreset_mode)
         unlimited = max_episode_steps in (None, -1)
         limit = None if unlimited else positive_int("max_episode_steps", max_episode_steps)
         self._view = _view.View(env, render_mode, **options)
@@ -54,7 +56,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self.render_mode = render_mode
         self._episodes: Episodes | None = None
         self._ended = np.zeros(self.num_envs, bool)
-        self._seeded: _seeds.Mark | None = None
+        self._seeded: list[object] | None = None
         self._key_source: np.random.Generator | None = None
 
     @property
@@ -90,9 +92,8 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             # Gymnasium chose it, and it must replay these episodes.
             seed = _seeds.untouched_seed(self.np_random_seed, self.np_random)
         seeded, keys = self._keys(seed)
-        follows_seed = self._seeded is not None and self._seeded.holds(self.np_random)
         episodes = self._episodes
-        if not follows_seed and not seeded.all():
+        if not seeded.all() and self._seeded != _seeds.mark(self.np_random):
             drawn, self._seeded = _seeds.random_keys(self.np_random, self.num_envs), None
             keys = np.where(seeded[:, None], keys, drawn)
             episodes = episodes and episodes._replace(keys=jax.device_put(drawn))
@@ -101,7 +102,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         else:
             self._episodes = self._batch.restart(episodes, mask, seeded, keys, scale)
         if seeded.any():
-            self._seeded = _seeds.Mark(self.np_random)
+            self._seeded = _seeds.mark(self.np_random)
         self._key_source = self.np_random
         self._ended = self._ended & ~mask
         return fresh(self._episodes.state.obs), _masked(self._episodes.start_info, mask)
@@ -158,16 +159,6 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         if self._episodes is None:
             raise gymnasium.error.ResetNeeded("There are no episodes yet. Call env.reset() first.")
         return self._episodes
-
-
-def _checked_mode(mode: AutoresetMode | str) -> AutoresetMode:
-    try:
-        return AutoresetMode(mode)
-    except ValueError:
-        raise ValueError(
-            f"autoreset_mode must be a gymnasium.vector.AutoresetMode, or one of "
-            f"{', '.join(repr(known.value) for known in AutoresetMode)}; got {mode!r}."
-        ) from None
 
 
 def _masked(values: Mapping[str, PyTree], mask: np.ndarray) -> dict[str, PyTree]:

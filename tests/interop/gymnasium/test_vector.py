@@ -135,7 +135,7 @@ def test_the_step_is_traced_once():
 def test_bad_input_names_the_cause_and_loses_nothing():
     with pytest.raises(ValueError, match="num_envs must be a whole number"):
         GymVectorEnv("pendulum", 0)
-    with pytest.raises(ValueError, match="'NextStep', 'SameStep', 'Disabled'; got 'next'"):
+    with pytest.raises(ValueError, match=r"'NextStep', 'SameStep', 'Disabled'\), got 'next'"):
         GymVectorEnv("pendulum", 2, "next")
     env = GymVectorEnv("pendulum", 2, AutoresetMode.DISABLED, max_episode_steps=2)
     with pytest.raises(gymnasium.error.ResetNeeded):
