@@ -124,60 +124,53 @@ class Function:
         self._label = label.removeprefix("%")
         self._lines.append(f"{self._label}:")
 
-    def _any(self, mask: Node | bool, name: str) -> None:
+    def _any(self, mask: Node | bool, name: str) -> list[str]:
         bits = f"i{self._target.lanes}"
-        self._lines += (
+        return [
             f"{name}.bits = bitcast {self._target.mask} {self._name(mask)} to {bits}",
             f"{name} = icmp ne {bits} {name}.bits, 0",
+        ]
+
+    def _block(
+        self, node: Node, enters: list[str], again: list[str], handed_in: dict[Node, list[str]]
+    ) -> None:
+        """Write a branch or a loop, where `%v7` is the name of `node`.
+
+        Args:
+            enters: the instructions that set `%v7.enters`. With none, the body always runs.
+            again: those that set `%v7` if it is to run again. With none, it runs once.
+            handed_in: the first value of each such node, and its later one if it has one.
+        """
+        name, before = f"%v{node.id}", f"%{self._label}"
+        ways = f"label {name}.body, label {name}.end"
+        self._lines += (
+            *enters,
+            f"br i1 {name}.enters, {ways}" if enters else f"br label {name}.body",
         )
+        self._begin(f"{name}.body")
+        for x, values in handed_in.items():
+            sources = ", ".join(map("[{}, {}]".format, values, (before, f"{name}.again")))
+            self._lines.append(f"%v{x.id} = phi {self._types[x.kind]} {sources}")
+        self._write([x for x in self._bodies[node] if x not in handed_in])
+        self._lines.append(f"br label {name}.{'again' if again else 'end'}")
+        if again:
+            self._begin(f"{name}.again")
+            self._lines += *again, f"br i1 {name}, {ways}"
+        self._begin(f"{name}.end")
 
     def _when(self, node: Node, name: str) -> None:
-        self._any(node.operands[0], name)
-        self._lines.append(f"br i1 {name}, label {name}.body, label {name}.end")
-        self._begin(f"{name}.body")
-        self._write(self._bodies[node])
-        self._lines.append(f"br label {name}.end")
-        self._begin(f"{name}.end")
+        self._block(node, self._any(node.operands[0], f"{name}.enters"), [], {})
 
     def _loop(self, node: Node, name: str) -> None:
-        before = self._label
-        self._lines.append(f"br label {name}.body")
-        self._begin(f"{name}.body")
-        for carried in (x for x in node.carried if x in self._live):
-            first, later = map(self._name, carried.operands)
-            self._lines.append(
-                f"%v{carried.id} = phi {self._types[carried.kind]} "
-                f"[{first}, %{before}], [{later}, {name}.again]"
-            )
-        self._write(self._bodies[node])
-        self._lines.append(f"br label {name}.again")
-        self._begin(f"{name}.again")
-        for index, mask in enumerate(node.operands):
-            self._any(mask, f"{name}.{index}")
-        self._lines += (
-            f"{name} = and i1 {name}.0, {name}.1",
-            f"br i1 {name}, label {name}.body, label {name}.end",
-        )
-        self._begin(f"{name}.end")
+        wanted, allowed = (self._any(x, f"{name}.{i}") for i, x in enumerate(node.operands))
+        carried = {x: list(map(self._name, x.operands)) for x in node.carried if x in self._live}
+        self._block(node, [], [*wanted, *allowed, f"{name} = and i1 {name}.0, {name}.1"], carried)
 
     def _each(self, node: Node, name: str) -> None:
-        before, count = self._label, self._name(node.operands[0])
-        self._lines += (
-            f"{name}.none = icmp eq i64 {count}, 0",
-            f"br i1 {name}.none, label {name}.end, label {name}.body",
-        )
-        self._begin(f"{name}.body")
-        position = f"%v{node.body[0].id}"
-        self._lines.append(f"{position} = phi i64 [0, %{before}], [{name}.next, {name}.again]")
-        self._write(self._bodies[node][1:])
-        self._lines.append(f"br label {name}.again")
-        self._begin(f"{name}.again")
-        self._lines += (
-            f"{name}.next = add i64 {position}, 1",
-            f"{name} = icmp eq i64 {name}.next, {count}",
-            f"br i1 {name}, label {name}.end, label {name}.body",
-        )
-        self._begin(f"{name}.end")
+        count, position, later = self._name(node.operands[0]), node.body[0], f"{name}.next"
+        enters = [f"{name}.enters = icmp ne i64 {count}, 0"]
+        again = [f"{later} = add i64 %v{position.id}, 1", f"{name} = icmp ne i64 {later}, {count}"]
+        self._block(node, enters, again, {position: ["0", later]})
 
     def _open_tape(self, largest: int) -> None:
         """On a new workspace, clear what must be zero, and ask for what the last call needed."""
@@ -230,23 +223,10 @@ class Function:
 
     def _rewind(self, node: Node, name: str) -> None:
         """Run the body for a row of the tape, unless that is 0, and for the next if it has one."""
-        before, row = self._label, f"%v{node.body[0].id}"
-        last, *earlier = map(self._name, node.operands)
-        self._lines += (
-            f"{name}.none = icmp eq i64 {last}, 0",
-            f"br i1 {name}.none, label {name}.end, label {name}.body",
-        )
-        self._begin(f"{name}.body")
-        again = "".join(f", [{x}, {name}.again]" for x in earlier)
-        self._lines.append(f"{row} = phi i64 [{last}, %{before}]{again}")
-        self._write(self._bodies[node][1:])
-        if earlier:
-            self._lines.append(f"br label {name}.again")
-            self._begin(f"{name}.again")
-            self._lines.append(f"{name} = icmp eq i64 {earlier[0]}, 0")
-        go = f"i1 {name}, label {name}.end, label {name}.body" if earlier else f"label {name}.end"
-        self._lines.append(f"br {go}")
-        self._begin(f"{name}.end")
+        rows = list(map(self._name, node.operands))
+        enters = [f"{name}.enters = icmp ne i64 {rows[0]}, 0"]
+        again = [f"{name} = icmp ne i64 {earlier}, 0" for earlier in rows[1:]]
+        self._block(node, enters, again, {node.body[0]: rows})
 
     def _row(self, node: Node, name: str) -> None:
         region, index = node.operands
