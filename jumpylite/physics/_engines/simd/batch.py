@@ -19,16 +19,17 @@ from jumpylite.physics._engines.simd.native import (
     members,
     new_job,
     splat,
+    when,
 )
 
 
 def _allocate(name: str, slots: str, target: Target) -> str:
-    """Memory for so many slots and for aligning them, and `%name.none` if there is none."""
+    """Memory for so many slots and for aligning them. If there is `%name.none`, the job fails."""
+    fail = "store atomic i64 1, ptr %failed monotonic, align 8"
     return f"""%{name}.slots = add i64 {slots}, 1
   %{name}.bytes = mul i64 %{name}.slots, {target.slot_size}
   %{name} = call ptr @malloc(i64 %{name}.bytes)
-  %{name}.none = icmp eq ptr %{name}, null
-"""
+  {when(f"{name}.none", f"icmp eq ptr %{name}, null", fail)}"""
 
 
 def _aligned(name: str, memory: str, target: Target) -> str:
@@ -55,7 +56,8 @@ def _claim(name: str, lanes: int) -> str:
 
 def _source(target: Target) -> str:
     lanes = target.lanes
-    chunk = f"""call void %gather({transfers.ARGUMENTS})
+    chunk = f"""store $V %framed, ptr %workspace
+  call void %gather({transfers.ARGUMENTS})
   br label %attempt
 attempt:
   %tape = load ptr, ptr %tape.at
@@ -69,13 +71,10 @@ grow:
   {_allocate("longer", "%wanted", target)} store ptr %longer, ptr %tape.at
   %granted = select i1 %longer.none, i64 0, i64 %wanted
   store i64 %granted, ptr %room.at
-  br i1 %longer.none, label %give.up, label %attempt
-give.up:
-  store atomic i64 1, ptr %failed monotonic, align 8
-  br label %first.end
+  br i1 %longer.none, label %first.end, label %attempt
 deliver:
-  %diverged = call i1 @clean(ptr %workspace, i64 %inputs, i64 %flag)
-  call void %scatter({transfers.ARGUMENTS}, i1 %diverged)"""
+  call void @clean(ptr %workspace, i64 %inputs, i64 %flag)
+  call void %scatter({transfers.ARGUMENTS}, ptr %diverged, ptr %spare)"""
     default = item("default", "$R", "defaults", "%i") + splat("defaulted", "%default")
     default += "%place = getelementptr $V, ptr %workspace, i64 %i\nstore $V %defaulted, ptr %place"
     text = f"""{TYPES}
@@ -97,16 +96,12 @@ prepare:
   %gather = select i1 %is.wide, ptr @gather.double, ptr @gather.float
   %scatter = select i1 %is.wide, ptr @scatter.double, ptr @scatter.float
   %last = sub i64 %sims, 1
-  {address("failed", "Job", "job", "failed")} {_allocate("memory", "%slots", target)}
-  br i1 %memory.none, label %fail, label %align
-fail:
-  store atomic i64 1, ptr %failed monotonic, align 8
-  br label %take
-align:
-  {_aligned("aligned", "%memory", target)}
-  br label %take
-take:
-  %workspace = phi ptr [null, %fail], [%aligned, %align]
+  %real = sitofp i64 %frames to $R
+  {splat("framed", "%real")} {address("failed", "Job", "job", "failed")}
+  %with.spare = add i64 %slots, %flag ; Every field is shorter than the slots before the flag.
+  {_allocate("memory", "%with.spare", target)} {_aligned("workspace", "%memory", target)}
+  %spare = getelementptr $V, ptr %workspace, i64 %slots
+  %diverged = getelementptr $V, ptr %workspace, i64 %flag
   %filled = select i1 %memory.none, i64 0, i64 %inputs
   {loop("i", 1, "%filled", default)} br label %claim
 claim:
@@ -114,17 +109,7 @@ claim:
   %share = phi i64 [%opening.share, %i.end], [%following.share, %first.end]
   %beyond = add i64 %from, %share
   {least("to", "%beyond", "%sims")} %stop = select i1 %memory.none, i64 0, i64 %to
-  {
-        loop(
-            "first",
-            "%from",
-            "%stop",
-            f'''%real = sitofp i64 %frames to $R
-  {splat("framed", "%real")} store $V %framed, ptr %workspace
-  {chunk}''',
-            lanes,
-        )
-    } %count = sub i64 %to, %from
+  {loop("first", "%from", "%stop", chunk, lanes)} %count = sub i64 %to, %from
   %before = atomicrmw add ptr %done, i64 %count release
   {_claim("following", lanes)} %more = icmp slt i64 %following, %sims
   br i1 %more, label %claim, label %finish

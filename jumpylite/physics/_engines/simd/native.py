@@ -90,6 +90,17 @@ def loop(index: str, start: str | int, stop: str, body: str, step: int = 1) -> s
 """
 
 
+def when(name: str, test: str, body: str) -> str:
+    """`if name := test: body`. The body may return."""
+    return f"""%{name} = {test}
+  br i1 %{name}, label %{name}.body, label %{name}.end
+{name}.body:
+  {body}
+  br label %{name}.end
+{name}.end:
+"""
+
+
 def least(name: str, a: str, b: str) -> str:
     """The instructions that give `%name` the lesser of two integers."""
     return f"%{name}.is = icmp slt i64 {a}, {b}\n%{name} = select i1 %{name}.is, i64 {a}, i64 {b}\n"

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jumpylite.physics._compiler.target import DOUBLE, FLOAT, Real, Target
-from jumpylite.physics._engines.simd.native import HEADER, item, least, loop, members, splat
+from jumpylite.physics._engines.simd.native import HEADER, item, least, loop, members, splat, when
 
 # The simulations from `first` on fill the lanes. Those beyond `last` repeat it.
 ARGUMENTS = "ptr %workspace, ptr %layout, ptr %buffers, i64 %first, i64 %last"
@@ -46,120 +46,52 @@ def _cast(source: Real, to: Real) -> str:
 def source(target: Target) -> str:
     """The functions `@clean`, and `@gather` and `@scatter` for floats and for doubles."""
     lanes, kinds = target.lanes, [_Buffers.of(real, target.number) for real in (FLOAT, DOUBLE)]
-    moves = "".join(_gather(lanes, real) + _scatter(lanes, real) for real in kinds)
     return f"""declare $V @llvm.fabs.$S($V)
-{_clean()}{moves}{"".join(map(_contain, kinds))}"""
+{_clean()}{"".join(_moves(lanes, real) for real in kinds)}"""
 
 
-def _gather(lanes: int, real: _Buffers) -> str:
+def _moves(lanes: int, real: _Buffers) -> str:
+    """A simulation that is to keep its fields gets its flag, and writes the rest to `%spare`."""
+    kind, sims, stuck = real.name, "", ""
+    for i in range(lanes):
+        sims += f"%want{i} = add i64 %first, {i}\n" + least(f"sim{i}", f"%want{i}", "%last")
+        stuck += f"""{item(f"was{i}", kind, "flags", f"%sim{i}")}
+  {item(f"is{i}", "$R", "diverged", i)}
+  %was{i}.set = fcmp une {kind} %was{i}, 0.0
+  %is{i}.set = fcmp une $R %is{i}, 0.0
+  %either{i} = or i1 %was{i}.set, %is{i}.set
+  {when(f"stuck{i}", f"and i1 %either{i}, %keeps", f"store {kind} 1.0, ptr %was{i}.at")}"""
+    start = members("layout", "layout", inputs="i64", outputs="i64", contains="i64")
+    start += sims + splat("smallest", real.smallest)
     return f"""
-define private void @gather.{real.name}({ARGUMENTS}) #0 {{
-  {_start(lanes, real)} {loop("f", 0, "%inputs", _in_blocks(lanes, real, _read))} ret void
-}}"""
+define private void @gather.{kind}({ARGUMENTS}) #0 {{
+  {start} {loop("f", 0, "%inputs", _in_blocks(lanes, real, _read))} ret void
+}}
 
-
-def _scatter(lanes: int, real: _Buffers) -> str:
-    """Its last argument tells whether any lane has just diverged."""
-    kind = real.name
-    earlier = "".join(
-        f"""{item(f"was{i}", kind, "flags", f"%sim{i}")} %set{i} = fcmp une {kind} %was{i}, 0.0
-  %stuck{i + 1} = or i1 %stuck{i}, %set{i}
-"""
-        for i in range(lanes)
-    )
-    return f"""
-define private void @scatter.{kind}({ARGUMENTS}, i1 %stuck0) #0 {{
-  {_start(lanes, real)} {members("layout", "layout", contains="i64")}
-  %wanted = icmp ne i64 %contains, 0
-  br i1 %wanted, label %look, label %whole
-look:
+define private void @scatter.{kind}({ARGUMENTS}, ptr %diverged, ptr %spare) #0 {{
+  {start} %keeps = icmp ne i64 %contains, 0
+  %all = add i64 %inputs, %outputs
   %final = sub i64 %all, 1
-  {item("flags", "ptr", "buffers", "%final")} {earlier}
-  br i1 %stuck{lanes}, label %some, label %whole
-some:
-  call void @contain.{kind}({ARGUMENTS.replace("%last", f"%sim{lanes - 1}")})
-  ret void
-whole:
+  {item("flags", "ptr", "buffers", "%final")} {stuck}
   {loop("f", "%inputs", "%all", _in_blocks(lanes, real, _write))} ret void
 }}"""
 
 
-def _contain(real: _Buffers) -> str:
-    """Like `@scatter`, but a simulation that has diverged, now or before, only gets its flag."""
-    kind = real.name
-    number = f"""%k = add i64 %slot, %j
-  %place = getelementptr $V, ptr %lane, i64 %k
-  %x = load $R, ptr %place
-  %negated = fneg $R %x
-  %below = fcmp olt $R %x, {real.smallest}
-  %above = fcmp olt $R %negated, {real.smallest}
-  %small = and i1 %below, %above
-  %y = select i1 %small, $R 0.0, $R %x
-  %z = {real.outward} $R %y to {kind}
-  %to = getelementptr {kind}, ptr %row, i64 %j
-  store {kind} %z, ptr %to"""
-    field = f"""{_field("%f")} %skip = mul i64 %sim, %size
-  %row = getelementptr {kind}, ptr %buffer, i64 %skip
-  {loop("j", 0, "%size", number)}"""
-    sim = f"""%index = sub i64 %sim, %first
-  %lane = getelementptr $R, ptr %workspace, i64 %index
-  %is.at = getelementptr $V, ptr %lane, i64 %flag
-  %is = load $R, ptr %is.at
-  {item("was", kind, "flags", "%sim")} %was.set = fcmp une {kind} %was, 0.0
-  %is.set = fcmp une $R %is, 0.0
-  %stuck = or i1 %was.set, %is.set
-  br i1 %stuck, label %mark, label %write
-mark:
-  store {kind} 1.0, ptr %was.at
-  br label %done
-write:
-  {loop("f", "%inputs", "%all", field)} br label %done
-done:"""
-    return f"""
-define private void @contain.{kind}({ARGUMENTS}) #0 {{
-  {members("layout", "layout", inputs="i64", outputs="i64")} %all = add i64 %inputs, %outputs
-  %final = sub i64 %all, 1
-  %final.pair = shl i64 %final, 1
-  %final.places = getelementptr i64, ptr %layout, i64 %final.pair
-  {item("flag", "i64", "final.places", HEADER)} {item("flags", "ptr", "buffers", "%final")}
-  %end = add i64 %last, 1
-  {loop("sim", "%first", "%end", sim)} ret void
-}}"""
-
-
 def _clean() -> str:
-    """Tell whether a lane has diverged, and make zeros of its results that are NaN or huge."""
+    """Make zeros of the results that are NaN or huge, in each lane that has diverged."""
     slot = f"""{item("x", "$V", "workspace", "%k")} %abs = call $V @llvm.fabs.$S($V %x)
   %huge = fcmp ugt $V %abs, %largest
   %spoilt = and <$W x i1> %huge, %diverged
   %y = select <$W x i1> %spoilt, $V zeroinitializer, $V %x
   store $V %y, ptr %x.at"""
     return f"""
-define private i1 @clean(ptr %workspace, i64 %inputs, i64 %flag) #0 {{
+define private void @clean(ptr %workspace, i64 %inputs, i64 %flag) #0 {{
   {item("flags", "$V", "workspace", "%flag")} %diverged = fcmp une $V %flags, zeroinitializer
   %bits = bitcast <$W x i1> %diverged to i$W
   %any = icmp ne i$W %bits, 0
   %stop = select i1 %any, i64 %flag, i64 0
-  {splat("largest", "1.0e10")} {loop("k", "%inputs", "%stop", slot)} ret i1 %any
+  {splat("largest", "1.0e10")} {loop("k", "%inputs", "%stop", slot)} ret void
 }}"""
-
-
-def _field(index: str) -> str:
-    """Load the `%buffer` with this index, its first `%slot` and its `%size`."""
-    return f"""%pair = shl i64 {index}, 1
-  %places = getelementptr i64, ptr %layout, i64 %pair
-  {item("slot", "i64", "places", HEADER)} {item("size", "i64", "places", HEADER + 1)}
-  {item("buffer", "ptr", "buffers", index)}"""
-
-
-def _start(lanes: int, real: _Buffers) -> str:
-    sims = "".join(
-        f"%want{i} = add i64 %first, {i}\n" + least(f"sim{i}", f"%want{i}", "%last")
-        for i in range(lanes)
-    )
-    return f"""{members("layout", "layout", inputs="i64", outputs="i64")} {sims}
-  %all = add i64 %inputs, %outputs
-  {splat("smallest", real.smallest)}"""
 
 
 def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], str]) -> str:
@@ -167,10 +99,18 @@ def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], 
 
     A block of width 4 has the slots `%w4.slot0` on, and the rows `%w4.row0` on.
     """
-    text = _field("%f") + "%slots = getelementptr $V, ptr %workspace, i64 %slot\n"
+    text = f"""%pair = shl i64 %f, 1
+  %places = getelementptr i64, ptr %layout, i64 %pair
+  {item("slot", "i64", "places", HEADER)} {item("size", "i64", "places", HEADER + 1)}
+  {item("buffer", "ptr", "buffers", "%f")} %slots = getelementptr $V, ptr %workspace, i64 %slot
+"""
     for i in range(lanes):
         text += f"%skip{i} = mul i64 %sim{i}, %size\n"
-        text += f"%row{i} = getelementptr {real.name}, ptr %buffer, i64 %skip{i}\n"
+        row = f"getelementptr {real.name}, ptr %buffer, i64 %skip{i}\n"
+        if move is _write:
+            text += f"%own{i} = {row}%row{i} = select i1 %stuck{i}, ptr %spare, ptr %own{i}\n"
+        else:
+            text += f"%row{i} = {row}"
     for width in (x for x in real.widths if x <= lanes):
         w = f"w{width}"
         places = least(f"{w}.at", f"%{w}", f"%{w}.final")
