@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 
 import mujoco
 import numpy as np
@@ -48,13 +46,18 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     kernel.run_batch(plan, inputs, got)
 
     data, tolerance = mujoco.MjData(mj), 1e-4 if cut else 1e-6
+    poses = {"geom_pos": mj.geom_pos.copy(), "geom_quat": mj.geom_quat.copy()}
+    sameframe = mj.geom_sameframe.copy()
 
     def mujocos(state: int, nudge: float = 0.0) -> dict[str, np.ndarray]:
         for name in INPUTS & inputs.keys():
             value = inputs[name][state].reshape(np.shape(getattr(data, name)))
             setattr(data, name, value * (1 + nudge * rng.normal(size=value.shape)))
-        with _geoms_nudged(mj, nudge, rng):
-            mujoco.mj_step(mj, data)
+        # Joints may keep two geoms square or just touching, and no change of state ends that tie.
+        for name, pose in poses.items():
+            setattr(mj, name, pose + nudge * rng.normal(size=pose.shape) if nudge else pose)
+        mj.geom_sameframe = mujoco.mjtSameFrame.mjSAMEFRAME_NONE if nudge else sameframe
+        mujoco.mj_step(mj, data)
         mujoco.mj_rnePostConstraint(mj, data)
         return {name: np.array(getattr(data, name)) for name in plan.shapes}
 
@@ -83,20 +86,6 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
         return None
     error, name = min(wrong)
     return f"its {name} differs from that of MuJoCo {mujoco.__version__} by {error:.0e} in a step"
-
-
-@contextlib.contextmanager
-def _geoms_nudged(mj: mujoco.MjModel, nudge: float, rng: np.random.Generator) -> Iterator[None]:
-    """Joints may keep two geoms square or just touching, and no change of state ends that tie."""
-    names = ("geom_pos", "geom_quat", "geom_sameframe")
-    before = {name: getattr(mj, name).copy() for name in names} if nudge else {}
-    if nudge:
-        mj.geom_pos += nudge * rng.normal(size=mj.geom_pos.shape)
-        mj.geom_quat += nudge * rng.normal(size=mj.geom_quat.shape)
-        mj.geom_sameframe = mujoco.mjtSameFrame.mjSAMEFRAME_NONE
-    yield
-    for name, value in before.items():
-        setattr(mj, name, value)
 
 
 def _errors(got: np.ndarray, expected: np.ndarray) -> np.ndarray:

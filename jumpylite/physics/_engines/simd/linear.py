@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.extend
-import jax.numpy as jnp
 from jax.interpreters import ad, batching, mlir
 
 from jumpylite._core.leaves import settle
@@ -39,14 +38,6 @@ class _Map:
     read: tuple[str, ...]
     written: dict[str, int]
 
-    def __call__(self, *operands: jax.Array) -> Sequence[jax.Array]:
-        names, batch = (*self.inputs, *map(change_of, self.read)), operands[0].shape[:-1]
-        shapes = {change_of(name): (*batch, size) for name, size in self.written.items()}
-        given = dict(zip(names, operands, strict=True))
-        kernel = self.kernels(self.plan, self.mode)
-        found = xla.call(kernel, self.plan, given, {**shapes, "diverged": batch}, {})
-        return [found[name] for name in shapes]
-
 
 def changes(kernels: Kernels, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:
     """The tangents of the fields of `plan`, given those of some of its inputs."""
@@ -63,12 +54,7 @@ def _shapes(*operands: jax.core.ShapedArray, linear: _Map) -> list[jax.core.Shap
 
 
 def _batched(operands: Sequence[jax.Array], axes: Sequence[int | None], linear: _Map) -> tuple:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    leading = [
-        jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
-        for x, axis in pairs
-    ]
+    leading = jax.vmap(lambda *x: x, tuple(axes))(*operands)  # Broadcasts what has no axis.
     return _linear.bind(*leading, linear=linear), [0] * len(linear.written)
 
 
@@ -97,7 +83,12 @@ def _transposed(cotangents: Sequence[jax.Array], *operands: jax.Array, linear: _
 
 
 def _applied(*operands: jax.Array, linear: _Map) -> Sequence[jax.Array]:
-    return linear(*operands)
+    names, batch = (*linear.inputs, *map(change_of, linear.read)), operands[0].shape[:-1]
+    shapes = {change_of(name): (*batch, size) for name, size in linear.written.items()}
+    given = dict(zip(names, operands, strict=True))
+    kernel = linear.kernels(linear.plan, linear.mode)
+    found = xla.call(kernel, linear.plan, given, {**shapes, "diverged": batch}, {})
+    return [found[name] for name in shapes]
 
 
 _linear = jax.extend.core.Primitive("step_derivative")
