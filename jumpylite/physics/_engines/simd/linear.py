@@ -28,7 +28,8 @@ Kernels = Callable[[Plan, Mode], Kernel]
 class _Map:
     """From changes in the fields `read` to those in the fields `written`, whose sizes it has.
 
-    Its operands are the `inputs` of the step and then the changes, each `(*batch, size)`.
+    Its operands are the `inputs` of the step and then the changes, each `(*batch, size)`. It is
+    callable so that JAX's caches hold it weakly, and let its model go.
     """
 
     kernels: Kernels
@@ -37,6 +38,14 @@ class _Map:
     inputs: tuple[str, ...]
     read: tuple[str, ...]
     written: dict[str, int]
+
+    def __call__(self, *operands: jax.Array) -> Sequence[jax.Array]:
+        names, batch = (*self.inputs, *map(change_of, self.read)), operands[0].shape[:-1]
+        shapes = {change_of(name): (*batch, size) for name, size in self.written.items()}
+        given = dict(zip(names, operands, strict=True))
+        kernel = self.kernels(self.plan, self.mode)
+        found = xla.call(kernel, self.plan, given, {**shapes, "diverged": batch}, {})
+        return [found[name] for name in shapes]
 
 
 def changes(kernels: Kernels, plan: Plan, inputs: Arrays, directions: Arrays) -> Arrays:
@@ -83,12 +92,7 @@ def _transposed(cotangents: Sequence[jax.Array], *operands: jax.Array, linear: _
 
 
 def _applied(*operands: jax.Array, linear: _Map) -> Sequence[jax.Array]:
-    names, batch = (*linear.inputs, *map(change_of, linear.read)), operands[0].shape[:-1]
-    shapes = {change_of(name): (*batch, size) for name, size in linear.written.items()}
-    given = dict(zip(names, operands, strict=True))
-    kernel = linear.kernels(linear.plan, linear.mode)
-    found = xla.call(kernel, linear.plan, given, {**shapes, "diverged": batch}, {})
-    return [found[name] for name in shapes]
+    return linear(*operands)
 
 
 _linear = jax.extend.core.Primitive("step_derivative")
