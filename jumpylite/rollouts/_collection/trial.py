@@ -42,7 +42,7 @@ class Trial:
         keep_states: int = 0,
     ) -> None:
         num_steps = positive_int("num_steps", num_steps)
-        keep = (*COLUMNS, "memory") if keep_episodes else ("reward",)
+        keep: tuple[str, ...] = (*COLUMNS, "memory") if keep_episodes else ("reward",)
         keep += ("physics",) if keep_states else ()
         most = max(1, _CHUNK_ROWS[jp.backend_of(key)] // env.batch_size)
         # Chunks of one length compile once, and this length wastes few steps in the last.
