@@ -60,7 +60,9 @@ def _moves(lanes: int, real: _Buffers) -> str:
   %was{i}.set = fcmp une {kind} %was{i}, 0.0
   %is{i}.set = fcmp une $R %is{i}, 0.0
   %either{i} = or i1 %was{i}.set, %is{i}.set
-  {when(f"stuck{i}", f"and i1 %either{i}, %keeps", f"store {kind} 1.0, ptr %was{i}.at")}"""
+  {when(f"stuck{i}", f"and i1 %either{i}, %keeps", f"store {kind} 1.0, ptr %was{i}.at")}
+  %any{i} = or i1 %stuck{i}, {f"%any{i - 1}" if i else "false"}
+"""
     start = members("layout", "layout", inputs="i64", outputs="i64", contains="i64")
     start += sims + splat("smallest", real.smallest)
     return f"""
@@ -106,17 +108,14 @@ def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], 
 """
     for i in range(lanes):
         text += f"%skip{i} = mul i64 %sim{i}, %size\n"
-        row = f"getelementptr {real.name}, ptr %buffer, i64 %skip{i}\n"
-        if move is _write:
-            text += f"%own{i} = {row}%row{i} = select i1 %stuck{i}, ptr %spare, ptr %own{i}\n"
-        else:
-            text += f"%row{i} = {row}"
+        text += f"%row{i} = getelementptr {real.name}, ptr %buffer, i64 %skip{i}\n"
+    text, rows = (text + _diverted(lanes), "%to") if move is _write else (text, "%row")
     for width in (x for x in real.widths if x <= lanes):
         w = f"w{width}"
         places = least(f"{w}.at", f"%{w}", f"%{w}.final")
         places += f"%{w}.slots = getelementptr $V, ptr %slots, i64 %{w}.at\n"
         for i in range(lanes):
-            places += f"%{w}.row{i} = getelementptr {real.name}, ptr %row{i}, i64 %{w}.at\n"
+            places += f"%{w}.row{i} = getelementptr {real.name}, ptr {rows}{i}, i64 %{w}.at\n"
         for k in range(width):
             places += f"%{w}.slot{k} = getelementptr $V, ptr %{w}.slots, i64 {k}\n"
         text += f"""%{w}.final = sub i64 %size, {width}
@@ -127,6 +126,15 @@ def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], 
 {w}.narrower:
 """
     return text + "br label %moved\nmoved:\n"
+
+
+def _diverted(lanes: int) -> str:
+    """Point `%to0` and so on to the rows, or to `%spare` if stuck. A branch saves the selects."""
+    choices = phis = ""
+    for i in range(lanes):
+        choices += f"%choice{i} = select i1 %stuck{i}, ptr %spare, ptr %row{i}\n"
+        phis += f"%to{i} = phi ptr [%row{i}, %f.body], [%choice{i}, %some.body]\n"
+    return when("some", f"icmp ne i1 %any{lanes - 1}, false", choices) + phis
 
 
 def _read(lanes: int, real: _Buffers, width: int) -> str:
