@@ -86,6 +86,18 @@ def test_mujocos_profiler_pauses_for_our_steps_alone():
     assert plain([0.0])[1].timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0
 
 
+@pytest.mark.parametrize("fields", [(), ("cfrc_ext",)])
+def test_a_callback_in_python_is_refused(fields):
+    state = physics.init(SYS, SYS.init_q, SPIN, fields=fields, backend="mujoco")
+    mujoco.set_mjcb_control(lambda model, data: None)
+    try:
+        with pytest.raises(ValueError, match=r"mujoco.set_mjcb_control\(None\)"):
+            physics.step(SYS, state, np.zeros(1), backend="mujoco")
+    finally:
+        mujoco.set_mjcb_control(None)
+    assert not physics.step(SYS, state, np.zeros(1), backend="mujoco").diverged
+
+
 def test_a_users_own_clock_keeps_running():
     ticks = []
     mujoco.set_mjcb_time(ctypes.CFUNCTYPE(ctypes.c_double)(lambda: ticks.append(1) or 0.0))
@@ -130,7 +142,9 @@ def test_a_replaced_value_acts_as_one_compiled_in(x64):
 
 def test_nested_vmaps_make_one_call(monkeypatch):
     sizes, simulate_piece = [], stepping._simulate
-    monkeypatch.setattr(stepping, "_simulate", lambda *a: sizes.append(a[3]) or simulate_piece(*a))
+    monkeypatch.setattr(
+        stepping, "_simulate", lambda *a, **k: sizes.append(a[3]) or simulate_piece(*a, **k)
+    )
     state = physics.init(SYS, SYS.init_q, SPIN)
     step = jax.vmap(jax.vmap(jax.vmap(lambda u: physics.step(SYS, state, u).act)))
     controls = np.linspace(0, 1, 24, dtype=np.float32).reshape(2, 3, 4, 1)
