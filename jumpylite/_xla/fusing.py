@@ -80,15 +80,16 @@ def compiled_any(mask: Array) -> Array | None:
     """
     if not is_tracer(mask):
         return None
-    found = _any_in_batch(mask)
+    found = in_any_member(jnp.any(mask))
     return found if is_tracer(found) else None
 
 
 @jax.custom_batching.custom_vmap
-def _any_in_batch(mask: Array) -> Array:
-    return jnp.any(mask)
+def in_any_member(flags: jax.Array) -> jax.Array:
+    """The flags that are true in any member of any enclosing `vmap`."""
+    return flags
 
 
-@_any_in_batch.def_vmap
-def _(size: int, batched: list[bool], mask: Array) -> tuple[Array, bool]:
-    return _any_in_batch(mask), False
+@in_any_member.def_vmap
+def _(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return in_any_member(flags.any(0)), False

@@ -17,7 +17,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jumpylite._util.types import Array
-from jumpylite._xla.fusing import compiled_any
+from jumpylite._xla.fusing import compiled_any, in_any_member
 from jumpylite._xla.memberwise import is_memberwise
 
 Tree = TypeVar("Tree")
@@ -135,7 +135,9 @@ def _in_rounds(
     ]
     axes = [0 if has_rows else None for has_rows in batched[2]]
     room = 8 * -(-size // (8 * _MOST_ROUNDS))  # Whole vectors of the physics.
-    wanted = _in_any(taken)
+    # The members of an outer `vmap` all use the same rows. A loop of batched length selects all
+    # that it carries, and `checkify` fails on a scatter whose indices are batched.
+    wanted = in_any_member(taken)
     # The loop counts rounds and not rows: XLA gets the length of a constant loop wrong if its step
     # is not 1, and drops the last turn.
     rounds = lax.div(wanted.sum(dtype=np.int32) + (room - 1), np.int32(room))
@@ -174,21 +176,6 @@ def _listed(flags: jax.Array, into: jax.Array) -> jax.Array:
     ranks = (ends - lax.population_count(words >> bits)).ravel()[:size].astype(np.int32)
     places = jnp.where(flags, ranks, len(into) - 1)
     return into.at[places].set(lax.iota(np.int32, size), wrap_negative_indices=False)
-
-
-@jax.custom_batching.custom_vmap
-def _in_any(flags: jax.Array) -> jax.Array:
-    """The flags that are true in any member of an outer `vmap`, which then all use the same rows.
-
-    A loop of batched length selects all that it carries, and `checkify` fails on a scatter whose
-    indices are batched.
-    """
-    return flags
-
-
-@_in_any.def_vmap
-def _(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
-    return _in_any(flags.any(0)), False
 
 
 @jax.custom_batching.custom_vmap

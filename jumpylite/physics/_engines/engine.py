@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Literal
 
 from jumpylite._core import holds_jax
+from jumpylite._core.leaves import as_float, maybe_any, select
 from jumpylite._util.types import Arrays
 from jumpylite.physics._engines.derivatives import differentiable, through
-from jumpylite.physics._engines.divergence import contain
 from jumpylite.physics._model.plan import Plan
 
 Derivatives = Literal["exact", "differences"]
@@ -19,6 +19,15 @@ Derivatives = Literal["exact", "differences"]
 def joined(obstacles: Iterable[str | None]) -> str | None:
     """Several obstacles as one text, or None if there are none."""
     return "; ".join(filter(None, obstacles)) or None
+
+
+def contain(before: Arrays | None, after: Arrays) -> Arrays:
+    """The fields `after` a step, or those `before` it if it or an earlier one diverged."""
+    # A float, so that a whole state can be an argument of jax.grad.
+    if before is None or not (maybe_any(before["diverged"]) or maybe_any(after["diverged"])):
+        return {**after, "diverged": as_float(after["diverged"])}
+    diverged = (before["diverged"] != 0) | (after["diverged"] != 0)
+    return {**select(diverged, before, after), "diverged": as_float(diverged)}
 
 
 class Engine(abc.ABC):

@@ -18,7 +18,7 @@ from jumpylite.physics._engines.derivatives import differentiable
 from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.mujoco import differences
 from jumpylite.physics._model.clock import REMAINDER, on_the_tick
-from jumpylite.physics._model.compiled import Model, PlannedModel, kept_with_model
+from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._model.state import State
 from jumpylite.physics._model.system import System
@@ -107,14 +107,7 @@ def _plan(sys: System, fields: Iterable[str], n_frames: int, starts: bool = Fals
         cure = " For one of brax's, pass physics.load(sys.mj_model)." * kind.startswith("brax.")
         raise TypeError(f"Expected a System from physics.load, got a {kind}.{cure}")
     names = frozenset([fields] if isinstance(fields, str) else fields)
-    return _kept_plan(sys._model, names, tuple(sorted(sys._varied)), n_frames, starts)
-
-
-@kept_with_model
-def _kept_plan(
-    model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
-) -> Plan:
-    return plan_for(PlannedModel(model), fields, varied, n_frames, starts)
+    return plan_for(sys._model.planned, names, tuple(sorted(sys._varied)), n_frames, starts)
 
 
 def _resumed(sys: System, state: State, n_frames: int) -> tuple[Plan, Arrays]:

@@ -79,7 +79,19 @@ class Model:
 
     @functools.cached_property
     def shelf(self) -> _Shelf:
-        return _shelves.setdefault((type(self), self._digest), _Shelf())
+        return _shelves.setdefault(("loaded", self._digest), _Shelf())
+
+    @functools.cached_property
+    def planned(self) -> Model:
+        """This model as plans hold it, with a shelf apart.
+
+        JAX keeps a trace for as long as its function lives, and a trace holds plans. If a plan led
+        back to the shelf that holds that function, neither would ever be freed.
+        """
+        twin = Model(self.mj)
+        shelf = _shelves.setdefault(("planned", self._digest), _Shelf())
+        vars(twin).update(binary=self.binary, _digest=self._digest, shelf=shelf)
+        return twin
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -138,15 +150,3 @@ class Model:
 def needlessly_simple(mj: mujoco.MjModel) -> np.ndarray:
     """The "simple" bodies without joints. The flag saves nothing, and pins the centre of mass."""
     return (mj.body_simple != 0) & (mj.body_dofnum == 0) & (np.arange(mj.nbody) > 0)
-
-
-class PlannedModel(Model):
-    """A model as plans hold it, with a shelf apart.
-
-    JAX keeps a trace for as long as its function lives, and a trace holds plans. If a plan led back
-    to the shelf that holds that function, neither would ever be freed.
-    """
-
-    def __init__(self, model: Model) -> None:
-        super().__init__(model.mj)
-        vars(self)["_digest"] = model._digest  # Hashing a model with meshes takes a while.

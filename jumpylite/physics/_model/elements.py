@@ -10,14 +10,14 @@ import mujoco
 import numpy as np
 
 from jumpylite._util.types import Array
+from jumpylite.physics._model.model_fields import DERIVED, VARIABLE
 
 KINDS = frozenset(
     """body cam camera eq equality exclude geom hfield jnt joint key keyframe light mat material
     mesh numeric pair sensor site skin tendon tex texture tuple""".split()  # noqa: SIM905
 )
-# The prefix of a kind's fields, where that is not the kind's name.
-_PREFIXES = {"camera": "cam", "equality": "eq", "joint": "jnt", "keyframe": "key"}
-_PREFIXES |= {"material": "mat", "texture": "tex"}
+# The kinds whose fields have another prefix than their name.
+_BY_PREFIX = {"cam": "camera", "jnt": "joint"}
 
 
 def describe(mj: mujoco.MjModel, field: str, row: int) -> str:
@@ -29,7 +29,7 @@ def describe(mj: mujoco.MjModel, field: str, row: int) -> str:
         row = bisect.bisect(mj.mesh_vertadr, row) - 1
     elif kind == "wrap":
         kind, row = "tendon", bisect.bisect(mj.tendon_adr, row) - 1
-    kind = {prefix: name for name, prefix in _PREFIXES.items()}.get(kind, kind)
+    kind = _BY_PREFIX.get(kind, kind)
     name = mujoco.mj_id2name(mj, mujoco.mju_str2Type(kind), row)
     return f"the {kind} {name or int(row)!r}"
 
@@ -57,27 +57,18 @@ class Element:
         value = getattr(self._view, name)
         if not isinstance(value, np.ndarray):
             return value
-        for field, rows in self._sources(name):
-            if (whole := self._own(field)) is not None:
-                inner = getattr(self._mj, field).ndim - 1
-                part = whole[(..., rows, *[slice(None)] * inner)]
-                return part.reshape(*part.shape[: part.ndim - inner - 1], *value.shape)
+        for field in (*VARIABLE, *DERIVED):
+            # The attribute is a view of a field, and its place in memory tells of which part.
+            if field.endswith(name) and np.shares_memory(value, held := getattr(self._mj, field)):
+                if (whole := self._own(field)) is None:
+                    break
+                start = (value.ctypes.data - held.ctypes.data) // held.itemsize
+                batch = whole.shape[: whole.ndim - held.ndim]
+                part = whole.reshape(*batch, held.size)[..., start : start + value.size]
+                return part.reshape(*batch, *value.shape)
         value = value.copy()
         value.flags.writeable = False
         return value
-
-    def _sources(self, name: str) -> list[tuple[str, slice]]:
-        """The model's fields that the attribute may be part of, and its rows there."""
-        view = self._view
-        own = slice(view.id, view.id + 1)
-        if self._kind == "actuator" and name in ("gear", "acc0", "length0"):
-            first = self._mj.actuator_outadr[view.id]
-            own = slice(first, first + self._mj.actuator_outnum[view.id])
-        if (prefix := _PREFIXES.get(self._kind, self._kind)) != "jnt":
-            return [(f"{prefix}_{name}", own)]
-        dofs = slice(view.dofadr[0], view.dofadr[0] + len(view.damping))
-        positions = slice(view.qposadr[0], view.qposadr[0] + len(view.qpos0))
-        return [(f"jnt_{name}", own), (f"dof_{name}", dofs), (name, positions)]
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A System is immutable. Use sys.tree_replace with the whole field.")

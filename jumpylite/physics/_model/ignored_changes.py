@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import mujoco
@@ -12,150 +12,86 @@ import numpy as np
 from jumpylite._core import is_tracer
 from jumpylite._util.types import Array
 from jumpylite.physics._model.elements import describe
-from jumpylite.physics._model.refused_changes import changed, in_row
+from jumpylite.physics._model.refused_changes import are_meshes, changed, in_row
 
 _Geom = mujoco.mjtGeom
-Rows = Callable[[mujoco.MjModel], np.ndarray]
+_SCALE = "Set the mesh's 'scale' in the model file, or in an MjSpec of it, and load that."
+_IN_PAIRS = {
+    f"geom_{name}": f"pair_{name}"
+    for name in ("friction", "solref", "solimp", "margin", "gap", "adhesion")
+} | {"geom_condim": "pair_dim"}
+_OF_MESHES = {
+    "mesh_scale": _SCALE,
+    "mesh_pos": "Change 'geom_pos'.",
+    "mesh_quat": "Change 'geom_quat'.",
+}
+# Fields that need room in the state: what for, its address, and the attribute that makes room.
+_NEED_ROOM = {
+    "jnt_springyield": ("plasticity", "jnt_plasticadr", "springyield"),
+    "tendon_springyield": ("plasticity", "tendon_plasticadr", "springyield"),
+    "flex_yield": ("plasticity", "flex_plasticadr", "yield"),
+    "actuator_delay": ("a history", "actuator_historyadr", "nsample"),
+    "sensor_delay": ("a history", "sensor_historyadr", "nsample"),
+    "sensor_interval": ("a history", "sensor_historyadr", "nsample"),
+}
 
 
 class _Ignored(NamedTuple):
-    """Rows of a field that have no effect.
+    """A mask of the rows of a field that have no effect.
 
-    A traced value does not show which rows change, so `if_traced` judges from the model and the
-    mask of these rows whether to warn of one. A change that includes `unless` has seen to the cure.
+    A change that includes the field `unless` has seen to the cure. A traced value does not show
+    which rows change, so it gets the warning only if these are all the rows, but for those `aside`.
     """
 
-    rows: Rows
+    rows: np.ndarray
     where: str
     cure: str
     unless: str | None = None
-    if_traced: Callable[[mujoco.MjModel, np.ndarray], np.bool_] = lambda mj, rows: rows.all()
+    aside: np.ndarray | bool = False
 
 
-def _overridden(twin: str) -> _Ignored:
-    def rows(mj: mujoco.MjModel) -> np.ndarray:
+def _ignored(mj: mujoco.MjModel, field: str, traced: bool) -> Iterator[_Ignored]:
+    if twin := _IN_PAIRS.get(field):
         counts = (mj.pair_dim > 1) | (twin != "pair_friction")
-        return np.isin(np.arange(mj.ngeom), [mj.pair_geom1[counts], mj.pair_geom2[counts]])
-
-    where = "in the contacts that the model lists as a <pair>"
-    advice = "Change" if twin == "pair_friction" else "Give one plain value to"
-    return _Ignored(rows, where, f"{advice} {twin!r} too.", twin, lambda mj, rows: rows.any())
-
-
-def _unlimited(switch: str) -> _Ignored:
-    cure = f"Give one plain value to {switch!r} too."
-    return _Ignored(lambda mj: getattr(mj, switch) == 0, "where the model has no limit", cure)
-
-
-def _compiled_without(what: str, attribute: str, rows: Rows) -> _Ignored:
-    cure = f"Give it a positive {attribute!r} in the model file."
-    return _Ignored(rows, f"where the model was compiled without {what}", cure)
-
-
-def _free_bodies(mj: mujoco.MjModel) -> np.ndarray:
-    return np.isin(np.arange(mj.nbody), mj.jnt_bodyid[mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
-
-
-def _meshes(types: np.ndarray) -> np.ndarray:
-    return (types == _Geom.mjGEOM_MESH) | (types == _Geom.mjGEOM_SDF)
-
-
-def _all_but_planes(mj: mujoco.MjModel, rows: np.ndarray) -> np.bool_:
-    return (rows | (mj.geom_type == _Geom.mjGEOM_PLANE)).all()
-
-
-def _never(mj: mujoco.MjModel, rows: np.ndarray) -> np.bool_:
-    return np.False_
-
-
-_SCALE = "Set the mesh's 'scale' in the model file, or in an MjSpec of it, and load that."
-_POSE = [
-    _Ignored(
-        _free_bodies,
-        "on a body with a free joint",
-        "Change 'qpos0' too.",
-        "qpos0",
-        lambda mj, rows: rows[1:].all(),
-    ),
-    _Ignored(
-        lambda mj: np.arange(mj.nbody) == 0,
-        "on the world",
-        "Leave its row as it is, and move its geoms and bodies.",
-        if_traced=_never,
-    ),
-]
-_RANGES = "jnt_ jnt_actfrc tendon_ tendon_actfrc actuator_ctrl actuator_force actuator_act"
-_IGNORED: dict[str, list[_Ignored]] = {
-    **{f"{kind}range": [_unlimited(f"{kind}limited")] for kind in _RANGES.split()},
-    **{
-        f"geom_{name}": [_overridden(f"pair_{name}")]
-        for name in ("friction", "solref", "solimp", "margin", "gap", "adhesion")
-    },
-    "geom_condim": [_overridden("pair_dim")],
-    "jnt_limited": [
-        _Ignored(
-            lambda mj: mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE,
-            "on a free joint",
-            "Leave its row as it is, or give the body slides and a ball joint in the model file.",
-        )
-    ],
-    "body_pos": _POSE,
-    "body_quat": _POSE,
-    "geom_size": [
-        _Ignored(lambda mj: _meshes(mj.geom_type), "on a mesh", _SCALE, None, _all_but_planes),
-        _Ignored(
-            lambda mj: mj.geom_type == _Geom.mjGEOM_HFIELD,
-            "on a height field",
-            "Leave its row as it is, and give one plain value to 'hfield_size'.",
-        ),
-    ],
-    "site_size": [_Ignored(lambda mj: _meshes(mj.site_type), "on a mesh", _SCALE)],
-    **{
-        field: [_Ignored(lambda mj: np.ones(mj.nmesh, bool), "once a mesh is compiled", cure)]
-        for field, cure in (
-            ("mesh_scale", _SCALE),
-            ("mesh_pos", "Change 'geom_pos'."),
-            ("mesh_quat", "Change 'geom_quat'."),
-        )
-    },
-    "actuator_biasprm": [
-        _Ignored(
-            lambda mj: mj.actuator_biastype == mujoco.mjtBias.mjBIAS_NONE,
-            "where the model has no bias",
-            "Set 'actuator_biastype' to 1, which is affine, too.",
-            if_traced=_never,  # A common randomizer scales the zeros of motors too.
-        )
-    ],
-    "cam_fovy": [
-        _Ignored(
-            lambda mj: mj.cam_sensorsize[:, 1] != 0,
-            "on a camera with a sensor size",
-            "Change the focal length in 'cam_intrinsic'.",
-            "cam_intrinsic",
-        )
-    ],
-    "cam_intrinsic": [
-        _Ignored(
-            lambda mj: mj.cam_sensorsize[:, 1] == 0,
-            "on a camera without a sensor size",
-            "Change 'cam_fovy', or set 'cam_sensorsize' too.",
-        )
-    ],
-    "jnt_springyield": [
-        _compiled_without("plasticity", "springyield", lambda mj: mj.jnt_plasticadr < 0)
-    ],
-    "tendon_springyield": [
-        _compiled_without("plasticity", "springyield", lambda mj: mj.tendon_plasticadr < 0)
-    ],
-    "flex_yield": [_compiled_without("plasticity", "yield", lambda mj: mj.flex_plasticadr < 0)],
-    "actuator_delay": [
-        _compiled_without("a history", "nsample", lambda mj: mj.actuator_historyadr < 0)
-    ],
-    **{
-        field: [_compiled_without("a history", "nsample", lambda mj: mj.sensor_historyadr < 0)]
-        for field in ("sensor_delay", "sensor_interval")
-    },
-}
+        paired = np.isin(np.arange(mj.ngeom), [mj.pair_geom1[counts], mj.pair_geom2[counts]])
+        where = "in the contacts that the model lists as a <pair>"
+        advice = "Change" if twin == "pair_friction" else "Give one plain value to"
+        yield _Ignored(paired, where, f"{advice} {twin!r} too.", twin, aside=~paired)
+    elif field.endswith("range") and hasattr(mj, switch := field.replace("range", "limited")):
+        cure = f"Give one plain value to {switch!r} too."
+        yield _Ignored(getattr(mj, switch) == 0, "where the model has no limit", cure)
+    elif field in _NEED_ROOM:
+        what, address, attribute = _NEED_ROOM[field]
+        cure = f"Give it a positive {attribute!r} in the model file."
+        yield _Ignored(getattr(mj, address) < 0, f"where it was compiled without {what}", cure)
+    elif field in _OF_MESHES:
+        yield _Ignored(np.ones(mj.nmesh, bool), "once a mesh is compiled", _OF_MESHES[field])
+    elif field == "jnt_limited":
+        cure = "Leave its row as it is, or give the body slides and a ball joint in the model file."
+        yield _Ignored(mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE, "on a free joint", cure)
+    elif field in ("body_pos", "body_quat"):
+        bodies = np.arange(mj.nbody)
+        free = np.isin(bodies, mj.jnt_bodyid[mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE])
+        world, cure = bodies == 0, "Change 'qpos0' too."
+        yield _Ignored(free, "on a body with a free joint", cure, "qpos0", aside=world)
+        yield _Ignored(world, "on the world", "Leave its row as it is, and move what is in it.")
+    elif field == "geom_size":
+        planes = mj.geom_type == _Geom.mjGEOM_PLANE
+        yield _Ignored(are_meshes(mj.geom_type), "on a mesh", _SCALE, aside=planes)
+        cure = "Leave its row as it is, and give one plain value to 'hfield_size'."
+        yield _Ignored(mj.geom_type == _Geom.mjGEOM_HFIELD, "on a height field", cure)
+    elif field == "site_size":
+        yield _Ignored(are_meshes(mj.site_type), "on a mesh", _SCALE)
+    elif field == "actuator_biasprm" and not traced:  # A common randomizer scales motors' zeros.
+        unbiased = mj.actuator_biastype == mujoco.mjtBias.mjBIAS_NONE
+        cure = "Set 'actuator_biastype' to 1, which is affine, too."
+        yield _Ignored(unbiased, "where the model has no bias", cure)
+    elif field == "cam_fovy":
+        sized, cure = mj.cam_sensorsize[:, 1] != 0, "Change the focal length in 'cam_intrinsic'."
+        yield _Ignored(sized, "on a camera with a sensor size", cure, "cam_intrinsic")
+    elif field == "cam_intrinsic":
+        cure = "Change 'cam_fovy', or set 'cam_sensorsize' too."
+        yield _Ignored(mj.cam_sensorsize[:, 1] == 0, "on a camera without a sensor size", cure)
 
 
 def warn_if_ignored(
@@ -165,12 +101,13 @@ def warn_if_ignored(
 
     `others` are the fields that change with it.
     """
-    for ignored in _IGNORED.get(field, ()):
-        if ignored.unless in others or not (rows := ignored.rows(old)).any():
+    found = list(_ignored(new, field, traced := is_tracer(value)))
+    before = found if new is old else _ignored(old, field, traced)
+    for was, ignored in zip(before, found, strict=True):
+        if ignored.unless in others or not (rows := was.rows & ignored.rows).any():
             continue
-        rows = rows if new is old else rows & ignored.rows(new)
-        if is_tracer(value):
-            rows = rows & ignored.if_traced(new, rows)
+        if traced:
+            rows = rows & (rows | ignored.aside).all()
         else:
             own, given = getattr(old, field), np.asarray(value)
             # An infinite end of a range asks for no limit.

@@ -8,16 +8,10 @@ import functools
 import mujoco
 import numpy as np
 
-from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Shape
 from jumpylite.physics._model.clock import REMAINDER, remainder_shape
-from jumpylite.physics._model.compiled import (
-    Model,
-    PlannedModel,
-    kept_with_model,
-    needlessly_simple,
-)
-from jumpylite.physics._model.state_fields import AVAILABLE
+from jumpylite.physics._model.compiled import Model, kept_with_model, needlessly_simple
+from jumpylite.physics._model.state import AVAILABLE, how_to_get
 
 # MuJoCo takes a value past this for a sign that the simulation has blown up.
 MAX_VALUE = mujoco.mjMAXVAL
@@ -96,15 +90,9 @@ def plan_for(
 ) -> Plan:
     """The plan that gives the standard fields and `fields`."""
     for name in sorted(fields - AVAILABLE - _OUR_OWN):
-        if name == "contact":
-            hint = (
-                " For forces, ask for 'cfrc_ext', or add a contact sensor and ask for 'sensordata'."
-            )
-        else:
-            hint = suggestion(name, AVAILABLE)
-        raise ValueError(f"{name!r} is not an MjData field that a step can return.{hint}")
+        raise ValueError(f"A state cannot hold {name!r}.{how_to_get(name)}")
     if "body_ipos" in varied and (pinned := needlessly_simple(model.mj)).any():
-        model = PlannedModel(model.edited({"body_simple": model.mj.body_simple * ~pinned}))
+        model = model.edited({"body_simple": model.mj.body_simple * ~pinned}).planned
     data = mujoco.MjData(model.mj)
     names = {*_ALWAYS, *(name for name in _MODEL_STATE if getattr(data, name).size), *fields}
     shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - _OUR_OWN)}

@@ -6,20 +6,39 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from mujoco.batch import DATA_FIELDS
 
 import jumpylite as jp
 from jumpylite._core.spatial import Motion, Transform
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, ArrayLike, Arrays
 from jumpylite.physics._model.clock import REMAINDER, TIMED, remainder_after
-from jumpylite.physics._model.state_fields import how_to_get
 
+# No step computes these, or only for some options, so they would hold another simulation's value.
+_UNAVAILABLE = frozenset(
+    {"qfrc_inverse", "qDeriv", "qH", "qHDiagInv", "qLU", "plugin", "plugin_data", "bvh_active"}
+    | {name for name in DATA_FIELDS if name.startswith("solver_")}
+)
+AVAILABLE = DATA_FIELDS - _UNAVAILABLE
 _ALIASES = {"q": "qpos", "qd": "qvel"}
 _FRAMES = ("x", "xd")
 _FOR_FRAMES = (
     "x and xd follow from the joints. Use physics.forward(sys, state.replace(q=q, qd=qd))."
 )
 _ON_HOST = (np.ndarray, np.generic, list, float)
+
+
+def how_to_get(name: str) -> str:
+    """What to do for a state that lacks the field `name`."""
+    where = "in envs.create, PipelineEnv or physics.init"
+    if name in AVAILABLE:
+        return f" Ask for it with fields=[{name!r}], {where}."
+    if name in ("contact", "ncon"):
+        return (
+            " There is no list of contacts. Ask for their forces with fields=['cfrc_ext'], or add "
+            f"a contact sensor to the model and ask for fields=['sensordata'], {where}."
+        )
+    return f" It is not an MjData field that a step can return.{suggestion(name, AVAILABLE)}"
 
 
 class Layout(NamedTuple):

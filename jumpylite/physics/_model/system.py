@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -15,11 +16,11 @@ from jumpylite import _core
 from jumpylite._core import float_dtype, is_tracer
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, Arrays, PyTree
-from jumpylite.physics._model import users_copy
 from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.derived import derived
 from jumpylite.physics._model.elements import KINDS, Element, describe
 from jumpylite.physics._model.ignored_changes import warn_if_ignored
+from jumpylite.physics._model.looks import Looks, looks_of, with_looks
 from jumpylite.physics._model.model_fields import (
     COMPILED_IF_PLAIN,
     DERIVED,
@@ -48,12 +49,12 @@ class System:
     _model: Model
     _varied: dict[str, PyTree]  # Arrays, or the entries of an `in_axes`.
     # What was written to the `mj_model` of the System that this came from.
-    _looks: users_copy.Looks
+    _looks: Looks
     # If an env keeps this beside a newer `sys`: the attribute's name, and the System that it was.
     _retired: tuple[str, System] | None = None
 
     def __init__(
-        self, model: Model, varied: Arrays | None = None, looks: users_copy.Looks | None = None
+        self, model: Model, varied: Arrays | None = None, looks: Looks | None = None
     ) -> None:
         self.__dict__.update(_model=model, _varied=dict(varied or {}), _looks=looks or {})
 
@@ -102,13 +103,13 @@ class System:
         Pictures are drawn from it. Writing to it does not change the physics: use `tree_replace`.
         Its attributes show traced and batched values too, but MuJoCo's functions cannot see those.
         """
-        mj = users_copy.with_looks(self._plain._model.mj, self._looks)
-        return users_copy.Varying(mj, self._plain) if self._plain._varied else mj
+        mj = with_looks(self._plain._model.mj, self._looks)
+        return _Varying(mj, self._plain) if self._plain._varied else mj
 
-    def _current_looks(self) -> users_copy.Looks:
+    def _current_looks(self) -> Looks:
         if "mj_model" not in self.__dict__:
             return self._looks
-        return users_copy.looks(self.mj_model, self._plain._model.mj)
+        return looks_of(self.mj_model, self._plain._model.mj)
 
     def _with_leaves(self, varied: Arrays) -> System:
         """The same model with these leaves, which are not checked, in place of its own."""
@@ -266,6 +267,25 @@ def _read(model: Model, field: str, precision: np.dtype) -> Any:
     array: Any = jp.array(value, precision if value.dtype.kind == "f" else None)
     array.flags.writeable = False
     return array
+
+
+class _Varying(mujoco.MjModel):
+    """An `MjModel` that reads from `sys` the traced or batched values, which it cannot hold."""
+
+    def __init__(self, mj: mujoco.MjModel, sys: System) -> None:
+        self.__setstate__(mj.__getstate__())
+        self._sys = sys
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in KINDS or name == "actuator":
+            return self._sys._by_name(name)
+        if name == "opt" and "opt.gravity" in self._sys._varied:
+            return self._sys.opt
+        own = None if name.startswith("_") else self._sys._own(name)
+        return super().__getattribute__(name) if own is None else own
+
+    def __reduce__(self) -> tuple:
+        return _Varying, (copy.copy(self), self._sys)
 
 
 class _Options:

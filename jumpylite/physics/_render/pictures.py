@@ -20,16 +20,7 @@ _MAX_BYTES = 4 << 30
 _MAX_SIDE = 4096
 # What decides where things are, and how many axes each has in one simulation.
 _POSE = {"qpos": 1, "mocap_pos": 2, "mocap_quat": 2}
-_VIEW_SETTINGS = (
-    "azimuth",
-    "distance",
-    "elevation",
-    "fixedcamid",
-    "lookat",
-    "orthographic",
-    "trackbodyid",
-    "type",
-)
+_VIEW_SETTINGS = [name for name in dir(mujoco.MjvCamera) if not name.startswith("_")]
 
 Camera = str | int | Mapping[str, Any] | None
 

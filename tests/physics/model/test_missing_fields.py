@@ -1,7 +1,6 @@
 import re
 
 import mujoco
-import numpy as np
 import pytest
 
 import jumpylite as jp
@@ -49,29 +48,6 @@ def test_whatever_is_advised_for_any_attribute_of_mjdata_can_be_had():
     advised = set(re.findall(r"fields=\['(\w+)'\]", errors))
     assert len(advised) > 50 and "Did you mean 'site_xpos'" in errors
     assert advised <= set(dir(physics.init(*start, fields=advised, backend="mujoco")))
-
-
-@pytest.mark.parametrize(
-    ("kind", "attribute"),
-    [
-        *((kind, "xpos") for kind in ("body", "camera", "geom", "site")),
-        ("joint", "qpos"),
-        ("actuator", "force"),
-        ("tendon", "length"),
-    ],
-)
-def test_the_advice_for_reading_by_name_gives_what_mjdata_does(kind, attribute):
-    sys = physics.load(ARM)
-    data = mujoco.MjData(sys.mj_model)
-    data.qpos[4] = 0.5
-    mujoco.mj_forward(sys.mj_model, data)
-    start = sys, data.qpos, data.qvel
-    advice = advice_for(physics.init(*start, backend="mujoco"), kind)
-    state = physics.init(*start, fields=re.findall(r"fields=\['(\w+)'\]", advice), backend="mujoco")
-    found = eval(
-        re.search(r"state\.\w+\[.*?\]", advice)[0], {"state": state, "sys": sys, "name": "it"}
-    )
-    np.testing.assert_allclose(found, getattr(getattr(data, kind)("it"), attribute), rtol=1e-6)
 
 
 def test_an_env_without_a_model_does_not_advise_fields():

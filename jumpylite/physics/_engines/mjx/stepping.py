@@ -5,14 +5,14 @@ from __future__ import annotations
 import warnings
 
 import jax
+import jax.numpy as jnp
 
 from jumpylite._util.types import Arrays
-from jumpylite.physics._engines.divergence import out_of_bounds, screened
 from jumpylite.physics._engines.engine import joined
 from jumpylite.physics._engines.mjx import support
 from jumpylite.physics._engines.mjx.model import mjx, put
 from jumpylite.physics._model.clock import REMAINDER
-from jumpylite.physics._model.plan import INPUTS, KINEMATIC, STEP_FORCES, Plan
+from jumpylite.physics._model.plan import INPUTS, KINEMATIC, MAX_VALUE, STEP_FORCES, Plan
 
 _MOMENTA = frozenset({"subtree_linvel", "subtree_angmom"})
 # MJX has further fields, but leaves them at zero or lays them out in its own way.
@@ -45,7 +45,6 @@ def run(plan: Plan, inputs: Arrays) -> Arrays:
             "backend='mujoco' for MuJoCo's own results.",
             stacklevel=2,
         )
-    inputs, diverged = screened(plan, inputs)
     # By default a GPU multiplies 32-bit matrices with 10 bits of mantissa.
     with jax.default_matmul_precision("highest"):
         model, data = put(plan.mj, {name: inputs[name] for name in plan.varied})
@@ -61,7 +60,11 @@ def run(plan: Plan, inputs: Arrays) -> Arrays:
     for name, shape in plan.shapes.items():
         owner = data._impl if hasattr(data._impl, name) else data
         outputs[name] = getattr(owner, name).reshape(shape).astype(inputs["qpos"].dtype)
-    diverged |= out_of_bounds(outputs[name] for name in ("qpos", "qvel", "qacc_warmstart"))
+    # The C engine takes a NaN or a huge number in any of these for a blow-up.
+    judged = [*inputs.values(), outputs["qpos"], outputs["qvel"], outputs["qacc_warmstart"]]
+    diverged = ~(abs(jnp.concatenate([x.ravel() for x in judged])) < MAX_VALUE).all()
+    if plan.starts:  # There is no earlier state to keep, and this one must be finite.
+        outputs = {k: jnp.where(abs(x) < MAX_VALUE, x, 0) for k, x in outputs.items()}
     return {**outputs, "diverged": diverged}
 
 

@@ -73,24 +73,23 @@ def _jacobians(
     them. The Jacobian of a simulation that diverges is zero.
     """
     n = next(iter(outputs.values())).shape[-1]
-    ends = np.cumsum([math.prod(shape) for shape in plan.shapes.values()])
     group = max(1, _MAX_ROWS // (2 * n))
     for start in range(0, len(inputs["qpos"]), group):
         rows = slice(start, start + group)
         piece = {name: np.asarray(value[rows], np.float64) for name, value in inputs.items()}
         centre = _simulate(plan, piece)
         sound = np.isfinite(centre[:, 0])
-        found = np.zeros((len(centre), n, ends[-1]))
+        found = np.zeros((len(centre), n, centre.shape[1]))
         if preferred:
             exact = _simulate(preferred, piece)
             same = (np.abs(exact - centre) <= _SAME * _scale(plan, centre)).all(axis=1)
             found[same] = _differentiate(preferred, wrt, piece, exact, same)
             sound &= ~same
         found[sound] = _differentiate(plan, wrt, piece, centre, sound)
-        for name, part in zip(plan.shapes, np.split(found, ends[:-1], axis=2), strict=True):
+        for name, span in _fields(plan).items():
             target = outputs[name][rows]
             most = np.finfo(target.dtype).max  # An infinity would make NaN of a tangent of zero.
-            target[...] = part.swapaxes(1, 2).reshape(target.shape).clip(-most, most)
+            target[...] = found[..., span].swapaxes(1, 2).reshape(target.shape).clip(-most, most)
 
 
 def _simulate(plan: Plan, inputs: Batch) -> np.ndarray:

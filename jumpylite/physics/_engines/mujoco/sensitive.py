@@ -13,7 +13,7 @@ from collections.abc import Collection
 import mujoco
 import numpy as np
 
-from jumpylite.physics._model.compiled import Model, PlannedModel, kept_with_model
+from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.plan import Plan
 
 # A cost is a square, so this leaves an error of about 1e-12. At zero, no solver would stop early.
@@ -42,17 +42,12 @@ def plans_like(plan: Plan, nudged: Collection[str]) -> tuple[Plan, Plan | None]:
     """
     opt, moving = plan.mj.opt, frozenset({"body_ipos", "geom_pos"}).intersection(nudged)
     stalls = opt.solver == mujoco.mjtSolver.mjSOL_CG and opt.iterations >= _ENOUGH_ITERATIONS
-    preferred = _on_twin(plan._model, plan, moving, True) if stalls else None
-    return _on_twin(plan._model, plan, moving, False), preferred
+    preferred = _twin(plan._model, plan, moving, True) if stalls else None
+    return _twin(plan._model, plan, moving, False), preferred
 
 
 @kept_with_model
-def _on_twin(model: Model, plan: Plan, moving: frozenset[str], newton: bool) -> Plan:
-    return dataclasses.replace(plan, _model=_twin(model, moving, newton))
-
-
-@kept_with_model
-def _twin(model: Model, moving: frozenset[str], newton: bool) -> Model:
+def _twin(model: Model, plan: Plan, moving: frozenset[str], newton: bool) -> Plan:
     mj = copy.copy(model.mj)
     opt = mj.opt
     if newton:
@@ -75,4 +70,4 @@ def _twin(model: Model, moving: frozenset[str], newton: bool) -> Model:
     if "body_ipos" in moving:
         for body in np.flatnonzero(mj.body_simple == 0):
             mujoco.mju_mulQuat(mj.body_iquat[body], model.mj.body_iquat[body], _TILT)
-    return PlannedModel(Model(mj))
+    return dataclasses.replace(plan, _model=Model(mj).planned)

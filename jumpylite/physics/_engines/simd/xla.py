@@ -26,7 +26,7 @@ from jumpylite._xla import memberwise
 from jumpylite.physics._compiler.machine import Code
 from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines import threads
-from jumpylite.physics._engines.divergence import contain
+from jumpylite.physics._engines.engine import contain
 from jumpylite.physics._engines.simd import callback
 from jumpylite.physics._engines.simd.kernel import Kernel
 from jumpylite.physics._engines.simd.native import (
