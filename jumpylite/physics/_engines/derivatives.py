@@ -48,6 +48,27 @@ def through(
     return jax.jvp(fields, ({name: inputs[name] for name in directions},), (directions,))[1]
 
 
+def shielded(run: Callable[[Plan, Arrays], Arrays], plan: Plan, inputs: Arrays) -> Arrays:
+    """`inputs`, but without a derivative if `run` diverges on them.
+
+    Unlike `through`, this leaves `run` to JAX, which cannot transpose a branch that was first
+    differentiated and then batched.
+    """
+
+    def cut(primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Arrays, Arrays]:
+        diverged = run(plan, jax.lax.stop_gradient(*primals))["diverged"] != 0
+        return same(*primals), {
+            name: x if isinstance(x, SymbolicZero) else jnp.where(diverged, 0, x)
+            for name, x in tangents[0].items()
+        }
+
+    same = jax.custom_jvp(lambda inputs: inputs)
+    same.defjvp(cut, symbolic_zeros=True)
+    # A value needs the batch axes of its tangent, which are those of all the inputs together.
+    joint = sum(jnp.sum(x) for x in inputs.values()) > 0
+    return same({name: jnp.where(joint, x, x) for name, x in inputs.items()})
+
+
 def refuse_second_order(*_: object) -> NoReturn:
     raise NotImplementedError(
         "This engine has only first derivatives. For second derivatives, use backend='analytic' if "

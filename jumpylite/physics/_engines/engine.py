@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import abc
-import functools
 from collections.abc import Iterable
 from typing import Literal
+
+import jax
 
 from jumpylite._core import holds_jax
 from jumpylite._core.leaves import as_float, maybe_any, select
 from jumpylite._util.types import Arrays
-from jumpylite.physics._engines.derivatives import differentiable, through
+from jumpylite.physics._engines.derivatives import shielded
 from jumpylite.physics._model.plan import Plan
 
 Derivatives = Literal["exact", "differences"]
@@ -63,13 +64,10 @@ class Engine(abc.ABC):
 
         Override this only to do the same more quickly.
         """
-        if holds_jax(inputs.values()) and self.derivatives(plan) == "exact":
-            changes = functools.partial(through, self.run)
-            return differentiable(self._contained, changes, plan, inputs, before)
-        return self._contained(plan, inputs, before)
-
-    def _contained(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        return contain(before, self.run(plan, inputs))
+        if not (holds_jax(inputs.values()) and self.derivatives(plan) == "exact"):
+            return contain(before, self.run(plan, inputs))
+        after = self.run(plan, shielded(self.run, plan, inputs))
+        return contain(before or jax.lax.stop_gradient(after), after)
 
     def __repr__(self) -> str:
         return f"<engine {self.name!r}>"

@@ -174,6 +174,22 @@ def test_gradients_are_those_of_a_free_fall(iterations):
     np.testing.assert_allclose(np.ravel(got), [1, 3 * dt / mass], rtol=1e-5)
 
 
+@slow
+def test_a_batch_has_mjxs_own_gradient_and_a_start_that_is_not_finite_spoils_nothing():
+    model = puck('iterations="1"')
+
+    def speed(force, qd):
+        start = physics.init(model, jnp.zeros(1), qd, backend="mjx")
+        return physics.step(model, start, force, 1, "mjx").qd[0], start
+
+    slopes, starts = jax.jit(jax.jacrev(jax.vmap(speed, (None, 0)), has_aux=True))(
+        jnp.ones(1), jnp.array([[0], [np.nan], [np.inf]])
+    )
+    assert starts.diverged.tolist() == [0, 1, 1]
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(starts))
+    np.testing.assert_allclose(slopes[:, 0], [model.opt.timestep / model.body_mass[1], 0, 0], 1e-5)
+
+
 @exhaustive
 def test_a_batch_runs_across_devices():
     model, count = puck(), jax.device_count()
