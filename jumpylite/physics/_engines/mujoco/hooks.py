@@ -11,6 +11,7 @@ import mujoco
 from jumpylite.physics._engines.mujoco.c_api import library
 
 _GETTERS = {name[4:]: getattr(mujoco, name) for name in dir(mujoco) if name.startswith("get_mjcb_")}
+_IN_C = ctypes._CFuncPtr  # type: ignore[attr-defined]  # It is documented.
 _CLOCK = ctypes.c_void_p.in_dll(library(), "mjcb_time")
 
 
@@ -22,7 +23,7 @@ def for_a_batch() -> Iterator[None]:
     it. The engine then times every stage of every substep, which is a sixth of pusher's step.
     """
     for name, getter in _GETTERS.items():
-        if (callback := getter()) is not None and not isinstance(callback, ctypes._CFuncPtr):
+        if (callback := getter()) is not None and not isinstance(callback, _IN_C):
             raise ValueError(
                 f"{name} is a Python function, and the C engine takes only callbacks in C. Remove "
                 f"it with mujoco.set_{name}(None), or install a C function through ctypes."

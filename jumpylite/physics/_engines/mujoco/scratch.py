@@ -80,8 +80,8 @@ class Scratch:
         self.first_outputs = {name: x[0, ...].view(Array) for name, x in self.outputs.items()}
 
     def _view(self, address: int, like: np.ndarray) -> np.ndarray:
-        size, shape = self.capacity * like.nbytes, (self.capacity, *like.shape[1:])
-        return np.ndarray(shape, like.dtype, (ctypes.c_char * size).from_address(address or 0))
+        memory = (ctypes.c_char * (self.capacity * like.nbytes)).from_address(address or 0)
+        return np.ndarray((self.capacity, *like.shape[1:]), like.dtype, memoryview(memory))
 
     def run(self, diverged: np.ndarray, nudged: bool) -> None:
         """Carry out the plan for as many simulations as `diverged` has, and mark those that fail.
