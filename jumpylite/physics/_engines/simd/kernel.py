@@ -167,20 +167,18 @@ class Kernel:
         for name, value in inputs.items():
             if slots := self.inputs.get(name):
                 rows[:, slots.start - 1 : slots.stop - 1] = value.reshape(sims, len(slots))
-        results = self.run_rows(plan, rows)
+        self.run_rows(plan, rows, results := np.empty((sims, self._returned), dtype))
         for name, part, shape in self.parts:
             outputs[name][...] = results[:, part].reshape(sims, *shape)
 
-    def run_rows(self, plan: Plan, rows: np.ndarray) -> np.ndarray:
-        """A row of results for each row of inputs, computed on all cores."""
-        results = np.empty((len(rows), self._returned), rows.dtype)
+    def run_rows(self, plan: Plan, rows: np.ndarray, results: np.ndarray) -> None:
+        """Fill a row of `results` for each row of inputs, on all cores."""
         threads = min(num_threads(), len(rows) // (8 * self._least(plan)))
         if threads < 2:
             self._call(plan, rows, results, len(rows))
         else:
             pieces = (np.array_split(x, threads) for x in (rows, results))
             list(workers().map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
-        return results
 
 
 def _changes(

@@ -2,7 +2,7 @@
 
 There is one target for all kernels. A call names its kernel by a key, and not by an address, so
 that compiled programs are the same in every process. The structs are those of jaxlib's
-`xla/ffi/api/c_api.h`.
+`xla/ffi/api/c_api.h`. A program on a GPU or TPU calls back to the host instead.
 """
 
 from __future__ import annotations
@@ -23,11 +23,11 @@ from jax.interpreters import mlir
 from jumpylite._core.leaves import settle
 from jumpylite._util.types import Arrays, Shape
 from jumpylite._xla import memberwise
+from jumpylite._xla.callbacks import Batch, on_host
 from jumpylite.physics._compiler.machine import Code
 from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines import threads
 from jumpylite.physics._engines.engine import contain
-from jumpylite.physics._engines.simd import callback
 from jumpylite.physics._engines.simd.kernel import Kernel
 from jumpylite.physics._engines.simd.native import (
     TYPES,
@@ -281,7 +281,7 @@ def call(
     The last is the flag of divergence, whose shape is the batch's.
     """
     if jax.default_backend() != "cpu":
-        return contain(kept or None, callback.call(kernel, plan, inputs, shapes))
+        return contain(kept or None, _call_back(kernel, plan, inputs, shapes))
     with _lock:
         _registry().add(kernel)
     dtype, sims = inputs["qpos"].dtype, math.prod(shapes["diverged"])
@@ -299,6 +299,24 @@ def call(
         _TARGET, results, vmap_method="broadcast_all", input_output_aliases=reused
     )
     return dict(zip(shapes, run(*operands, layout=layout), strict=True))
+
+
+def _call_back(kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, Shape]) -> Arrays:
+    """The device packs each simulation into a row, so that one array travels each way."""
+    batch, dtype = shapes["diverged"], inputs["qpos"].dtype
+    columns = [
+        inputs[name].reshape(*batch, default.size)
+        if name in inputs
+        else jax.numpy.broadcast_to(default.astype(dtype), (*batch, default.size))
+        for name, default in kernel.defaults.items()
+    ]
+
+    def fill(*arrays: Batch) -> None:
+        kernel.run_rows(plan, *(x["rows"].reshape(-1, x["rows"].shape[-1]) for x in arrays))
+
+    rows, width = jax.numpy.concatenate(columns, axis=-1), sum(map(len, kernel.outputs.values()))
+    packed = on_host(fill, {"rows": (*batch, width)}, {"rows": rows})["rows"]
+    return {k: packed[..., part].reshape(shapes[k]) for k, part, _ in kernel.parts if k in shapes}
 
 
 def _like(value: jax.Array, shape: tuple[int, ...], dtype: np.dtype, name: str) -> jax.Array:
