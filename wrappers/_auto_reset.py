@@ -7,12 +7,12 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, select, settle
 from jumpylite._env import info_keys, ownership, stack
-from jumpylite._env.carry_over import check_keep, kept_keys, reset_after
+from jumpylite._env.carry_over import kept_keys, reset_after
 from jumpylite._env.declarations import Declaration, Keep, declaration, layers
 from jumpylite._env.description import describe
 from jumpylite._env.restarts import next_episode_key, restart
 from jumpylite._env.states import replace, require, with_info, without_info
-from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.checks import key_batch_shape, one_of
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise
 from jumpylite.protocol import State
@@ -41,8 +41,7 @@ class AutoResetWrapper(stack.Layer):
 
     def __init__(self, env: EnvLike, mode: str = "fresh", keep: bool | Iterable[str] = ()) -> None:
         super().__init__(env)
-        if mode not in ("fresh", "first"):
-            raise ValueError(f"mode must be 'fresh' or 'first', got {mode!r}.")
+        one_of("mode", mode, ("fresh", "first"))
         if mode == "first" and any(declaration(x).lasting for x in layers(env)):
             raise ValueError(
                 "mode='first' would put the running statistics back to their first values after "
@@ -55,7 +54,6 @@ class AutoResetWrapper(stack.Layer):
     def reset(self, rng: Key) -> State:
         """Start the first episode, exactly as `env.reset(rng)` does."""
         state, keep = self._reset_beneath(rng), self._declaration.keep
-        check_keep(keep, state)
         ownership.refuse_hidden(self.env, state, info_keys.COUNTS, "a time limit", "time_limit")
         undeclared = ownership.undeclared_keys(self.env, state, rng)
         ownership.refuse_undeclared(undeclared - kept_keys(self.env, keep, state))

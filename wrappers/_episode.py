@@ -104,7 +104,7 @@ class EpisodeWrapper(stack.Layer):
         def repeat(before: State, _: None = None) -> tuple[State, None]:
             after = self._repeat_step(before, action)
             last = after.info["last_metrics"]
-            sums = add_up({name: before.metrics[name] for name in last}, after.metrics)
+            sums = _add_up({name: before.metrics[name] for name in last}, after.metrics)
             after = replace(
                 after, reward=before.reward + after.reward, metrics={**after.metrics, **sums}
             )
@@ -141,13 +141,7 @@ class EpisodeWrapper(stack.Layer):
         new = stack.stepper(self.env)(state, action)
 
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
-        if left:
-            sums = {"steps": steps, "totals": totals}
-            more = {"steps": 1, "totals": {name: gains[name] for name in totals}}
-            sums, left = add_up_exactly(sums, left, more)
-            steps, totals = sums["steps"], sums["totals"]
-        else:
-            steps, totals = steps + 1, add_up(totals, gains)
+        steps, totals, left = one_step_on(steps, totals, left, gains)
         at_limit = steps >= self._limit
         truncation, done = info["truncation"], new.done
         if maybe_any(at_limit) or maybe_any(truncation):
@@ -178,18 +172,23 @@ def _summable(metrics: dict[str, PyTree]) -> dict[str, PyTree]:
     return jax.tree.map(widened, metrics)
 
 
-def add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:
+def _add_up(totals: dict[str, PyTree], gains: dict[str, PyTree]) -> dict[str, PyTree]:
     """Add one step's `gains` to the `totals` of the same names."""
     return {name: add(total, gains[name]) for name, total in totals.items()}
 
 
-def add_up_exactly(totals: PyTree, remainders: PyTree, gains: PyTree) -> tuple[PyTree, PyTree]:
-    """The sums of like pytrees, and what rounding has taken from them, for the next call."""
+def one_step_on(steps: Array, totals: PyTree, left: PyTree, gains: PyTree) -> tuple[PyTree, ...]:
+    """`steps` and `totals` after a step, and what rounding has `left` out, unless that is None."""
+    if left is None:
+        return steps + 1, _add_up(totals, gains), None
 
     def add_one(total: Array, left: Array, gain: Array) -> tuple[Array, Array]:
         with np.errstate(invalid="ignore"):  # An infinite total has no remainder.
             total, left = added(total, left, gain)
         return total, jp.where(jp.isfinite(left), left, 0)
 
-    pairs = jax.tree.map(add_one, totals, remainders, gains)
-    return jax.tree.transpose(jax.tree.structure(totals), None, pairs)
+    sums = {"steps": steps, "totals": totals}
+    more = {"steps": 1, "totals": {name: gains[name] for name in totals}}
+    pairs = jax.tree.map(add_one, sums, left, more)
+    new, left = jax.tree.transpose(jax.tree.structure(sums), None, pairs)
+    return new["steps"], new["totals"], left

@@ -12,7 +12,7 @@ from jumpylite._env.description import describe
 from jumpylite._env.states import replace, require, without_info
 from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.wrappers._episode import REMAINDERS, add_up, add_up_exactly, ends
+from jumpylite.wrappers._episode import REMAINDERS, ends, one_step_on
 
 
 @jax.tree_util.register_dataclass
@@ -42,14 +42,15 @@ class EvalWrapper(stack.Layer):
         """Start the episodes that will be counted."""
         state = self._reset_beneath(rng)
         metrics = {**state.metrics, "reward": settle(state.reward, rng)}
+        zero = jp.zeros_like(state.reward)
         totals = EvalMetrics(
             episode_metrics=jax.tree.map(lambda x: jp.zeros_like(x, float), metrics),
             active_episodes=jp.ones_like(state.reward),
-            episode_steps=jp.zeros_like(state.reward),
+            episode_steps=zero,
         )
-        added = {"eval_metrics": totals, "eval_diverged": jp.zeros_like(state.reward)}
+        added = {"eval_metrics": totals, "eval_diverged": zero}
         if REMAINDERS in state.info:  # The episodes may be long.
-            added["eval_remainders"] = totals.episode_metrics, totals.episode_steps
+            added["eval_remainders"] = {"steps": zero, "totals": totals.episode_metrics}
         return replace(state, metrics=metrics, info={**state.info, **settle(added, rng)})
 
     def step(self, state: State, action: Array) -> State:
@@ -59,13 +60,10 @@ class EvalWrapper(stack.Layer):
         # Playground's full reset fails on a key of `info` that its own env did not write.
         new = stack.stepper(self.env)(without_info(state, info_keys.EVAL), action)
         new.metrics["reward"] = new.reward
-        if left := state.info.get("eval_remainders"):
-            gains = {name: new.metrics[name] for name in old.episode_metrics}, 1
-            (totals, steps), new.info["eval_remainders"] = add_up_exactly(
-                (old.episode_metrics, old.episode_steps), left, gains
-            )
-        else:
-            totals, steps = add_up(old.episode_metrics, new.metrics), old.episode_steps + 1
+        left = state.info.get("eval_remainders")
+        steps, totals, left = one_step_on(old.episode_steps, old.episode_metrics, left, new.metrics)
+        if left:
+            new.info["eval_remainders"] = left
         if "episode_metrics" in new.info and describe(self.env).action_repeat > 1:
             # Under brax's time limit, `metrics` tells of the last repeat only.
             every = new.info["episode_metrics"]

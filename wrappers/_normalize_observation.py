@@ -8,8 +8,8 @@ from jumpylite._env import info_keys, stack
 from jumpylite._env.declarations import Declaration
 from jumpylite._env.description import describe
 from jumpylite._env.states import replace
-from jumpylite._env.statistics import Statistics, StatisticsLike
-from jumpylite._util.types import Array, EnvLike, Key, PyTree
+from jumpylite._env.statistics import Statistics
+from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers import _ledger, _running
 
@@ -30,16 +30,6 @@ class NormalizeObservationWrapper(_running.Normalizer, stack.Layer):
     """
 
     _declaration = Declaration(keys=info_keys.NORMALIZE_OBSERVATION, lasting=("obs_statistics",))
-
-    def __init__(
-        self,
-        env: EnvLike,
-        epsilon: float = 1e-8,
-        *,
-        statistics: StatisticsLike | None = None,
-        frozen: bool = False,
-    ) -> None:
-        super().__init__(env, epsilon, statistics, frozen)
 
     def obs_statistics(self, state: State) -> Statistics:
         """The `count`, `mean` and `variance` of the observations so far, of all envs together."""

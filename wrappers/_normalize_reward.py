@@ -47,7 +47,7 @@ class NormalizeRewardWrapper(_running.Normalizer, stack.Layer):
         statistics: StatisticsLike | None = None,
         frozen: bool = False,
     ) -> None:
-        super().__init__(env, epsilon, statistics, frozen)
+        super().__init__(env, epsilon, statistics=statistics, frozen=frozen)
         if np.ndim(gamma) or not 0 <= gamma <= 1:
             raise ValueError(f"gamma must be a number from 0 to 1, got {gamma!r}.")
         self._gamma = float(gamma)

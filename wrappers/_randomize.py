@@ -42,6 +42,21 @@ class RandomizeWrapper(stack.Layer):
         super().__init__(stack.with_base(env, lambda base: _Randomized(base, sample)))
 
 
+class Randomizer(stack.Layer):
+    """A wrapper that runs its env on drawn models, and so gives `dt` and the like from those."""
+
+    # Gives the env beneath, with what all the models have in common, such as a timestep.
+    _alike: Callable[[], PyTree]
+
+    def __getattr__(self, name: str) -> PyTree:
+        return self._alike().dt if name == "dt" else super().__getattr__(name)
+
+    @settings.passed_on
+    def action_range(self) -> tuple[Array, Array]:
+        """The bounds `(low, high)` of an action, under the models that were drawn."""
+        return Wrapper(self._alike()).action_range
+
+
 class _Draws(NamedTuple):
     """What all draws from one model have in common."""
 
@@ -61,7 +76,7 @@ class _Latest:
         return _Latest, ()
 
 
-class _Randomized(stack.Layer):
+class _Randomized(Randomizer, stack.Layer):
     wrapper_role = "randomization"
     _declaration = Declaration(wrapper_role, info_keys.RANDOMIZE)
 
@@ -123,23 +138,15 @@ class _Randomized(stack.Layer):
         return stack.stepper(stack.with_sys(self.env, sys))(state, action)
 
     def _in_episode(self, state: State) -> EnvLike:
-        env = self._before_drawing()
+        env = self._alike()
         return stack.with_sys(env, drawn_model.merged(env.sys, state.info["sys"]))
 
-    def _before_drawing(self) -> PyTree:
-        """The env with what `sample` changes alike in every episode."""
+    def _alike(self) -> PyTree:
         own, draws = self._current()
         if draws.structure == draws.source:
             return self.env
         sys = drawn_model.with_looks_of(self.env.sys, draws.structure.unflatten(own))
         return stack.with_sys(self.env, sys)
-
-    def __getattr__(self, name: str) -> PyTree:
-        return self._before_drawing().dt if name == "dt" else super().__getattr__(name)
-
-    @settings.passed_on
-    def action_range(self) -> tuple[Array, Array]:
-        return Wrapper(self._before_drawing()).action_range
 
     def render(self, states: PyTree, *args: object, **kwargs: object) -> PyTree:
         each = states if type(states) in (list, tuple) else [states]
@@ -148,7 +155,7 @@ class _Randomized(stack.Layer):
                 "Each episode of this env has shapes or places of its own, which a pipeline_state "
                 "does not hold. Render the env's states instead of their pipeline_state."
             )
-        return self._before_drawing().render(states, *args, **kwargs)
+        return self._alike().render(states, *args, **kwargs)
 
 
 def _with_leaves_of(like: PyTree, sys: PyTree) -> PyTree:

@@ -31,7 +31,12 @@ class Normalizer(stack.Layer):
     _carried: Mapping[str, PyTree] | None = None  # The last episode's `info`, to go on from.
 
     def __init__(
-        self, env: EnvLike, epsilon: float, statistics: StatisticsLike | None, frozen: bool
+        self,
+        env: EnvLike,
+        epsilon: float = 1e-8,
+        *,
+        statistics: StatisticsLike | None = None,
+        frozen: bool = False,
     ) -> None:
         super().__init__(env)
         if np.ndim(epsilon) or not 0 < epsilon < np.inf:

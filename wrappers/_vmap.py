@@ -1,5 +1,8 @@
 """A batch of envs."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
@@ -11,12 +14,13 @@ from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import after_step, replace, with_rows
 from jumpylite._env.wrapper import StartingAt
 from jumpylite._util.checks import key_batch_shape, positive_int
-from jumpylite._util.types import Array, ArrayLike, EnvLike, Key
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite._xla import noise
 from jumpylite.protocol import State
 
 # The `q` and `qd` of `reset_to`, or nothing for an ordinary reset.
 Pose = tuple[Array, ...]
+Method = Callable[[PyTree, PyTree], State]
 
 
 class VmapWrapper(stack.Layer):
@@ -41,9 +45,9 @@ class VmapWrapper(stack.Layer):
 
     def reset(self, rng: Key) -> State:
         """Start `N` episodes."""
-        keys = key_per_env(rng, self.batch_size)
-        reset = jp.vmap(lambda key, pose: reset_one(self.env, key, pose))
-        return reset(keys, pose_per_env(self._pose, len(keys)))
+        keys = _key_per_env(rng, self.batch_size)
+        reset = self._vmapped(lambda env: functools.partial(_reset_one, env), rng)
+        return reset(keys, _pose_per_env(self._pose, len(keys)))
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
         """Start `N` episodes at `q` `(N, nq)` and `qd` `(N, nv)`, or all at one pose."""
@@ -52,11 +56,15 @@ class VmapWrapper(stack.Layer):
 
     def step(self, state: State, action: Array) -> State:
         """Step every env, with actions of shape `(N, action_size)`."""
-        step = jp.vmap(stack.stepper(self.env))
-        return after_step(step(*per_env(state, action)), state)
+        step = self._vmapped(stack.stepper, state.done)
+        return after_step(step(*_per_env(state, action)), state)
+
+    def _vmapped(self, method_of: Callable[[EnvLike], Method], like: Array) -> Method:
+        """`method_of(env)` for the whole batch. Its arguments are on the backend of `like`."""
+        return jp.vmap(method_of(self.env))
 
 
-def key_per_env(rng: Key, size: int | None) -> Key:
+def _key_per_env(rng: Key, size: int | None) -> Key:
     """Return `size` keys, from one key or from that many."""
     shape = key_batch_shape(rng)
     if not shape:
@@ -73,7 +81,7 @@ def key_per_env(rng: Key, size: int | None) -> Key:
     return rng
 
 
-def pose_per_env(pose: Pose, size: int) -> Pose:
+def _pose_per_env(pose: Pose, size: int) -> Pose:
     """`pose` with a row for each of `size` envs."""
     if any(x.ndim != 1 and x.shape[:1] != (size,) for x in pose):
         raise ValueError(
@@ -83,12 +91,12 @@ def pose_per_env(pose: Pose, size: int) -> Pose:
     return tuple(jp.broadcast_to(x, (size, len(x))) if x.ndim == 1 else x for x in pose)
 
 
-def reset_one(env: EnvLike, key: Key, pose: Pose) -> State:
+def _reset_one(env: EnvLike, key: Key, pose: Pose) -> State:
     """Reset one env of a batch."""
     return stack.reset(StartingAt(env, *pose) if pose else env, key)
 
 
-def per_env(state: State, action: Array) -> tuple[State, Array]:
+def _per_env(state: State, action: Array) -> tuple[State, Array]:
     """The arguments of a vmapped step, having checked that `action` has a row for each env."""
     if not np.ndim(state.done):
         raise ValueError("A batched env got the state of a single env. Use its own reset's state.")

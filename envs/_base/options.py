@@ -4,10 +4,9 @@ import functools
 import inspect
 from typing import Any
 
-import jax
 import numpy as np
 
-from jumpylite._core import is_tracer
+from jumpylite._env.settings import is_traced
 
 # For each annotation: the shape and the kinds of dtype it takes, and how to say so.
 _KINDS = {
@@ -22,7 +21,7 @@ def check_option(task: Any, name: str, value: object) -> None:
     if (field := task.__dataclass_fields__.get(name)) is None:
         return
     kind = inspect.formatannotation(field.type).strip("'")
-    if kind not in _KINDS or value is field.default or any(map(is_tracer, jax.tree.leaves(value))):
+    if kind not in _KINDS or value is field.default or is_traced(value):
         return
     shape, kinds, wanted = _KINDS[kind]
     array = np.asarray(value)

@@ -158,13 +158,8 @@ del Task.backend
 
 def _load(xml_file: ModelFile) -> physics.System:
     """Load one of Gymnasium's models by its bare name, or any other as `physics.load` does."""
-    if isinstance(xml_file, mujoco.MjSpec | mujoco.MjModel):
-        return physics.load(xml_file)
     if not isinstance(xml_file, str | os.PathLike):
-        raise TypeError(
-            "xml_file must be the name of one of Gymnasium's models, a path, XML text, an MjSpec "
-            f"or an MjModel, got a {type(xml_file).__name__}. For a System, pass its mj_model."
-        )
+        return physics.load(xml_file)
     # Found without importing gymnasium, which would be most of the time to a first NumPy step.
     package: Any = importlib.util.find_spec("gymnasium")
     stock = Path(package.origin).parent / "envs" / "mujoco" / "assets" / xml_file

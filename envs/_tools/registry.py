@@ -1,18 +1,14 @@
 """Envs by name."""
 
-import functools
 import inspect
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from types import EllipsisType
 from typing import Any, cast
 
 from jumpylite import physics
-from jumpylite._env.declarations import is_ours
 from jumpylite._util.checks import flag, positive_int, suggestion
 from jumpylite._util.types import EnvLike
-from jumpylite.envs._base.rules import Rules
 from jumpylite.envs.ant import Ant
 from jumpylite.envs.halfcheetah import HalfCheetah
 from jumpylite.envs.hopper import Hopper
@@ -25,7 +21,7 @@ from jumpylite.envs.pusher import Pusher
 from jumpylite.envs.reacher import Reacher
 from jumpylite.envs.swimmer import Swimmer
 from jumpylite.envs.walker2d import Walker2d
-from jumpylite.protocol import Env, Wrapper
+from jumpylite.protocol import Env
 from jumpylite.wrappers import AutoResetWrapper, EpisodeWrapper, VmapWrapper
 
 _ENVS: dict[str, Callable[..., EnvLike]] = {
@@ -127,23 +123,8 @@ def create(
         parameters = inspect.signature(lookup(name)[1]).parameters.values()
         options = {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
         taken = {"episode_length", "action_repeat", "auto_reset", "batch_size", *task_options}
-        vars(env)["_check_new_attribute"] = functools.partial(_refuse_setting, taken | options)
+        env._created_with = tuple(sorted(taken | options))
     return cast(NamedEnv, env)
-
-
-def _refuse_setting(taken: set[str], env: Env, name: str) -> None:
-    """Object to giving `env` the new attribute `name`, if `create` has `taken` such an argument."""
-    if name not in taken or hasattr(type(env), name):
-        return
-    message = (
-        f"{name} was fixed when the env was made, so assigning to it does not change the env. "
-        f"Make a new one with envs.create(..., {name}=...)."
-    )
-    if type(env) is Wrapper or is_ours(env) or isinstance(env, Rules):
-        raise AttributeError(message)
-    # The user's class may have a use of its own for the name.
-    cure = f"If it is {type(env).__name__}'s own attribute, set it first in that class's __init__."
-    warnings.warn(f"{message} {cure}", stacklevel=3)
 
 
 def _canonical_name(name: str) -> str:

@@ -5,7 +5,7 @@ wrappers further out have seen the result. So the reset runs on a copy of the st
 """
 
 from collections.abc import Set
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +13,18 @@ import jumpylite as jp
 from jumpylite._core.leaves import select
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with
-from jumpylite._env.declarations import Declaration, Keep, declaration, is_wrapper, layers
+from jumpylite._env.declarations import (
+    PRESERVED,
+    Declaration,
+    Keep,
+    declaration,
+    is_wrapper,
+    layers,
+)
 from jumpylite._env.ownership import users_keys
 from jumpylite._env.states import State, require, with_info, with_rows
 from jumpylite._util.checks import key_batch_shape
-from jumpylite._util.types import Array, EnvLike, Key
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
 
 
 def reset_after(env: EnvLike, state: State, rng: Key) -> State:
@@ -46,7 +53,7 @@ def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike
         return _ContinuingBatch(env, state)
     inner = continuing(env.env, state, forgets)
     if declared.keep:
-        inner = _TakingOver(inner, declared.keep, state, forgets)
+        inner = _Keeper(inner, declared.keep, state.info, forgets)
     for name in declared.lasting:
         require(state, name)
     return copy_with(env, env=inner, **({"_carried": state.info} if declared.lasting else {}))
@@ -54,55 +61,42 @@ def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike
 
 def kept_keys(env: EnvLike, keep: Keep, start: State) -> Set[str]:
     """The keys that `keep` stands for in `start`, a state from the `reset` of `env`."""
-    return users_keys(env, start) if keep is True else keep & start.info.keys()
-
-
-def check_keep(keep: Keep, start: State) -> None:
-    """Raise if the user's `keep` names a key that the reset state `start` lacks."""
-    for name in () if keep is True else sorted(keep - start.info.keys()):
+    if keep is True:
+        return users_keys(env, start)
+    for name in sorted(keep - start.info.keys() - {PRESERVED}):
         raise ValueError(
             f"keep names {name!r}, which the env's reset does not put in info. "
             f"Its keys are {sorted(start.info)}."
         )
+    return keep & start.info.keys()
 
 
 def without_auto_reset(env: EnvLike) -> EnvLike:
     """A view of `env` for a caller that starts each episode itself, with `reset_after`."""
 
     def left(layer: Any) -> EnvLike:
-        declared = declaration(layer) if is_wrapper(layer) else Declaration()
-        if declared.role != "auto_reset":
+        if not is_wrapper(layer) or (declared := declaration(layer)).role != "auto_reset":
             return layer
-        return _Keeper(layer) if declared.keep else layer.env
+        return _Keeper(layer.env, declared.keep, {}) if declared.keep else layer.env
 
     return stack.rebuild(env, left)
 
 
 class _Keeper(stack.Layer):
-    """What is left of an auto-reset when its caller starts the episodes."""
+    """What is left of an auto-reset when its caller starts the episodes.
+
+    Its `reset` takes the keys in `keep` over from the `last` info, unless it `forgets`.
+    """
 
     keeps_observations = True
 
-    def __init__(self, auto_reset: Any) -> None:
-        super().__init__(auto_reset.env)
-        self._declaration = Declaration(keep=declaration(auto_reset).keep)
-        self._named_by_user = isinstance(auto_reset, stack.Layer)
-
-    def reset(self, rng: Key) -> State:
-        start = stack.reset(self.env, rng)
-        if self._named_by_user:
-            check_keep(self._declaration.keep, start)
-        return start
-
-
-class _TakingOver(stack.Layer):
-    def __init__(self, env: EnvLike, keep: Keep, last: State, forgets: Array | bool) -> None:
+    def __init__(self, env: EnvLike, keep: Keep, last: PyTree, forgets: PyTree = False) -> None:
         super().__init__(env)
-        self._keep, self._last, self._forgets = keep, last.info, cast(Array, forgets)
+        self._declaration, self._last, self._forgets = Declaration(keep=keep), last, forgets
 
     def reset(self, rng: Key) -> State:
         start = stack.reset(self.env, rng)
-        names = kept_keys(self.env, self._keep, start) & self._last.keys()
+        names = kept_keys(self.env, self._declaration.keep, start) & self._last.keys()
         fresh, last = ({name: info[name] for name in names} for info in (start.info, self._last))
         return with_info(start, select(self._forgets, fresh, last))
 

@@ -5,16 +5,12 @@ import itertools
 from typing import Self, TypeVar
 
 from jumpylite._env import settings
-from jumpylite._env.declarations import is_ours, is_wrapper, layers
+from jumpylite._env.declarations import is_ours, is_wrapper
+from jumpylite._env.description import describe
 from jumpylite._env.references import References, of_interest
 from jumpylite._util.types import PyTree
 
 T = TypeVar("T")
-
-ALREADY_DRAWN = (
-    "This batch's models have been drawn, so a new sys would have no effect. Assign it to the bare "
-    "env, and wrap that again."
-)
 
 
 class CopiesWhole:
@@ -96,11 +92,10 @@ def _hand_over(original: PyTree, changed: object, attributes: dict[str, object])
 
 def refuse_wrappers_with_model(env: PyTree) -> None:
     """Raise if a wrapper of `env` keeps code that has the present model built in."""
-    wrappers = list(layers(env))
-    base = wrappers[-1].env if wrappers else env
-    model = getattr(base, "sys", None)
-    for wrapper in itertools.filterfalse(is_ours, wrappers):
-        References(wrapper, [model, base, *wrappers]).refuse_code_with(model)
+    described = describe(env)
+    model = getattr(described.base, "sys", None)
+    for wrapper in itertools.filterfalse(is_ours, described.layers):
+        References(wrapper, [model, described.base, *described.layers]).refuse_code_with(model)
 
 
 def without_old_traces(env: T) -> T:

@@ -25,6 +25,8 @@ class Env(abc.ABC):
     observation_range: tuple[PyTree, PyTree] | None = None
 
     _static = True
+    # The names of the arguments, if `envs.create` made this env. Wrappers around it pass them on.
+    _created_with: tuple[str, ...]
 
     def __init_subclass__(cls, static: bool | None = None, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -33,9 +35,7 @@ class Env(abc.ABC):
             jax.tree_util.register_static(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
-        # `envs.create` leaves this check, for a new attribute named like one of its arguments.
-        if (check := vars(self).get("_check_new_attribute")) and name not in vars(self):
-            check(self, name)
+        settings.refuse_fixed(self, name)
         settings.change(self, name, value, self._traced_with())
         super().__setattr__(name, value)
 

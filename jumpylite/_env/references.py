@@ -8,6 +8,7 @@ helper objects on the way to them.
 import collections
 import copy
 import functools
+import gc
 import sys
 import types
 import weakref
@@ -31,7 +32,7 @@ _OPEN = (types.SimpleNamespace, collections.UserDict, collections.UserList, coll
 # An attribute with more parts, such as a dataset, is too slow to go through on each step.
 _BULK = 1000
 # What we keep in an env ourselves.
-_OURS = frozenset({"_derived", "_copied_from", "_check_new_attribute"})
+_OURS = frozenset({"_derived", "_copied_from"})
 
 
 class Managed:
@@ -164,13 +165,11 @@ def _parts(node: Any) -> Iterable[object]:
         return node.values()
     if isinstance(node, _SEQUENCES):
         return node
-    if isinstance(node, types.MethodType):
-        return node.__self__, node.__func__
+    if isinstance(node, (types.MethodType, types.CellType)):
+        return gc.get_referents(node)
     if isinstance(node, types.FunctionType):
         defaults = *(node.__defaults__ or ()), *(node.__kwdefaults__ or {}).values()
         return *(node.__closure__ or ()), *defaults, *_global_envs(node).values()
-    if isinstance(node, types.CellType):
-        return () if _is_empty(node) else (node.cell_contents,)
     if isinstance(node, functools.partial):
         return node.func, *node.args, *node.keywords.values()
     if isinstance(node, _CACHING):
@@ -191,14 +190,6 @@ def _referent(weak: Any) -> object:
         return weak() if type(weak) not in weakref.ProxyTypes else weak.__sizeof__.__self__
     except ReferenceError:
         return None
-
-
-def _is_empty(cell: types.CellType) -> bool:
-    try:
-        _ = cell.cell_contents
-    except ValueError:
-        return True
-    return False
 
 
 def _global_envs(function: types.FunctionType) -> dict[str, object]:

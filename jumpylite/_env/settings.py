@@ -6,6 +6,8 @@ settings. We note which envs it has traced, and empty its caches when one of tho
 
 import contextvars
 import functools
+import inspect
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, Self, TypeVar
@@ -14,6 +16,7 @@ import jax
 
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_tracer
+from jumpylite._env.declarations import holds, is_ours, layers
 from jumpylite._env.references import References
 from jumpylite._util.types import PyTree
 
@@ -74,11 +77,31 @@ def change(
         _let_go_of_model(env, own[name], value)
     own.pop("_derived", None)
     others = own.pop("_traced_settings", frozenset()) - {name}
-    if traced := others | {name} if _is_traced(value) else others:
+    if traced := others | {name} if is_traced(value) else others:
         own["_traced_settings"] = traced
     existed = name in own or hasattr(type(env), name)
     if existed and any(id(x) in _TRACED and id(x) not in _RUNNING.get() for x in (env, *inside)):
         _forget_traces()
+
+
+def refuse_fixed(env: object, name: str) -> None:
+    """Object to a new attribute that is named like an argument with which `env` was made."""
+    if holds(env, name) or vars(env).keys().isdisjoint(("_constructed", "_created_with")):
+        return
+    makers = ["envs.create"] if name in getattr(env, "_created_with", ()) else []
+    ours: Iterable[PyTree] = map(type, filter(is_ours, layers(env)))
+    makers += [cls.__name__ for cls in ours if name in inspect.signature(cls.__init__).parameters]
+    if not makers:
+        return
+    message = (
+        f"{name} was fixed when the env was made, so assigning to it does not change the env. "
+        f"Make a new one with {makers[0]}(..., {name}=...)."
+    )
+    if type(env).__module__.startswith("jumpylite."):
+        raise AttributeError(message)
+    # The user's class may have a use of its own for the name.
+    cure = f"If it is {type(env).__name__}'s own attribute, set it first in that class's __init__."
+    warnings.warn(f"{message} {cure}", stacklevel=4)
 
 
 def _let_go_of_model(env: object, old: object, new: object) -> None:
@@ -88,7 +111,7 @@ def _let_go_of_model(env: object, old: object, new: object) -> None:
     forget_cached_properties(env)
     retire_aliases(env, old, new)
     # With a traced model, a copy of the env runs in its place.
-    if references.jit_the_env() and not _is_traced((old, new)):
+    if references.jit_the_env() and not is_traced((old, new)):
         _forget_traces()
 
 
@@ -97,7 +120,8 @@ def _forget_traces() -> None:
     _TRACED.clear()
 
 
-def _is_traced(value: object) -> bool:
+def is_traced(value: object) -> bool:
+    """Whether this setting or model holds a tracer, which must not outlive its trace."""
     return not isinstance(value, Mapping) and any(map(is_tracer, jax.tree.leaves(value)))
 
 

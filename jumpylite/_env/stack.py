@@ -1,7 +1,6 @@
 """How to rebuild, reset and step a stack of wrappers, ours or another library's."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -118,16 +117,6 @@ class Layer(Wrapper):
     def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
         return stepper(self.env)(state, action)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if "_constructed" in vars(self) and name[0] != "_" and not hasattr(self, name):
-            for cls in map(type, filter(is_ours, layers(self) if is_ours(self) else ())):
-                if name in inspect.signature(cls.__init__).parameters:  # type: ignore[misc]
-                    raise AttributeError(
-                        f"{name} was fixed when the {cls.__name__} was made, so assigning to it "
-                        "would change nothing. Make a new wrapper."
-                    )
-        super().__setattr__(name, value)
 
     def _in_episode(self, state: State) -> EnvLike:
         """What stands for this wrapper in the episode of `state`, with nothing left to draw."""

@@ -5,8 +5,8 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 from jumpylite._env import settings
-from jumpylite._env.copies import ALREADY_DRAWN, copy_with, refuse_wrappers_with_model
-from jumpylite._env.declarations import Role, declaration, holds, is_wrapper
+from jumpylite._env.copies import copy_with, refuse_wrappers_with_model
+from jumpylite._env.declarations import Role, declaration, holds, is_wrapper, layers
 from jumpylite._env.env import Env, cannot_start_at_a_pose
 from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import State
@@ -91,15 +91,16 @@ class Wrapper(Env, settings.Constructed):
             return super().__setattr__(name, value)
         holder = self.env
         while is_wrapper(holder) and not holds(holder, name):
-            if name == "sys" and declaration(holder).own_models:
-                raise AttributeError(ALREADY_DRAWN)
             holder = holder.env
-        if not hasattr(holder, name) and (check := getattr(self.env, "_check_new_attribute", None)):
-            check(self, name)
         # A function replaces one that the env holds, but a method is this wrapper's to override.
         if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
             return super().__setattr__(name, value)
         if name == "sys":
+            if any(declaration(layer).own_models for layer in layers(self)):
+                raise AttributeError(
+                    "This batch's models have been drawn, so a new sys would have no effect. "
+                    "Assign it to the bare env, and wrap that again."
+                )
             refuse_wrappers_with_model(self)
         vars(self).pop("_derived", None)
         # Another library's env or wrapper does not do this for itself.

@@ -163,6 +163,8 @@ def test_an_outer_time_limit_adds_no_passing_key_and_leaves_the_stack_alone():
 @pytest.mark.parametrize("name", ["mode", "keep"])
 def test_assigning_to_an_argument_that_a_wrapper_has_used_up_raises(name):
     env = wrappers.VmapWrapper(wrappers.AutoResetWrapper(envs.get_environment("pendulum")), 2)
-    with pytest.raises(AttributeError, match=f"{name} was fixed when the AutoResetWrapper"):
+    with pytest.raises(AttributeError, match=rf"{name} was fixed.*AutoResetWrapper\(..., {name}="):
         setattr(env, name, "first")
+    with pytest.warns(UserWarning, match=f"{name} was fixed.*If it is Paying's own attribute"):
+        setattr(Paying(env), name, "first")
     env.note = "An attribute of one's own is welcome."

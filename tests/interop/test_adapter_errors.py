@@ -29,7 +29,7 @@ def wrapped(env):
         (ADAPTERS[:1], PlaygroundCart, r"interop\.playground\.adapt", playground.adapt),
         (ADAPTERS[1:], BraxCart, r"interop\.brax\.adapt", our_brax.adapt),
         (ADAPTERS, Cart, "use it as it is", wrapped),
-        (ADAPTERS, lambda: brax.envs.get_environment("fast"), "take that one as it is", wrapped),
+        (ADAPTERS, lambda: brax.envs.get_environment("fast"), "use it as it is", wrapped),
         (
             ADAPTERS,
             lambda: gymnasium.make("Hopper-v5"),
@@ -79,14 +79,14 @@ def test_a_brax_env_that_steps_mjx_itself_is_told_what_to_call(advance):
         our_brax.adapt(env)
 
 
-def test_a_brax_env_that_reads_contacts_is_told_that_its_code_does():
+def test_a_brax_env_that_reads_contacts_is_told_what_to_read():
     class Touching(BraxCart):
         def step(self, state, action):
             return state.replace(reward=self.read(state.pipeline_state).sum())
 
     env = Touching()
     env.read = lambda data: data.contact.dist
-    with pytest.raises(ValueError, match=r"code of Touching reads pipeline_state\.contact"):
+    with pytest.raises(AttributeError, match=r"has no 'contact'.*For contacts.*cfrc_ext"):
         our_brax.adapt(env)
     env.read = lambda data: data.cfrc_ext
     assert pushed(our_brax.adapt(env, "mujoco")).reward == 0

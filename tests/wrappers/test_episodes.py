@@ -175,7 +175,7 @@ def test_eval_wrapper_counts_first_episodes_only(mode):
         (lambda: stack(Counter(), "E", limit=0), "episode_length must be"),
         (lambda: stack(Counter(), "E", repeat=1.5), "action_repeat must be"),
         (lambda: stack(Counter(), "V", size=0), "batch_size must be"),
-        (lambda: stack(Counter(), "A", mode="again"), "'fresh' or 'first'"),
+        (lambda: stack(Counter(), "A", mode="again"), "one of .'fresh', 'first'"),
         (lambda: stack(Counter(), "A", keep=["x"]).reset(NUMPY.key(0)), "keep names 'x'"),
         (lambda: stack(Counter(), "V", size=None).reset(NUMPY.key(0)), "one key per env"),
         (lambda: stack(Counter(), "V").reset(np.zeros((3, 2), np.uint32)), "one key or 2 keys"),

@@ -21,10 +21,6 @@ from jumpylite._util.types import Array, PyTree
 _MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
 
 
-class MissingFieldError(AttributeError):
-    """An adapted env's physics state was asked for the field `name`, which it does not hold."""
-
-
 class AdaptedData(physics.State):
     """A physics state with the shapes and methods of `mjx.Data`."""
 
@@ -47,7 +43,7 @@ class AdaptedData(physics.State):
             raise self._missing(name)
         return jnp.zeros(self.qpos.shape[:-1] + np.shape(getattr(_survey.get().example, name)))
 
-    def _missing(self, name: str) -> MissingFieldError:
+    def _missing(self, name: str) -> AttributeError:
         cure = (
             "It can have only the arrays of MjData that a step computes. For contacts, use "
             "adapt(env, fields=['cfrc_ext']), or add a contact sensor to the model and read "
@@ -55,9 +51,8 @@ class AdaptedData(physics.State):
         )
         if can_be_held(name):
             cure = f"Ask for it with adapt(env, fields=[{name!r}])."
-        return MissingFieldError(
-            f"This physics state has no {name!r}; it has {', '.join(self._fields)}. {cure}",
-            name=name,
+        return AttributeError(
+            f"This physics state has no {name!r}; it has {', '.join(self._fields)}. {cure}"
         )
 
     def replace(self, **changes: PyTree) -> Self:

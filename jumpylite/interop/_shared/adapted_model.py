@@ -13,6 +13,7 @@ import numpy as np
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env.references import Managed
+from jumpylite._env.settings import is_traced
 from jumpylite._util.types import ArrayLike, PyTree
 
 
@@ -45,11 +46,6 @@ class Adaptation(Managed, abc.ABC):
     @abc.abstractmethod
     def _translated(self, model: PyTree) -> physics.System:
         """The `System` of a model that is neither the first nor the last."""
-
-
-def is_traced(model: PyTree) -> bool:
-    """Whether any field of `model` is a tracer, which must not outlive its trace."""
-    return any(map(is_tracer, jax.tree.leaves(model)))
 
 
 def read(model: object, path: str) -> PyTree:

@@ -23,24 +23,13 @@ def given_env(env: str | EnvLike, task_options: Mapping[str, object]) -> EnvLike
     return env
 
 
-def what_to_do_with(env: object) -> str:
-    """For an error: what `env` is, which an adapter does not take, and what does take it."""
+def wrong_kind(env: object, wanted: str) -> TypeError:
+    """For brax or Playground: the error for an `env` that is not the `wanted` kind."""
     if isinstance(env, (str, type)):
-        return f"got {env!r}. Make the env first, and pass that."
-    classes = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(env).__mro__}
-    if ("mujoco_playground", "MjxEnv") in classes:
-        cure = "That is an env of MuJoCo Playground: use jumpylite.interop.playground.adapt."
-    elif ("brax", "PipelineEnv") in classes and hasattr(env, "sys"):
-        cure = "That is one of brax's: use jumpylite.interop.brax.adapt."
-    elif classes & {("gymnasium", "Env"), ("gymnasium", "VectorEnv")}:
-        cure = (
-            "A Gymnasium env keeps its state inside, so it cannot run on our engines. Its MuJoCo "
-            "tasks are among our own: use jumpylite.envs.create('Hopper-v5') and the like."
-        )
-    elif isinstance(env, envs.Env):
-        cure = "That is one of jumpylite's own envs, which need no adapter: use it as it is."
-    elif all(hasattr(env, name) for name in ("reset", "step", "action_size")):
-        cure = "jumpylite's wrappers and rollouts take that one as it is, on its own physics."
-    else:
-        cure = "That is no env with brax's reset, step and action_size."
-    return f"got a {type(env).__name__}. {cure}"
+        return TypeError(f"adapt takes {wanted}, got {env!r}. Make the env first, and pass that.")
+    return TypeError(
+        f"adapt takes {wanted}, got a {type(env).__name__}. jumpylite.interop.brax.adapt is for "
+        "brax's envs, and jumpylite.interop.playground.adapt for MuJoCo Playground's. Any other "
+        "env with brax's reset, step and action_size needs no adapter: use it as it is. In place "
+        "of a Gymnasium env, use jumpylite.envs.create('Hopper-v5') or the like."
+    )

@@ -15,10 +15,9 @@ from jumpylite._env.guard import checked_action
 from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapted_data import MissingFieldError
 from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
-from jumpylite.interop._shared.env_argument import what_to_do_with
+from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.brax._state import USE_OURS, PipelineState, for_brax
 from jumpylite.interop.brax._system import Models
 from jumpylite.interop.brax._view import as_given, as_read
@@ -118,19 +117,9 @@ class _OurPipeline(base.PipelineEnv, Adapted):
 def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     """A shallow copy of the bare brax env `env`, on our engines."""
     if not isinstance(env, base.PipelineEnv) or not hasattr(env, "sys"):
-        raise TypeError(
-            "adapt takes a brax PipelineEnv with a sys, such as "
-            f"brax.envs.get_environment('hopper'), {what_to_do_with(env)}"
-        )
+        raise wrong_kind(env, "a brax PipelineEnv with a sys, such as get_environment('hopper')")
     held = env._adaptation.fields if isinstance(env, Adapted) else ()
-    try:
-        copy = _OurPipeline._copy_of(env, Models(env.sys).holding(held, backend), fields, backend)
-    except MissingFieldError as error:
-        raise ValueError(
-            f"The code of {type(env).__name__} reads pipeline_state.{error.name}, which our "
-            "physics does not have. Change it to read an array of MuJoCo's MjData. For contacts, "
-            "read cfrc_ext, or add a contact sensor to the model and read sensordata."
-        ) from error
+    copy = _OurPipeline._copy_of(env, Models(env.sys).holding(held, backend), fields, backend)
     copy.__dict__.pop("_pipeline", None)  # A module, which could not be pickled.
     copy._physics_setup().engine()  # Refuses an engine that cannot run it.
     return copy

@@ -17,8 +17,9 @@ from brax.io import mjcf
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
+from jumpylite._env.settings import is_traced
 from jumpylite._util.types import ArrayLike, PyTree
-from jumpylite.interop._shared.adapted_model import Adaptation, differs, is_traced, loaded
+from jumpylite.interop._shared.adapted_model import Adaptation, differs, loaded
 from jumpylite.interop.brax._own_fields import LIMIT_ENDS, own_fields
 from jumpylite.interop.brax._view import View, agreeing
 

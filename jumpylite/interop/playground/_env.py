@@ -17,7 +17,7 @@ from jumpylite._env.simulated import Setup
 from jumpylite._util.types import ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
-from jumpylite.interop._shared.env_argument import what_to_do_with
+from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.playground._calls import redirected
 from jumpylite.interop.playground._data import Data
 from jumpylite.interop.playground._model import sys_of, with_variables
@@ -151,10 +151,7 @@ class _Additions(MjxEnv, Adapted):
 def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Additions:
     """A shallow copy of the bare Playground env `env`, on our engines."""
     if not isinstance(env, MjxEnv):
-        raise TypeError(
-            "adapt takes an env of MuJoCo Playground, such as mujoco_playground.registry.load("
-            f"'CheetahRun'), {what_to_do_with(env)}"
-        )
+        raise wrong_kind(env, "an env of MuJoCo Playground, such as registry.load('CheetahRun')")
     if getattr(env, "_config", {}).get("vision"):
         raise ValueError(
             f"{type(env).__name__} has vision switched on, and its pictures need MuJoCo Warp. "

@@ -257,7 +257,7 @@ def test_bad_input_names_the_cause():
             adapt(env)
     with pytest.raises(ValueError, match="Use backend='auto'"):
         adapt(Arm(), backend="spring")
-    with pytest.raises(ValueError, match="add a contact sensor"):
+    with pytest.raises(AttributeError, match="add a contact sensor"):
         adapt(Touching())
     with pytest.raises(ValueError, match=r"sys.dof.motion.ang has been changed"):
         adapt(Arm({"dof.motion.ang": jnp.array([[1.0, 0, 0]])}))

@@ -136,7 +136,7 @@ def test_a_task_copies_an_edited_model(give):
 
 
 def test_the_advice_for_a_system_as_a_tasks_model_works():
-    with pytest.raises(TypeError, match=r"xml_file must be.*its mj_model"):
+    with pytest.raises(TypeError, match="an MjModel or an MjSpec, got a System"):
         Wheel(xml_file=PLAIN)
     assert Wheel(xml_file=PLAIN.mj_model).dt == 0.002
 
