@@ -12,8 +12,11 @@ import inspect
 import json
 import numbers
 import os
+import pkgutil
+import sys
 import types
 from collections.abc import Callable, Mapping
+from importlib import resources
 from typing import Any
 
 import jax
@@ -38,7 +41,7 @@ def digest(value: object, models: bool = False) -> str:
     physics models are alike, unless `models` is true.
     """
     # It also keeps each value alive, so that no other takes its id.
-    seen: dict[int, tuple[object, str]] = {}
+    seen = dict(_kept())
 
     def visit(node: object) -> str:
         if id(node) not in seen:
@@ -52,6 +55,14 @@ def digest(value: object, models: bool = False) -> str:
         return seen[id(node)][1]
 
     return visit(value)
+
+
+@functools.cache
+def _kept() -> dict[int, tuple[object, str]]:
+    """Our functions whose code has changed since a release, with the digests that they had."""
+    tables = json.loads((resources.files(__package__) / "kept_digests.json").read_bytes())
+    table = tables.get("{}.{}".format(*sys.version_info), {})
+    return {id(x := pkgutil.resolve_name(name)): (x, text) for name, text in table.items()}
 
 
 def _describe(value: object, visit: Callable[[object], str]) -> object:

@@ -1,11 +1,14 @@
 """The folders that a release wrote are still read."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
 
-from jumpylite.rollouts import _Actor, load, wait_for_episodes
+import jumpylite as jp
+from jumpylite import envs
+from jumpylite.rollouts import Range, _Actor, load, sweep, wait_for_episodes
 from jumpylite.rollouts._sweeps.digest import digest
 from tests.modes import tiers
 from tests.rollouts.data.released import FOLDER, KEY, POLICIES, SWEEPS, damping, short_sweep
@@ -45,3 +48,16 @@ def test_released_shards_are_found_by_their_tag():
     episodes = wait_for_episodes(FOLDER / "shards", 3, **tag, timeout=0)
     assert episodes.lengths.tolist() == [2, 3, 1]
     assert episodes.returns.tolist() == [1, 9, 5]
+
+
+RELEASED_IDS = {(3, 11): "r8c7b60f09696", (3, 12): "rb89b11d40e17", (3, 13): "rea066ded287c"}
+
+
+@pytest.mark.skipif(sys.version_info[:2] not in RELEASED_IDS, reason="no id was recorded")
+def test_a_run_with_a_function_of_ours_as_its_option_keeps_its_released_id():
+    def noisy(noise):
+        return envs.create("pendulum", episode_length=1)
+
+    options = {"noise": Range([jp.random.normal])}
+    (result,) = sweep(noisy, None, KEY, options, n_episodes=1, progress=False)
+    assert result.id == RELEASED_IDS[sys.version_info[:2]]
