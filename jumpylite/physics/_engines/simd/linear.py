@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.extend
-import jax.numpy as jnp
 from jax.interpreters import ad, batching, mlir
 
 from jumpylite._core.leaves import settle
@@ -29,7 +28,8 @@ Kernels = Callable[[Plan, Mode], Kernel]
 class _Map:
     """From changes in the fields `read` to those in the fields `written`, whose sizes it has.
 
-    Its operands are the `inputs` of the step and then the changes, each `(*batch, size)`.
+    Its operands are the `inputs` of the step and then the changes, each `(*batch, size)`. It is
+    callable so that JAX's caches hold it weakly, and let its model go.
     """
 
     kernels: Kernels
@@ -63,12 +63,7 @@ def _shapes(*operands: jax.core.ShapedArray, linear: _Map) -> list[jax.core.Shap
 
 
 def _batched(operands: Sequence[jax.Array], axes: Sequence[int | None], linear: _Map) -> tuple:
-    pairs = list(zip(operands, axes, strict=True))
-    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    leading = [
-        jnp.broadcast_to(x, (size, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
-        for x, axis in pairs
-    ]
+    leading = jax.vmap(lambda *x: x, tuple(axes))(*operands)  # Broadcasts what has no axis.
     return _linear.bind(*leading, linear=linear), [0] * len(linear.written)
 
 
