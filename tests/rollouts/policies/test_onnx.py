@@ -16,7 +16,7 @@ from jumpylite.rollouts import ClipAction, ClipObs, NormalizeObs, RescaleAction
 from tests.interop.brax.test_to_policy import NETWORKS, SMALL, as_if_trained, observations, ppo
 from tests.modes import tiers
 from tests.rollouts.data.released import FOLDER
-from tests.rollouts.test_like import Double
+from tests.rollouts.policies.test_like import Double
 
 KEY = jp.random.PRNGKey(0)
 SIZES = {"state": (4,), "critic": (2,), "legs": {"left": (2, 3), "height": (1,)}}
