@@ -12,7 +12,7 @@ import jumpylite as jp
 from jumpylite import rollouts
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite.protocol import Wrapper
-from jumpylite.training._settings import Settings
+from jumpylite.training._settings import ACTIVATIONS, Settings
 
 # The networks see no observation further than this many standard deviations from its mean.
 _OBS_LIMIT = 5.0
@@ -54,7 +54,7 @@ class Agent(NamedTuple):
 
     def value(self, inputs: Arrays, settings: Settings) -> Array:
         """The return that the critic expects, in the units of the reward."""
-        normalized = mlp(self.critic, self.sees(inputs, settings.critic_obs))[:, 0]
+        normalized = mlp(self.critic, self.sees(inputs, settings.critic_obs), settings)[:, 0]
         return self.values.mean + jnp.sqrt(self.values.variance) * normalized
 
 
@@ -68,9 +68,9 @@ def inputs_of(obs: PyTree, settings: Settings) -> Arrays:
     return {x or "": rows(obs[x] if x else obs) for x in (settings.actor_obs, settings.critic_obs)}
 
 
-def mlp(layers: list[Arrays], x: Array) -> Array:
+def mlp(layers: list[Arrays], x: Array, settings: Settings) -> Array:
     for index, layer in enumerate(layers):
-        x = (jax.nn.relu(x) if index else x) @ layer["weight"] + layer["bias"]
+        x = (ACTIVATIONS[settings.activation](x) if index else x) @ layer["weight"] + layer["bias"]
     return x
 
 
@@ -134,7 +134,9 @@ def as_policy(agent: Agent, env: EnvLike, obs: PyTree, settings: Settings) -> ro
     normalize.count = jp.ones(())
 
     like: PyTree = types.SimpleNamespace(observation_size=sizes, action_size=env.action_size)
-    policy = rollouts.mlp_policy(like, hidden=settings.hidden, activation="relu", obs_key=entry)
+    policy = rollouts.mlp_policy(
+        like, None, settings.hidden, activation=settings.activation, obs_key=entry
+    )
     return policy.replace(
         params={"layers": [first | {"weight": whole(first["weight"], 0)}, *rest]},
         transforms=(normalize, rollouts.ClipObs(-_OBS_LIMIT, _OBS_LIMIT), *action_transforms(env)),

@@ -68,7 +68,7 @@ def collect(
 
     def step(state: State, draw: Array) -> tuple[State, tuple]:
         inputs = inputs_of(state.obs, settings)
-        action = mlp(agent.actor["layers"], agent.sees(inputs, settings.actor_obs))
+        action = mlp(agent.actor["layers"], agent.sees(inputs, settings.actor_obs), settings)
         action += jnp.exp(spread) * draw
         new = env.step(state, clip.on_action(rescale.on_action(action)))
         terminated, truncated = endings(new)

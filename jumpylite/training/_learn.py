@@ -1,5 +1,6 @@
 """The second half of an iteration: advantages, the two losses, and the steps down their slopes."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -44,22 +45,25 @@ def steady_value(steps: Steps, discount: float) -> Array:
     return steps.reward.mean() / (1 - discount * ~steps.terminated).mean()
 
 
-def actor_loss(actor: PyTree, batch: Arrays, noise: Array, clip: float) -> tuple[Array, Array]:
+def actor_loss(
+    actor: PyTree, batch: Arrays, settings: Settings, noise: Array
+) -> tuple[Array, Array]:
     """PPO's clipped loss, and an estimate of the KL divergence from the actor that collected."""
-    mean, spread = mlp(actor["layers"], batch["obs"]), log_std(actor, noise)
+    mean, spread = mlp(actor["layers"], batch["obs"], settings), log_std(actor, noise)
     draws = (batch["action"] - mean) * jnp.exp(-spread)
     change = -0.5 * jnp.square(draws).sum(-1) - spread.sum() - batch["log_prob"]
-    ratio, advantage = jnp.exp(change), batch["advantage"]
+    ratio, advantage, clip = jnp.exp(change), batch["advantage"], settings.clip
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
     # Far beyond the range, all noise is clipped away, and nothing would bring an action back.
     beyond = jnp.square(jax.nn.relu(abs(mean) - 1.2)).sum(-1)
     return (0.01 * beyond - gain).mean(), (ratio - 1 - change).mean()
 
 
-def critic_loss(critic: list[Arrays], batch: Arrays) -> tuple[Array, Array]:
+def critic_loss(critic: list[Arrays], batch: Arrays, settings: Settings) -> tuple[Array, Array]:
     """The mean squared error, twice: to descend, and to report."""
-    errors = jnp.where(batch["counts"], mlp(critic, batch["obs"])[:, 0] - batch["target"], 0)
-    return (jnp.square(errors).mean(),) * 2
+    errors = mlp(critic, batch["obs"], settings)[:, 0] - batch["target"]
+    loss = jnp.square(jnp.where(batch["counts"], errors, 0)).mean()
+    return loss, loss
 
 
 def descend(
@@ -74,7 +78,7 @@ def descend(
     def step(carry: PyTree, index: Array) -> tuple[PyTree, Array]:
         params, adam = carry
         batch = jax.tree.map(lambda x: x[index], batches)
-        slopes, report = jax.grad(loss, has_aux=True)(params, batch)
+        slopes, report = jax.grad(loss, has_aux=True)(params, batch, settings)
         directions, adam = ADAM.update(slopes, adam)
         return (jax.tree.map(lambda x, d: x - rate * d, params, directions), adam), report
 
@@ -107,9 +111,9 @@ def learn(
     # The two networks share nothing, so XLA can fit them at once, each on a core.
     rows = {"action": steps.action, "log_prob": steps.log_prob, "advantage": advantage}
     rows["obs"] = agent.sees(steps.inputs, settings.actor_obs)
+    loss, actor_rate = functools.partial(actor_loss, noise=noise), learner.actor_rate
     actor, actor_adam, kl = descend(
-        lambda actor, batch: actor_loss(actor, batch, noise, settings.clip),
-        *(agent.actor, learner.actor_adam, learner.actor_rate, rows, settings),
+        loss, agent.actor, learner.actor_adam, actor_rate, rows, settings
     )
     rows = {"target": agent.values.normalize(target), "counts": counts}
     rows["obs"] = agent.sees(steps.inputs, settings.critic_obs)
@@ -119,7 +123,7 @@ def learn(
     )
 
     wanted = settings.kl * (0.05 + 0.95 * left)
-    actor_rate = learner.actor_rate * jnp.clip(wanted / jnp.maximum(kl, 1e-9), 0.5, 2) ** 0.25
+    actor_rate *= jnp.clip(wanted / jnp.maximum(kl, 1e-9), 0.5, 2) ** 0.25
     actor_rate = jnp.clip(actor_rate, 0.01 * rate, 2 * rate)
     agent = agent._replace(actor=actor, critic=critic)
     learner = Learner(agent, actor_adam, critic_adam, actor_rate, updates)

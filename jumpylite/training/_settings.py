@@ -8,10 +8,11 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from jumpylite._util.checks import positive_int, suggestion
+from jumpylite._util.checks import one_of, positive_int, suggestion
 from jumpylite._util.types import Json, PyTree
 
-_SHAPES_THE_PROGRAM = {"static": True}
+ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jax.nn.tanh}
+_STATIC = {"static": True}  # Such a setting shapes the program. The others are its arguments.
 
 
 @jax.tree_util.register_dataclass
@@ -25,6 +26,7 @@ class Settings:
         epochs: the passes of an update over those steps.
         minibatch: the steps behind each gradient. It must divide `num_envs * unroll`.
         hidden: the widths of the hidden layers, in the actor and in the critic.
+        activation: of those layers, `'relu'` or `'tanh'`.
         actor_obs: the entry of a dict observation that the actor reads, or None for all.
         critic_obs: the same for the critic. If an observation has the entries `'state'` and
             `'privileged_state'`, as in MuJoCo Playground, those are the defaults of these two.
@@ -39,14 +41,15 @@ class Settings:
         final_noise: the same at the end of the budget.
     """
 
-    num_envs: int = dataclasses.field(default=256, metadata=_SHAPES_THE_PROGRAM)
-    unroll: int = dataclasses.field(default=32, metadata=_SHAPES_THE_PROGRAM)
-    epochs: int = dataclasses.field(default=2, metadata=_SHAPES_THE_PROGRAM)
-    minibatch: int = dataclasses.field(default=256, metadata=_SHAPES_THE_PROGRAM)
-    hidden: tuple[int, ...] = dataclasses.field(default=(64, 64), metadata=_SHAPES_THE_PROGRAM)
-    actor_obs: str | None = dataclasses.field(default=None, metadata=_SHAPES_THE_PROGRAM)
-    critic_obs: str | None = dataclasses.field(default=None, metadata=_SHAPES_THE_PROGRAM)
-    inputs: int | None = dataclasses.field(default=None, metadata=_SHAPES_THE_PROGRAM)
+    num_envs: int = dataclasses.field(default=256, metadata=_STATIC)
+    unroll: int = dataclasses.field(default=32, metadata=_STATIC)
+    epochs: int = dataclasses.field(default=2, metadata=_STATIC)
+    minibatch: int = dataclasses.field(default=256, metadata=_STATIC)
+    hidden: tuple[int, ...] = dataclasses.field(default=(64, 64), metadata=_STATIC)
+    activation: str = dataclasses.field(default="relu", metadata=_STATIC)
+    actor_obs: str | None = dataclasses.field(default=None, metadata=_STATIC)
+    critic_obs: str | None = dataclasses.field(default=None, metadata=_STATIC)
+    inputs: int | None = dataclasses.field(default=None, metadata=_STATIC)
     discount: float = 0.99
     gae_lambda: float = 0.9
     clip: float = 0.3
@@ -59,10 +62,18 @@ class Settings:
 # By a task's name and the size of its observation. Another size means another robot or other
 # sensors, which the defaults serve better.
 TASKS: dict[tuple[str, int], Json] = {
-    ("hopper", 11): dict(discount=0.995, gae_lambda=0.95),
+    ("swimmer", 8): dict(
+        num_envs=64, unroll=256, activation="tanh", discount=0.9995, gae_lambda=0.99, noise=0.5
+    ),
+    ("hopper", 11): dict(discount=0.995, gae_lambda=0.95, clip=0.2, kl=0.02, final_noise=0.15),
+    ("walker2d", 17): dict(discount=0.995),
+    ("halfcheetah", 17): dict(
+        activation="tanh", kl=0.03, learning_rate=1e-3, noise=0.5, final_noise=0.15
+    ),
+    # These two observe their joints first. To read the rest would slow the learner down.
     ("ant", 105): dict(inputs=27, discount=0.98, gae_lambda=0.8, noise=0.3, final_noise=0.1),
     ("humanoid", 348): dict(
-        inputs=45, num_envs=512, unroll=8, hidden=(128, 64), discount=0.98, gae_lambda=0.85, kl=0.05
+        inputs=47, num_envs=512, unroll=8, hidden=(128, 64), discount=0.98, gae_lambda=0.85, kl=0.05
     ),
 }
 _PRIVILEGED = {"actor_obs": "state", "critic_obs": "privileged_state"}
@@ -94,6 +105,9 @@ def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
         )
     if name == "hidden":
         return tuple(positive_int("A hidden width", x) for x in np.atleast_1d(value).tolist())
+    if name == "activation":
+        one_of(name, value, tuple(ACTIVATIONS))
+        return value
     if name in _PRIVILEGED:
         if value is not None and value not in entries:
             has = f"has the entries {entries}" if entries else "is not a dict"

@@ -75,7 +75,8 @@ def test_the_actors_loss_is_clipped_and_reports_the_divergence_of_two_gaussians(
         """Of an actor that has moved from 0 to `mean`, with a standard deviation of 0.5."""
         actor = {"layers": [{"weight": jp.zeros((1, 1)), "bias": mean[None]}], "shares": jp.ones(1)}
         batch = {"obs": 0 * action[:, None], "action": action[:, None], "advantage": advantage}
-        return actor_loss(actor, batch | {"log_prob": -2 * action**2 - np.log(0.5)}, 0.5, 0.2)
+        batch["log_prob"] = -2 * action**2 - np.log(0.5)
+        return actor_loss(actor, batch, training.Settings(clip=0.2), 0.5)
 
     both = jax.jit(jax.value_and_grad(loss, has_aux=True))
     ratio = np.exp(2 * (0.5**2 - 0.2**2))  # At the action 0.5, with the mean 0.3.
@@ -90,7 +91,9 @@ def test_the_actors_loss_is_clipped_and_reports_the_divergence_of_two_gaussians(
 def test_the_critics_loss_leaves_out_steps_that_do_not_count():
     batch = {"obs": np.array([[1.0], [2.0]]), "target": np.array([0.0, 50.0])}
     batch["counts"] = np.array([True, False])
-    assert jax.jit(critic_loss)([layer([[2]], [1])], batch)[0] == pytest.approx(3**2 / 2)
+    assert jax.jit(critic_loss)([layer([[2]], [1])], batch, training.Settings())[
+        0
+    ] == pytest.approx(3**2 / 2)
 
 
 def test_the_schedule_sets_the_geometric_mean_of_the_noise():
@@ -153,7 +156,7 @@ def test_the_curve_counts_whole_episodes_and_not_those_cut_short_at_the_start():
     assert curve["mean_length"].tolist() == [2, 9 / 4]
 
 
-@pytest.mark.parametrize("changes", [{}, {"actor_obs": None, "inputs": 4}])
+@pytest.mark.parametrize("changes", [{}, {"actor_obs": None, "inputs": 4, "activation": "tanh"}])
 def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
     env, rng = Aim(), np.random.default_rng(0)
     one = env.reset(KEY).obs
@@ -164,7 +167,8 @@ def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
     agent.actor["layers"][-1]["weight"] *= 200
     spreads = {name: jp.arange(x.shape[1], dtype=float) for name, x in inputs.items()}
     agent = agent._replace(inputs={name: Moments(x + 1, x) for name, x in spreads.items()})
-    mean = jax.jit(lambda x: mlp(agent.actor["layers"], agent.sees(x, settings.actor_obs)))(inputs)
+    seen = jax.jit(agent.sees, static_argnums=1)(inputs, settings.actor_obs)
+    mean = jax.jit(mlp)(agent.actor["layers"], seen, settings)
     expected = np.clip(12 + 3 * np.asarray(mean), 9, 15)
     assert 5 < len(np.unique(expected)) < 50  # Some are clipped.
     action, _ = as_policy(agent, env, one, settings)(obs, KEY)
@@ -189,6 +193,7 @@ def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations
         (Count(), {"discout": 0.9}, "Did you mean 'discount'"),
         (Count(), {"discount": 1}, "discount must be a number above 0 and below 1"),
         (Count(), {"hidden": (8, 0)}, "hidden width must be a whole number"),
+        (Count(), {"activation": "gelu"}, "activation must be one of"),
         (Count(), {"num_envs": 3}, "Try minibatch=3"),
         (Count(), {"actor_obs": "state"}, "the observation is not a dict"),
         (Aim(), {"critic_obs": "all"}, r"has the entries \['privileged_state', 'state'\]"),
