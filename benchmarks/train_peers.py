@@ -50,7 +50,11 @@ class Referee:
 
     def __init__(self, task, goal, seconds, episodes):
         self.task, self.goal, self.limit, self.episodes = task, goal, seconds, episodes
-        self.began, self.curve = time.perf_counter(), []
+        self.curve = []
+
+    def start(self):
+        """Start the clock, which for our learner too does not count the imports."""
+        self.began = time.perf_counter()
 
     def __call__(self, steps, make_act):
         """The last score is that of the first update to end after the limit."""
@@ -71,6 +75,7 @@ def brax(task, referee):
 
     from jumpylite.interop.brax import to_policy, trainer_compat
 
+    referee.start()
     settings = dict(zip(BRAX_NAMES.split(), BRAX[task], strict=True), num_minibatches=32)
     env, updates = wrappers.RescaleActionWrapper(envs.get_environment(task)), 10_000
 
@@ -111,6 +116,7 @@ def sb3(task, referee):
         def step(self, action):
             return *(x[0] for x in self.pool.step(action[None].astype(np.float64))[:4]), {}
 
+    referee.start()
     settings = {}
     if task in SB3:
         settings = dict(zip(SB3_NAMES.split(), SB3[task], strict=True), n_steps=512)

@@ -129,7 +129,7 @@ def as_policy(agent: Agent, env: EnvLike, obs: PyTree, settings: Settings) -> ro
     normalize = rollouts.NormalizeObs(sizes, epsilon=0)
     for name, fill in ("mean", 0), ("variance", 1):
         parts = np.split(whole(getattr(moments, name), fill), ends[:-1])
-        tree = structure.unflatten(x.reshape(y.shape) for x, y in zip(parts, leaves, strict=True))
+        tree = jax.tree.unflatten(structure, map(np.reshape, parts, map(np.shape, leaves)))
         setattr(normalize, name, {**getattr(normalize, name), entry: tree} if entry else tree)
     normalize.count = jp.ones(())
 

@@ -56,7 +56,9 @@ class Folder:
         leaves, structure = jax.tree.flatten(like)
         with rollouts._opened(self.path / CHECKPOINT, ("checkpoint",)) as file:
             arrays = file.arrays()
-            return structure.unflatten(_as(x, arrays[str(i)]) for i, x in enumerate(leaves))
+            return jax.tree.unflatten(
+                structure, [_as(x, arrays[str(i)]) for i, x in enumerate(leaves)]
+            )
 
     def save(self, tree: PyTree, policy: rollouts.Policy, curve: Columns) -> None:
         """Replace each file at once, the checkpoint first, since the others follow from it."""
@@ -73,5 +75,5 @@ def _is_key(x: PyTree) -> bool:
     return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 
 
-def _as(like: PyTree, x: np.ndarray) -> PyTree:
+def _as(like: PyTree, x: PyTree) -> PyTree:
     return jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if _is_key(like) else x

@@ -82,7 +82,7 @@ def descend(
         directions, adam = ADAM.update(slopes, adam)
         return (jax.tree.map(lambda x, d: x - rate * d, params, directions), adam), report
 
-    (params, adam), reports = jax.lax.scan(step, (params, adam), order)
+    (params, adam), reports = jax.lax.scan(step, (params, adam), jnp.asarray(order))
     return params, adam, reports.mean()
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from jumpylite import rollouts
+from jumpylite.cli import _train
 
 SMALL = "--ppo num_envs=16 --ppo unroll=8 --ppo minibatch=32 --ppo hidden=(16,)"
 # The command, saving after each iteration, and killed once it has said that half is done.
@@ -34,9 +35,14 @@ def fields(text):
 def test_train_writes_a_policy_that_run_plays_and_names_the_extra_for_its_plot(cli, monkeypatch):
     line = f"train dial --steps 20000 --set pay=2 --out runs/dial {SMALL}"
     with monkeypatch.context() as patch:
+        patch.setattr(_train, "say", lambda x: "50%" in x and signal.raise_signal(signal.SIGINT))
+        stopped = cli(line)
+    assert stopped.status == 130 and "The same command goes on" in stopped.err
+    with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "matplotlib.figure", None)
         first = cli(line)
-    assert first.status == 0 and 'pip install ".[plot]"' in first.err
+    assert first.status == 0 and first.err.startswith("jumpylite: 51%")
+    assert 'pip install ".[plot]"' in first.err
     assert re.search(r"100% after .* 20,096 steps: return [89]", first.err)
     # Each of three steps pays 2 and the action, which is at most 1.
     assert fields(first.out)["mean return"] == "9" and fields(first.out)["steps"] == "20,096"
