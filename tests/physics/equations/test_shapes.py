@@ -21,7 +21,7 @@ from jumpylite.physics._engines.mujoco.c_api import library
 from jumpylite.physics._engines.simd import SimdEngine, kernel
 from jumpylite.physics._equations import collision
 from tests.physics.engines.test_simd import assert_same_bits, kernel_of
-from tests.physics.random_models import random_inputs, random_xml
+from tests.physics.random_models import random_xml
 
 pytestmark = pytest.mark.usefixtures("x64")
 SOLIDS = ("sphere", "capsule", "ellipsoid", "cylinder", "box", "mesh")
@@ -168,13 +168,13 @@ def test_a_random_model_of_mixed_shapes(seed):
         "<worldbody>", assets(seed) + "<worldbody>"
     )
     spec, rng = mujoco.MjSpec.from_string(xml), np.random.default_rng(seed)
-    for each in spec.geoms[1:]:
-        each.type = getattr(mujoco.mjtGeom, f"mjGEOM_{(kind := rng.choice(SOLIDS[1:])).upper()}")
+    for each, kind in zip(spec.geoms[1:], itertools.cycle(rng.permutation(SOLIDS[1:]))):
+        each.type = getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}")
         each.size, each.meshname = rng.uniform(0.05, 0.2, 3), "rock" * (kind == "mesh")
     spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_HFIELD, hfieldname="hills")
     model = spec.compile()
-    inputs = [random_inputs(model, rng) for _ in range(30)]
-    states = [(x["qpos"], x["qvel"]) for x in inputs]
+    spreads = np.linspace(0.05, 0.5, 60)
+    states = [(rng.normal(model.qpos0, x), rng.normal(size=model.nv)) for x in spreads]
     assert len(assert_agrees(physics.load(model), model, states)) > 4
 
 
