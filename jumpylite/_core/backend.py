@@ -76,12 +76,15 @@ def holds_jax(values: Iterable[Any]) -> bool:
     return False
 
 
-def needs_tracing(error: Exception) -> bool:
-    """Whether the error says that a tracer stood where a concrete value was needed."""
-    errors: Any = modules.get("jax.errors")
-    return errors is not None and isinstance(
-        error, (errors.JAXTypeError, errors.NonConcreteBooleanIndexError)
-    )
+class NeedsJax(Exception):
+    """Python code met a tracer, so JAX has to run the call from its start."""
+
+
+def tracer_errors() -> tuple[type[Exception], ...]:
+    """The errors which say that a tracer stood where a concrete value was needed."""
+    if errors := modules.get("jax.errors"):
+        return NeedsJax, errors.JAXTypeError, errors.NonConcreteBooleanIndexError
+    return ()
 
 
 def check_jax_allowed(name: str) -> None:
@@ -108,6 +111,23 @@ def jax_function(path: str) -> Callable[..., Any]:
         return find(modules.get("jax") or importlib.import_module("jax"))(*args, **kwargs)
 
     return call
+
+
+def either(on_host: Callable[P, Any], on_jax: Callable[..., Any]) -> Callable[P, Any]:
+    """Calls `on_host`, unless an argument is a JAX value or the call meets a tracer.
+
+    A function among the arguments may close over a tracer that no operand shows.
+    """
+
+    def function(*args: P.args, **kwargs: P.kwargs) -> Any:
+        if not (holds_jax(args) or (kwargs and holds_jax(kwargs.values()))):
+            try:
+                return on_host(*args, **kwargs)
+            except tracer_errors():
+                pass
+        return on_jax(*args, **kwargs)
+
+    return function
 
 
 def dispatched(module: str) -> Callable[[Callable[P, Any]], Callable[P, Any]]:

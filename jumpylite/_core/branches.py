@@ -4,11 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jumpylite._core.backend import check_jax_allowed, is_jax, is_tracer
-from jumpylite._core.carry import as_leaf, finish, jax_construct
+from jumpylite._core.carry import as_leaf, finish, in_lax
 from jumpylite._core.tree import flatten
-
-_jax_cond = jax_construct("lax.cond")
-_jax_switch = jax_construct("lax.switch")
 
 
 def _run(name: str, selector: Any, branch: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
@@ -40,7 +37,7 @@ def cond(
     """
     operands = _operands(operands, operand)
     if is_tracer(pred):
-        return _jax_cond(pred, true_fun, false_fun, *operands)
+        return in_lax("cond", pred, true_fun, false_fun, *operands)
     if not callable(true_fun) or not callable(false_fun):
         raise TypeError("The branches of cond must be functions. To pick a value, use jp.where.")
     if pred is None or as_leaf(pred).shape != ():
@@ -61,7 +58,7 @@ def switch(
     """
     operands, branches = _operands(operands, operand), tuple(branches)
     if is_tracer(index):
-        return _jax_switch(index, branches, *operands)
+        return in_lax("switch", index, branches, *operands)
     if not branches:
         raise ValueError("switch got no branches. Pass at least one function.")
     leaf = as_leaf(index)

@@ -1,6 +1,6 @@
 """What the Python versions of control flow share: leaves, the carry's checks, and stacking."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,14 @@ import numpy as np
 from jumpylite._core.array import Array, Weak, as_number, host, kind_of, wrap
 from jumpylite._core.backend import (
     HOST_TYPES,
+    NeedsJax,
     check_jax_allowed,
     is_jax,
     is_tracer,
     is_typed_key,
     jax_attribute,
     jax_function,
-    needs_tracing,
+    tracer_errors,
     x64,
 )
 from jumpylite._core.crossing import to_jax, to_numpy
@@ -25,44 +26,30 @@ from jumpylite._core.tree import flatten, paths, tree_map
 Flat = tuple[list[Any], Any]
 
 
-class NeedsJax(Exception):
-    """A Python loop met a tracer, so JAX has to run the construct from its start."""
-
-
-def attempt(in_python: Callable[[], Any], in_jax: Callable[[], Any]) -> Any:
-    """Runs the Python version, and the JAX version if that meets a tracer.
+def attempt(in_python: Callable[[], Any], name: str, *args: Any, **options: Any) -> Any:
+    """Runs the Python version, and `jax.lax.<name>` with these arguments if that meets a tracer.
 
     A body may close over a tracer that no operand shows, and touch it only on a late iteration.
     """
     try:
         return in_python()
-    except Exception as error:
-        if not isinstance(error, NeedsJax) and not needs_tracing(error):
-            raise
-    return in_jax()
+    except tracer_errors():
+        pass
+    return in_lax(name, *args, **options)
 
 
-def jax_construct(path: str) -> Callable[..., Any]:
-    """A caller of `jax.<path>`, whose operands may be the numbers of an enclosing Python loop."""
-    function = jax_function(path)
-    return lambda *args, **options: function(
-        *_with_unused_keys(map(_with_numbers, args)), **options
-    )
+def in_lax(name: str, *args: Any, **options: Any) -> Any:
+    """Calls `jax.lax.<name>`, whose operands may be the numbers of an enclosing Python loop."""
+    checks_keys = jax_attribute("debug_key_reuse").value
 
+    def operand(x: Any) -> Any:
+        # A Python loop that met a tracer has used its keys, which JAX's check would call a reuse.
+        used = checks_keys and is_typed_key(x) and not is_tracer(x)
+        return jax_attribute("random.clone")(x) if used else as_number(x)
 
-def _with_unused_keys(trees: Iterable[Any]) -> Iterable[Any]:
-    """A Python loop that met a tracer has used its keys, which JAX's check would call a reuse."""
-    if not jax_attribute("debug_key_reuse").value:
-        return trees
-
-    def unused(x: Any) -> Any:
-        return jax_attribute("random.clone")(x) if is_typed_key(x) and not is_tracer(x) else x
-
-    return [tree_map(unused, tree) for tree in trees]
-
-
-def _with_numbers(tree: Any) -> Any:
-    return tree_map(as_number, tree) if Weak in map(type, flatten(tree)[0]) else tree
+    if checks_keys or Weak in map(type, flatten(args)[0]):
+        args = tree_map(operand, args)
+    return jax_function(f"lax.{name}")(*args, **options)
 
 
 def as_leaf(x: Any) -> Any:

@@ -8,26 +8,12 @@ from typing import Any
 import numpy as np
 
 from jumpylite._core.array import promote, wrap
-from jumpylite._core.backend import holds_jax, jax_function
-from jumpylite._core.carry import attempt
+from jumpylite._core.backend import either, jax_function
 from jumpylite._core.creation import array
 from jumpylite._core.dispatch import Function, describe
 from jumpylite._core.dtypes import canonical
 from jumpylite._core.tree import tree_map
 from jumpylite._core.vectorize import vmap
-
-_jax_vectorize = jax_function("numpy.vectorize")
-
-
-def either(on_host: Function, on_jax: Function) -> Function:
-    """Calls `on_host`, unless an argument is a JAX value or the call meets a tracer."""
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        if holds_jax((*args, *kwargs.values())):
-            return on_jax(*args, **kwargs)
-        return attempt(lambda: on_host(*args, **kwargs), lambda: on_jax(*args, **kwargs))
-
-    return function
 
 
 def _broadcast_over(function: Function, args: list[Any], ranks: list[int]) -> Any:
@@ -63,19 +49,20 @@ def vectorize(pyfunc: Function, *, excluded: Any = frozenset(), signature: Any =
         return _broadcast_over(call, [array(named[name]) for name in mapped], ranks)
 
     def on_jax(*args: Any, **kwargs: Any) -> Any:
-        return _jax_vectorize(pyfunc, excluded=excluded, signature=signature)(*args, **kwargs)
+        function = jax_function("numpy.vectorize")(pyfunc, excluded=excluded, signature=signature)
+        return function(*args, **kwargs)
 
     return functools.wraps(pyfunc, updated=())(either(on_host, on_jax))
 
 
-def _apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+def apply_along_axis(func1d: Function, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
     rows = np.moveaxis(promote(arr)[0], axis, -1)
     out = _broadcast_over(lambda row: func1d(row, *args, **kwargs), [rows], [1])
     batch, axis = rows.ndim - 1, axis % rows.ndim
     return out.transpose(*range(axis), *range(batch, out.ndim), *range(axis, batch))
 
 
-def _apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
+def apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
     a = array(a)
     for axis in axes:
         out = func(a, axis)
@@ -85,12 +72,12 @@ def _apply_over_axes(func: Function, a: Any, axes: Any) -> Any:
     return a
 
 
-def _fromfunction(function: Function, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
+def fromfunction(function: Function, shape: Any, *, dtype: Any = float, **kwargs: Any) -> Any:
     grid = list(np.indices(shape, canonical(dtype)))
     return _broadcast_over(functools.partial(function, **kwargs), grid, [0] * len(grid))
 
 
-def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
+def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> Any:
     (x,), conditions = promote(x), np.array(condlist, bool, ndmin=np.ndim(x) + 1)
     if len(funclist) - len(conditions) not in (0, 1):
         raise ValueError(
@@ -109,18 +96,12 @@ def _piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> A
     return _broadcast_over(apply, [x, chosen], [0, 0]) if x.size else wrap(x)
 
 
-def _export(on_host: Function, parameters: str) -> tuple[str, Function]:
-    name = on_host.__name__.removeprefix("_")
-    path = f"numpy.{name}"
-    return name, describe(either(on_host, jax_function(path)), path, parameters)
+def _export(on_host: Function) -> Function:
+    path = f"numpy.{on_host.__name__}"
+    return describe(functools.wraps(on_host)(either(on_host, jax_function(path))), path)
 
 
-FUNCTIONS = dict(
-    [
-        _export(_apply_along_axis, "func1d, axis, arr, *args, **kwargs"),
-        _export(_apply_over_axes, "func, a, axes"),
-        _export(_fromfunction, "function, shape, *, dtype=None, **kwargs"),
-        _export(_piecewise, "x, condlist, funclist, *args, **kw"),
-    ],
-    vectorize=describe(vectorize, "numpy.vectorize", "pyfunc, *, excluded=(), signature=None"),
-)
+FUNCTIONS = {
+    f.__name__: _export(f) for f in (apply_along_axis, apply_over_axes, fromfunction, piecewise)
+}
+FUNCTIONS["vectorize"] = describe(vectorize, "numpy.vectorize")

@@ -10,7 +10,7 @@ from jumpylite._core.array import SCALAR_TYPES, kind_of, plain, wrap
 from jumpylite._core.backend import check_jax_allowed, holds_jax, is_jax, jax_attribute, x64
 from jumpylite._core.creation import asarray
 from jumpylite._core.dispatch import Function, describe
-from jumpylite._core.dtypes import Rule, common_dtype, join
+from jumpylite._core.dtypes import Rule, common_dtype
 
 _FROM_NUMPY = """array_repr array_str broadcast_shapes can_cast character complexfloating dtype e
     euler_gamma flexible floating generic get_printoptions index_exp inexact inf integer
@@ -96,10 +96,8 @@ def result_type(*args: Any) -> np.dtype:
 
 
 def promote_types(a: Any, b: Any) -> np.dtype:
-    if any(x is weak for x in (a, b) for weak in (int, float, complex)):
-        kinds = [x if x is int or x is float or x is complex else np.dtype(x) for x in (a, b)]
-        return common_dtype(tuple(kinds), Rule.COMMON, True)
-    return join(np.dtype(a), np.dtype(b))
+    kinds = [x if x is int or x is float or x is complex else np.dtype(x) for x in (a, b)]
+    return common_dtype(tuple(kinds), Rule.COMMON, True)
 
 
 def isscalar(element: Any) -> builtins.bool:

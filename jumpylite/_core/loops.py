@@ -16,15 +16,9 @@ from jumpylite._core.carry import (
     columns,
     concrete_leaves,
     finish,
-    jax_construct,
     stack,
 )
 from jumpylite._core.tree import flatten, paths
-
-_jax_scan = jax_construct("lax.scan")
-_jax_while_loop = jax_construct("lax.while_loop")
-_jax_fori_loop = jax_construct("lax.fori_loop")
-_jax_map = jax_construct("lax.map")
 
 
 def _scan_length(xs: Any, leaves: list[Any], length: Any) -> int:
@@ -95,18 +89,17 @@ def scan(
     Leaves of `xs` have shape (length, ...). Returns the last carry, and the `y`s stacked to shape
     (length, ...). `f` must be pure: if it closes over a tracer, `lax.scan` starts over with it.
     """
-    return attempt(
-        lambda: _python_scan(f, init, xs, length, reverse),
-        lambda: _jax_scan(f, init, xs, length, reverse, unroll),
-    )
+    args = f, init, xs, length, reverse
+    return attempt(lambda: _python_scan(*args), "scan", *args, unroll)
 
 
 def map_leading(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
     """Applies `f` along the leading axis of `xs`, as `jax.lax.map` does: (n, ...) to (n, ...)."""
-    return attempt(
-        lambda: _python_scan(lambda _, x: (None, f(x)), None, xs, None, False)[1],
-        lambda: _jax_map(f, xs, batch_size=batch_size),
-    )
+
+    def in_python() -> Any:
+        return _python_scan(lambda _, x: (None, f(x)), None, xs, None, False)[1]
+
+    return attempt(in_python, "map", f, xs, batch_size=batch_size)
 
 
 def while_loop(
@@ -136,7 +129,7 @@ def while_loop(
                 return finish(carry.structure, carry.leaves, on_jax)
             carry.set(body_fun(carry.get()))
 
-    return attempt(in_python, lambda: _jax_while_loop(cond_fun, body_fun, init_val))
+    return attempt(in_python, "while_loop", cond_fun, body_fun, init_val)
 
 
 def fori_loop(
@@ -168,6 +161,4 @@ def fori_loop(
             carry.set(body_fun(as_leaf(typed[0](i) if typed else i), carry.get()))
         return finish(carry.structure, carry.leaves, on_jax)
 
-    return attempt(
-        in_python, lambda: _jax_fori_loop(lower, upper, body_fun, init_val, unroll=unroll)
-    )
+    return attempt(in_python, "fori_loop", lower, upper, body_fun, init_val, unroll=unroll)

@@ -6,17 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jumpylite._core.backend import is_jax, jax_function, needs_tracing
-from jumpylite._core.carry import (
-    Flat,
-    NeedsJax,
-    as_leaf,
-    blank,
-    columns,
-    concrete_leaves,
-    finish,
-    stack,
-)
+from jumpylite._core.backend import NeedsJax, is_jax, jax_function, tracer_errors
+from jumpylite._core.carry import Flat, as_leaf, blank, columns, concrete_leaves, finish, stack
 from jumpylite._core.tree import flatten, paths
 
 _jax_vmap = jax_function("vmap")
@@ -135,9 +126,8 @@ def vmap(
                     for own_args, own_kwargs in elements:
                         results.append(concrete_leaves(fun(*own_args, **own_kwargs), "vmap"))
                 return _join(results, out_axes, size)
-            except Exception as error:
-                if not isinstance(error, NeedsJax) and not needs_tracing(error):
-                    raise
+            except tracer_errors():
+                pass
         return _jax_vmap(fun, in_axes, out_axes, axis_name, axis_size, **options)(*args, **kwargs)
 
     return mapped
