@@ -44,3 +44,14 @@ class Code:
         # At exit, llvmlite's modules and this one may have been cleared already.
         if hasattr(self, "_engine") and not is_finalizing():
             self._engine.close()  # Before its context.
+
+
+_lasting: dict[tuple[str, Processor], Code] = {}
+
+
+def lasting(text: str, processor: Processor) -> Code:
+    """Code that is never freed, so its addresses can be kept.
+
+    `functools.cache` alone would not do: of two threads that fill it at once, one's result is lost.
+    """
+    return _lasting.setdefault((text, processor), Code(text, processor))

@@ -15,7 +15,8 @@ import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite.physics._compiler.target import Target
 from jumpylite.physics._engines import stepping
-from jumpylite.physics._engines.simd import SimdEngine, xla
+from jumpylite.physics._engines.simd import SimdEngine, narrow_phase, vertices, xla
+from jumpylite.physics._engines.simd.batch import runner
 from jumpylite.physics._equations import forces
 from tests.physics.random_models import random_inputs, random_xml
 
@@ -206,6 +207,16 @@ def test_a_step_leaves_the_state_that_it_writes_over_to_its_other_readers():
         assert_same_bits(got, expected)
     for kept in (before, start):
         assert_same_bits(kept, copy)
+
+
+def test_threads_that_miss_a_cache_together_get_the_one_code_that_lasts():
+    def addresses(_):
+        work, _ = runner.__wrapped__(Target.native())
+        return work, narrow_phase._shared.__wrapped__()[0], vertices._code.__wrapped__()
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(addresses, range(2))
+    assert first == second
 
 
 def test_nested_and_empty_batches_and_callers_on_other_threads(crowd):

@@ -7,7 +7,7 @@ import functools
 import string
 from collections.abc import Callable
 
-from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.machine import lasting
 from jumpylite.physics._compiler.target import Target
 from jumpylite.physics._engines.simd import transfers
 from jumpylite.physics._engines.simd.native import (
@@ -141,12 +141,12 @@ attributes #0 = {{ nounwind {target.full_width} }}"""
 
 
 @functools.cache
-def runner(target: Target) -> tuple[int, Callable[[int, int, int, int, int], int], Code]:
-    """The address of `work(job)`, the function `run`, and the code that must outlive them.
+def runner(target: Target) -> tuple[int, Callable[[int, int, int, int, int], int]]:
+    """The address of `work(job)`, and the function `run`.
 
     `run(entry, layout, sims, input, output)` takes one buffer each way, and returns 1 if there was
     no memory for the workspace.
     """
-    code, pointer = Code(_source(target), target.processor), ctypes.c_void_p
+    code, pointer = lasting(_source(target), target.processor), ctypes.c_void_p
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, pointer, pointer, ctypes.c_int64, pointer, pointer)
-    return code.address("work"), signature(code.address("run")), code
+    return code.address("work"), signature(code.address("run"))

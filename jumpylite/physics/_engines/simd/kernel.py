@@ -112,7 +112,7 @@ class Kernel:
         self.key = int.from_bytes(digest.digest()[:8], signed=True)
         addresses = np.array([routine.address for routine in routines], np.uintp)
         code = Code(function.text, chosen.processor)
-        work, self._run, _ = batch.runner(chosen)
+        work, self._run = batch.runner(chosen)
         # All that native code reads, for whoever must keep it longer than this object.
         self.memory = code, self._flat_defaults, routines, addresses
         self.entry = Entry(

@@ -18,7 +18,7 @@ import mujoco
 from mujoco.introspect import ast_nodes, structs
 
 from jumpylite._util.checks import usable_cores
-from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.machine import Code, lasting
 from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.mujoco.c_api import BatchConfig, library
 from jumpylite.physics._engines.simd.native import item
@@ -173,7 +173,7 @@ done:
 def _shared() -> tuple[Code, int]:
     """The code, and the empty model."""
     empty = mujoco.MjModel.from_xml_string('<mujoco><size memory="16K"/></mujoco>')
-    return Code(_source(), host()), _loaded(Model(empty))
+    return lasting(_source(), host()), _loaded(Model(empty))
 
 
 def _loaded(model: Model) -> int:

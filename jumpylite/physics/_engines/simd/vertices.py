@@ -11,7 +11,7 @@ import functools
 import mujoco
 import numpy as np
 
-from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.machine import Code, lasting
 from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.simd.native import item
 from jumpylite.physics._model.compiled import Model, kept_with_model
@@ -70,7 +70,7 @@ done:
 
 @functools.cache
 def _code() -> Code:
-    return Code(_source(), host())
+    return lasting(_source(), host())
 
 
 def _corners() -> tuple[np.ndarray, np.ndarray]:
