@@ -141,6 +141,19 @@ def test_a_contact_of_a_body_whose_centre_of_mass_cannot_move(bodies, within):
     np.testing.assert_allclose(got["qvel"], data.qvel, atol=within, rtol=0)
 
 
+@pytest.mark.parametrize(("axis", "condim"), [("0 0 1", 3), ("0 1 0", 1)], ids=["spindle", "slick"])
+def test_a_joint_spins_freely_if_it_cannot_move_an_infinitely_stiff_contact(axis, condim):
+    sys = physics.load(
+        WHEELS.format(f"""<body pos="1 2 .5"><body pos=".3 .2 -.401" euler="0 0 33">
+        <joint axis="{axis}"/><geom size=".1" condim="{condim}" priority="1"/></body></body>""")
+    )
+    mujoco.mj_forward(sys.mj_model, data := mujoco.MjData(sys.mj_model))
+    assert data.efc_D.min() > 1e10
+    start = physics.init(sys, [0.4], [1.0], fields=["qfrc_applied"], backend="simd")
+    after = physics.step(sys, start.replace(qfrc_applied=np.ones(1)), np.zeros(0), 1, "simd")
+    np.testing.assert_allclose(after.qd, 1 + 0.002 / sys.mj_model.body_inertia[2, 0], rtol=1e-10)
+
+
 @pytest.mark.parametrize("varied", [(), ("geom_friction", "geom_solref")])
 def test_the_code_for_a_material_does_not_grow_with_the_pairs(varied):
     def operations(count):

@@ -74,6 +74,8 @@ class Surfaces:
         origins = flow.table([now.pose.origins[body] for body in (*m.links, m.links[0])])
         found: Bag[Constraint[Contact]] = flow.bag(self.pairs.capacity)
         latest = flow.memory(1, 1)
+        if self.materials.can_idle:
+            axles = flow.table([now.pose.motions[m.chain[body][-1]] for body in m.links])
         for pair, slot, touch in self.pairs.contacts(flow, now.pose, wanted):
             sides = self.materials.sides(pair)
             material, origin = self.materials.of(pair, sides), origins[sides.link]
@@ -81,6 +83,8 @@ class Surfaces:
             latest[0] = vec(self._numbers[pair])
             on = Contact(pair, sides.link, sides.other_link, shift, touch.point, touch.depth, step)
             axes, velocity = _axes(touch, origin, material.friction), on.relative(velocities)
+            if self.materials.can_idle:
+                sides = self.materials.with_arms(sides, Vec(x @ axles[sides.link] for x in axes))
             law, rest = self.materials.law(sides, material, touch.depth)
             aref = [-material.soft.damper * (axes[0] @ velocity) + rest]
             aref += [-material.drag * (axis @ velocity) for axis in axes[1:]]

@@ -28,9 +28,12 @@ from jumpylite.physics._equations.model import Model
 # The least that the edge of a pyramid yields to a force, over what its bodies do.
 _STIFFEST = 1e-8
 # MuJoCo scales a contact's softness by how readily the centres of mass move, and that of a wheel on
-# a fixed axle cannot. On one joint that does no harm. Among several, so stiff a contact would round
-# the inertia away, so the centres count as moving by this share of what the rims do.
+# a fixed axle cannot. Among several joints, so stiff a contact would round the inertia away, so the
+# centres count as moving by this share of what the rims do.
 _RIGID = 1e-8
+# On one joint it does harm only if the joint cannot move it, as at the tip of a spindle. Then its
+# arms are below this, and no motion depends on its stiffness, so it counts as an ordinary contact.
+_NO_ARM = 1e-12
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -44,6 +47,7 @@ class Sides(NamedTuple):
     Attributes:
         rubs: for each of the tangents in its set, 1 if it has that one, and otherwise 0.
         least: the least give that it is taken to have.
+        idle: the same, if it is on one joint and that cannot move it.
     """
 
     body: Index
@@ -52,6 +56,7 @@ class Sides(NamedTuple):
     other_link: Index
     rubs: Vec
     least: Number
+    idle: Number
 
 
 class Material(NamedTuple):
@@ -73,6 +78,7 @@ class Materials:
 
     Attributes:
         size: how many rows each contact has, which is the greatest `condim` among them.
+        can_idle: whether any is on a single joint, and infinitely stiff.
     """
 
     def __init__(self, flow: Flow, m: Model, members: list[Pair]) -> None:
@@ -81,9 +87,9 @@ class Materials:
         self._gives = flow.table([weights[0] for weights in m.body_invweight0])
         self._least, bodies = least_gives(m), m.geom_bodyid
         twos = zip((pair.sides(m) for pair in members), dimensions, strict=True)
-        self.sides: Callable[[Index], Sides] = _once_each(
-            flow, [(bodies[a], bodies[b], n) for (a, b), n in twos], self._sides
-        )
+        keys = [(bodies[a], bodies[b], n) for (a, b), n in twos]
+        self.sides: Callable[[Index], Sides] = _once_each(flow, keys, self._sides)
+        self.can_idle = any(self._idle(body, other) for body, other, _ in keys)
 
         # A pair that the model lists has parameters of its own, which come after those of geoms.
         owners = [x.governing(m) if x.listed is None else [m.ngeom + x.listed] for x in members]
@@ -97,6 +103,11 @@ class Materials:
 
     def of(self, pair: Index, sides: Sides) -> Material:
         return Material(self._friction(pair).times(sides.rubs), *self._softness(pair))
+
+    def with_arms(self, sides: Sides, arms: Vec) -> Sides:
+        """The sides of a contact whose rows have these arms at the last joint of its link."""
+        is_idle = (arms @ arms < _NO_ARM**2) & (self._gives[sides.body] < _RIGID * sides.idle)
+        return sides._replace(least=where(is_idle, sides.idle, sides.least))
 
     def law(self, sides: Sides, material: Material, depth: Number) -> tuple[Law, Number]:
         """The law of a contact of this depth, and its reference acceleration at rest."""
@@ -125,7 +136,13 @@ class Materials:
         links = m.link_of(body), m.link_of(other) if m.chain[other] else len(m.links)
         rubs = Vec(float(row < dimension) for row in range(1, self.size))
         several = len({*m.chain[body], *m.chain[other]}) > 1
-        return Sides(body, other, *links, rubs, several * (self._least[body] + self._least[other]))
+        least = several * (self._least[body] + self._least[other])
+        return Sides(body, other, *links, rubs, least, self._idle(body, other))
+
+    def _idle(self, body: int, other: int) -> float:
+        m, least = self._m, self._least[body]
+        is_rigid = m.mj.body_invweight0[body, 0] < least
+        return least / _RIGID if is_rigid and len(m.chain[body] + m.chain[other]) == 1 else 0.0
 
     def _mixed_friction(self, one: Vec, two: Vec, alone: Number) -> Vec:
         rule = {
