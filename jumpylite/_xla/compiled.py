@@ -1,8 +1,10 @@
-"""Compiled code for the pairs of env and policy that were used last."""
+"""Running a policy in an env, compiled: the latest code is kept, and calls are short."""
 
+import contextlib
 import functools
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 
@@ -11,6 +13,10 @@ from jumpylite._util.types import Array, EnvLike, PyTree
 # jax.jit keeps thousands of static arguments alive, so neither the env nor the policy's function
 # is an argument. Each pair has jitted closures of its own, and their caches go with them.
 _MAX_PAIRS = 32
+# Long enough to hide the cost of a call. Steps that grow ten times slower still end in a second.
+_CALL_SECONDS = 0.1
+# Env steps in the first call, before anything is known of their cost.
+_FIRST_ROWS = 64
 
 Program = Callable[..., PyTree]
 Options = tuple[tuple[str, object], ...]
@@ -65,3 +71,18 @@ class Compiled:
     def trace(self, *args: PyTree) -> jax.stages.Traced:
         """Trace for these arguments without running. A later call reuses the work."""
         return self._jitted.trace(*self._bound, None, *args)
+
+
+class Pace:
+    """Sizes each call by the time of the last, since Python acts on Ctrl-C only between calls."""
+
+    def __init__(self, num_envs: int) -> None:
+        self._steps = max(1, _FIRST_ROWS // num_envs)
+
+    @contextlib.contextmanager
+    def call(self, remaining: int) -> Iterator[int]:
+        """Give the number of steps for the block to take. It must wait for them to finish."""
+        count, start = min(self._steps, remaining), time.perf_counter()
+        yield count
+        seconds = max(time.perf_counter() - start, 1e-6)
+        self._steps = max(1, int(count * _CALL_SECONDS / seconds))

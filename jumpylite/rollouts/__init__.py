@@ -26,7 +26,7 @@ from jumpylite.rollouts._policies.transforms import (
 )
 from jumpylite.rollouts._storage.archive import StorageError
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
-from jumpylite.rollouts._storage.latest import is_policy_file as _is_policy_file  # noqa: F401
+from jumpylite.rollouts._storage.load import is_policy_file as _is_policy_file  # noqa: F401
 from jumpylite.rollouts._storage.load import load
 from jumpylite.rollouts._storage.load import load_policy as _load_policy  # noqa: F401
 from jumpylite.rollouts._storage.shards import save_shard, wait_for_episodes

@@ -13,8 +13,7 @@ from jumpylite._env.ownership import refuse_undeclared
 from jumpylite._util.checks import positive_int
 from jumpylite._util.progress import Progress, reporter
 from jumpylite._util.types import EnvLike, Key, PyTree
-from jumpylite._xla.compiled import Compiled
-from jumpylite._xla.pace import Pace
+from jumpylite._xla.compiled import Compiled, Pace
 from jumpylite.rollouts._collection.boundaries import advance, start
 from jumpylite.rollouts._collection.scan import Record, in_one_mode
 from jumpylite.rollouts._collection.stopwatch import Stopwatch

@@ -16,8 +16,7 @@ from jumpylite._env.description import describe
 from jumpylite._env.states import info_of, physics_of, with_info, without_info
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, Arrays, EnvLike, Key, PyTree, Shape
-from jumpylite._xla.compiled import Compiled
-from jumpylite._xla.pace import Pace
+from jumpylite._xla.compiled import Compiled, Pace
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import faults, members, noted
 from jumpylite.rollouts._collection.scan import Loop, begin, blank, in_one_mode

@@ -12,8 +12,7 @@ import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
-from jumpylite._xla.compiled import Compiled
-from jumpylite._xla.pace import Pace
+from jumpylite._xla.compiled import Compiled, Pace
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import noted
 from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of

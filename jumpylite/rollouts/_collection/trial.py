@@ -12,8 +12,8 @@ from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Key, PyTree
 from jumpylite.rollouts._collection.assembly import COLUMNS, Assembly
 from jumpylite.rollouts._collection.chunks import Chunks
+from jumpylite.rollouts._collection.evaluate import Tally
 from jumpylite.rollouts._collection.limits import MAX_BYTES, in_units, size_of
-from jumpylite.rollouts._collection.tally import Tally
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import Episodes
 from jumpylite.rollouts._storage.origin import origin_of

@@ -24,7 +24,7 @@ from jumpylite.rollouts._sweeps.digest import digest, model_digest
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import leaves
 from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
-from jumpylite.rollouts._sweeps.traces import trace_of
+from jumpylite.rollouts._sweeps.store import trace_of
 from jumpylite.wrappers import VmapWrapper
 
 Measure = Callable[[Episode], ArrayLike]

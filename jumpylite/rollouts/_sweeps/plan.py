@@ -97,7 +97,8 @@ def sweep(
     label = name or getattr(make_env, "__name__", type(make_env).__name__)
     runs = _plan(label, key, options, num_repeats, max_runs)
     execute = _executor(job, runs, num_workers, timeout)
-    store = None if out is None else Store(Path(out).expanduser().absolute(), job, execute)
+    folder = None if out is None else Path(out).expanduser().absolute()
+    store = None if folder is None else Store(folder, job.code(), job.settings(), execute)
     return Sweep(runs, list(job.metrics), execute, store, progress)
 
 

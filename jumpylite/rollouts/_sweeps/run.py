@@ -19,7 +19,7 @@ class Outcome:
     metrics: dict[str, float] = dataclasses.field(default_factory=dict)
     error: str | None = None
     traceback: str | None = dataclasses.field(default=None, repr=False)
-    # What a sweep that resumes compares. See `traces.py`.
+    # What a sweep that resumes compares. See `store.py`.
     _trace: np.ndarray | None = dataclasses.field(default=None, repr=False)
     _model: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jumpylite import envs
-from jumpylite._xla import pace
+from jumpylite._xla import compiled
 from jumpylite.rollouts import collect, evaluate, find_first, mlp_policy, rollout
 from tests.modes import tiers
 from tests.rollouts.counters import Counter, key_for, noisy, wrapped
@@ -16,7 +16,7 @@ from tests.rollouts.counters import Counter, key_for, noisy, wrapped
 
 @pytest.mark.parametrize("seconds", tiers([0, 1e9], [0]))
 def test_pieces_of_any_length_equal_one_scan(monkeypatch, seconds):
-    monkeypatch.setattr(pace, "_CALL_SECONDS", seconds)
+    monkeypatch.setattr(compiled, "_CALL_SECONDS", seconds)
     env, key = wrapped(2, 7, batch=5), key_for("typed")
     scanned = jax.jit(lambda key: rollout(env, noisy, key, 600))(key)
     pieces = rollout(env, noisy, key, 600)
@@ -29,9 +29,9 @@ def test_pieces_of_any_length_equal_one_scan(monkeypatch, seconds):
 
 @pytest.mark.slow
 def test_a_batch_on_two_devices_runs_in_pieces_and_stays_spread(monkeypatch):
-    calls, call = [], pace.Pace.call
-    monkeypatch.setattr(pace, "_CALL_SECONDS", 0)
-    monkeypatch.setattr(pace.Pace, "call", lambda *args: calls.append(None) or call(*args))
+    calls, call = [], compiled.Pace.call
+    monkeypatch.setattr(compiled, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(compiled.Pace, "call", lambda *args: calls.append(None) or call(*args))
     env, keys = wrapped(2, 7, batch=4), jax.random.split(key_for("jax"), 4)
     mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Auto,))
     spread = rollout(env, noisy, jax.device_put(keys, jax.NamedSharding(mesh, jax.P("i"))), 20)

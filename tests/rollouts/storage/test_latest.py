@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jumpylite.rollouts import StorageError, load, replay_policy, save_shard, wait_for_episodes
-from jumpylite.rollouts._storage import latest
+from jumpylite.rollouts._storage import load as loading
 from tests.rollouts.data.released import FOLDER
 from tests.rollouts.data.samples import counting_episodes
 from tests.rollouts.storage.test_storage import checkpoints, rewrite
@@ -66,7 +66,7 @@ def test_a_trainer_may_replace_the_latest_meanwhile(
     tmp_path, monkeypatch, kept, before_it_is_opened
 ):
     checkpoints(tmp_path, [*kept, "step_1.npz"])
-    holds_policy = latest._holds_policy
+    holds_policy = loading._holds_policy
 
     def interrupted(path):
         if path.name != "step_1.npz":
@@ -75,7 +75,7 @@ def test_a_trainer_may_replace_the_latest_meanwhile(
         path.unlink()
         return holds_policy(path) if before_it_is_opened else True
 
-    monkeypatch.setattr(latest, "_holds_policy", interrupted)
+    monkeypatch.setattr(loading, "_holds_policy", interrupted)
     assert chosen(tmp_path) == 7
 
 

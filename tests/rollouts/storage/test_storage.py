@@ -28,8 +28,7 @@ from jumpylite.rollouts import (
     replay_policy,
     rollout,
 )
-from jumpylite.rollouts._storage.latest import is_policy_file
-from jumpylite.rollouts._storage.load import load_policy
+from jumpylite.rollouts._storage.load import is_policy_file, load_policy
 from tests.rollouts.data.samples import assert_same_episodes, counting_episodes
 
 DATA = Path(__file__).parents[1] / "data"
