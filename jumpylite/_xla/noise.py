@@ -39,11 +39,9 @@ def uniform(key: Key, *counts: int) -> list[Array]:
 
 def fold_in(key: Key, data: int) -> Key:
     """`jp.random.fold_in` for one key."""
-    if not _is_threefry(key):
-        return jp.random.fold_in(key, data)
-    if is_jax(key):
+    if is_jax(key) and _is_threefry(key):
         return _derive(key, np.uint32(data))
-    return jp.array(threefry.encrypt(key.tolist(), data), np.uint32)
+    return jp.random.fold_in(key, data)
 
 
 def split(key: Key, count: int) -> Key:

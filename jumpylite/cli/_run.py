@@ -95,7 +95,7 @@ def _check_out(out: Path, video: Path | None) -> None:
     check_writable(out)
     if video and out.resolve() == video.resolve():
         raise ValueError(f"--out and --video are both {out}. Use two names.")
-    with contextlib.suppress(StorageError):
+    with contextlib.suppress(StorageError, FileNotFoundError):
         if _is_policy_file(out):
             raise FileExistsError(f"--out would replace the policy {out}. Use another name.")
 

@@ -248,21 +248,22 @@ def _search(
     policy, when = functions
     loop = Loop(noted.watching(env), policy, key, np.shape(start.state.done))
 
-    def step(state: State, memory: PyTree, noise: PyTree) -> _Step:
+    def step(state: State, memory: PyTree, noise: PyTree) -> tuple[Array, _Step]:
         state, memory, record = loop.step(state, memory, noise)
-        return _Step(state, memory, record["action"], record["extras"])
+        last = _Step(state, memory, record["action"], record["extras"])
+        suspect = faults.any_fault(last.values(env), bounds)
+        return suspect | _holds(env, functions, state).any() if when else suspect, last
 
-    if is_jax(key):
-        step = jax.jit(step)  # So that its shapes and the loop share one trace.
-        shapes = jax.eval_shape(step, start.state, start.memory, loop.randomness(first_step)[1])
-        start = start._replace(action=blank(shapes.action), extras=blank(shapes.extras))
+    first = start.state, start.memory, loop.randomness(first_step)[1]
+    if not is_jax(key):  # NumPy gains nothing from longer calls, so its `count` is always 1.
+        return count, *step(*first)
+    step = jax.jit(step)  # So that its shapes and the loop share one trace.
+    _, shapes = jax.eval_shape(step, *first)
 
     def body(carry: tuple[Array, _Step], index: Array, _: Key, noise: PyTree) -> PyTree:
-        last = step(carry[1].state, carry[1].memory, noise)
-        suspect = faults.any_fault(last.values(env), bounds)
-        return suspect | _holds(env, functions, last.state).any() if when else suspect, last
+        return step(carry[1].state, carry[1].memory, noise)
 
-    carry = np.False_, start
+    carry = np.False_, start._replace(action=blank(shapes.action), extras=blank(shapes.extras))
     taken, (suspect, last) = loop.repeat(body, carry, first_step, count, stop=lambda x: x[0])
     return taken, suspect, last
 

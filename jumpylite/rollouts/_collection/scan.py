@@ -101,7 +101,7 @@ class Loop:
         # The policy may write into the dict of its observation or its memory.
         obs, memory = jax.tree.map(lambda x: x, (state.obs, memory))
         decision = act(self._policy, memory, obs, noise, self._batch, self._timer)
-        convert = _as_array if is_jax(self._key) else on_host
+        convert = jp.asarray if is_jax(self._key) else on_host
         action, memory, extras = jax.tree.map(convert, decision)
         _check_action(action, self._batch)
         with self._timer("env"):
@@ -144,17 +144,11 @@ class Loop:
         count: Array,
         stop: Callable[[PyTree], ArrayLike] = lambda carry: False,
     ) -> tuple[Array, PyTree]:
-        """Apply `body(carry, index, step_key, noise)` `count` times, or until `stop(carry)`.
+        """Compile `body(carry, index, step_key, noise)`, `count` times or until `stop(carry)`.
 
         Returns the number of steps taken, and the carry. Unlike a scan's length, `count` may
         change without compiling again, but there is no reverse-mode gradient.
         """
-        if not is_jax(self._key):
-            index: PyTree = 0
-            while index < count and not stop(carry):
-                carry = body(carry, index, *self.randomness(first_step + index))
-                index += 1
-            return index, carry
         size = min(max(_DRAWN_ROWS // math.prod(self._batch), 1), _DRAWN_STEPS)
 
         def until(end: Array, step: Callable[[PyTree], PyTree], loop: PyTree) -> PyTree:
@@ -197,10 +191,6 @@ class Loop:
 def blank(shapes: PyTree, *leading: int) -> PyTree:
     """JAX arrays of zeros with these shapes, behind any `leading` axes."""
     return jax.tree.map(lambda x: jnp.zeros((*leading, *x.shape), x.dtype), shapes)
-
-
-def _as_array(x: Array) -> Array:
-    return x if is_jax(x) else jp.asarray(x)
 
 
 def _per_env(x: Array, batch: Shape) -> Array:

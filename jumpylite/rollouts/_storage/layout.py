@@ -83,8 +83,6 @@ def from_arrays(arrays: Mapping[str, np.ndarray], layout: Layout) -> PyTree:
         case None:
             return None
         case str():
-            if layout not in arrays:
-                raise ValueError(f"The array {layout!r} is missing.")
             return arrays[layout]
         case {"dict": items, "ordered": True}:
             return OrderedDict(from_arrays(arrays, {"dict": items}))

@@ -89,19 +89,18 @@ def _latest_policy(directory: Path) -> Path:
     and `StorageError` if it can't be told.
     """
     files = [file for file in directory.iterdir() if not file.name.startswith(".")]
-    found, unreadable, gone = [], [], []
+    found, lost = [], []  # The lost ones are unreadable, or have just gone.
     for file in files:
         try:
-            if file.is_file() and _holds_policy(file):
+            if file.is_file() and is_policy_file(file):
                 found.append(file)
         except (StorageError, OSError):
-            unreadable.append(file)
+            lost.append(file)
         if not (file.exists() or file.is_symlink()):
-            gone.append(file)
+            lost.append(file)
     # These count, so that losing the latest checkpoint does not silently give an older one.
     patterns = set(map(_pattern, found))
-    found += [file for file in unreadable + gone if _pattern(file) in patterns]
-    found += [file for file in unreadable if began_as(file, "policy")]
+    found += [file for file in lost if _pattern(file) in patterns or began_as(file, "policy")]
     if not found:
         raise FileNotFoundError(
             f"There is no saved policy in the directory {directory}. Give the path of a file, or "
@@ -143,15 +142,8 @@ def _saved_last(files: set[Path], leading: set[Path]) -> Path:
     return tied[0]
 
 
-def is_policy_file(path: PathLike) -> bool:
+def is_policy_file(path: Path) -> bool:
     """Whether the file is a saved policy. Raises `StorageError` if that can't be told."""
-    try:
-        return _holds_policy(Path(path).expanduser())
-    except FileNotFoundError:
-        return False
-
-
-def _holds_policy(path: Path) -> bool:
     try:
         with opened(path) as file:
             return file.header["kind"] == "policy"

@@ -66,7 +66,7 @@ def test_a_trainer_may_replace_the_latest_meanwhile(
     tmp_path, monkeypatch, kept, before_it_is_opened
 ):
     checkpoints(tmp_path, [*kept, "step_1.npz"])
-    holds_policy = loading._holds_policy
+    holds_policy = loading.is_policy_file
 
     def interrupted(path):
         if path.name != "step_1.npz":
@@ -75,7 +75,7 @@ def test_a_trainer_may_replace_the_latest_meanwhile(
         path.unlink()
         return holds_policy(path) if before_it_is_opened else True
 
-    monkeypatch.setattr(loading, "_holds_policy", interrupted)
+    monkeypatch.setattr(loading, "is_policy_file", interrupted)
     assert chosen(tmp_path) == 7
 
 

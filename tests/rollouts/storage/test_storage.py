@@ -266,7 +266,7 @@ def test_an_array_that_claims_petabytes_is_refused_unallocated(saved):
 
 def test_a_policy_is_told_from_episodes():
     policy, episodes = str(DATA / "policy_v1.npz"), str(DATA / "episodes_v1.npz")
-    assert is_policy_file(policy) and not is_policy_file(episodes)
+    assert is_policy_file(Path(policy)) and not is_policy_file(Path(episodes))
     assert load_policy(policy).params["layers"][0]["weight"].ravel().tolist() == [1, 2, 3]
     with pytest.raises(StorageError, match="'episodes', where 'policy' is needed"):
         load_policy(episodes)
