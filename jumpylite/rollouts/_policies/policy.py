@@ -26,8 +26,7 @@ from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.closed_over import Held, held_by
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
-from jumpylite.rollouts._storage.archive import write
-from jumpylite.rollouts._storage.layout import to_arrays
+from jumpylite.rollouts._storage.archive import to_arrays, write
 from jumpylite.rollouts._storage.origin import is_called, task_name
 
 FIELDS = ("params", "memory", "temperature", "transforms")

@@ -21,7 +21,7 @@ from jumpylite.rollouts._policies.policy import (
     stored_kind,
     stored_parts,
 )
-from jumpylite.rollouts._storage.layout import from_arrays, to_arrays
+from jumpylite.rollouts._storage.archive import from_arrays, to_arrays
 
 _RULES = {
     cls._stored_as: cls for cls in (standard.Uniform, standard.Network, standard.Replay, Actor)

@@ -13,8 +13,7 @@ import numpy as np
 
 from jumpylite._util.files import PathLike
 from jumpylite._util.types import Json, PyTree
-from jumpylite.rollouts._storage.archive import write
-from jumpylite.rollouts._storage.layout import to_arrays
+from jumpylite.rollouts._storage.archive import to_arrays, write
 from jumpylite.rollouts._storage.origin import encoded
 
 PER_STEP = ("action", "reward", "extras", "memory")

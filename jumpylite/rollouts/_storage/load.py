@@ -10,9 +10,14 @@ from jumpylite._util.files import PathLike
 from jumpylite.rollouts._collection.limits import MAX_BYTES
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.rollouts._policies.restore import restore_policy
-from jumpylite.rollouts._storage.archive import ForeignArchive, StorageError, began_as, opened
+from jumpylite.rollouts._storage.archive import (
+    ForeignArchive,
+    StorageError,
+    began_as,
+    from_arrays,
+    opened,
+)
 from jumpylite.rollouts._storage.episodes import Episodes
-from jumpylite.rollouts._storage.layout import from_arrays
 from jumpylite.rollouts._storage.origin import decoded
 
 _RETRIES = 20

@@ -91,17 +91,15 @@ class Job:
         limit = self.max_timestep or default_max_timestep(env) or steps
         return run(n_trajectories=1, max_timestep=min(steps, limit), chunk_steps=steps)
 
-    def settings(self) -> dict[str, object]:
-        """The plain values that decide a run's result besides its id."""
+    def digests(self) -> dict[str, str]:
+        """Those of the code and of the plain values that decide a run's result besides its id."""
+        code = {"env": self.make_env, "policy": self.policy, "metrics": self.metrics}
         arrays = self.policy and jax.tree.leaves(list(stored_parts(self.policy).values()))
         policy = self.policy and [stored_kind(self.policy._rule), arrays]
         sizes = {name: getattr(self, name) for name in ("n_episodes", "batch_size", "max_timestep")}
         of_jax = {name: getattr(jax.config, name) for name in JAX_SETTINGS}
-        return {"policy's arrays": policy, "mode": self.numpy, **sizes, **of_jax}
-
-    def code(self) -> dict[str, object]:
-        """The functions and objects that do."""
-        return {"env": self.make_env, "policy": self.policy, "metrics": self.metrics}
+        parts = {**code, "policy's arrays": policy, "mode": self.numpy, **sizes, **of_jax}
+        return {name: digest(x) for name, x in parts.items()}
 
     def _make(self, options: dict[str, Any]) -> EnvLike:
         # Runs share the parts of the options that hold no range, and an env may change its own.

@@ -98,7 +98,7 @@ def sweep(
     runs = _plan(label, key, options, num_repeats, max_runs)
     execute = _executor(job, runs, num_workers, timeout)
     folder = None if out is None else Path(out).expanduser().absolute()
-    store = None if folder is None else Store(folder, job.code(), job.settings(), execute)
+    store = None if folder is None else Store(folder, job.digests(), execute)
     return Sweep(runs, list(job.metrics), execute, store, progress)
 
 

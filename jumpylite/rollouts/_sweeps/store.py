@@ -12,10 +12,10 @@ from jumpylite._util.files import check_writable
 from jumpylite._util.types import PyTree
 from jumpylite.rollouts._storage.archive import opened, write
 from jumpylite.rollouts._storage.episodes import Episodes
-from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.run import Executor, Outcome, Run, Work
 
 _ARRAYS = ("returns", "lengths", "diverged")
+_CODE = ("env", "policy", "metrics")  # Of these a digest is only a hint.
 _FIRST_STEPS = 16
 # A trace is a small record of what a run did at each step, by which a later sweep knows it again.
 # It has the run's first episode, and then as many whole ones as fit in this many steps.
@@ -37,18 +37,10 @@ _log = logging.getLogger("jumpylite")
 
 
 class Store:
-    """The runs that a job's `code` and `settings` give, a file each. `execute` runs them again."""
+    """The runs of a job with these `digests`, one file each. `execute` runs them again."""
 
-    def __init__(
-        self,
-        directory: Path,
-        code: dict[str, object],
-        settings: dict[str, object],
-        execute: Executor,
-    ) -> None:
-        self._directory, self._execute = directory, execute
-        self._code = code.keys()  # Of these a digest is only a hint.
-        self._digests = {name: digest(x) for name, x in (code | settings).items()}
+    def __init__(self, directory: Path, digests: dict[str, str], execute: Executor) -> None:
+        self._directory, self._digests, self._execute = directory, digests, execute
         # Now, so that an unusable directory is found before the first run and not after it.
         check_writable(directory / "runs" / "run.npz")
 
@@ -89,7 +81,7 @@ class Store:
             fields |= {"_trace": arrays.get("trace"), "_model": dict(file.header.get("model", {}))}
             outcome = Outcome(**fields, metrics=dict(file.header["metrics"]))
         changed = [name for name, value in self._digests.items() if saved.get(name, value) != value]
-        if any(name not in self._code for name in changed):
+        if any(name not in _CODE for name in changed):
             self._refuse(", ".join(changed))
         return outcome, changed
 
