@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.physics._engines.mujoco import c_api, stepping
+from jumpylite.physics._engines import mujoco as c_engine
+from jumpylite.physics._engines.mujoco import c_api
 
 # A box with a motorised flap that carries a welded weight, and a marker.
 XML = """
@@ -141,9 +142,9 @@ def test_a_replaced_value_acts_as_one_compiled_in(x64):
 
 
 def test_nested_vmaps_make_one_call(monkeypatch):
-    sizes, simulate_piece = [], stepping._simulate
+    sizes, simulate_piece = [], c_engine._simulate
     monkeypatch.setattr(
-        stepping, "_simulate", lambda *a, **k: sizes.append(a[3]) or simulate_piece(*a, **k)
+        c_engine, "_simulate", lambda *a, **k: sizes.append(a[3]) or simulate_piece(*a, **k)
     )
     state = physics.init(SYS, SYS.init_q, SPIN)
     step = jax.vmap(jax.vmap(jax.vmap(lambda u: physics.step(SYS, state, u).act)))

@@ -14,7 +14,7 @@ import numpy as np
 from jumpylite._util.types import Array, Arrays
 from jumpylite._xla.callbacks import Batch, on_host
 from jumpylite.physics._engines.derivatives import refuse_second_order
-from jumpylite.physics._engines.mujoco import sensitive, simple_bodies
+from jumpylite.physics._engines.mujoco import sensitive
 from jumpylite.physics._engines.mujoco.nudges import Response, slopes
 from jumpylite.physics._model.clock import REMAINDER
 from jumpylite.physics._model.plan import INPUTS, Plan
@@ -45,7 +45,7 @@ def changes(plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
     if not wrt:
         return {name: jnp.zeros(shape, inputs["qpos"].dtype) for name, shape in plan.shapes.items()}
     if "body_ipos" in wrt:
-        simple_bodies.warn_if_rough(plan)
+        sensitive.warn_if_rough(plan)
     direction = jnp.concatenate([directions[name].ravel() for name in wrt])
     shapes = {name: (*shape, direction.size) for name, shape in plan.shapes.items()}
     fill = functools.partial(_jacobians, *sensitive.plans_like(plan, wrt), wrt)
@@ -94,7 +94,7 @@ def _jacobians(
 
 def _simulate(plan: Plan, inputs: Batch) -> np.ndarray:
     """The fields of each simulation in one row, which is NaN if it diverged or was refused."""
-    sims, results = len(inputs["qpos"]), simple_bodies.run(plan, inputs)
+    sims, results = len(inputs["qpos"]), sensitive.run(plan, inputs)
     joined = np.concatenate([results[name].reshape(sims, -1) for name in plan.shapes], axis=1)
     joined[(results["diverged"] != 0) | ~np.isfinite(joined).all(axis=1)] = np.nan
     return joined

@@ -1,19 +1,27 @@
-"""A model's twin that answers to the smallest change, for taking differences.
+"""Making MuJoCo answer to the smallest change, for taking differences.
 
 MuJoCo saves work by stopping its solvers at a tolerance, and by taking two frames within 1e-6 of
-each other for one. Either would swallow a nudge.
+each other for one. Either would swallow a nudge, so nudges go to a twin of the model.
+
+It also keeps only the diagonal of a "simple" body's inertia matrix. Once the centre of mass is off
+the joints, sliding and turning are coupled by terms for which the compiled model has no room. They
+are as small as the nudge, so a force can stand in for them: those terms times the acceleration.
 """
 
 from __future__ import annotations
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Collection
 
 import mujoco
 import numpy as np
 
+from jumpylite._xla.callbacks import Batch
+from jumpylite.physics._engines.mujoco import run_batch
 from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.elements import describe
 from jumpylite.physics._model.plan import Plan
 
 # A cost is a square, so this leaves an error of about 1e-12. At zero, no solver would stop early.
@@ -25,6 +33,7 @@ _ROUND_A_GEOM = int(mujoco.mjtWrap.mjWRAP_SPHERE), int(mujoco.mjtWrap.mjWRAP_CYL
 # A turn of a frame that is just too large for `mj_setConst` to overlook.
 _TILT = np.array([1, 2e-6, 0, 0]) / np.hypot(1, 2e-6)
 _TWIST = _TILT[[0, 2, 3, 1]]  # About the axis of a cylinder.
+_TURNS = 1  # In `body_simple`, where 2 is a body that only slides.
 
 
 def converges(mj: mujoco.MjModel) -> bool:
@@ -71,3 +80,71 @@ def _twin(model: Model, plan: Plan, moving: frozenset[str], newton: bool) -> Pla
         for body in np.flatnonzero(mj.body_simple == 0):
             mujoco.mju_mulQuat(mj.body_iquat[body], model.mj.body_iquat[body], _TILT)
     return dataclasses.replace(plan, _model=Model(mj).planned)
+
+
+def _turning(mj: mujoco.MjModel) -> np.ndarray:
+    return np.flatnonzero((mj.body_simple == _TURNS) & (mj.body_dofnum > 1))
+
+
+def warn_if_rough(plan: Plan) -> None:
+    """RK4 has an acceleration in each of its stages, and one force cannot stand in for them all."""
+    mj = plan.mj
+    if plan.n_frames and mj.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        for body in _turning(mj)[:1]:
+            warnings.warn(
+                f"Under RK4, the slope by the 'body_ipos' of {describe(mj, 'body_ipos', body)} "
+                "can be off by a tenth or more, because MuJoCo compiled it as simple. Give it "
+                'simple="false" in the model file, as you must to move its centre of mass.',
+                stacklevel=2,
+            )
+
+
+def run(plan: Plan, inputs: Batch) -> dict[str, np.ndarray]:
+    """The results of a batch of nudged `inputs`, in 64-bit."""
+    results = _run(plan, inputs)
+    if "body_ipos" in inputs:
+        bodies = _turning(plan.mj)
+        moved = inputs["body_ipos"][:, bodies].any(axis=(1, 2)) & (results["diverged"] == 0)
+        if moved.any():
+            again = _coupled(plan, {name: x[moved] for name, x in inputs.items()}, bodies)
+            for name, result in results.items():
+                result[moved] = again[name]
+    return results
+
+
+def _run(plan: Plan, inputs: Batch) -> dict[str, np.ndarray]:
+    sims = len(inputs["qpos"])
+    results = {name: np.empty((sims, *shape)) for name, shape in plan._outputs.items()}
+    run_batch(plan, inputs, results, nudged=True)
+    return results
+
+
+def _coupled(plan: Plan, inputs: Batch, bodies: np.ndarray) -> dict[str, np.ndarray]:
+    """Take each timestep twice: once to find the acceleration, and once with the force."""
+    mj, short = plan.mj, _short(plan._model, plan, min(plan.n_frames, 1))
+    applied = inputs.get("qfrc_applied", np.zeros_like(inputs["qvel"]))
+    for _ in range(max(plan.n_frames, 1)):
+        trial = _run(short, {**inputs, "qfrc_applied": applied})
+        qacc = (
+            (trial["qvel"] - inputs["qvel"]) / mj.opt.timestep if plan.n_frames else trial["qacc"]
+        )
+        force, axes = applied.copy(), trial["cdof"]
+        if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:  # One force serves all its stages.
+            axes = (axes + _run(_short(plan._model, plan, 0), inputs)["cdof"]) / 2
+        for body in bodies:
+            dofs = mj.dof_bodyid == body
+            spin, drift = np.split(axes[:, dofs], 2, axis=2)
+            # `cdof` is the motion of the centre of mass, which a turn moves only by the nudge.
+            slides = np.count_nonzero(spin, axis=2) == 0
+            missing = drift @ drift.swapaxes(1, 2) * (slides[:, :, None] != slides[:, None])
+            force[:, dofs] -= trial["cinert"][:, body, 9:] * (missing @ qacc[:, dofs, None])[..., 0]
+        after = _run(short, {**inputs, "qfrc_applied": force}) | {"qfrc_applied": applied}
+        inputs = {**inputs, **{name: after[name] for name, _ in plan._carried}}
+    return after
+
+
+@kept_with_model
+def _short(_: Model, plan: Plan, n_frames: int) -> Plan:
+    mj = plan.mj
+    more = {"qacc": (mj.nv,), "cdof": (mj.nv, 6), "cinert": (mj.nbody, 10)}
+    return dataclasses.replace(plan, shapes=plan.shapes | more, n_frames=n_frames)
