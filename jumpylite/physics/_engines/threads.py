@@ -10,7 +10,8 @@ import sys
 from jumpylite._util.checks import positive_int, usable_cores
 
 _NO_LIMIT = sys.maxsize
-_setting = ctypes.c_int64(_NO_LIMIT)
+# The limit as native code reads it. Without one, it takes as many threads as XLA has.
+setting = ctypes.c_int64(_NO_LIMIT)
 
 
 def set_num_threads(count: int | None) -> None:
@@ -18,17 +19,12 @@ def set_num_threads(count: int | None) -> None:
 
     It applies at once, to compiled code too. Results do not depend on it.
     """
-    _setting.value = _NO_LIMIT if count is None else positive_int("The number of threads", count)
-
-
-def setting() -> ctypes.c_int64:
-    """The limit as native code reads it. Without one, it takes as many threads as XLA has."""
-    return _setting
+    setting.value = _NO_LIMIT if count is None else positive_int("The number of threads", count)
 
 
 def num_threads() -> int:
     """The most threads that a batch may use now."""
-    return usable_cores() if _setting.value == _NO_LIMIT else _setting.value
+    return usable_cores() if setting.value == _NO_LIMIT else setting.value
 
 
 @functools.cache

@@ -130,8 +130,7 @@ def _stale(m: Model) -> Iterator[str]:
     stale = [
         name
         for name in _SET_CONST.split()
-        if not np.array_equal(*(both := (getattr(mj, name), getattr(fresh, name))))
-        and not np.allclose(*both, rtol=1e-9, atol=1e-14)
+        if not np.allclose(getattr(mj, name), getattr(fresh, name), rtol=1e-9, atol=1e-14)
     ]
     if stale:
         yield (

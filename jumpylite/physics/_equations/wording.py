@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from jumpylite.physics._equations.attributes import CHOICES, FLAGS, LACKING, Lack, holders
+from jumpylite.physics._model.elements import owners
 
 _MOST_NAMED = 3
 # For the prefix of an array, or for a size: the element that it has a row for, or counts.
@@ -34,7 +35,7 @@ def lacking(mj: mujoco.MjModel, attributes: Iterable[str]) -> list[str]:
             continue
         by_kind = found.setdefault(lack.words, {})
         if kind := _ELEMENTS.get(field.partition("_")[0]):
-            by_kind.setdefault(kind, set()).update(_elements_of(mj, field, rows).tolist())
+            by_kind.setdefault(kind, set()).update(owners(mj, field, rows).tolist())
     phrases = []
     for words, by_kind in found.items():
         where = ", and ".join(elements(mj, kind, ids) for kind, ids in by_kind.items())
@@ -55,17 +56,9 @@ def _rows_that_set(mj: mujoco.MjModel, name: str, field: str, off: int) -> np.nd
     return np.nonzero(is_set)[0]
 
 
-def _elements_of(mj: mujoco.MjModel, field: str, rows: np.ndarray) -> np.ndarray:
-    if field.startswith("dof_"):
-        return mj.dof_jntid[rows]
-    if field.startswith("wrap_"):
-        return np.searchsorted(mj.tendon_adr, rows, "right") - 1
-    return rows
-
-
 def rows_of(mj: mujoco.MjModel, field: str, rows: np.ndarray) -> str:
     """The elements that these rows of one of the model's arrays belong to."""
-    return elements(mj, _ELEMENTS[field.partition("_")[0]], _elements_of(mj, field, rows))
+    return elements(mj, _ELEMENTS[field.partition("_")[0]], owners(mj, field, rows))
 
 
 def elements(mj: mujoco.MjModel, kind: str, ids: Iterable[int]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,21 +16,25 @@ KINDS = frozenset(
     mesh numeric pair sensor site skin tendon tex texture tuple""".split()  # noqa: SIM905
 )
 # The kinds whose fields have another prefix than their name.
-_BY_PREFIX = {"cam": "camera", "jnt": "joint"}
+_BY_PREFIX = {"cam": "camera", "jnt": "joint", "wrap": "tendon"}
+# Where an element may have several rows, the array that holds its first.
+_STARTS = {"actuator_ctrlrange": "actuator_ctrladr", "mesh_vert": "mesh_vertadr"}
+
+
+def owners(mj: mujoco.MjModel, field: str, rows: np.ndarray) -> np.ndarray:
+    """The number of the element that each of these rows of `field` belongs to."""
+    if field.startswith("wrap_"):
+        return np.searchsorted(mj.tendon_adr, rows, "right") - 1
+    if field in _STARTS:
+        return np.searchsorted(getattr(mj, _STARTS[field]), rows, "right") - 1
+    return mj.dof_jntid[rows] if field.startswith("dof_") else rows
 
 
 def describe(mj: mujoco.MjModel, field: str, row: int) -> str:
     """What a row of `field` belongs to, in the words of the model file: "the geom 'foot'"."""
-    kind = field.partition("_")[0]
-    if field == "actuator_ctrlrange":  # An actuator may have several controls.
-        row = bisect.bisect(mj.actuator_ctrladr, row) - 1
-    elif field == "mesh_vert":
-        row = bisect.bisect(mj.mesh_vertadr, row) - 1
-    elif kind == "wrap":
-        kind, row = "tendon", bisect.bisect(mj.tendon_adr, row) - 1
-    kind = _BY_PREFIX.get(kind, kind)
-    name = mujoco.mj_id2name(mj, mujoco.mju_str2Type(kind), row)
-    return f"the {kind} {name or int(row)!r}"
+    prefix, index = field.partition("_")[0], int(owners(mj, field, np.array(row)))
+    kind = _BY_PREFIX.get(prefix, prefix)
+    return f"the {kind} {mujoco.mj_id2name(mj, mujoco.mju_str2Type(kind), index) or index!r}"
 
 
 class Element:

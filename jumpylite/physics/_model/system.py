@@ -16,10 +16,10 @@ from jumpylite import _core
 from jumpylite._core import float_dtype, is_tracer
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, Arrays, PyTree
+from jumpylite.physics._model.changes import refuse_undone, refuse_unsafe, warn_if_ignored
 from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.derived import derived
 from jumpylite.physics._model.elements import KINDS, Element, describe
-from jumpylite.physics._model.ignored_changes import warn_if_ignored
 from jumpylite.physics._model.looks import Looks, looks_of, with_looks
 from jumpylite.physics._model.model_fields import (
     COMPILED_IF_PLAIN,
@@ -28,7 +28,6 @@ from jumpylite.physics._model.model_fields import (
     UNIT,
     VARIABLE,
 )
-from jumpylite.physics._model.refused_changes import refuse_undone, refuse_unsafe
 
 
 class _Actuators(NamedTuple):

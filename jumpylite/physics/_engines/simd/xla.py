@@ -216,7 +216,7 @@ class _Registry:
         self._code = Code(_source(), host())
         self._first = ctypes.c_void_p.from_address(self._code.variable("entries"))
         setting = ctypes.c_void_p.from_address(self._code.variable("threads"))
-        setting.value = ctypes.addressof(threads.setting())
+        setting.value = ctypes.addressof(threads.setting)
         self._handler = ctypes.CFUNCTYPE(ctypes.c_void_p)(self._code.address("handler"))
         jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(self._handler), platform="cpu")
         self._entries: dict[int, Entry] = {}
