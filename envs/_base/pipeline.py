@@ -11,9 +11,8 @@ from jumpylite._env.copies import CopiesWhole
 from jumpylite._env.guard import GuardedEnv
 from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup, Simulated
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import positive_int, suggestion
 from jumpylite._util.types import Array, ArrayLike, Json, Key, PyTree
-from jumpylite.envs._base.keyframe import at_keyframe
 from jumpylite.protocol import State
 
 
@@ -67,7 +66,7 @@ class PipelineEnv(GuardedEnv, Simulated, CopiesWhole):
         """
         sys, fields, backend = self.sys, self._fields, self._backend
         if keyframe is not None:
-            data = at_keyframe(sys, keyframe, (q, qd, act, ctrl), fields, backend)
+            data = _at_keyframe(self._physics_setup(), keyframe, q, qd, act, ctrl)
         elif q is None or qd is None:
             raise TypeError("pipeline_init takes q and qd, or keyframe= with a keyframe's name.")
         else:
@@ -141,3 +140,29 @@ class PipelineEnv(GuardedEnv, Simulated, CopiesWhole):
         limits = self.sys.actuator.ctrl_range
         low, high = jp.where(jp.isinf(limits), jp.sign(limits), limits).T
         return low, high
+
+
+def _at_keyframe(setup: Setup, keyframe: str | int, *given: ArrayLike | None) -> physics.State:
+    """The keyframe's state, but for those of `q`, `qd`, `act` and `ctrl` that are `given`."""
+    sys, fields, backend = setup
+    names = [sys.keyframe(index).name for index in range(sys.nkey)]
+    if keyframe not in names and keyframe not in range(sys.nkey):
+        raise ValueError(
+            f"The model has no keyframe {keyframe!r}.{suggestion(str(keyframe), names)} Its "
+            f"keyframes are {names}."
+        )
+    key = sys.keyframe(keyframe)
+    own = key.qpos, key.qvel, key.act if sys.na else None, key.ctrl
+    start: list[PyTree] = [x if y is None else y for x, y in zip(own, given, strict=True)]
+    if not (key.time[0] or sys.nmocap):
+        return physics.init(sys, *start, fields=fields, backend=backend)
+
+    # `init` takes no time or mocap poses, and `forward` sees the controls only if they are held.
+    state = physics.init(sys, *start, fields=(*fields, "ctrl"), backend=backend)
+    changes: dict[str, ArrayLike] = {"time": key.time[0]}
+    if sys.nmocap:
+        changes["mocap_pos"] = jp.array(key.mpos).reshape(-1, 3)
+        changes["mocap_quat"] = jp.array(key.mquat).reshape(-1, 4)
+    state = physics.forward(sys, state.replace(**changes), backend)
+    held = {name: x for name, x in state._fields.items() if name != "ctrl" or name in fields}
+    return physics.State(held, state._links)

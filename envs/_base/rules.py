@@ -1,17 +1,30 @@
-"""The five methods that define a task."""
+"""What a task states: five methods, and its options.
+
+The options are the fields of its dataclass, whose defaults a subclass may change.
+"""
 
 import abc
 import functools
-from typing import Self
+import inspect
+from typing import Any, Self
+
+import numpy as np
 
 from jumpylite import physics
 from jumpylite._core import Array as HostArray
 from jumpylite._core import float_dtype, is_jax
 from jumpylite._core.leaves import add, as_float
 from jumpylite._env.poses import pose_arguments, reset_replacing
+from jumpylite._env.settings import is_traced
 from jumpylite._util.types import Array, ArrayLike, Arrays, Key, PyTree
-from jumpylite.envs._base.options import check_option, default_to_class_attributes
 from jumpylite.protocol import State
+
+# For each annotation: the shape and the kinds of dtype it takes, and how to say so.
+_KINDS = {
+    "bool": ((), "biu", "True or False"),
+    "float": ((), "iuf", "a number"),
+    "tuple[float, float]": ((2,), "iuf", "a pair of numbers (low, high)"),
+}
 
 
 class Rules(abc.ABC):
@@ -21,11 +34,11 @@ class Rules(abc.ABC):
         # Not in __init_subclass__, which runs before a class's dataclass decorator.
         for base in cls.__mro__:
             if {"__dataclass_fields__", "__init__"} <= vars(base).keys():
-                default_to_class_attributes(base)
+                _default_to_class_attributes(base)
         return super().__new__(cls)
 
     def __setattr__(self, name: str, value: PyTree) -> None:
-        check_option(self, name, value)
+        _check_option(self, name, value)
         super().__setattr__(name, value)
 
     @abc.abstractmethod
@@ -71,3 +84,41 @@ def as_metrics(values: Arrays) -> Arrays:
         name: x if type(x) is HostArray and x.dtype is dtype else as_float(x)
         for name, x in values.items()
     }
+
+
+def _check_option(task: Any, name: str, value: object) -> None:
+    """Raise if `name` is an option of `task`, and would misread `value` or fail when stepping."""
+    if (field := task.__dataclass_fields__.get(name)) is None:
+        return
+    kind = inspect.formatannotation(field.type).strip("'")
+    if kind not in _KINDS or value is field.default or is_traced(value):
+        return
+    shape, kinds, wanted = _KINDS[kind]
+    array = np.asarray(value)
+    if array.shape != shape or array.dtype.kind not in kinds or np.isnan(array).any():
+        raise ValueError(f"The option {name} must be {wanted}, got {value!r}.")
+
+
+@functools.cache
+def _default_to_class_attributes(cls: Any) -> None:
+    """Make the constructor of the dataclass `cls` read its defaults from the class being built.
+
+    A dataclass fixes them when it is defined, and would overwrite what a subclass has set.
+    """
+    init, signature = cls.__init__, inspect.signature(cls.__init__)
+
+    @functools.wraps(init)
+    def __init__(self: object, *args: object, **options: object) -> None:
+        given = signature.bind_partial(self, *args).arguments.keys() | options.keys()
+        for name in (signature.parameters.keys() & cls.__dataclass_fields__.keys()) - given:
+            # A field whose default comes from a factory has an annotation but no attribute.
+            nearest = next(
+                vars(base)
+                for base in type(self).__mro__
+                if name in vars(base) or name in inspect.get_annotations(base)
+            )
+            if name in nearest and not inspect.isdatadescriptor(nearest[name]):
+                options[name] = nearest[name]
+        init(self, *args, **options)
+
+    cls.__init__ = __init__

@@ -2,11 +2,9 @@
 
 import abc
 from collections.abc import Collection
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from jumpylite import physics
-
-Data = TypeVar("Data", bound=physics.State)
 
 
 class Setup(NamedTuple):
@@ -23,10 +21,6 @@ class Setup(NamedTuple):
     def obstacle(self, engine: str) -> str | None:
         """Why the engine of this name cannot step the env, or None."""
         return physics.obstacles(self.sys, fields=self.fields)[engine]
-
-    def forward(self, data: Data) -> Data:
-        """The env's physics state `data`, with its derived fields computed anew."""
-        return type(data)(physics.forward(self.sys, data, self.backend)._fields, data._links)
 
 
 class Simulated(abc.ABC):

@@ -19,8 +19,7 @@ from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pas
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.brax._state import USE_OURS, PipelineState, for_brax
-from jumpylite.interop.brax._system import Models
-from jumpylite.interop.brax._view import as_given, as_read
+from jumpylite.interop.brax._system import Models, as_given, as_read
 
 pass_sys_on(base.Wrapper)
 

@@ -1,16 +1,22 @@
-"""From brax's `sys` to ours.
+"""Between brax's `sys` and ours.
 
 A brax `sys` holds most of the model three times: in `mj_model`, as it was loaded; in fields with
 `MjModel`'s names, which the MJX backend reads; and in fields of brax's own, which the others read.
 Users change either of the last two, so we start from the first and apply what differs.
+
+The env may read the other one, as the humanoid's observation reads `link.inertia.mass` after a
+change to `body_mass`. So its code sees a `View`, in which both agree with our model.
 """
 
+import contextlib
+import contextvars
 import copy
 import dataclasses
 import warnings
 from collections.abc import Iterator
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from brax import base
 from brax.io import mjcf
@@ -19,9 +25,8 @@ from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env.settings import is_traced
 from jumpylite._util.types import ArrayLike, PyTree
-from jumpylite.interop._shared.adapted_model import Adaptation, differs, loaded
+from jumpylite.interop._shared.adapted_model import Adaptation, differs, held_like, loaded, read
 from jumpylite.interop.brax._own_fields import LIMIT_ENDS, own_fields
-from jumpylite.interop.brax._view import View, agreeing
 
 # These tune brax's own solvers, and mean nothing to MuJoCo.
 _TUNING = (
@@ -39,6 +44,39 @@ _TUNING = (
     "spring_",
     "vel_damping",
 )
+
+
+class View:
+    """The `given` sys, and the `whole` of it, in which `changes` make all its names agree."""
+
+    def __init__(self, given: base.System, changes: dict[str, PyTree]) -> None:
+        self.given, self._changes = given, changes
+        self.whole = given.tree_replace(changes)
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        token = _shown.set(self)
+        try:
+            yield
+        finally:
+            _shown.reset(token)
+
+
+_shown: contextvars.ContextVar[View | None] = contextvars.ContextVar("shown", default=None)
+
+
+def as_read(sys: base.System) -> base.System:
+    """`sys`, made whole if its env is running."""
+    view = _shown.get()
+    return view.whole if view and view.given is sys else sys
+
+
+def as_given(sys: base.System) -> base.System:
+    """`sys` without what `as_read` put into it, which would undo a later change to another name."""
+    if not (view := _shown.get()):
+        return sys
+    ours = [path for path, x in view._changes.items() if read(sys, path) is x]
+    return sys.tree_replace({path: read(view.given, path) for path in ours})
 
 
 class Models(Adaptation):
@@ -59,9 +97,8 @@ class Models(Adaptation):
         """`sys` as the env's own code is to read it."""
         if (view := self._view) is None or view.given is not sys:
             model = self.sys_for(sys)
-            shared = [path for path, _ in _fields(sys) if _is_mujocos(model, path)]
             with jax.ensure_compile_time_eval():  # The env may branch on a plain value.
-                view = View(sys, agreeing(sys, model, shared))
+                view = View(sys, _agreeing(sys, model))
             if not is_traced(sys):
                 self._view = view
         return view
@@ -116,3 +153,27 @@ def _fields(node: PyTree, prefix: str = "") -> Iterator[tuple[str, ArrayLike]]:
 
 def _is_mujocos(model: physics.System, path: str) -> bool:
     return hasattr(*model._model.owner(path))
+
+
+def _agreeing(sys: base.System, model: physics.System) -> dict[str, PyTree]:
+    """The changes that make `sys` agree with our `model` of it."""
+    shared = [path for path, _ in _fields(sys) if _is_mujocos(model, path)]
+    model = model._plain
+    mj, varied = model._model.mj, model._varied
+    changed = {
+        path
+        for path in shared
+        if path in varied or not np.array_equal(read(mj, path), read(sys.mj_model, path))
+    }
+    changed |= {"body_subtreemass"} if "body_mass" in changed else set()
+    changes = {}
+    for path in changed:
+        if not is_tracer(old := read(sys, path)):
+            new = read(model, path)
+            changes[path] = new if is_tracer(new) else held_like(old, new)
+    for path, field in own_fields(sys, model).items():
+        if not changed.isdisjoint(field.sources):
+            changes[path] = jnp.asarray(field.value())
+    if LIMIT_ENDS[0] in changes:
+        changes["dof.limit"] = tuple(map(changes.pop, LIMIT_ENDS))
+    return changes

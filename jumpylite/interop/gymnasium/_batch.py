@@ -12,7 +12,7 @@ from jumpylite._core.leaves import select
 from jumpylite._env import stack
 from jumpylite._env.restarts import next_episode_key, restart
 from jumpylite._util.types import Array, Key, PyTree
-from jumpylite.interop.gymnasium import _reset_options
+from jumpylite.interop.gymnasium import _starts
 from jumpylite.interop.gymnasium._view import View, outcome
 from jumpylite.protocol import State
 
@@ -47,7 +47,7 @@ class Batch:
     ) -> Episodes:
         def one(key: Key, last: State | None, seeded: Array | None) -> State:
             afresh = False if seeded is None else seeded
-            return _reset_options.reset(self._view.env, key, scale, last, afresh)
+            return _starts.reset(self._view.env, key, scale, last, afresh)
 
         state = jax.vmap(one)(keys, last, seeded)
         steps, info = jnp.zeros(len(keys), jnp.int32), jax.vmap(self._view.start_info)(state)

@@ -7,14 +7,25 @@ import jax
 import numpy as np
 
 import jumpylite as jp
+from jumpylite import physics
 from jumpylite._core import is_jax
 from jumpylite._env import stack
-from jumpylite._env.carry_over import lasts
+from jumpylite._env.carry_over import continuing, lasts
+from jumpylite._env.copies import copy_with
+from jumpylite._env.description import describe
 from jumpylite._env.restarts import next_episode_key
+from jumpylite._env.simulated import setup_of
+from jumpylite._env.states import info_of, physics_of, replace, with_info, with_physics
 from jumpylite._util.types import ArrayLike, EnvLike, Json, PyTree
-from jumpylite.interop.gymnasium import _reset_options, _seeds, _set_state, _view
+from jumpylite.interop.gymnasium import _starts, _view
 from jumpylite.interop.gymnasium._view import fresh
-from jumpylite.protocol import State
+from jumpylite.protocol import State, Wrapper
+
+# What a step reads besides the pose.
+_NOT_POSE = (
+    *("time", "remainder", "act", "history", "plastic", "plugin_state", "qacc_warmstart"),
+    *("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata"),
+)
 
 
 class GymEnv(gymnasium.Env[Any, Any]):
@@ -44,7 +55,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self.metadata = self._view.metadata()
         self.render_mode = render_mode
         self.state: PyTree = None
-        self._key: PyTree = _seeds.key_for(0)  # That of the current episode.
+        self._key: PyTree = _starts.key_for(0)  # That of the current episode.
         self._seeded: list[object] | None = None
 
     @property
@@ -60,24 +71,22 @@ class GymEnv(gymnasium.Env[Any, Any]):
         Later ones follow from that seed, until you replace `np_random` or draw from it.
         The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
         """
-        scale = _reset_options.start_scale(self._view.env, options)
+        scale = _starts.start_scale(self._view.env, options)
         seeded = seed is not None
         if not seeded and self.state is None:
-            seed = _seeds.untouched_seed(self.np_random_seed, self.np_random)
+            seed = _starts.untouched_seed(self.np_random_seed, self.np_random)
         if seed is not None:
-            self._key = _seeds.key_for(seed)
+            self._key = _starts.key_for(seed)
             if seeded:
                 super().reset(seed=int(seed))
-            self._seeded = _seeds.mark(self.np_random)
-        elif self._seeded == _seeds.mark(self.np_random):
+            self._seeded = _starts.mark(self.np_random)
+        elif self._seeded == _starts.mark(self.np_random):
             self._key = next_episode_key(self._key)
         else:
-            self._key, self._seeded = _seeds.random_keys(self.np_random), None
+            self._key, self._seeded = _starts.random_keys(self.np_random), None
         last = self.state if lasts(self._view.env) else None
         if self._view.runs_numpy:
-            self.state = _reset_options.reset(
-                self._view.env, jp.array(self._key), scale, last, seeded
-            )
+            self.state = _starts.reset(self._view.env, jp.array(self._key), scale, last, seeded)
         else:
             self.state = self._view.jit_reset(self._key, scale, last, seeded)
         return fresh(self.state.obs), _numbers(self._view.start_info(self.state))
@@ -102,7 +111,20 @@ class GymEnv(gymnasium.Env[Any, Any]):
         """
         state = self._started()
         key = jp.to_jax(self._key) if is_jax(state.done) else jp.asarray(self._key)
-        moved = _set_state.moved(self._view.env, state, key, qpos, qvel)
+        env = continuing(stack.in_episode(self._view.env, state), state)
+        q, qd, old = jp.array(qpos, float), jp.array(qvel, float), physics_of(state)
+        # Only a reset can tell what an env observes without a step.
+        if (setup := setup_of(env)) and isinstance(old, physics.State):
+            posed = old.replace(qpos=q, qvel=qd, diverged=jp.zeros_like(old.diverged))
+            data = type(old)(physics.forward(setup.sys, posed, setup.backend)._fields, posed._links)
+            env = stack.with_base(env, lambda x: copy_with(x, pipeline_init=lambda *_, **__: data))
+            start = Wrapper(env).reset_to(key, q, qd)
+        else:  # The env has physics of its own, which only its `reset_to` can derive anything from.
+            start = Wrapper(env).reset_to(key, q, qd)
+            kept = {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}
+            data = replace(physics_of(start), **kept) if kept else physics_of(start)
+        raw = info_of(start, describe(env).owners.keys() & {"raw_obs"})
+        moved = replace(with_physics(with_info(state, raw), data), obs=start.obs, done=start.done)
         self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
 
     def render(self) -> Any:

@@ -12,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 
 from jumpylite._util.checks import one_of, positive_int, raw_key_shape
 from jumpylite._util.types import EnvLike, Json, PyTree
-from jumpylite.interop.gymnasium import _reset_options, _seeds, _view
+from jumpylite.interop.gymnasium import _starts, _view
 from jumpylite.interop.gymnasium._batch import Batch, Episodes
 from jumpylite.interop.gymnasium._view import fresh
 
@@ -76,7 +76,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         `options` are as for `GymEnv`, and hold for this reset alone. Later episodes follow from
         the seed, until you replace `np_random` or draw from it.
         """
-        scale = _reset_options.start_scale(self._view.env, options, "reset_mask")
+        scale = _starts.start_scale(self._view.env, options, "reset_mask")
         mask = (options or {}).get("reset_mask")
         if mask is not None:
             self._started()
@@ -90,11 +90,11 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             super().reset(seed=int(seed))
         elif seed is None and self._episodes is None:
             # Gymnasium chose it, and it must replay these episodes.
-            seed = _seeds.untouched_seed(self.np_random_seed, self.np_random)
+            seed = _starts.untouched_seed(self.np_random_seed, self.np_random)
         seeded, keys = self._keys(seed)
         episodes = self._episodes
-        if not seeded.all() and self._seeded != _seeds.mark(self.np_random):
-            drawn, self._seeded = _seeds.random_keys(self.np_random, self.num_envs), None
+        if not seeded.all() and self._seeded != _starts.mark(self.np_random):
+            drawn, self._seeded = _starts.random_keys(self.np_random, self.num_envs), None
             keys = np.where(seeded[:, None], keys, drawn)
             episodes = episodes and episodes._replace(keys=jax.device_put(drawn))
         if episodes is None:
@@ -102,7 +102,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         else:
             self._episodes = self._batch.restart(episodes, mask, seeded, keys, scale)
         if seeded.any():
-            self._seeded = _seeds.mark(self.np_random)
+            self._seeded = _starts.mark(self.np_random)
         self._key_source = self.np_random
         self._ended = self._ended & ~mask
         return fresh(self._episodes.state.obs), _masked(self._episodes.start_info, mask)
@@ -110,7 +110,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
     def _keys(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
         """Which envs have a seed, and their keys; the others' keys are zero."""
         if seed is not None and not np.ndim(seed):
-            _seeds.key_for(seed)
+            _starts.key_for(seed)
             seed = range(int(seed), int(seed) + self.num_envs)
         seeds = [None] * self.num_envs if seed is None else seed
         if len(seeds) != self.num_envs:
@@ -118,7 +118,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         seeded = np.array([s is not None for s in seeds])
         keys = np.zeros((self.num_envs, *raw_key_shape()), np.uint32)
         for i in np.flatnonzero(seeded):
-            keys[i] = _seeds.key_for(seeds[i])
+            keys[i] = _starts.key_for(seeds[i])
         return seeded, keys
 
     def step(self, actions: PyTree) -> tuple[PyTree, np.ndarray, np.ndarray, np.ndarray, Json]:
@@ -132,7 +132,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             )
         if self.np_random is not self._key_source:  # It decides the starts within steps too.
             self._key_source = self.np_random
-            keys = _seeds.random_keys(self.np_random, self.num_envs)
+            keys = _starts.random_keys(self.np_random, self.num_envs)
             episodes = episodes._replace(keys=jax.device_put(keys))
         after, results = self._batch.step(episodes, actions)
         obs, reward, terminated, truncated, values, final_obs = fresh(results)

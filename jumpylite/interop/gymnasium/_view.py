@@ -1,4 +1,4 @@
-"""What Gymnasium sees of an env, single or batched: spaces, outcomes, frames and seeds."""
+"""What Gymnasium sees of an env, single or batched: spaces, outcomes and frames."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from jumpylite._env.states import endings
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, EnvLike, Json, PyTree
 from jumpylite.interop._shared.env_argument import given_env
-from jumpylite.interop.gymnasium import _reset_options
+from jumpylite.interop.gymnasium import _starts
 from jumpylite.protocol import Env, State, Wrapper
 
 RENDER_MODES = ["rgb_array", "depth_array", "rgbd_tuple"]
@@ -71,7 +71,7 @@ class View:
 
     @functools.cached_property
     def jit_reset(self) -> Any:
-        return jax.jit(functools.partial(_reset_options.reset, self.env))
+        return jax.jit(functools.partial(_starts.reset, self.env))
 
     @functools.cached_property
     def jit_step(self) -> stack.Step:

@@ -19,8 +19,7 @@ from mujoco_playground._src import mjx_env
 from jumpylite._util.types import Array
 from jumpylite._xla import quick_random
 from jumpylite.interop._shared.adapted_data import survey_token
-from jumpylite.interop.playground._data import Data
-from jumpylite.interop.playground._simulation import Simulation
+from jumpylite.interop.playground._simulation import Data, Simulation
 
 _StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data | Array]]
 _stand_ins: contextvars.ContextVar[_StandIns] = contextvars.ContextVar("stand_ins")

@@ -19,9 +19,8 @@ from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pas
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.playground._calls import redirected
-from jumpylite.interop.playground._data import Data
 from jumpylite.interop.playground._model import sys_of, with_variables
-from jumpylite.interop.playground._simulation import Posing, Simulation
+from jumpylite.interop.playground._simulation import Data, Posing, Simulation
 
 pass_sys_on(wrapper.Wrapper)
 pass_sys_on(brax.envs.Wrapper)  # Playground's envs are trained inside these too.

@@ -1,9 +1,11 @@
-"""Our engines in MJX's place."""
+"""What stands in for MJX under Playground's envs: our physics state, and our engines."""
 
 import copy
+import operator
 from collections.abc import Callable, Hashable, Iterable
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
@@ -11,11 +13,56 @@ from mujoco import mjx
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite._util.types import Array, ArrayLike
-from jumpylite.interop._shared.adapted_data import noted, survey_token
+from jumpylite._core.leaves import as_float
+from jumpylite._util.types import Array, ArrayLike, Shape
+from jumpylite.interop._shared.adapted_data import AdaptedData, noted, survey_token
 from jumpylite.interop._shared.adapted_model import Adaptation
-from jumpylite.interop.playground._data import TIMES, Data
 from jumpylite.interop.playground._model import outline, updated
+
+_TIMES = ("time", "history")
+# A state holds these whenever the model has any, so they are empty if it does not.
+_EMPTY: dict[str, Shape] = {
+    "act": (0,),
+    "eq_active": (0,),
+    "mocap_pos": (0, 3),
+    "mocap_quat": (0, 4),
+    "userdata": (0,),
+}
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Data(AdaptedData):
+    """Stands for `mjx.Data`."""
+
+    __slots__ = ()
+    _WITHOUT_MJX = (
+        "Read an MjData field as data.cfrc_ext, and contacts through contact sensors. Of MJX's "
+        "functions, mjx.make_data, mjx.forward and mjx.step work inside the env's reset and step, "
+        "if they are called by those full names. Outside, use physics.forward(env.sys, data)."
+    )
+
+    def _absent(self, name: str) -> Array:
+        if name in _EMPTY:
+            return jnp.zeros(self.qpos.shape[:-1] + _EMPTY[name])
+        if name == "xfrc_applied" and not noted(name):
+            # Nothing can have set these. Playground's renderer reads them.
+            return jnp.zeros((*self.xpos.shape[:-1], 6))
+        return super()._absent(name)
+
+    def __getitem__(self, index: object) -> Self:
+        return jax.tree.map(operator.itemgetter(index), self)
+
+    def replace(self, **changes: ArrayLike) -> Self:
+        held = {}
+        for name, value in changes.items():
+            if name in self._fields:
+                # A float as a step returns it, so that a scan can carry it. But `physics.State`
+                # must see all the digits of a time.
+                exact = name in _TIMES and isinstance(value, (np.ndarray, np.floating))
+                held[name] = value if exact else as_float(value)
+            elif name not in _EMPTY and not noted(name):
+                raise self._missing(name)
+        return super().replace(**held)
 
 
 class Simulation(Adaptation):
@@ -115,7 +162,7 @@ class Simulation(Adaptation):
         values = {name: getattr(data, name) for name in names}
         return self._blank_with().replace(
             **{
-                k: np.array(x) if k in TIMES and not is_tracer(x) else jnp.array(x, float)
+                k: np.array(x) if k in _TIMES and not is_tracer(x) else jnp.array(x, float)
                 for k, x in values.items()
             }
         )

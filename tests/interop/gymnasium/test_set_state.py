@@ -12,7 +12,7 @@ from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from jumpylite.interop.gymnasium import GymEnv
-from jumpylite.interop.gymnasium._set_state import _NOT_POSE
+from jumpylite.interop.gymnasium._env import _NOT_POSE
 from jumpylite.physics._model.clock import REMAINDER
 from jumpylite.physics._model.plan import INPUTS
 from tests.interop.playground.slider import Slider

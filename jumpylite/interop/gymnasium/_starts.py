@@ -1,12 +1,17 @@
-"""The `options` of Gymnasium's `reset`. Of all the tasks, only Pendulum has any."""
+"""How the arguments of Gymnasium's `reset` decide where an episode starts.
 
+Its key follows from the last `seed`, or else from `np_random`. Only Pendulum has any `options`.
+"""
+
+import jax
 import numpy as np
 
+import jumpylite as jp
 from jumpylite._core import float_dtype
 from jumpylite._env import stack
 from jumpylite._env.carry_over import continuing
 from jumpylite._env.copies import copy_with
-from jumpylite._util.checks import suggestion
+from jumpylite._util.checks import raw_key_shape, suggestion
 from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree
 from jumpylite.envs import Pendulum
 from jumpylite.protocol import State
@@ -50,3 +55,32 @@ def reset(env: EnvLike, key: Key, scale: PyTree, last: State | None, seeded: Arr
 
     # Beneath the user's wrappers, so that they see the start that is used.
     return stack.reset(env if scale is None else stack.with_base(env, scaled), key)
+
+
+def key_for(seed: object) -> np.ndarray:
+    """`PRNGKey(seed)`, which here keeps 64 bits of the seed even in 32-bit mode."""
+    if not isinstance(seed, (int, np.integer)) or seed < 0:
+        raise ValueError(f"A seed is a whole number of at least 0, got {seed!r}.")
+    high, low = divmod(int(seed) % 2**64, 2**32)
+    key = np.array(jp.random.PRNGKey(low))
+    key[0] ^= high
+    return key
+
+
+def random_keys(generator: np.random.Generator, *batch: int) -> np.ndarray:
+    """Raw keys for envs that were given no seed."""
+    return generator.integers(2**32, size=(*batch, *raw_key_shape()), dtype=np.uint32)
+
+
+def mark(generator: np.random.Generator) -> list[object]:
+    """A generator and its state. Episodes follow from a seed until the caller changes either."""
+    state = jax.tree.leaves(generator.bit_generator.state)
+    return [generator, *(np.asarray(x).tolist() for x in state)]
+
+
+def untouched_seed(seed: int | None, generator: np.random.Generator) -> int | None:
+    """`seed`, if Gymnasium chose it for `generator` and nothing has been drawn since."""
+    if seed is None or seed < 0:
+        return None
+    first = np.random.default_rng(seed).bit_generator.state
+    return seed if generator.bit_generator.state == first else None
