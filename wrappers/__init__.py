@@ -1,6 +1,6 @@
 """Wrappers for any object with brax's `reset` and `step`. They nest in almost any order."""
 
-from jumpylite._env.carry_over import reset_after
+from jumpylite._env.restarts import reset_after
 from jumpylite.wrappers._auto_reset import AutoResetWrapper
 from jumpylite.wrappers._clip_action import ClipActionWrapper
 from jumpylite.wrappers._domain_randomization import DomainRandomizationVmapWrapper

@@ -7,10 +7,8 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, select, settle
 from jumpylite._env import info_keys, ownership, stack
-from jumpylite._env.carry_over import kept_keys, reset_after
-from jumpylite._env.declarations import Declaration, Keep, declaration, layers
-from jumpylite._env.description import describe
-from jumpylite._env.restarts import next_episode_key, restart
+from jumpylite._env.description import Declaration, Keep, declaration, describe, layers
+from jumpylite._env.restarts import kept_keys, next_episode_key, reset_after, restart
 from jumpylite._env.states import replace, require, with_info, without_info
 from jumpylite._util.checks import key_batch_shape, one_of
 from jumpylite._util.types import Array, EnvLike, Key, PyTree

@@ -11,8 +11,7 @@ from jumpylite import physics
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._core.leaves import on_host
 from jumpylite._env import drawn_model, stack
-from jumpylite._env.declarations import Declaration
-from jumpylite._env.description import describe
+from jumpylite._env.description import Declaration, describe
 from jumpylite._util.types import Array, EnvLike, PyTree
 from jumpylite.protocol import State
 from jumpylite.wrappers._randomize import Randomizer, sys_of

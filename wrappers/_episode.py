@@ -7,8 +7,7 @@ import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
 from jumpylite._core.leaves import add, as_float, maybe_any, select, settle
 from jumpylite._env import info_keys, ownership, stack
-from jumpylite._env.declarations import Declaration
-from jumpylite._env.description import describe
+from jumpylite._env.description import Declaration, describe
 from jumpylite._env.states import info_of, replace, require, with_info
 from jumpylite._env.statistics import added
 from jumpylite._util.checks import positive_int

@@ -7,8 +7,7 @@ import jax
 import jumpylite as jp
 from jumpylite._core.leaves import as_float, select, settle
 from jumpylite._env import info_keys, stack
-from jumpylite._env.declarations import Declaration
-from jumpylite._env.description import describe
+from jumpylite._env.description import Declaration, describe
 from jumpylite._env.states import replace, require, without_info
 from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.protocol import State

@@ -5,8 +5,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core.leaves import settle
 from jumpylite._env import info_keys, stack
-from jumpylite._env.declarations import Declaration
-from jumpylite._env.description import describe
+from jumpylite._env.description import Declaration, describe
 from jumpylite._env.states import endings, replace, with_info
 from jumpylite._env.statistics import Statistics, StatisticsLike, usable
 from jumpylite._util.types import Array, EnvLike, Key

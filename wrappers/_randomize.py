@@ -13,8 +13,7 @@ from jumpylite._core import is_jax
 from jumpylite._core.leaves import on_host, settle
 from jumpylite._env import drawn_model, info_keys, settings, stack
 from jumpylite._env.copies import refuse_wrappers_with_model
-from jumpylite._env.declarations import Declaration
-from jumpylite._env.description import describe
+from jumpylite._env.description import Declaration, describe
 from jumpylite._env.states import with_info
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise

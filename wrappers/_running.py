@@ -9,8 +9,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, on_host, settle
 from jumpylite._env import stack
-from jumpylite._env.declarations import PEERS_STARTS
-from jumpylite._env.description import describe
+from jumpylite._env.description import PEERS_STARTS, describe
 from jumpylite._env.states import endings, replace, require, without_info
 from jumpylite._env.statistics import Statistics, StatisticsLike, pooled
 from jumpylite._util.checks import flag

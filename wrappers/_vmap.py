@@ -9,7 +9,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with
-from jumpylite._env.declarations import Declaration
+from jumpylite._env.description import Declaration
 from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import after_step, replace, with_rows
 from jumpylite._env.wrapper import StartingAt

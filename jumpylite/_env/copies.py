@@ -5,8 +5,7 @@ import itertools
 from typing import Self, TypeVar
 
 from jumpylite._env import settings
-from jumpylite._env.declarations import is_ours, is_wrapper
-from jumpylite._env.description import describe
+from jumpylite._env.description import describe, is_ours, is_wrapper
 from jumpylite._env.references import References, of_interest
 from jumpylite._util.types import PyTree
 

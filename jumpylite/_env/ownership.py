@@ -12,8 +12,7 @@ import jax
 import numpy as np
 
 from jumpylite._env import info_keys, stack
-from jumpylite._env.declarations import PEERS_STARTS, Role, holds, is_known
-from jumpylite._env.description import Description, describe
+from jumpylite._env.description import PEERS_STARTS, Description, Role, describe, holds, is_known
 from jumpylite._env.states import State
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import EnvLike, Key

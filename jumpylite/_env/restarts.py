@@ -1,12 +1,31 @@
-"""Starting new episodes in some envs of a batch: for the auto-reset, `collect` and the adapters."""
+"""Starting new episodes: for the auto-reset, `collect` and the adapters.
 
-from collections.abc import Callable
-from typing import TypeVar
+Running statistics and the keys in `keep` outlive an episode, whoever starts the next. To copy them
+into the new state would be too late, because `reset` has used them by then, and the wrappers
+further out have seen the result. So the reset runs on a copy of the stack that holds them.
+"""
+
+from collections.abc import Callable, Set
+from typing import Any, TypeVar
+
+import numpy as np
 
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, select
+from jumpylite._env import stack
+from jumpylite._env.copies import copy_with
+from jumpylite._env.description import (
+    PRESERVED,
+    Declaration,
+    Keep,
+    declaration,
+    is_wrapper,
+    layers,
+)
+from jumpylite._env.ownership import users_keys
+from jumpylite._env.states import State, require, with_info, with_rows
 from jumpylite._util.checks import key_batch_shape
-from jumpylite._util.types import Array, Key
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise
 from jumpylite._xla.fusing import compiled_any
 from jumpylite._xla.sparse_branch import where_any
@@ -38,3 +57,101 @@ def next_episode_key(key: Key) -> Key:
     if key_batch_shape(key):
         return jp.vmap(next_episode_key)(key)
     return noise.fold_in(key, _NEXT_EPISODE)
+
+
+def reset_after(env: EnvLike, state: State, rng: Key) -> State:
+    """Reset `env`, but go on from what outlives an episode in `state`, an earlier state of it.
+
+    That is running statistics, and the keys of `info` in an auto-reset's `keep`. Without either,
+    this is `env.reset(rng)`.
+    """
+    return stack.reset(continuing(env, state), rng)
+
+
+def lasts(env: EnvLike) -> bool:
+    """Whether a wrapper of `env` carries anything into the next episode."""
+    return any(x.lasting or x.keep for x in map(declaration, layers(env)))
+
+
+def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike:
+    """A view of `env` whose `reset` goes on from what lasts in `state`.
+
+    If a single env `forgets`, the keys in `keep` start afresh all the same.
+    """
+    if not lasts(env):
+        return env
+    declared = declaration(env)
+    if declared.role == "batch":
+        return _ContinuingBatch(env, state)
+    inner = continuing(env.env, state, forgets)
+    if declared.keep:
+        inner = _Keeper(inner, declared.keep, state.info, forgets)
+    for name in declared.lasting:
+        require(state, name)
+    return copy_with(env, env=inner, **({"_carried": state.info} if declared.lasting else {}))
+
+
+def kept_keys(env: EnvLike, keep: Keep, start: State) -> Set[str]:
+    """The keys that `keep` stands for in `start`, a state from the `reset` of `env`."""
+    if keep is True:
+        return users_keys(env, start)
+    for name in sorted(keep - start.info.keys() - {PRESERVED}):
+        raise ValueError(
+            f"keep names {name!r}, which the env's reset does not put in info. "
+            f"Its keys are {sorted(start.info)}."
+        )
+    return keep & start.info.keys()
+
+
+def without_auto_reset(env: EnvLike) -> EnvLike:
+    """A view of `env` for a caller that starts each episode itself, with `reset_after`."""
+
+    def left(layer: Any) -> EnvLike:
+        if not is_wrapper(layer) or (declared := declaration(layer)).role != "auto_reset":
+            return layer
+        return _Keeper(layer.env, declared.keep, {}) if declared.keep else layer.env
+
+    return stack.rebuild(env, left)
+
+
+class _Keeper(stack.Layer):
+    """What is left of an auto-reset when its caller starts the episodes.
+
+    Its `reset` takes the keys in `keep` over from the `last` info, unless it `forgets`.
+    """
+
+    keeps_observations = True
+
+    def __init__(self, env: EnvLike, keep: Keep, last: PyTree, forgets: PyTree = False) -> None:
+        super().__init__(env)
+        self._declaration, self._last, self._forgets = Declaration(keep=keep), last, forgets
+
+    def reset(self, rng: Key) -> State:
+        start = stack.reset(self.env, rng)
+        names = kept_keys(self.env, self._declaration.keep, start) & self._last.keys()
+        fresh, last = ({name: info[name] for name in names} for info in (start.info, self._last))
+        return with_info(start, select(self._forgets, fresh, last))
+
+
+class _ContinuingBatch(stack.Layer):
+    """A batch whose envs each go on from their own row of `state`.
+
+    The `reset` of a batch hands each env nothing but a key. Its `step` hands each a row of the
+    state and of the action, whoever wrote it, so the keys travel as actions. The last `info`
+    travels as the physics, which the result replaces whole.
+    """
+
+    def __init__(self, env: EnvLike, state: State) -> None:
+        super().__init__(env)
+        rows = with_rows(state.info, len(state.done))
+        self._state = State(rows, None, state.done, state.done)
+
+    def reset(self, rng: Key) -> State:
+        keys = rng if key_batch_shape(rng) else jp.random.split(rng, np.shape(self._state.done)[0])
+        batch = copy_with(self.env, env=_ResetOnStep(self.env.env))
+        return batch.step(self._state, keys)
+
+
+class _ResetOnStep(stack.Layer):
+    def step(self, state: State, action: Key) -> State:
+        return reset_after(self.env, state.replace(info=state.pipeline_state), action)

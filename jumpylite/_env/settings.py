@@ -16,7 +16,7 @@ import jax
 
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_tracer
-from jumpylite._env.declarations import holds, is_ours, layers
+from jumpylite._env.description import holds, is_ours, layers
 from jumpylite._env.references import References
 from jumpylite._util.types import PyTree
 

@@ -9,7 +9,7 @@ import mujoco
 from jumpylite._core.leaves import unshared
 from jumpylite._env import settings
 from jumpylite._env.copies import copy_with
-from jumpylite._env.declarations import Declaration, is_ours, is_wrapper, layers
+from jumpylite._env.description import Declaration, is_ours, is_wrapper, layers
 from jumpylite._env.guard import Guard
 from jumpylite._env.states import State, after_reset, after_step, before_step
 from jumpylite._env.wrapper import Wrapper

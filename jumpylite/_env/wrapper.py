@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from jumpylite._env import settings
 from jumpylite._env.copies import copy_with, refuse_wrappers_with_model
-from jumpylite._env.declarations import Role, declaration, holds, is_wrapper, layers
+from jumpylite._env.description import Role, declaration, holds, is_wrapper, layers
 from jumpylite._env.env import Env, cannot_start_at_a_pose
 from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import State

@@ -16,7 +16,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._env import drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, take_over
-from jumpylite._env.declarations import is_wrapper
+from jumpylite._env.description import is_wrapper
 from jumpylite._env.guard import guard
 from jumpylite._env.simulated import Simulated
 from jumpylite._util.types import Array, Key, PyTree

@@ -10,10 +10,9 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._core import is_jax
 from jumpylite._env import stack
-from jumpylite._env.carry_over import continuing, lasts
 from jumpylite._env.copies import copy_with
 from jumpylite._env.description import describe
-from jumpylite._env.restarts import next_episode_key
+from jumpylite._env.restarts import continuing, lasts, next_episode_key
 from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import info_of, physics_of, replace, with_info, with_physics
 from jumpylite._util.types import ArrayLike, EnvLike, Json, PyTree

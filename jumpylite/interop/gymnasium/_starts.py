@@ -9,8 +9,8 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core import float_dtype
 from jumpylite._env import stack
-from jumpylite._env.carry_over import continuing
 from jumpylite._env.copies import copy_with
+from jumpylite._env.restarts import continuing
 from jumpylite._util.checks import raw_key_shape, suggestion
 from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree
 from jumpylite.envs import Pendulum

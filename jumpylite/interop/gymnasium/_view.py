@@ -15,9 +15,9 @@ import jumpylite as jp
 from jumpylite import envs, physics
 from jumpylite._core import float_dtype
 from jumpylite._env import stack
-from jumpylite._env.carry_over import without_auto_reset
 from jumpylite._env.copies import copy_with
 from jumpylite._env.ownership import check_auto_reset
+from jumpylite._env.restarts import without_auto_reset
 from jumpylite._env.states import endings
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, EnvLike, Json, PyTree

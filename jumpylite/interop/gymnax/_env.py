@@ -13,10 +13,9 @@ from gymnax.environments import environment, spaces
 from gymnax.environments.environment import EnvParams
 
 from jumpylite._env import stack
-from jumpylite._env.carry_over import reset_after, without_auto_reset
 from jumpylite._env.description import describe
 from jumpylite._env.ownership import check_auto_reset
-from jumpylite._env.restarts import restart
+from jumpylite._env.restarts import reset_after, restart, without_auto_reset
 from jumpylite._env.states import endings
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite.protocol import State, Wrapper

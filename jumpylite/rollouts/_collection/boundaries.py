@@ -11,10 +11,8 @@ import jumpylite as jp
 from jumpylite._core import is_jax
 from jumpylite._core.leaves import maybe_any, on_host, select
 from jumpylite._env import info_keys, ownership
-from jumpylite._env.carry_over import continuing
-from jumpylite._env.declarations import Declaration, declaration
-from jumpylite._env.description import describe
-from jumpylite._env.restarts import restart
+from jumpylite._env.description import Declaration, declaration, describe
+from jumpylite._env.restarts import continuing, restart
 from jumpylite._env.states import info_of, physics_of, with_info
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape

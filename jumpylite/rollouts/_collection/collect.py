@@ -3,8 +3,7 @@
 import warnings
 from collections.abc import Callable
 
-from jumpylite._env.declarations import declaration, varies_the_model
-from jumpylite._env.description import describe
+from jumpylite._env.description import declaration, describe, varies_the_model
 from jumpylite._util.checks import positive_int
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key

@@ -6,8 +6,7 @@ import numpy as np
 import jumpylite as jp
 from jumpylite import wrappers
 from jumpylite._env import stack
-from jumpylite._env.declarations import declaration, varies_the_model
-from jumpylite._env.description import describe
+from jumpylite._env.description import declaration, describe, varies_the_model
 from jumpylite._env.ownership import shared_keys
 from jumpylite._env.states import info_of, with_info, without_info
 from jumpylite._util.checks import key_batch_shape

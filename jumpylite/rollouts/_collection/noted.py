@@ -14,8 +14,7 @@ from jumpylite._core import is_tracer
 from jumpylite._core.leaves import maybe_any, select
 from jumpylite._env import info_keys, stack
 from jumpylite._env.copies import copy_with
-from jumpylite._env.declarations import Declaration, declaration, is_ours
-from jumpylite._env.description import describe
+from jumpylite._env.description import Declaration, declaration, describe, is_ours
 from jumpylite._env.ownership import shared_keys
 from jumpylite._env.states import replace, with_info, without_info
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 import jumpylite as jp
 from jumpylite import wrappers
-from jumpylite._env.declarations import acting_class, changes_no_step, layers
-from jumpylite._env.description import describe, repeats_of
+from jumpylite._env.description import acting_class, changes_no_step, describe, layers, repeats_of
 from jumpylite._util.types import EnvLike
 from jumpylite.protocol import State, Wrapper
 from jumpylite.rollouts._policies.transforms import (

@@ -14,8 +14,7 @@ import numpy as np
 
 from jumpylite import envs, wrappers
 from jumpylite._core import is_jax
-from jumpylite._env.declarations import changes_no_step, declaration, varies_the_model
-from jumpylite._env.description import describe
+from jumpylite._env.description import changes_no_step, declaration, describe, varies_the_model
 from jumpylite._util.types import EnvLike, Json, PyTree
 
 # Each task that comes with jumpylite has the name of its file, whatever has been registered since.
