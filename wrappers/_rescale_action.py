@@ -31,7 +31,7 @@ class RescaleActionWrapper(stack.Layer):
                 f"with min_action below max_action, got {min_action} and {max_action}."
             )
         self._bounds = [np.broadcast_to(x, shape) for x in given]
-        low, high = self._target
+        low, high = Wrapper(env).action_range
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
             raise ValueError(
                 f"Actions can be rescaled only to a finite action_range, got {low} to {high}. "
@@ -44,14 +44,10 @@ class RescaleActionWrapper(stack.Layer):
         low, high = self._bounds
         return jp.asarray(low, float), jp.asarray(high, float)
 
-    @property
-    def _target(self) -> tuple[Array, Array]:
-        return Wrapper(self.env).action_range
-
     def step(self, state: State, action: Array) -> State:
         """Step with the rescaled action."""
         return stack.stepper(self.env)(state, self._rescaled(checked(self, action)))
 
     def _rescaled(self, action: ArrayLike) -> Array:
-        (start, stop), (low, high) = self.action_range, self._target
+        (start, stop), (low, high) = self.action_range, Wrapper(self.env).action_range
         return low + (action - start) * ((high - low) / (stop - start))

@@ -12,7 +12,6 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 
 import jax
-import mujoco
 from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
@@ -31,9 +30,6 @@ _answering = jax.make_user_context()
 def redirected(physics: Simulation) -> Iterator[None]:
     """Send this thread's calls of MJX to `physics`."""
 
-    def make_data(m: mujoco.MjModel | mjx.Model, *args: object, **sizes: object) -> Data:
-        return physics.make_data(m)
-
     def step(m: mjx.Model, d: Data) -> Data:
         return physics.step(m, d, d.ctrl, 1)
 
@@ -41,7 +37,7 @@ def redirected(physics: Simulation) -> Iterator[None]:
         return physics.step(m, data, action, int(n_substeps)) if n_substeps else data
 
     ours: dict[tuple[types.ModuleType, str], Callable[..., Data]] = {
-        (mjx, "make_data"): make_data,
+        (mjx, "make_data"): physics.make_data,
         (mjx, "forward"): lambda m, d: physics.forward(m, d),
         (mjx, "step"): step,
         (mjx_env, "step"): steps,  # Its own loop over `mjx.step` would be slower.

@@ -114,7 +114,7 @@ class Simulation(Adaptation):
         first, sys = self._first
         return updated(sys, first, model)
 
-    def make_data(self, model: mujoco.MjModel | mjx.Model) -> Data:
+    def make_data(self, model: mujoco.MjModel | mjx.Model, *args: object, **sizes: object) -> Data:
         """The model's default inputs. As in MJX, the derived fields are zero."""
         # An `MjModel` cannot hold the traced values that the env may have been given as `sys`.
         source = self._first[1] if self._assigned and isinstance(model, mujoco.MjModel) else model
