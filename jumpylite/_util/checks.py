@@ -3,6 +3,7 @@
 import difflib
 import functools
 import importlib
+import math
 import numbers
 import os
 from collections.abc import Iterable
@@ -12,6 +13,11 @@ from typing import Any
 
 import jax
 import numpy as np
+
+from jumpylite._util.types import PyTree
+
+# The usual limit on the size of what one call returns.
+MAX_BYTES = 4 * 2**30
 
 
 def positive_int(name: str, value: Any) -> int:
@@ -92,3 +98,25 @@ def check_video_path(path: Path) -> None:
 def usable_cores() -> int:
     """Return how many cores this process may run on, which can be fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def size_of(tree: PyTree, skip: int = 0) -> int:
+    """The bytes in a pytree of arrays or of their shapes, without each one's first `skip` axes."""
+    return sum(math.prod(x.shape[skip:]) * x.dtype.itemsize for x in jax.tree.leaves(tree))
+
+
+def in_units(size: float) -> str:
+    """A number of bytes, such as `1.5 GiB`."""
+    power = min((max(int(size), 1).bit_length() - 1) // 10, 4)
+    return f"{size / 1024**power:,.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def check_size(request: str, size: int, max_bytes: float, cure: str) -> None:
+    """Raise if `request`, a phrase such as "100 steps need", is for more than `max_bytes`."""
+    if not isinstance(max_bytes, numbers.Real) or not float(max_bytes) > 0:
+        raise ValueError(f"max_bytes must be a positive number or math.inf, got {max_bytes!r}.")
+    if size > float(max_bytes):
+        raise ValueError(
+            f"{request} {in_units(size)}, over the limit of {in_units(float(max_bytes))}. "
+            f"{cure}, or raise max_bytes."
+        )

@@ -1,4 +1,4 @@
-"""Random numbers for resets: Threefry as in `jax.random`, in a form that XLA compiles quickly.
+"""Random numbers for envs: Threefry as in `jax.random`, in a form that XLA compiles quickly.
 
 On a CPU `jax.random` lowers each draw to a loop of ten kernels, which takes up to a second to
 compile. Written out, the cipher is one kernel and takes a tenth of that.
@@ -123,3 +123,19 @@ _WRITTEN_OUT = jax.extend.random.define_prng_impl(
     name="written_out_threefry",
     tag="wfry",
 )
+
+
+def _stand_in(name: str, key: Key, *args: object, **named: object) -> Array:
+    function = vars(jax.random)[name]
+    if getattr(key, "shape", None) != (2,) or key.dtype != np.uint32:
+        return function(key, *args, **named)
+    result = function(written_out(jnp.asarray(key)), *args, **named)
+    return jax.random.key_data(result) if name == "split" else result
+
+
+# For functions of `jax.random`. The reset and step of Playground's Go1 make 39 draws and splits,
+# whose loops take as long to compile as all the rest of that code, and a third of its time to run.
+STAND_INS = {
+    name: functools.partial(_stand_in, name)
+    for name in ("split", "bernoulli", "exponential", "normal", "randint", "uniform")
+}

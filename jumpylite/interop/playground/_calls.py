@@ -16,7 +16,7 @@ from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
 from jumpylite._util.types import Array
-from jumpylite._xla import quick_random
+from jumpylite._xla import noise
 from jumpylite.interop._shared.adapted_data import survey_token
 from jumpylite.interop.playground._simulation import Data, Simulation
 
@@ -48,7 +48,7 @@ def redirected(physics: Simulation) -> Iterator[None]:
         function = ours[module, name] if physics.simulates(model) else vars(module)[name]
         return function(model, *rest, **named)
 
-    random = {(jax.random, name): function for name, function in quick_random.STAND_INS.items()}
+    random = {(jax.random, name): function for name, function in noise.STAND_INS.items()}
     token = _stand_ins.set({**random, **{key: functools.partial(call, *key) for key in ours}})
     try:
         with _answering((physics.kind, survey_token())):

@@ -15,12 +15,12 @@ from jumpylite._env.description import Declaration, declaration, describe
 from jumpylite._env.restarts import continuing, restart
 from jumpylite._env.states import info_of, physics_of, with_info
 from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.progress import Timer, untimed
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import noted
 from jumpylite.rollouts._collection.scan import Loop, Record, begin, blank
-from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.policy import Policy
 
 _RESTART_STREAM = 0x7E5E7004

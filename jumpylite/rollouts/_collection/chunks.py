@@ -11,12 +11,11 @@ from jumpylite._core import is_jax, is_tracer
 from jumpylite._env.description import describe
 from jumpylite._env.ownership import refuse_undeclared
 from jumpylite._util.checks import positive_int
-from jumpylite._util.progress import Progress, reporter
+from jumpylite._util.progress import Progress, Stopwatch, reporter
 from jumpylite._util.types import EnvLike, Key, PyTree
 from jumpylite._xla.compiled import Compiled, Pace
 from jumpylite.rollouts._collection.boundaries import advance, start
 from jumpylite.rollouts._collection.scan import Record, in_one_mode
-from jumpylite.rollouts._collection.stopwatch import Stopwatch
 from jumpylite.rollouts._policies.policy import PolicyLike
 
 # A chunk of this many env steps hides the cost of the call, and wastes little at the end.

@@ -4,12 +4,11 @@ import warnings
 from collections.abc import Callable
 
 from jumpylite._env.description import declaration, describe, varies_the_model
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import MAX_BYTES, check_size, in_units, positive_int, size_of
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key
 from jumpylite.rollouts._collection.assembly import COLUMNS, Assembly
 from jumpylite.rollouts._collection.chunks import Chunks
-from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, in_units, size_of
 from jumpylite.rollouts._collection.noted import warn_of_hidden_changes
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes

@@ -10,12 +10,11 @@ from jax.sharding import NamedSharding
 
 import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import MAX_BYTES, check_size, positive_int, size_of
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite._xla.compiled import Compiled, Pace
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import noted
-from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
 from jumpylite.rollouts._collection.scan import Loop, Record, begin, blank, in_one_mode
 from jumpylite.rollouts._policies.policy import Policy, PolicyLike
 

@@ -15,11 +15,11 @@ from jumpylite._env import ownership, stack
 from jumpylite._env.description import describe
 from jumpylite._env.states import endings, replace
 from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.progress import Timer, untimed
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
 from jumpylite.rollouts._collection import noted
-from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.policy import Policy, PolicyLike, act, as_policy, first_memory
 
 # fold_in(key, i) equals split(key, n)[i], so a small number would repeat a key that the env uses.

@@ -8,12 +8,11 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import MAX_BYTES, in_units, positive_int, size_of
 from jumpylite._util.types import Key, PyTree
 from jumpylite.rollouts._collection.assembly import COLUMNS, Assembly
 from jumpylite.rollouts._collection.chunks import Chunks
 from jumpylite.rollouts._collection.evaluate import Tally
-from jumpylite.rollouts._collection.limits import MAX_BYTES, in_units, size_of
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import Episodes
 from jumpylite.rollouts._storage.origin import origin_of

@@ -20,14 +20,14 @@ import jumpylite as jp
 from jumpylite import envs
 from jumpylite._core import is_tracer
 from jumpylite._util.files import PathLike
+from jumpylite._util.progress import Timer, untimed
 from jumpylite._util.types import Array, EnvLike, Json, Key, PyTree, Shape
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection.stopwatch import Timer, untimed
 from jumpylite.rollouts._policies.closed_over import Held, held_by
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
 from jumpylite.rollouts._storage.archive import to_arrays, write
-from jumpylite.rollouts._storage.origin import is_called, task_name
+from jumpylite.rollouts._storage.origin import registered_names, task_name
 
 FIELDS = ("params", "memory", "temperature", "transforms")
 # The kind that a file records for a function or transform of the user's own.
@@ -246,7 +246,7 @@ def _name_of(env: EnvLike | str | None) -> str | None:
 
 def made_for_another(policy: Policy, env: EnvLike) -> str | None:
     """A sentence that says so, if the policy records another task than that of `env`."""
-    if policy.made_for is None or is_called(env, policy.made_for):
+    if policy.made_for is None or policy.made_for in (task_name(env), *registered_names(env)):
         return None
     return f"The policy was made for {policy.made_for}, and this env is {task_name(env)}."
 

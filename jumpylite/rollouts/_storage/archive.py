@@ -16,9 +16,9 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
+from jumpylite._util.checks import MAX_BYTES, check_size
 from jumpylite._util.files import PathLike, atomic, file_path
 from jumpylite._util.types import Json, PyTree
-from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 
 VERSION = 1
 _ZIP_START = b"PK\x03\x04"

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from jumpylite._util.checks import MAX_BYTES
 from jumpylite._util.files import PathLike
-from jumpylite.rollouts._collection.limits import MAX_BYTES
 from jumpylite.rollouts._policies.policy import Policy
 from jumpylite.rollouts._policies.restore import restore_policy
 from jumpylite.rollouts._storage.archive import (

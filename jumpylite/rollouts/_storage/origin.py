@@ -33,12 +33,9 @@ def task_name(env: EnvLike) -> str:
     return _STOCK.get(cls, cls.__name__)
 
 
-def is_called(env: EnvLike, name: str) -> bool:
-    """Whether `name` is the `task_name` of `env`, or a name that its class is registered under."""
-    return name in (task_name(env), *_registered_names(type(describe(env).base)))
-
-
-def _registered_names(cls: type) -> list[str]:
+def registered_names(env: EnvLike) -> list[str]:
+    """The names under which the class of the task beneath the wrappers is registered."""
+    cls = type(describe(env).base)
     # In another process, the name of a stock task means that task.
     taken = {name for other, name in _STOCK.items() if other is not cls}
     return [name for name in envs.names() if name not in taken and envs._lookup(name)[1] is cls]
@@ -50,7 +47,7 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
     The options are left out unless `envs.create` makes this env from them.
     """
     task = describe(env).base
-    if not (names := _registered_names(type(task))):
+    if not (names := registered_names(env)):
         return {}
     # The class may be the user's, and whatever it raises must not cost them their episodes.
     with contextlib.suppress(Exception):

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import MAX_BYTES, check_size, positive_int
 from jumpylite._util.files import PathLike
-from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size
 from jumpylite.rollouts._policies.policy import as_temperature
 from jumpylite.rollouts._storage.archive import StorageError
 from jumpylite.rollouts._storage.episodes import Episodes

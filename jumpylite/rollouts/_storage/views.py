@@ -6,9 +6,8 @@ import operator
 import jax
 import numpy as np
 
-from jumpylite._util.checks import one_of, positive_int
+from jumpylite._util.checks import MAX_BYTES, check_size, one_of, positive_int, size_of
 from jumpylite._util.types import PyTree
-from jumpylite.rollouts._collection.limits import MAX_BYTES, check_size, size_of
 from jumpylite.rollouts._storage.episodes import PER_STEP, Episodes, offsets_of
 
 _CURE = "Take a slice of the episodes"
