@@ -10,9 +10,9 @@ import numpy as np
 from jumpylite._util.checks import MAX_BYTES, check_size, positive_int
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key, PyTree
-from jumpylite.rollouts._collection.assembly import put, rows_where
 from jumpylite.rollouts._collection.boundaries import FLAGS
 from jumpylite.rollouts._collection.chunks import Chunks
+from jumpylite.rollouts._collection.collect import put, rows_where
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._policies.policy import PolicyLike
 

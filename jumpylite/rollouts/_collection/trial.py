@@ -10,8 +10,8 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._util.checks import MAX_BYTES, in_units, positive_int, size_of
 from jumpylite._util.types import Key, PyTree
-from jumpylite.rollouts._collection.assembly import COLUMNS, Assembly
 from jumpylite.rollouts._collection.chunks import Chunks
+from jumpylite.rollouts._collection.collect import COLUMNS, Assembly
 from jumpylite.rollouts._collection.evaluate import Tally
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import Episodes
