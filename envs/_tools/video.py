@@ -2,14 +2,13 @@
 
 import base64
 import dataclasses
-import tempfile
-from pathlib import Path
+import functools
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jumpylite._util.checks import check_video_path, import_extra
-from jumpylite._util.files import PathLike, file_path
+from jumpylite._util.files import PathLike, atomic, file_path
 
 # Players slow a GIF down when its frames come faster than this.
 _GIF_MAX_FPS = 50
@@ -20,8 +19,13 @@ def save_video(frames: ArrayLike, path: PathLike, fps: float) -> None:
 
     `fps=1 / env.dt` plays them in real time. A GIF drops frames to keep that speed.
     """
-    path, frames = file_path(path), np.asarray(frames)
-    check_video_path(path)
+    check_video_path(path := file_path(path))
+    film = _encoded(np.asarray(frames), fps, path.suffix.lower())
+    with atomic(path) as file:
+        file.write(film)
+
+
+def _encoded(frames: np.ndarray, fps: float, extension: str) -> bytes:
     if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[-1] != 3 or not frames.size:
         raise ValueError(
             "frames must be uint8 of shape (T, height, width, 3), as env.render gives for a list "
@@ -29,20 +33,16 @@ def save_video(frames: ArrayLike, path: PathLike, fps: float) -> None:
         )
     if not 0 < fps < np.inf:
         raise ValueError(f"fps must be above 0, got {fps!r}. For real time, pass 1 / env.dt.")
-    imageio = import_extra("imageio.v3", "render")
-    # Written aside first, so that a failure leaves an older film in place.
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, "film" + path.suffix.lower())
-        if draft.suffix == ".gif":
-            # A GIF counts time in hundredths of a second.
-            hundredths = round(100 / min(fps, _GIF_MAX_FPS))
-            shown = np.arange(0, len(frames), hundredths * fps / 100).astype(int)
-            imageio.imwrite(draft, frames[shown], duration=10 * hundredths, loop=0)
-        else:
-            _, height, width, _ = frames.shape
-            even = np.pad(frames, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], "edge")
-            imageio.imwrite(draft, even, plugin="pyav", codec="h264", fps=fps)  # Needs even sides.
-        draft.replace(path)
+    import_extra("av", "render")
+    encode = functools.partial(import_extra("imageio.v3", "render").imwrite, extension=extension)
+    if extension == ".gif":
+        # A GIF counts time in hundredths of a second.
+        hundredths = round(100 / min(fps, _GIF_MAX_FPS))
+        shown = np.arange(0, len(frames), hundredths * fps / 100).astype(int)
+        return encode("<bytes>", frames[shown], duration=10 * hundredths, loop=0)
+    _, height, width, _ = frames.shape
+    even = np.pad(frames, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)], "edge")
+    return encode("<bytes>", even, plugin="pyav", codec="h264", fps=fps)  # It needs even sides.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,4 @@ class _InlineVideo:
 
 def show_video(frames: ArrayLike, fps: float) -> _InlineVideo:
     """Return a film of `frames` `(T, height, width, 3)` that plays as a notebook cell's value."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "film.mp4")
-        save_video(frames, path, fps)
-        return _InlineVideo(path.read_bytes())
+    return _InlineVideo(_encoded(np.asarray(frames), fps, ".mp4"))
