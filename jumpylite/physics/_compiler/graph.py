@@ -14,7 +14,7 @@ from typing import Any, Literal
 from jumpylite.physics._compiler.flow import Flow, Memory, State, Turn
 from jumpylite.physics._compiler.numbers import Mask, Number, Symbol
 from jumpylite.physics._compiler.operations import MASKS, Op
-from jumpylite.physics._compiler.vec import Vec
+from jumpylite.physics._compiler.vec import leaves, rebuilt
 
 Kind = Literal["number", "mask", "index"]
 
@@ -148,21 +148,6 @@ def kind_of(value: object) -> Kind:
     if isinstance(value, Node):
         return value.kind
     return "mask" if type(value) is bool else "index" if type(value) is int else "number"
-
-
-def leaves(record: object) -> list[Any]:
-    """The numbers, masks and indices in a record."""
-    if type(record) is Vec:
-        return list(record)
-    return [x for part in record for x in leaves(part)] if isinstance(record, tuple) else [record]
-
-
-def rebuilt(like: Any, values: Iterator[object]) -> Any:
-    """A record with the shape of `like` and the next of `values` for leaves."""
-    if not isinstance(like, tuple):
-        return next(values)
-    parts = [rebuilt(part, values) for part in like]
-    return type(like)(parts) if type(like) in (tuple, Vec) else type(like)(*parts)
 
 
 # The rules. A sign is kept outermost, where it is free and hides no repeat.

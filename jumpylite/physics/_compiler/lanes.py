@@ -9,10 +9,10 @@ from typing import Any, Generic
 
 from jumpylite.physics._compiler import numbers
 from jumpylite.physics._compiler.flow import Bag, Memory, Overlay, Record, Sums, Table
-from jumpylite.physics._compiler.graph import Graph, Node, kind_of, leaves, rebuilt
+from jumpylite.physics._compiler.graph import Graph, Node, kind_of
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.operations import Op
-from jumpylite.physics._compiler.vec import Vec, zeros
+from jumpylite.physics._compiler.vec import Vec, leaves, rebuilt, zeros
 
 
 class Region:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from jumpylite.physics._compiler.numbers import (
@@ -72,8 +72,19 @@ def pick(mask: Mask, a: Numbers, b: Numbers) -> Vec:
 
 def either(mask: Mask, a: _Record, b: _Record) -> _Record:
     """`pick`, for numbers in tuples of tuples."""
-    if not isinstance(a, tuple):
-        return where(mask, a, b)  # type: ignore[arg-type, return-value]
-    kind: Any = type(a)
-    parts = [either(mask, x, y) for x, y in zip(a, b, strict=True)]  # type: ignore[call-overload]
-    return kind(parts) if kind in (tuple, Vec) else kind(*parts)
+    return rebuilt(a, iter(pick(mask, leaves(a), leaves(b))))
+
+
+def leaves(record: object) -> list[Any]:
+    """The numbers, masks and indices in a record."""
+    if type(record) is Vec:
+        return list(record)
+    return [x for part in record for x in leaves(part)] if isinstance(record, tuple) else [record]
+
+
+def rebuilt(like: Any, values: Iterator[object]) -> Any:
+    """A record with the shape of `like` and the next of `values` for leaves."""
+    if not isinstance(like, tuple):
+        return next(values)
+    parts = [rebuilt(part, values) for part in like]
+    return type(like)(parts) if type(like) in (tuple, Vec) else type(like)(*parts)

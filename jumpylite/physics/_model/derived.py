@@ -23,7 +23,7 @@ def derived(model: Model, field: str, sources: Arrays) -> Array:
     """`field` as `mj_setConst` gives it from `sources`, with their leading axes."""
     mj, own = model.mj, getattr(model.mj, field)
     if field == "body_subtreemass":  # Rewards read this one, so it is quick and has a derivative.
-        return jp.where(_subtrees(model), sources["body_mass"][..., None, :], 0).sum(-1)
+        return jp.where(subtrees(mj), sources["body_mass"][..., None, :], 0).sum(-1)
     shapes = {name: getattr(mj, name).shape for name in sources}
     batch = np.broadcast_shapes(*(x.shape[: x.ndim - len(shapes[k])] for k, x in sources.items()))
     traced, count = any(map(is_tracer, sources.values())), int(np.prod(batch))
@@ -39,12 +39,11 @@ def derived(model: Model, field: str, sources: Arrays) -> Array:
     return jp.asarray(values.reshape(*batch, *own.shape), dtype)
 
 
-@kept_with_model
-def _subtrees(model: Model) -> np.ndarray:
+def subtrees(mj: mujoco.MjModel) -> np.ndarray:
     """Whether the body of each column is in the subtree of the body of each row."""
-    within = np.eye(model.mj.nbody, dtype=bool)
-    for child in range(model.mj.nbody - 1, 0, -1):
-        within[model.mj.body_parentid[child]] |= within[child]
+    within = np.eye(mj.nbody, dtype=bool)
+    for child in range(mj.nbody - 1, 0, -1):
+        within[mj.body_parentid[child]] |= within[child]
     return within
 
 

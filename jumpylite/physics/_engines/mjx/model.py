@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from jumpylite._util.types import Array, Arrays
+from jumpylite.physics._model.derived import subtrees
 
 # MJX prints that it cannot import Warp, which we do not use.
 with contextlib.redirect_stdout(io.StringIO()):
@@ -71,12 +72,8 @@ def _with_constants(mj: mujoco.MjModel, model: mjx.Model, data: mjx.Data) -> mjx
     dof = (same / same.sum(1, keepdims=True)) @ jnp.diag(inverse)
     dof = jnp.where(sliding[mj.dof_bodyid], by_mass[mj.dof_bodyid], dof)
 
-    subtree = np.eye(mj.nbody)
-    for child in range(mj.nbody - 1, 0, -1):
-        subtree[mj.body_parentid[child]] += subtree[child]
-
     return model.replace(
-        body_subtreemass=subtree @ model.body_mass,
+        body_subtreemass=subtrees(mj) @ model.body_mass,
         body_invweight0=body,
         dof_invweight0=dof,
         tendon_invweight0=weights(data._impl.ten_J),

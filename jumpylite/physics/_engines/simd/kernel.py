@@ -17,7 +17,6 @@ from jumpylite._util.types import Arrays
 from jumpylite._xla.callbacks import Batch
 from jumpylite.physics import _equations
 from jumpylite.physics._compiler.adjoint import cotangents
-from jumpylite.physics._compiler.graph import leaves
 from jumpylite.physics._compiler.lanes import Lanes, Region
 from jumpylite.physics._compiler.llvm import Function
 from jumpylite.physics._compiler.machine import Code
@@ -25,7 +24,7 @@ from jumpylite.physics._compiler.numbers import where
 from jumpylite.physics._compiler.slopes import Differentiable
 from jumpylite.physics._compiler.tangent import tangents
 from jumpylite.physics._compiler.target import Target
-from jumpylite.physics._compiler.vec import Vec
+from jumpylite.physics._compiler.vec import Vec, leaves
 from jumpylite.physics._engines.simd import batch
 from jumpylite.physics._engines.simd.native import Entry
 from jumpylite.physics._engines.threads import num_threads, workers
