@@ -12,10 +12,20 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy import asarray, ndarray
 
-from jumpylite._core.accumulation import FEW_TERMS, Widening, count_terms, total_dtype
 from jumpylite._core.array import ARRAY_TYPES, Array, as_number, host, promote, result_dtype, wrap
 from jumpylite._core.backend import holds_jax, jax_function, x64
-from jumpylite._core.dtypes import F64, I32, KEPT, Rule, canonical, rank
+from jumpylite._core.dtypes import (
+    F64,
+    FEW_TERMS,
+    I32,
+    KEPT,
+    Rule,
+    Widening,
+    canonical,
+    count_terms,
+    rank,
+    total_dtype,
+)
 from jumpylite._core.signature import PLACEMENTS, Signature
 
 Function = Callable[..., Any]

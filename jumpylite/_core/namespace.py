@@ -8,10 +8,9 @@ import numpy as np
 # These register their host versions when they are imported.
 from jumpylite._core import gathering, matrices, numerics, ordering, quantiles, sized  # noqa: F401  # isort: skip
 from jumpylite._core import composed, constants, creation, elementwise, table, ufuncs
-from jumpylite._core.accumulation import Widening
 from jumpylite._core.backend import jax_function
 from jumpylite._core.dispatch import HOST_VERSIONS, Function, build, describe
-from jumpylite._core.dtypes import Rule
+from jumpylite._core.dtypes import Rule, Widening
 from jumpylite._core.shortcuts import SHORTCUTS
 
 # These may be given a function, which may close over a tracer.

@@ -6,11 +6,10 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from jumpylite._core.accumulation import count_terms, total_dtype
 from jumpylite._core.array import promote, result_dtype, wrap
 from jumpylite._core.creation import array, cast
 from jumpylite._core.dispatch import Function, host_version
-from jumpylite._core.dtypes import Rule, join
+from jumpylite._core.dtypes import Rule, count_terms, join, total_dtype
 from jumpylite._core.older_numpy import with_ellipsis
 
 

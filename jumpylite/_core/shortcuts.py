@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import asarray, ndarray
 
-from jumpylite._core.accumulation import FEW_TERMS
 from jumpylite._core.array import ARRAY_TYPES, SCALAR_TYPES, Array, kind_of, single
 from jumpylite._core.backend import x64
 from jumpylite._core.dispatch import Function
-from jumpylite._core.dtypes import BOOL, F32, F64, Rule, common_dtype
+from jumpylite._core.dtypes import BOOL, F32, F64, FEW_TERMS, Rule, common_dtype
 from jumpylite._core.older_numpy import with_ellipsis
 
 _clip_method, _sum = with_ellipsis(ndarray.clip), with_ellipsis(np.add.reduce)

@@ -12,7 +12,7 @@ Functions with the same parameters share a line.
 
 from jumpylite._core.dtypes import Rule
 
-# The functions that add or multiply many terms, and so may need a wider total. See accumulation.py.
+# The functions that add or multiply many terms, and so may need a wider total. See `total_dtype`.
 ACCUMULATING = """average cumprod cumsum cumulative_prod cumulative_sum matrix_norm mean nancumprod
     nancumsum nanmean nanprod nanstd nansum nanvar norm prod std sum trace trapezoid unwrap var
     vector_norm"""

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from jumpylite._core import elementwise
-from jumpylite._core.accumulation import total_dtype
 from jumpylite._core.array import plain, promote, wrap
 from jumpylite._core.backend import check_jax_allowed, either, jax_attribute, jax_function
 from jumpylite._core.composed import vectorize
 from jumpylite._core.dispatch import Function, describe
-from jumpylite._core.dtypes import Rule, canonical, join, rank
+from jumpylite._core.dtypes import Rule, canonical, join, rank, total_dtype
 from jumpylite._core.gathering import refuse_inplace
 
 _UFUNCS = """add bitwise_and bitwise_or bitwise_xor logaddexp logaddexp2 logical_and logical_or

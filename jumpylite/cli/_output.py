@@ -1,8 +1,14 @@
-"""Printing. No text is ever read as rich's markup or as the terminal's control codes."""
+"""Printing. No text is ever read as rich's markup or as the terminal's control codes.
 
+The standard streams may be closed, which must not cost the user the files of a run.
+"""
+
+import contextlib
+import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TextIO
 
 from rich import box
 from rich.console import Console
@@ -46,3 +52,45 @@ def print_table(columns: Mapping[str, Sequence[object]]) -> None:
 
 def _format(value: object) -> str:
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+class Forgiving:
+    """Stands in for a stream. Once writing has failed, it keeps the error and drops all text."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.error: OSError | None = None
+
+    def write(self, text: str) -> int:
+        with self._forgiven():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._forgiven():
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+    @contextlib.contextmanager
+    def _forgiven(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = error
+            # Native code writes to the descriptor too, and Python flushes again at exit.
+            with open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+@contextlib.contextmanager
+def forgiving() -> Iterator[Forgiving]:
+    """Let no write to standard output or error raise in the block. Gives standard output."""
+    originals = sys.stdout, sys.stderr
+    with contextlib.ExitStack() as stack:
+        # A stream that was closed before Python started is None.
+        out, err = (Forgiving(x or stack.enter_context(open(os.devnull, "w"))) for x in originals)
+        stack.callback(stack.enter_context(contextlib.redirect_stderr(err)).flush)
+        stack.callback(stack.enter_context(contextlib.redirect_stdout(out)).flush)
+        yield out

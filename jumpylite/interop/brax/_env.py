@@ -1,11 +1,12 @@
-"""A brax env's own class, with our physics beneath it."""
+"""A brax env's own class with our physics beneath it, and our state as that class reads it."""
 
 import contextlib
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import NoReturn, Self
 
+import jax
+from brax.base import Motion, System, Transform
 from brax.base import State as BraxState
-from brax.base import System
 from brax.envs import base
 
 from jumpylite import physics
@@ -15,13 +16,47 @@ from jumpylite._env.guard import checked_action
 from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
+from jumpylite.interop._shared.adapted_data import AdaptedData
 from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
-from jumpylite.interop.brax._state import USE_OURS, PipelineState, for_brax
 from jumpylite.interop.brax._system import Models, as_given, as_read
 
 pass_sys_on(base.Wrapper)
+USE_OURS = "Start and step the physics with the env's own pipeline_init and pipeline_step."
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class PipelineState(AdaptedData):
+    """A physics state whose `x` and `xd` have brax's types."""
+
+    __slots__ = ()
+    _WITHOUT_MJX = USE_OURS
+
+    @property
+    def x(self) -> Transform:
+        """The links' frames: `pos` `(links, 3)` and `rot` `(links, 4)`."""
+        return Transform(*super().x)
+
+    @property
+    def xd(self) -> Motion:
+        """The links' velocities: `ang` and `vel`, each `(links, 3)`."""
+        return Motion(*super().xd)
+
+    def replace(self, **changes: PyTree) -> Self:
+        if "x" in changes or "xd" in changes:
+            raise ValueError(
+                "x and xd follow from the joints, and cannot be replaced. Replace q and qd, or "
+                "call pipeline_init(q, qd) to have x and xd at once."
+            )
+        return super().replace(**changes)
+
+
+def for_brax(state: physics.State, sys: physics.System) -> PipelineState:
+    """Return `state` with every body but the world as a link, as in brax's `sys.link`."""
+    mj = sys.mj_model
+    bodies, roots = tuple(range(1, mj.nbody)), tuple(mj.body_rootid[1:].tolist())
+    return PipelineState(state._fields, sys._model.layout._replace(bodies=bodies, roots=roots))
 
 
 class _OurPipeline(base.PipelineEnv, Adapted):
