@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jumpylite import wrappers
-from jumpylite._env.carry_over import without_auto_reset
-from jumpylite._env.declarations import declaration
-from jumpylite._env.description import describe
+from jumpylite._env.description import declaration, describe
+from jumpylite._env.restarts import without_auto_reset
 from jumpylite._env.states import endings, replace
 from jumpylite._util.types import Array, Arrays, EnvLike, Key
 from jumpylite._xla.noise import written_out

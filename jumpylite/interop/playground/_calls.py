@@ -12,15 +12,13 @@ import types
 from collections.abc import Callable, Iterator, Mapping
 
 import jax
-import mujoco
 from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
 from jumpylite._util.types import Array
-from jumpylite._xla import quick_random
+from jumpylite._xla import noise
 from jumpylite.interop._shared.adapted_data import survey_token
-from jumpylite.interop.playground._data import Data
-from jumpylite.interop.playground._simulation import Simulation
+from jumpylite.interop.playground._simulation import Data, Simulation
 
 _StandIns = Mapping[tuple[types.ModuleType, str], Callable[..., Data | Array]]
 _stand_ins: contextvars.ContextVar[_StandIns] = contextvars.ContextVar("stand_ins")
@@ -32,9 +30,6 @@ _answering = jax.make_user_context()
 def redirected(physics: Simulation) -> Iterator[None]:
     """Send this thread's calls of MJX to `physics`."""
 
-    def make_data(m: mujoco.MjModel | mjx.Model, *args: object, **sizes: object) -> Data:
-        return physics.make_data(m)
-
     def step(m: mjx.Model, d: Data) -> Data:
         return physics.step(m, d, d.ctrl, 1)
 
@@ -42,7 +37,7 @@ def redirected(physics: Simulation) -> Iterator[None]:
         return physics.step(m, data, action, int(n_substeps)) if n_substeps else data
 
     ours: dict[tuple[types.ModuleType, str], Callable[..., Data]] = {
-        (mjx, "make_data"): make_data,
+        (mjx, "make_data"): physics.make_data,
         (mjx, "forward"): lambda m, d: physics.forward(m, d),
         (mjx, "step"): step,
         (mjx_env, "step"): steps,  # Its own loop over `mjx.step` would be slower.
@@ -53,7 +48,7 @@ def redirected(physics: Simulation) -> Iterator[None]:
         function = ours[module, name] if physics.simulates(model) else vars(module)[name]
         return function(model, *rest, **named)
 
-    random = {(jax.random, name): function for name, function in quick_random.STAND_INS.items()}
+    random = {(jax.random, name): function for name, function in noise.STAND_INS.items()}
     token = _stand_ins.set({**random, **{key: functools.partial(call, *key) for key in ours}})
     try:
         with _answering((physics.kind, survey_token())):

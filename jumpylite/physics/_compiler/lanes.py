@@ -18,10 +18,10 @@ from jumpylite.physics._compiler.flow import (
     Sums,
     Table,
 )
-from jumpylite.physics._compiler.graph import Graph, Node, kind_of, leaves, rebuilt
+from jumpylite.physics._compiler.graph import Graph, Node, kind_of
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.operations import Op
-from jumpylite.physics._compiler.vec import Vec, pick, zeros
+from jumpylite.physics._compiler.vec import Vec, leaves, pick, rebuilt, zeros
 
 # Up to so many rows are sooner cleared all at once than asked at each use whether they are new.
 _FEW_ROWS = 512
