@@ -29,7 +29,7 @@ READ = _names(
         forcelimited forcerange actadr dynprm actlimited actrange actearly""",
     body="""parentid rootid weldid mocapid jntnum jntadr dofnum dofadr treeid simple sameframe pos
         quat ipos iquat mass inertia invweight0 gravcomp""",
-    dof="bodyid treeid solref solimp frictionloss armature damping invweight0",
+    dof="bodyid jntid treeid solref solimp frictionloss armature damping invweight0",
     eq="type objtype obj1id obj2id solref solimp data",
     geom="""type contype conaffinity condim bodyid priority sameframe solref solimp size rbound pos
         quat friction margin gap""",
@@ -82,7 +82,7 @@ IMPLIED = _names(
     "ten_J_rownnz ten_J_rowadr ten_J_colind mapM2M mapM2D mapD2M",
     actuator="ctrladr outadr actnum",
     body="geomnum geomadr subtreemass margin contype conaffinity bvhadr bvhnum",
-    dof="jntid parentid Madr simplenum M0",
+    dof="parentid Madr simplenum M0",
     geom="aabb",
     pair="signature",
     sensor="adr needstage",
