@@ -92,26 +92,30 @@ def main():
     def median(task, name="return"):
         return float(np.median([run[name] for run in runs("jumpylite", task).values()]))
 
+    def outcome(learner, task):
+        """Against our median as it stands. Nothing for a peer that stopped at a lower one."""
+        run = runs(learner, task).get(0)
+        for point in run["curve"] if run else []:
+            if point["return"] >= median(task):
+                return f"{point['seconds']:.0f} s"
+            if point["seconds"] >= run["limit"]:
+                return f"{point['return']:,.0f} after {point['seconds']:.0f} s"
+        return ""
+
+    def record(learner, task, seed, run):
+        with args.results.open("a") as file:
+            print(json.dumps(about(learner, task) | {"seed": seed} | run), file=file)
+
     for learner in sorted(args.learners, key=learners.index):
         for task in args.tasks:
-            for seed in [0] if learner in PEERS else args.seeds:
-                if seed in runs(learner, task):
-                    continue
-                if learner not in PEERS:
-                    run = ours(task, seed, args.seconds, args.episodes)
-                elif runs("jumpylite", task):
-                    run = peer(learner, task, median(task), args.peer_seconds, args.episodes)
-                else:
-                    sys.exit(f"{learner} needs a return to reach. Run jumpylite on {task} first.")
-                with args.results.open("a") as file:
-                    print(json.dumps(about(learner, task) | {"seed": seed} | run), file=file)
-
-    def outcome(learner, task):
-        if not (run := runs(learner, task).get(0)):
-            return ""
-        if run["return"] >= run["goal"]:
-            return f"{run['seconds']:.0f} s"
-        return f"{run['return']:,.0f} after {run['limit']:.0f} s"
+            if learner not in PEERS:
+                for seed in sorted(set(args.seeds) - runs(learner, task).keys()):
+                    record(learner, task, seed, ours(task, seed, args.seconds, args.episodes))
+            elif not runs("jumpylite", task):
+                sys.exit(f"{learner} needs a return to reach. Run jumpylite on {task} first.")
+            elif not outcome(learner, task):
+                run = peer(learner, task, median(task), args.peer_seconds, args.episodes)
+                record(learner, task, 0, run)
 
     tasks = [task for task in TASKS if runs("jumpylite", task)]
     columns = "task", "median return", "each seed", "steps", "longest command"

@@ -48,7 +48,7 @@ def command(arguments: argparse.Namespace) -> int:
     if not lines:
         say(f"{out} holds this run, and it has finished.")
     say(f"wrote policy.npz and curve.csv to {out}")
-    _plot(result.curve, arguments.name, out / training._PLOT)
+    _plot(result.curve, arguments.name, out / "curve.png")
 
     usual = getattr(env, "default_episode_length", None) or 1000  # As in training.
     scores = rollouts.evaluate(

@@ -105,10 +105,10 @@ def new_agent(key: Key, inputs: Arrays, action_size: int, settings: Settings) ->
 
 
 def action_transforms(env: EnvLike) -> tuple[rollouts.Transform, rollouts.Transform]:
-    """From the actor's range of -1 to 1 to the env's. An unbounded action is not rescaled."""
+    """From the actor's range of -1 to 1 to the env's. An action with one bound is shifted."""
     low, high = (np.broadcast_to(x, env.action_size) for x in Wrapper(env).action_range)
-    bounded = np.isfinite(high - low)
-    rescale = rollouts.RescaleAction(np.where(bounded, low, -1), np.where(bounded, high, 1))
+    start = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+    rescale = rollouts.RescaleAction(start, np.where(np.isfinite(high), high, start + 2))
     return rescale, rollouts.ClipAction(low, high)
 
 

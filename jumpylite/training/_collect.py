@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jumpylite import wrappers
+from jumpylite._env import stack
 from jumpylite._env.description import declaration, describe
 from jumpylite._env.restarts import without_auto_reset
-from jumpylite._env.states import endings, replace
-from jumpylite._util.types import Array, Arrays, EnvLike, Key
+from jumpylite._env.states import endings, with_info
+from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite._xla.noise import written_out
 from jumpylite.protocol import State
 from jumpylite.training._agent import Agent, action_transforms, inputs_of, log_std, mlp
@@ -31,8 +32,8 @@ class Steps(NamedTuple):
     diverged: Array
 
 
-def episodic(env: EnvLike) -> tuple[EnvLike, int]:
-    """`env` with a time limit and our auto-reset outermost, and the length of that limit."""
+def episodic(env: EnvLike, key: Key) -> tuple[EnvLike, PyTree, int]:
+    """`env` with a time limit and our auto-reset, its `obs` as shapes, and its most actions."""
     if describe(env).batches:
         raise ValueError(
             "ppo makes its own batch, so it takes a single env. Leave out batch_size or the "
@@ -46,16 +47,19 @@ def episodic(env: EnvLike) -> tuple[EnvLike, int]:
         )
     # Outermost, an auto-reset records `final_obs` as all the other wrappers have left it.
     env = without_auto_reset(env)
-    if not describe(env).time_limits:
-        env = wrappers.EpisodeWrapper(env, getattr(env, "default_episode_length", None) or 1000)
-    limit = min(x.episode_length for x in describe(env).time_limits)
-    return wrappers.AutoResetWrapper(env), limit
+    start = jax.eval_shape(lambda key: stack.reset(env, key), key)
+    usual = getattr(env, "default_episode_length", None) or 1000
+    if "truncation" not in start.info:  # Every time limit reports there, even an env's own.
+        env = wrappers.EpisodeWrapper(env, usual)
+    return wrappers.AutoResetWrapper(env), start.obs, describe(env).max_actions or usual
 
 
-def staggered(state: State, limit: int) -> State:
+def staggered(env: EnvLike, state: State) -> State:
     """Cut the first episodes short, or all envs would be at the same stage of theirs for ever."""
-    steps = np.floor(np.linspace(0, limit, len(state.done), endpoint=False))
-    return replace(state, info={**state.info, "steps": steps.astype(state.info["steps"].dtype)})
+    if not (limits := [x.episode_length for x in describe(env).time_limits]):
+        return state
+    steps = np.floor(np.linspace(0, min(limits), len(state.done), endpoint=False))
+    return with_info(state, {"steps": steps.astype(state.info["steps"].dtype)})
 
 
 def collect(
@@ -70,7 +74,8 @@ def collect(
         action = mlp(agent.actor["layers"], agent.sees(inputs, settings.actor_obs), settings)
         action += jnp.exp(spread) * draw
         new = env.step(state, clip.on_action(rescale.on_action(action)))
-        terminated, truncated = endings(new)
+        done = new.done != 0
+        truncated = endings(new)[1] | (done & (new.info.get("time_out", 0) != 0))
         # After a time limit, `obs` is the next episode's, so the last one needs a value of its own.
         last = jax.lax.cond(
             truncated.any(),
@@ -79,7 +84,7 @@ def collect(
         )
         diverged = new.info.get("diverged", jnp.zeros_like(new.done)) != 0
         value, reward = agent.value(inputs, settings), jnp.where(diverged, 0, new.reward)
-        return new, (inputs, action, reward, value, last, terminated, new.done != 0, diverged)
+        return new, (inputs, action, reward, value, last, done ^ truncated, done, diverged)
 
     shape = settings.unroll, settings.num_envs, env.action_size
     draws = jax.random.normal(written_out(key), shape)

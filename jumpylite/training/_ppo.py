@@ -99,7 +99,7 @@ def ppo(
         **settings: any of `Settings`, in place of those for the task.
 
     Raises:
-        FileExistsError: `out` holds another run.
+        FileExistsError: `out` holds another run, or another process is saving there.
         TrainingError: a loss was not finite.
     """
     began = time.monotonic()
@@ -113,14 +113,13 @@ def ppo(
     env_key, agent_key, noise_key = jp.random.split(key, 3)
 
     env = envs.get_environment(env) if isinstance(env, str) else env
-    single, limit = episodic(env)
-    task, obs = rollouts._task_name(env), jax.eval_shape(single.reset, env_key).obs
-    chosen = settings_for(task, obs, limit, settings)
+    single, obs, limit = episodic(env, env_key)
+    task, chosen = rollouts._task_name(env), settings_for(env, obs, limit, settings)
     identity = {"the env": task, "the key": key.tolist(), "seconds": seconds, "steps": steps}
     folder = None if out is None else Folder(out, identity | vars(chosen))
 
     batch = wrappers.VmapWrapper(single, chosen.num_envs)
-    state = staggered(jax.jit(batch.reset)(env_key), limit)
+    state = staggered(batch, jax.jit(batch.reset)(env_key))
     inputs = inputs_of(jp.to_numpy(state.obs), chosen)
     agent = new_agent(agent_key, inputs, env.action_size, chosen)
     adams = jax.eval_shape(lambda: (ADAM.init(agent.actor), ADAM.init(agent.critic)))

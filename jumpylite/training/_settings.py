@@ -8,8 +8,9 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
+from jumpylite import rollouts
 from jumpylite._util.checks import one_of, positive_int, suggestion
-from jumpylite._util.types import Json, PyTree
+from jumpylite._util.types import EnvLike, Json, PyTree
 
 ACTIVATIONS = {"relu": jax.nn.relu, "tanh": jax.nn.tanh}
 _STATIC = {"static": True}  # Such a setting shapes the program. The others are its arguments.
@@ -28,10 +29,10 @@ class Settings:
         hidden: the widths of the hidden layers, in the actor and in the critic.
         activation: of those layers, `'relu'` or `'tanh'`.
         actor_obs: the entry of a dict observation that the actor reads, or None for all.
-        critic_obs: the same for the critic. If an observation has the entries `'state'` and
-            `'privileged_state'`, as in MuJoCo Playground, those are the defaults of these two.
+        critic_obs: the same for the critic. An env may declare the defaults of these two as
+            `actor_critic_obs = "state", "privileged_state"`, and Playground's adapter does.
         inputs: how many leading numbers of the observation the networks read, or None for all.
-        discount: what a reward is worth if it comes one step later. For episodes of `n` steps
+        discount: what a reward is worth if it comes one step later. For episodes of `n` actions
             at most, the default is no more than `n / (n + 1)`.
         gae_lambda: near 1, advantages rest on the rewards seen, and near 0 on the critic.
         clip: how far an action's probability may change, as a share, and still earn more.
@@ -76,17 +77,16 @@ TASKS: dict[tuple[str, int], Json] = {
         inputs=47, num_envs=512, unroll=8, hidden=(128, 64), discount=0.98, gae_lambda=0.85, kl=0.05
     ),
 }
-_PRIVILEGED = {"actor_obs": "state", "critic_obs": "privileged_state"}
 
 
-def settings_for(task: str, obs: PyTree, limit: int, changes: Json) -> Settings:
-    """The defaults, then the task's row, then the user's `changes`. `obs` is one observation."""
+def settings_for(env: EnvLike, obs: PyTree, limit: int, changes: Json) -> Settings:
+    """The defaults, then those for `env`, then the user's `changes`. `obs` is one observation."""
     entries = list(obs) if isinstance(obs, Mapping) else []
     # No return anchors a value that looks far beyond the time limit, so it may run away.
     row: Json = {"discount": min(Settings.discount, limit / (limit + 1))}
-    row |= TASKS.get((task, sum(x.size for x in jax.tree.leaves(obs))), {})
-    if set(_PRIVILEGED.values()) <= set(entries):
-        row |= _PRIVILEGED
+    row |= TASKS.get((rollouts._task_name(env), sum(x.size for x in jax.tree.leaves(obs))), {})
+    if entries:  # A wrapper may have made an array of the dict that the env speaks of.
+        row["actor_obs"], row["critic_obs"] = getattr(env, "actor_critic_obs", (None, None))
     chosen = Settings(**{name: _checked(name, x, entries) for name, x in (row | changes).items()})
     if chosen.num_envs * chosen.unroll % chosen.minibatch:
         raise ValueError(
@@ -108,7 +108,7 @@ def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
     if name == "activation":
         one_of(name, value, tuple(ACTIVATIONS))
         return value
-    if name in _PRIVILEGED:
+    if name in ("actor_obs", "critic_obs"):
         if value is not None and value not in entries:
             has = f"has the entries {entries}" if entries else "is not a dict"
             raise ValueError(f"{name} is {value!r}, but the observation {has}.")

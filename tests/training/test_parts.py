@@ -8,11 +8,22 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, training, wrappers
-from jumpylite.training._agent import Agent, Moments, as_policy, inputs_of, log_std, mlp, new_agent
+from jumpylite.interop.playground import adapt
+from jumpylite.training._agent import (
+    Agent,
+    Moments,
+    action_transforms,
+    as_policy,
+    inputs_of,
+    log_std,
+    mlp,
+    new_agent,
+)
 from jumpylite.training._collect import Steps, collect, episodic, staggered
 from jumpylite.training._curve import Tally
 from jumpylite.training._learn import actor_loss, advantages, critic_loss, steady_value
 from jumpylite.training._settings import TASKS, settings_for
+from tests.interop.playground.slider import Slider
 from tests.training.toys import Aim
 
 KEY = jp.random.PRNGKey(0)
@@ -124,11 +135,10 @@ class Shifted(envs.Wrapper):
         return state.replace(obs=state.obs + 1)
 
 
-def test_a_time_limit_bootstraps_from_the_last_observation_as_the_outermost_wrapper_gives_it():
-    env = Shifted(wrappers.AutoResetWrapper(wrappers.EpisodeWrapper(Count(), 3)))
-    single, limit = episodic(env)
-    batch, settings = wrappers.VmapWrapper(single, 3), training.Settings(num_envs=3, unroll=4)
-    state = staggered(batch.reset(KEY), limit)
+def collector(env):
+    """Gives four steps of three envs for a constant action. The value of x is 100 + 2 x."""
+    batch = wrappers.VmapWrapper(episodic(env, KEY)[0], 3)
+    state, settings = staggered(batch, batch.reset(KEY)), training.Settings(num_envs=3, unroll=4)
     run = jax.jit(functools.partial(collect, batch, settings))
 
     def steps(action):
@@ -137,13 +147,70 @@ def test_a_time_limit_bootstraps_from_the_last_observation_as_the_outermost_wrap
         agent = Agent(actor, [layer([[1]], [0])], {"": unit}, Moments(100.0, 4.0))
         return run(agent, state, 1e-3, KEY)[1]
 
+    return steps
+
+
+def test_a_time_limit_bootstraps_from_the_last_observation_as_the_outermost_wrapper_gives_it():
+    steps = collector(Shifted(wrappers.AutoResetWrapper(wrappers.EpisodeWrapper(Count(), 3))))
     cut, ended = steps(-0.5), steps(0.5)
-    # The value of an observation x is 100 + 2 x. Env i starts with 3 - i steps to go.
+    # Env i starts with 3 - i steps to go.
     assert ((cut.value.T - 100) / 2).tolist() == [[1, 2, 3, 1], [1, 2, 1, 2], [1, 1, 2, 3]]
     assert (cut.next_value == cut.value + 2).all() and not cut.terminated.any()
     assert ended.next_value[:, 0].tolist() == [104, 0, 104, 0]
     density = -0.5 * ((np.asarray(cut.action[..., 0]) + 0.5) / 1e-3) ** 2 - np.log(1e-3)
     np.testing.assert_allclose(cut.log_prob, density, atol=1e-3)
+
+
+class Timed(Count):
+    """Ends after three steps at most, and says so in `info[flag]`."""
+
+    def __init__(self, flag):
+        self.flag = flag
+
+    def reset(self, rng):
+        return super().reset(rng).replace(info={self.flag: jp.zeros(())})
+
+    def step(self, state, action):
+        state = super().step(state, action)
+        late = (state.obs[0] == 3).astype(float)
+        return state.replace(done=state.done + late, info={**state.info, self.flag: late})
+
+
+@pytest.mark.parametrize("flag", ["truncation", "time_out"])
+def test_an_envs_own_time_limit_bootstraps_too(flag):
+    steps = collector(Timed(flag))
+    cut, ended = steps(-0.5), steps(0.5)
+    assert cut.done.T.tolist() == [[False, False, True, False]] * 3 and not cut.terminated.any()
+    assert cut.next_value.T.tolist() == [[102, 104, 106, 102]] * 3
+    assert ended.next_value.T.tolist() == [[102, 0, 102, 0]] * 3
+
+
+def test_a_time_limit_with_action_repeat_is_counted_in_actions():
+    env = wrappers.EpisodeWrapper(Count(), 6, action_repeat=2)
+    assert episodic(env, KEY)[2] == 3
+    cut = collector(env)(-0.5)
+    assert ((cut.value.T - 100) / 2).tolist() == [[0, 2, 4, 0], [0, 2, 0, 2], [0, 0, 2, 4]]
+    assert (cut.next_value == np.minimum(cut.value + 4, 110)).all()  # Inputs are clipped at 5.
+
+
+def test_the_actors_range_lies_within_an_actions_bounds():
+    env = Count()
+    env.action_size = 4
+    env.action_range = np.array([3, 10, -np.inf, -np.inf]), np.array([9, np.inf, -10, np.inf])
+    rescale, clip = action_transforms(env)
+    ends = clip.on_action(rescale.on_action(np.array([[-1.0], [1.0]])))
+    assert ends.tolist() == [[3, 10, -12, -1], [9, 12, -10, 1]]
+
+
+def test_the_networks_entries_are_declared_and_not_told_from_their_names():
+    def entries(env, obs, **changes):
+        settings = settings_for(env, obs, 5, changes)
+        return settings.actor_obs, settings.critic_obs
+
+    obs, adapted = Aim().reset(KEY).obs, envs.Wrapper(adapt(Slider(), "mujoco"))
+    assert entries(Aim(), obs) == entries(adapted, obs) == ("state", "privileged_state")
+    assert entries(Aim(), obs, critic_obs=None) == ("state", None)
+    assert entries(Count(), obs) == entries(Aim(), obs["state"]) == (None, None)
 
 
 def test_the_curve_counts_whole_episodes_and_not_those_cut_short_at_the_start():
@@ -160,7 +227,7 @@ def test_the_curve_counts_whole_episodes_and_not_those_cut_short_at_the_start():
 def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
     env, rng = Aim(), np.random.default_rng(0)
     one = env.reset(KEY).obs
-    settings = settings_for("Aim", one, 5, changes)
+    settings = settings_for(env, one, 5, changes)
     obs = {name: rng.normal(3, 4, (50, len(x))).astype(np.float32) for name, x in one.items()}
     inputs = inputs_of(obs, settings)
     agent = new_agent(KEY, inputs, 1, settings)
@@ -177,11 +244,12 @@ def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
 
 @pytest.mark.parametrize(("task", "size"), list(TASKS))
 def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations(task, size):
-    assert envs.get_environment(task, backend="mujoco").observation_size == size
-    chosen = vars(settings_for(task, np.zeros(size), 1000, {"discount": 0.5}))
+    env = envs.get_environment(task, backend="mujoco")
+    assert env.observation_size == size
+    chosen = vars(settings_for(env, np.zeros(size), 1000, {"discount": 0.5}))
     assert chosen == vars(training.Settings()) | TASKS[task, size] | {"discount": 0.5}
-    assert settings_for(task, np.zeros(size + 1), 1000, {}) == training.Settings()
-    assert settings_for(task, np.zeros(size + 1), 9, {}).discount == 0.9
+    assert settings_for(env, np.zeros(size + 1), 1000, {}) == training.Settings()
+    assert settings_for(env, np.zeros(size + 1), 9, {}).discount == 0.9
 
 
 @pytest.mark.parametrize(

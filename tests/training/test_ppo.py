@@ -5,12 +5,13 @@ import types
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 
 import jumpylite as jp
 from jumpylite import envs, rollouts, training, wrappers
 from jumpylite.interop.playground import adapt
-from jumpylite.training import _ppo
+from jumpylite.training import _folder, _ppo
 from tests.interop.playground.slider import Slider
 from tests.training.toys import SMALL, Aim
 
@@ -30,10 +31,17 @@ def test_a_dict_observation_trains_an_actor_on_its_own_entry_and_the_files_say_s
     goals = np.linspace(10.2, 13.8, 9, dtype=np.float32)
     obs = {"state": np.stack([goals, np.full(9, 0.1)], 1), "privileged_state": np.zeros((9, 3))}
     np.testing.assert_allclose(result.policy(obs, KEY)[0][:, 0], goals, atol=0.3)
+    exported = onnxruntime.InferenceSession(result.policy.to_onnx(tmp_path / "policy.onnx"))
+    (actions,) = exported.run(None, {"obs": obs["state"].astype(np.float32)})
+    np.testing.assert_allclose(actions, result.policy(obs, KEY)[0], rtol=1e-5)
     assert same(rollouts.load(tmp_path), result.policy) and result.policy.made_for == "Aim"
     assert result.curve["steps"][-1] == 157 * 128 and set(result.curve["mean_length"]) == {5}
     table = np.genfromtxt(tmp_path / "curve.csv", delimiter=",", names=True)
     np.testing.assert_equal({name: table[name] for name in table.dtype.names}, result.curve)
+
+    (tmp_path / "policy.npz").unlink()  # As after a kill between two files.
+    again = training.ppo(Aim(), KEY, steps=20_000, out=tmp_path, **SMALL)
+    assert same(again.policy, result.policy) and same(rollouts.load(tmp_path), result.policy)
 
     before = contents(tmp_path)
     for key, changes, told in [
@@ -48,7 +56,40 @@ def test_a_dict_observation_trains_an_actor_on_its_own_entry_and_the_files_say_s
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("name", ["policy.npz", "curve.csv", "checkpoint.npz"])
+def opened(path, program="text"):
+    folder = _folder.Folder(path, {"the key": 0})
+    folder.identify(Aim(), program)
+    return folder, folder.load([0])
+
+
+def save(folder, count):
+    folder.save([count], rollouts.linear_policy(Aim()), {"steps": np.array([count])})
+
+
+@pytest.mark.parametrize("begun", [False, True])
+def test_of_two_processes_with_one_run_only_the_first_to_save_goes_on(begun, tmp_path):
+    if begun:
+        save(opened(tmp_path)[0], 1)
+    (first, _), (second, _) = opened(tmp_path), opened(tmp_path)
+    save(first, 2)
+    save(first, 3)
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="Another process"):
+        save(second, 2)
+    assert contents(tmp_path) == before and opened(tmp_path)[1] == [3]
+
+
+def test_a_run_that_an_upgrade_has_changed_names_the_releases_to_go_on_with(monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "__version__", "0.1.2")
+        save(opened(tmp_path)[0], 1)
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match=r"with jumpylite .* and JAX 0\.1\.2 installed"):
+        opened(tmp_path, "other text")
+    assert contents(tmp_path) == before and opened(tmp_path)[1] == [1]
+
+
+@pytest.mark.parametrize("name", ["policy.npz", "curve.csv", "curve.png", "checkpoint.npz"])
 def test_files_of_unknown_origin_are_never_replaced(name, tmp_path):
     (tmp_path / name).write_bytes(b"mine")
     with pytest.raises((FileExistsError, rollouts.StorageError), match=name):

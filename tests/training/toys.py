@@ -13,6 +13,7 @@ class Aim(envs.Env):
     """
 
     action_size = 1
+    actor_critic_obs = "state", "privileged_state"
     default_episode_length = 5
 
     def __init__(self, weight=1.0):

@@ -1,7 +1,7 @@
 """A Playground env's own class, with our physics beneath it."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import brax.envs
 from mujoco import mjx
@@ -117,6 +117,12 @@ class _Additions(MjxEnv, Adapted):
     def default_episode_length(self) -> int:
         """The time limit that `envs.create` gives it: that of its config, or else 1000."""
         return self._config.get("episode_length", 1000)
+
+    @property
+    def actor_critic_obs(self) -> tuple[str | None, str | None]:
+        """The entries that `training.ppo` gives its networks, as Playground's own settings do."""
+        sizes, pair = self.observation_size, ("state", "privileged_state")
+        return pair if isinstance(sizes, Mapping) and sizes.keys() >= {*pair} else (None, None)
 
     def render(
         self,
