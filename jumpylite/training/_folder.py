@@ -10,6 +10,8 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics, rollouts
+from jumpylite._core import is_typed_key
+from jumpylite._core.leaves import keys_like
 from jumpylite._util.files import PathLike, check_writable
 from jumpylite._util.types import EnvLike, Json, PyTree
 from jumpylite.training._curve import Columns
@@ -77,7 +79,7 @@ class Folder:
             )
         stamp = f"{self._writer}/{uuid.uuid4().hex}"
         header = {"identity": self._identity, "stamp": stamp, "releases": _releases()}
-        leaves = (jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(tree))
+        leaves = (jax.random.key_data(x) if is_typed_key(x) else x for x in jax.tree.leaves(tree))
         arrays = {str(i): np.asarray(x) for i, x in enumerate(leaves)}
         rollouts._write(self.path / CHECKPOINT, "checkpoint", header, arrays)
         policy.save(self.path / POLICY)
@@ -88,10 +90,5 @@ def _releases() -> str:
     return f"jumpylite {getattr(jp, '__version__', 'from a checkout')} and JAX {jax.__version__}"
 
 
-def _is_key(x: PyTree) -> bool:
-    """Whether `x` is a typed random key, which a file holds as its numbers."""
-    return isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
 def _as(like: PyTree, x: PyTree) -> PyTree:
-    return jax.random.wrap_key_data(x, impl=jax.random.key_impl(like)) if _is_key(like) else x
+    return keys_like(like, x) if is_typed_key(like) else x
