@@ -35,9 +35,7 @@ def command(arguments: argparse.Namespace) -> int:
     mj = sys.mj_model
     data, keyframe = mujoco.MjData(mj), 0 if mj.nkey else -1
     mujoco.mj_resetDataKeyframe(mj, data, keyframe)
-    start = physics.init(sys, data.qpos, data.qvel, data.act, data.ctrl)
-    if mj.nmocap:
-        start = start.replace(mocap_pos=data.mocap_pos, mocap_quat=data.mocap_quat)
+    start = physics.from_data(sys, data)
     if video:
         check_video_path(video)
         check_writable(video)

@@ -3,8 +3,16 @@
 from jumpylite.physics._engines.choice import Backend, engines
 from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.linearize import linearize
-from jumpylite.physics._engines.stepping import engine_for, forward, init, obstacles, step
+from jumpylite.physics._engines.stepping import (
+    engine_for,
+    forward,
+    from_data,
+    init,
+    obstacles,
+    step,
+)
 from jumpylite.physics._engines.threads import set_num_threads
+from jumpylite.physics._model.data import to_data
 from jumpylite.physics._model.load import load
 from jumpylite.physics._model.plan import Plan
 from jumpylite.physics._model.state import State
@@ -21,6 +29,7 @@ __all__ = [
     "engine_for",
     "engines",
     "forward",
+    "from_data",
     "init",
     "linearize",
     "load",
@@ -28,4 +37,5 @@ __all__ = [
     "render",
     "set_num_threads",
     "step",
+    "to_data",
 ]

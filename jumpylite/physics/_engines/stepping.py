@@ -7,6 +7,7 @@ from typing import cast
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 
 import jumpylite as jp
@@ -19,6 +20,7 @@ from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.mujoco import differences
 from jumpylite.physics._model.clock import REMAINDER, on_the_tick
 from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.data import inputs_in
 from jumpylite.physics._model.plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._model.state import State
 from jumpylite.physics._model.system import System
@@ -58,6 +60,25 @@ def init(
     if mj.nmocap and "body_pos" in plan.varied:  # A mocap body starts where the model has it.
         inputs["mocap_pos"] = jp.asarray(sys.body_pos)[..., np.flatnonzero(mj.body_mocapid >= 0), :]
     return _run(plan, sys, inputs, None, backend)
+
+
+def from_data(
+    sys: System, mj_data: mujoco.MjData, fields: Iterable[str] = (), *, backend: Backend = "auto"
+) -> State:
+    """Return the state from which `step` goes on as `mj_step` would from `mj_data`.
+
+    It has copies of all that a step reads, in NumPy arrays of the default float type, and derived
+    fields that are computed from those. An applied force is held if it is not zero, or is among
+    the `fields`. For these and for `backend`, see `init`.
+    """
+    if not isinstance(mj_data, mujoco.MjData):
+        raise TypeError(f"from_data takes a mujoco.MjData, got a {type(mj_data).__name__}.")
+    names = [fields] if isinstance(fields, str) else list(fields)
+    names += [name for name in ("qfrc_applied", "xfrc_applied") if getattr(mj_data, name).any()]
+    plan = _plan(sys, names, 0)
+    inputs = inputs_in(mj_data, plan.mj)
+    carried = {name: inputs[name] for name in ("ctrl", *dict(plan._carried))}
+    return _run(plan, sys, carried, None, backend)
 
 
 def step(

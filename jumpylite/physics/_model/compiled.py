@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 
 from jumpylite._util.types import ArrayLike
+from jumpylite.physics._model.parts import Directory
 from jumpylite.physics._model.state import Layout
 
 
@@ -55,15 +56,20 @@ class Model:
 
     def __init__(self, mj: mujoco.MjModel) -> None:
         self.mj = mj
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        mj = self.mj
         # As in brax, a link is a body with a joint; other bodies are part of their parents.
         bodies = np.flatnonzero(mj.body_jntnum)
         ends = mj.sensor_adr + mj.sensor_dim
         names = [mj.sensor(index).name for index in range(mj.nsensor)]
         sensors = zip(names, mj.sensor_adr.tolist(), ends.tolist(), strict=True)
-        self.layout = Layout(
+        return Layout(
             tuple(bodies.tolist()),
             tuple(mj.body_rootid[bodies].tolist()),
             tuple(sensor for sensor in sensors if sensor[0]),
+            Directory(mj),
         )
 
     @functools.cached_property

@@ -13,6 +13,7 @@ from jumpylite._core.spatial import Motion, Transform
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, ArrayLike, Arrays
 from jumpylite.physics._model.clock import REMAINDER, TIMED, remainder_after
+from jumpylite.physics._model.parts import Directory, Part
 
 # No step computes these, or only for some options, so they would hold another simulation's value.
 _UNAVAILABLE = frozenset(
@@ -42,11 +43,12 @@ def how_to_get(name: str) -> str:
 
 
 class Layout(NamedTuple):
-    """Where a model's links and sensors are in the fields of a state."""
+    """Where a model's links, sensors and other parts are in the fields of a state."""
 
     bodies: tuple[int, ...]  # Of each link.
     roots: tuple[int, ...]  # Of that body's tree.
     sensors: tuple[tuple[str, int, int], ...] = ()  # The name, start and end of each named one.
+    directory: Directory | None = None
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -133,6 +135,35 @@ class State:
                 f"sensors are {list(spans)}."
             )
         return self.sensordata[..., spans[name]]
+
+    def body(self, name: str | int) -> Part:
+        """As `MjData.body`: its `xpos` `(3,)`, and so on."""
+        return self._part("body", name)
+
+    def joint(self, name: str | int) -> Part:
+        """As `MjData.joint`: its `qpos`, which is `(1,)` for a hinge, and so on."""
+        return self._part("joint", name)
+
+    def site(self, name: str | int) -> Part:
+        """As `MjData.site`: its `xpos`, given `fields=['site_xpos']`, and so on."""
+        return self._part("site", name)
+
+    def geom(self, name: str | int) -> Part:
+        """As `MjData.geom`: its `xpos`, given `fields=['geom_xpos']`, and so on."""
+        return self._part("geom", name)
+
+    def actuator(self, name: str | int) -> Part:
+        """As `MjData.actuator`: its `force`, given `fields=['actuator_force']`, and so on."""
+        return self._part("actuator", name)
+
+    def _part(self, kind: str, name: str | int) -> Part:
+        if (directory := Layout(*self._links).directory) is None:
+            raise ValueError(
+                f"This state comes from no model, and so has no {kind}. Read q and qd."
+            )
+        # An adapted env's state gives its attributes other shapes, and has its own advice.
+        held = self._fields
+        return Part(directory, lambda x: held[x] if x in held else getattr(self, x), kind, name)
 
     def replace(self, **changes: ArrayLike) -> State:
         """Return a copy with fields changed. `physics.forward` updates the derived ones.
