@@ -3,6 +3,7 @@
 from jumpylite.physics._engines.choice import Backend, engines
 from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.linearize import linearize
+from jumpylite.physics._engines.rays import ray
 from jumpylite.physics._engines.stepping import (
     engine_for,
     forward,
@@ -34,6 +35,7 @@ __all__ = [
     "linearize",
     "load",
     "obstacles",
+    "ray",
     "render",
     "set_num_threads",
     "step",

@@ -152,17 +152,31 @@ def _checked(name: str, value: ArrayLike | None, shape: Shape) -> Array:
     return array
 
 
-def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+def body_poses(sys: System, state: State) -> Arrays:
+    """The `xpos` and `xquat` of one simulation of this model."""
+    shapes = _resumed(sys, state, 0)[0].shapes
+    return {k: _checked(k, state._fields.get(k), shapes[k]) for k in ("xpos", "xquat")}
+
+
+def model_inputs(sys: System) -> Arrays:
+    """The fields of one model that vary, as a kernel reads them."""
     if sys._retired:
         raise ValueError(
             f"{sys._retired[0]} is the model that the env had before its sys was randomized or "
             "assigned. Simulate self.sys instead. If it is meant to stay as it was, keep a copy "
             "there: self.sys.replace()."
         )
+    inputs = {}
     for name, value in sys._varied.items():
         inputs[name] = _checked(f"sys.{name}", value, sys._shape_of(name))
         if name.endswith("range"):  # An open end must not pass for a blow-up.
             inputs[name] = jp.clip(inputs[name], -MAX_VALUE / 2, MAX_VALUE / 2)
+    return inputs
+
+
+def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+    if sys._varied or sys._retired:
+        inputs |= model_inputs(sys)
     traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
     advance = _advancer(sys._model, plan, backend, not traced)
     return State(advance(inputs, before), sys._model.layout)

@@ -63,6 +63,7 @@ READ = _names(
 PASSED_ON = _names(opt="ccd_tolerance ccd_iterations", geom="dataid", mjDSBL="NATIVECCD MULTICCD")
 
 # No engine's step depends on these: they are for drawing, for users, or choose a way to compute.
+# Only a rangefinder reads some: it sees through what is wholly transparent.
 INERT = _names(
     "vis stat signature names names_map paths",
     opt="jacobian sdf_initpoints",

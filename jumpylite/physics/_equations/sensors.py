@@ -10,7 +10,7 @@ import mujoco
 
 from jumpylite.physics._compiler.numbers import TINY, Numbers, clip, divide, maximum
 from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
-from jumpylite.physics._equations import contact_sensors
+from jumpylite.physics._equations import contact_sensors, rays
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.forces import bias_force
 from jumpylite.physics._equations.inertia import body_inertia
@@ -120,6 +120,9 @@ class _Sensors:
     def contact(self, sensor: int) -> Numbers:
         return self._from_contacts[sensor]
 
+    def rangefinder(self, sensor: int) -> Numbers:
+        return self._from_rays[sensor]
+
     def framepos(self, sensor: int) -> Numbers:
         own, base = self._pair(sensor)
         return base.frame.rot.turn_back(self._place(own) - self._place(base))
@@ -201,6 +204,10 @@ class _Sensors:
 
     def _centres(self) -> Iterator[_Mount]:
         return (self._mount(_Object.mjOBJ_BODY, body) for body in range(self._m.nbody))
+
+    @functools.cached_property
+    def _from_rays(self) -> dict[int, Vec]:
+        return rays.rangefinders(self._d.scene.flow, self._m, self._pose)
 
     @functools.cached_property
     def _quats(self) -> list[Vec]:

@@ -17,7 +17,7 @@ from jumpylite.physics._equations import attributes, collision, contact_sensors,
 from jumpylite.physics._equations.collision import pairs
 from jumpylite.physics._equations.constraints import count_rows
 from jumpylite.physics._equations.fields import DERIVED
-from jumpylite.physics._equations.model import BOX, CAPSULE, PLANE, SPHERE, Model, outline
+from jumpylite.physics._equations.model import BOX, CAPSULE, MESH, PLANE, SPHERE, Model, outline
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.wording import elements, lacking, listing, rows_of
 from jumpylite.physics._model.compiled import Model as Loaded
@@ -242,6 +242,8 @@ def _in_a_sensor(m: Model, sensor: int, gapped: list[pairs.Pair]) -> Iterator[st
         yield "it has no sensors on a camera"
     elif kind in ("force", "torque") and not m.site_bodyid[site]:
         yield f"it has no {kind} sensor on the world"
+    elif kind == "rangefinder" and max(m.geom_type, default=0) > MESH:
+        yield "it has no rangefinder sensor in a model with an sdf"
     elif kind == "touch" and m.site_type[site] > BOX:
         yield "it has no touch sensor in the shape of a mesh"
     elif kind == "contact":

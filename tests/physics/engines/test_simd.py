@@ -82,7 +82,7 @@ def test_a_field_that_it_lacks_is_named():
 @pytest.mark.parametrize(
     ("sensor", "reason"),
     [
-        ('<rangefinder site="base"/>', "no rangefinder sensor"),
+        ('<rangefinder camera="eye"/>', "camera"),
         ('<force site="base"/>', "on the world"),
         ('<framepos objtype="camera" objname="eye"/>', "camera"),
         ('<contact geom1="hand" data="pos"/>', "contact sensors give only"),

@@ -140,7 +140,7 @@ def test_all_are_given_at_once_and_like_elements_are_counted():
         f'<geom name="roller{i}" size=".1" pos="{i} 0 0" surfacevel="1 0 0 0 0 0"/>'
         for i in range(100)
     )
-    sensors = '<sensor><rangefinder name="eye" site="tip"/><user dim="1"/></sensor>'
+    sensors = '<sensor><e_kinetic name="eye"/><user dim="1"/></sensor>'
     extra = drive('lengthrange="-1 1"', "muscle")["extra"] + sensors
     sys = arm('noslip_iterations="1" solver="CG"', world=rollers, extra=extra)
     reasons = obstacle(sys, ["sensordata", "energy", "qfrc_spring"]).split("; ")
@@ -149,7 +149,7 @@ def test_all_are_given_at_once_and_like_elements_are_counted():
         'it cannot stop where MuJoCo does with <option solver="CG">',
         "it has no <muscle> (actuator 'drive')",
         "it has no surfacevel (geoms 'roller0', 'roller1', 'roller2' and 97 more)",
-        "it has no rangefinder sensor (sensor 'eye')",
+        "it has no e_kinetic sensor (sensor 'eye')",
         "it has no user sensor (sensor #1)",
         "it does not compute the fields 'energy' and 'qfrc_spring'",
     }

@@ -224,16 +224,43 @@ def rock_on_hills(seed=0):
     return physics.load(scene(geom("hfield") + rock, seed=seed))
 
 
-def test_another_terrain_has_the_same_code_and_its_own_heights(monkeypatch):
-    texts, compile_ = [], kernel.Code
-    monkeypatch.setattr(kernel, "Code", lambda x, y: texts.append(x) or compile_(x, y))
-    for sys in (rock_on_hills(1), rock_on_hills(2)):
-        got = jax.jit(lambda q, sys=sys: advance(sys, q, np.ones(6)).qvel)(sys.qpos0)
+def test_another_terrain_compiles_no_kernel_and_has_its_own_heights(monkeypatch):
+    def check(sys):
+        got = jax.jit(lambda q: advance(sys, q, np.ones(6)))(sys.qpos0)
         data = by_mujoco(sys.mj_model, sys.qpos0, np.ones(6))
         assert data.ncon
-        np.testing.assert_allclose(got, data.qvel, atol=1e-7)
-    first, second = texts
-    assert first == second
+        np.testing.assert_allclose(got.qvel, data.qvel, atol=1e-7)
+        ray = np.array([0.3, 0.2, 1]), np.array([0, 0, -1.0])
+        expected = mujoco.mj_ray(sys.mj_model, data, *ray, None, True, -1, None)
+        np.testing.assert_allclose(physics.ray(sys, got, *ray)[0], expected, atol=1e-12)
+
+    check(rock_on_hills(1))
+    gc.collect()
+    monkeypatch.setattr(kernel.Kernel, "_compile", None)
+    check(rock_on_hills(1).replace(hfield_data=np.random.default_rng(0).random(42)))
+
+
+def test_geoms_that_barely_touch_the_cells_of_two_height_fields():
+    """The bound from the heights under a geom must drop no contact, at a spike or at a rim."""
+    rng, kinds = np.random.default_rng(0), ("capsule", "box", "mesh")
+    spikes = numbers((rng.random(30 * 20) < 0.02) * rng.random(30 * 20))
+    apart = 'conaffinity="0"'
+    bodies = "".join(f"<body><freejoint/>{geom(x, apart)}</body>" for x in kinds)
+    model = mujoco.MjModel.from_xml_string(f"""<mujoco>{assets()}<option tolerance="1e-15"/>
+        <asset><hfield name="spikes" nrow="30" ncol="20" size="1 .8 .4 .1" elevation="{spikes}"/>
+        </asset><worldbody>{geom("hfield", 'pos="0 0 -5"')}
+        <geom type="hfield" hfield="spikes" euler="10 20 30" margin=".01"/>{bodies}</worldbody>
+        </mujoco>""")
+    data, states = mujoco.MjData(model), []
+    for _ in range(25):
+        data.qpos = np.hstack(
+            [rng.uniform(-1, 1, (3, 2)), np.ones((3, 1)), rng.random((3, 4))]
+        ).flat
+        for body in list(range(3)) * 200:  # Each comes down until it touches.
+            mujoco.mj_fwdPosition(model, data)
+            data.qpos[7 * body + 2] -= 0.007 * (body + 2 not in data.contact.geom)
+        states.append((data.qpos.copy(), -np.ones(18)))
+    assert len(assert_agrees(physics.load(model), model, states)) == 3
 
 
 def test_the_scratch_goes_with_the_model():

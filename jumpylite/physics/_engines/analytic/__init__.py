@@ -6,6 +6,7 @@ import functools
 import sys
 
 import jax
+import mujoco
 import numpy as np
 
 from jumpylite._core import Array, float_dtype, holds_jax
@@ -48,6 +49,11 @@ class AnalyticEngine(Engine):
             return _NOT_SMALL
         # JAX cannot differentiate MuJoCo's own tests of two geoms.
         lacks = lacks or joined(in_the_shapes(m, candidate_geoms(m), _SHAPES))
+        if (
+            "sensordata" in plan.shapes
+            and int(mujoco.mjtSensor.mjSENS_RANGEFINDER) in m.sensor_type
+        ):
+            lacks = joined([lacks, "it has no rangefinder sensor"])
         if is_cut_short(m) and (limited_joints(m) or not is_simple(m)):
             return joined([lacks, _CUT_SHORT])
         if is_elliptic(m) and len(candidate_geoms(m)):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
+import dataclasses
 import functools
 import hashlib
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Literal
+from types import ModuleType
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,12 +29,15 @@ from jumpylite.physics._compiler.tangent import tangents
 from jumpylite.physics._compiler.target import Target
 from jumpylite.physics._compiler.vec import Vec, leaves
 from jumpylite.physics._engines.simd import batch
-from jumpylite.physics._engines.simd.narrow_phase import NarrowPhase, narrow_phase
+from jumpylite.physics._engines.simd.narrow_phase import narrow_phase
 from jumpylite.physics._engines.simd.native import Entry
-from jumpylite.physics._engines.simd.vertices import Vertices, vertices
+from jumpylite.physics._engines.simd.surfaces import heights, ray_tests
+from jumpylite.physics._engines.simd.vertices import vertices
 from jumpylite.physics._engines.threads import num_threads, workers
+from jumpylite.physics._equations import scan
 from jumpylite.physics._equations.collision.convex import NARROW_PHASE
-from jumpylite.physics._equations.collision.hulls import FARTHEST_VERTEX
+from jumpylite.physics._equations.collision.hulls import FARTHEST_VERTEX, HIGHEST_POINT
+from jumpylite.physics._equations.rays import RAY_ON_SURFACE
 from jumpylite.physics._model.compiled import Model
 from jumpylite.physics._model.plan import Plan
 
@@ -41,9 +47,17 @@ _WORTH_A_THREAD = 100_000
 # Two vectors of four side by side fill those waits. A larger one loses more by spilling registers.
 _WORTH_TWO_VECTORS = 2000
 _NO_BYTES = ctypes.c_char * 0
-_ROUTINES: dict[str, Callable[[Model], NarrowPhase | Vertices]] = {
+
+
+class _Routine(Protocol):
+    address: int
+
+
+_ROUTINES: dict[str, Callable[[Model], _Routine]] = {
     NARROW_PHASE.name: narrow_phase,
     FARTHEST_VERTEX.name: vertices,
+    HIGHEST_POINT.name: heights,
+    RAY_ON_SURFACE.name: ray_tests,
 }
 
 Mode = Literal["values", "forward", "reverse"]
@@ -52,6 +66,31 @@ Mode = Literal["values", "forward", "reverse"]
 def change_of(name: str) -> str:
     """What a kernel calls the tangent or the cotangent of a field."""
     return f"change of {name}"
+
+
+class _Program(NamedTuple):
+    """A kernel's code, with the digest of its text and its instructions for each lane."""
+
+    code: Code
+    digest: bytes
+    cost: float
+    target: Target
+    slots: int
+    routines: list[str]
+
+
+def _programs(model: Model) -> dict[str, _Program]:
+    """The code that a model shares with those that differ from it only in `hfield_data`."""
+    if not model.mj.nhfielddata:
+        return {}
+    level = copy.copy(model.mj)
+    level.hfield_data[:] = 0
+    return _of_all_terrains(Model(level)._digest)
+
+
+@functools.lru_cache(8)  # It outlasts its models, since one terrain may go before the next comes.
+def _of_all_terrains(digest: bytes) -> dict[str, _Program]:
+    return {}
 
 
 class Kernel:
@@ -69,7 +108,8 @@ class Kernel:
     def __init__(
         self, plan: Plan, fused: bool, target: Target | None, mode: Mode = "values"
     ) -> None:
-        self.defaults = _equations.defaults(plan)
+        equations: ModuleType = scan if isinstance(plan, scan.Scan) else _equations
+        self.defaults = equations.defaults(plan)
         self._shapes = plan._outputs
         if mode != "values":
             ends = {name: x.shape for name, x in self.defaults.items()}, plan.shapes
@@ -81,6 +121,38 @@ class Kernel:
         self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
         self._returned = sum(map(len, self.outputs.values()))
 
+        request = [getattr(plan, x.name) for x in dataclasses.fields(plan) if x.name != "_model"]
+        programs, which = _programs(plan._model), repr((request, fused, target, mode))
+        if which not in programs:
+            programs[which] = self._compile(equations, plan, fused, target, mode)
+        program = programs[which]
+
+        parts, self._cost = [np.zeros(1), *self.defaults.values()], program.cost
+        self._flat_defaults = np.concatenate(parts, dtype=program.target.number.dtype)
+        digest = hashlib.sha256(program.digest + self._flat_defaults.tobytes())
+        routines = [_ROUTINES[name](plan._model) for name in program.routines]
+        if routines:  # They read the model's meshes and heights, which the code does not have.
+            digest.update(plan._model._digest)
+        self.key = int.from_bytes(digest.digest()[:8], signed=True)
+        addresses = np.array([routine.address for routine in routines], np.uintp)
+        work, self._run = batch.runner(program.target)
+        # All that native code reads, for whoever must keep it longer than this object.
+        self.memory = program.code, self._flat_defaults, routines, addresses
+        self.entry = Entry(
+            code=program.code.address("kernel"),
+            work=work,
+            defaults=self._flat_defaults.ctypes.data,
+            routines=addresses.ctypes.data,
+            key=self.key,
+            slots=program.slots,
+            inputs=given,
+            flag=self.outputs["diverged"].start,
+        )
+        self._packed: dict[tuple, tuple[np.ndarray, int]] = {}
+
+    def _compile(
+        self, equations: ModuleType, plan: Plan, fused: bool, target: Target | None, mode: Mode
+    ) -> _Program:
         chosen = target or Target.native()
         graph = (Lanes if mode == "values" else Differentiable)(fused, max(8, chosen.lanes))
         source, sink = Region(graph, 1), Region(graph, 1)
@@ -88,43 +160,22 @@ class Kernel:
         def loaded(names: Iterable[str]) -> dict[str, Vec]:
             return {k: Vec(source.load(0, slot) for slot in self.inputs[k]) for k in names}
 
-        frames, values = source.load(0, 0), loaded(_equations.defaults(plan))
-        results = _equations.simulate(graph, plan, values, frames, frames < -0.5)
+        frames, values = source.load(0, 0), loaded(equations.defaults(plan))
+        results = equations.simulate(graph, plan, values, frames, frames < -0.5)
         if mode != "values":
-            results = _changes(graph, mode, values, results, loaded(map(change_of, read)))
+            changes = loaded(name for name in self.inputs if name not in values)
+            results = _changes(graph, mode, values, results, changes)
         for name, slots in self.outputs.items():
             for slot, value in zip(slots, results[name], strict=True):
-                sink.store(0, slot - given, value)
-        regions = (source, given), (sink, self._returned)
+                sink.store(0, slot - self._given, value)
+        regions = (source, self._given), (sink, self._returned)
         function = Function(graph, chosen, *regions)
         instructions = function.text.count("\n")
-        self._cost = instructions / chosen.lanes
+        cost = instructions / chosen.lanes
         if target is None and chosen.lanes == 4 and instructions < _WORTH_TWO_VECTORS:
             function = Function(graph, chosen := chosen._replace(lanes=8), *regions)
-
-        parts = [np.zeros(1), *self.defaults.values()]
-        self._flat_defaults = np.concatenate(parts, dtype=chosen.number.dtype)
-        digest = hashlib.sha256(function.text.encode() + self._flat_defaults.tobytes())
-        routines = [_ROUTINES[name](plan._model) for name in function.routines]
-        if routines:  # They read the model's meshes and heights, which the code does not have.
-            digest.update(plan._model._digest)
-        self.key = int.from_bytes(digest.digest()[:8], signed=True)
-        addresses = np.array([routine.address for routine in routines], np.uintp)
-        code = Code(function.text, chosen.processor)
-        work, self._run = batch.runner(chosen)
-        # All that native code reads, for whoever must keep it longer than this object.
-        self.memory = code, self._flat_defaults, routines, addresses
-        self.entry = Entry(
-            code=code.address("kernel"),
-            work=work,
-            defaults=self._flat_defaults.ctypes.data,
-            routines=addresses.ctypes.data,
-            key=self.key,
-            slots=function.slots,
-            inputs=given,
-            flag=self.outputs["diverged"].start,
-        )
-        self._packed: dict[tuple, tuple[np.ndarray, int]] = {}
+        code, digest = Code(function.text, chosen.processor), hashlib.sha256(function.text.encode())
+        return _Program(code, digest.digest(), cost, chosen, function.slots, function.routines)
 
     def layout(
         self, plan: Plan, dtype: np.dtype, inputs: list[range], outputs: list[range], contains: bool
@@ -176,7 +227,8 @@ class Kernel:
 
     def run_batch(self, plan: Plan, inputs: Batch, outputs: Batch) -> None:
         """Fill `outputs` for NumPy arrays with a leading axis of simulations, on all cores."""
-        sims, dtype = len(inputs["qpos"]), inputs["qpos"].dtype
+        first = next(iter(inputs.values()))
+        sims, dtype = len(first), first.dtype
         rows = np.tile(self._flat_defaults[1:].astype(dtype), (sims, 1))
         for name, value in inputs.items():
             if slots := self.inputs.get(name):

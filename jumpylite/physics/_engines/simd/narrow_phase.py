@@ -173,10 +173,11 @@ done:
 def _shared() -> tuple[Code, int]:
     """The code, and the empty model."""
     empty = mujoco.MjModel.from_xml_string('<mujoco><size memory="16K"/></mujoco>')
-    return lasting(_source(), host()), _loaded(Model(empty))
+    return lasting(_source(), host()), loaded_copy(Model(empty))
 
 
-def _loaded(model: Model) -> int:
+def loaded_copy(model: Model) -> int:
+    """The address of a new `mjModel`, which the caller must delete."""
     if not (address := library().mj_loadModelBuffer(model.binary.ctypes.data, model.binary.size)):
         raise MemoryError("There is no memory for a copy of the model.")
     return address
@@ -186,7 +187,7 @@ class NarrowPhase:
     """The routine for one model, at `address`. All its memory is freed with this object."""
 
     def __init__(self, model: Model) -> None:
-        (code, empty), loaded, ngeom = _shared(), _loaded(model), model.mj.ngeom
+        (code, empty), loaded, ngeom = _shared(), loaded_copy(model), model.mj.ngeom
         scratches = (_Scratch * (2 * usable_cores() + 7))()
         weakref.finalize(self, _free, loaded, scratches).atexit = False
         self._sizes = [(c_double * (4 * ngeom))() for _ in scratches]

@@ -268,7 +268,7 @@ mlir.register_lowering(_hold, _lower_hold)
 
 def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
     """`Engine.advance` on JAX values. All enclosing `vmap`s become one batch."""
-    dtype, shapes = inputs["qpos"].dtype, plan._outputs
+    dtype, shapes = _dtype(inputs), plan._outputs
     given = {name: inputs[name].astype(dtype) for name in kernel.inputs if name in inputs}
     kept = {k: _like(before[k], shape, dtype, k) for k, shape in shapes.items()} if before else {}
     return settle(call(kernel, plan, given, shapes, kept), [*given.values(), *kept.values()])
@@ -285,7 +285,7 @@ def call(
         return contain(kept or None, _call_back(kernel, plan, inputs, shapes))
     with _lock:
         _registry().add(kernel)
-    dtype, sims = inputs["qpos"].dtype, math.prod(shapes["diverged"])
+    dtype, sims = _dtype(inputs), math.prod(shapes["diverged"])
     slots = [kernel.inputs[name] for name in inputs], [kernel.outputs[name] for name in shapes]
     sizes = [(x.size, x.dtype) for x in inputs.values()]
     if sizes != [(sims * len(x), dtype) for x in slots[0]] or dtype.char not in "fd":
@@ -304,7 +304,7 @@ def call(
 
 def _call_back(kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, Shape]) -> Arrays:
     """The device packs each simulation into a row, so that one array travels each way."""
-    batch, dtype = shapes["diverged"], inputs["qpos"].dtype
+    batch, dtype = shapes["diverged"], _dtype(inputs)
     columns = [
         inputs[name].reshape(*batch, default.size)
         if name in inputs
@@ -318,6 +318,10 @@ def _call_back(kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, 
     rows, width = jax.numpy.concatenate(columns, axis=-1), sum(map(len, kernel.outputs.values()))
     packed = on_host(fill, {"rows": (*batch, width)}, {"rows": rows})["rows"]
     return {k: packed[..., part].reshape(shapes[k]) for k, part, _ in kernel.parts if k in shapes}
+
+
+def _dtype(inputs: Arrays) -> np.dtype:
+    return next(iter(inputs.values())).dtype
 
 
 def _like(value: jax.Array, shape: tuple[int, ...], dtype: np.dtype, name: str) -> jax.Array:

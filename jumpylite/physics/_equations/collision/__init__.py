@@ -212,7 +212,8 @@ class PairSet:
         if kind.first != _ANY:
             reach *= 2.0  # A margin both lifts a height field and swells the geom.
             for _ in flow.when(near := near & bounds.box_reaches_down(*both(), reach)):
-                for _ in flow.when(close := hulls.reaches_down(flow, *both(), reach, near)):
+                close = hulls.reaches_down(flow, *both(), reach, near, kind.first == HFIELD)
+                for _ in flow.when(close):
                     yield close
             return
         for boxed in bounds.if_boxes_meet(flow, *both(), reach, near):

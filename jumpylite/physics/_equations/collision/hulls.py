@@ -9,10 +9,11 @@ from __future__ import annotations
 from jumpylite.physics._compiler.flow import Flow, Memory, Routine
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, clip, divide, no, sqrt, where
 from jumpylite.physics._compiler.vec import Vec, either, pick, vec
-from jumpylite.physics._equations.collision.bounds import Placed
+from jumpylite.physics._equations.collision.bounds import Placed, extent
 from jumpylite.physics._equations.vectors import Rotation, X, cross, direction
 
 FARTHEST_VERTEX = Routine("farthest vertex", 1, 3)
+HIGHEST_POINT = Routine("highest point", 1, 1)
 _ROUNDS, _FAR, _SMALL = 12.0, 1e30, 1e-30
 
 
@@ -28,11 +29,22 @@ def _farthest(flow: Flow, x: Placed, way: Vec, wanted: Mask) -> Vec:
     return found[0]
 
 
-def reaches_down(flow: Flow, floor: Placed, b: Placed, reach: Number, wanted: Mask) -> Mask:
-    """Whether a geom comes down to a plane, or to the top of a height field."""
-    up = b.axes.turn_back(floor.axes.z)
+def reaches_down(
+    flow: Flow, floor: Placed, b: Placed, reach: Number, wanted: Mask, is_rough: bool
+) -> Mask:
+    """Whether a geom comes down to a plane, or to the highest point under it of a height field."""
+    up, reach = b.axes.turn_back(floor.axes.z), reach + b.box.rounding
     height = (b.centre - floor.centre) @ floor.axes.z + up @ _farthest(flow, b, -up, wanted)
-    return wanted & (height < floor.box.middle[2] + b.box.rounding + reach)
+    top = flow.sums([vec(0.0)])
+    if is_rough:
+        ends = []
+        for axis in floor.axes[:2]:
+            middle = (b.centre + b.axes.turn(b.box.middle) - floor.centre) @ axis
+            half = extent(b.box.half, b.axes.turn_back(axis)) + reach
+            ends += middle - half, middle + half
+        for _, _, highest in flow.call(HIGHEST_POINT, wanted, (floor.geom, *ends)):
+            top.add(0, highest)
+    return wanted & (height < top[0][0] + reach)
 
 
 def are_apart(
