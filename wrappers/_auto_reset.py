@@ -45,6 +45,11 @@ class AutoResetWrapper(stack.Layer):
                 "mode='first' would put the running statistics back to their first values after "
                 "each episode. Put the wrappers that normalize outside this AutoResetWrapper."
             )
+        if mode == "first" and (names := describe(env).lasting_info):
+            raise ValueError(
+                f"mode='first' never resets the env again, so it could not read {sorted(names)} "
+                "from the last episode. Use mode='fresh'."
+            )
         self._declaration = Declaration(
             "auto_reset", info_keys.AUTO_RESET, fresh=mode == "fresh", keep=_checked(keep)
         )

@@ -29,6 +29,14 @@ def ends(before: State, after: State) -> Array:
     return (after.done != 0) | (before.info["steps"] + one >= limit)
 
 
+def restarted(env: EnvLike, before: State, after: State) -> Array:
+    """Where an auto-reset of `env` has started a new episode in the step between two states."""
+    described = describe(env)
+    if not described.auto_resets:
+        return jp.zeros(np.shape(after.done), bool)
+    return (after.done if described.time_limits else ends(before, after)) != 0
+
+
 class EpisodeWrapper(stack.Layer):
     """End each episode after `episode_length` steps of `env`, and repeat each action.
 

@@ -5,7 +5,7 @@ import jax
 import jumpylite as jp
 from jumpylite._core.leaves import settle
 from jumpylite._env import info_keys, stack
-from jumpylite._env.description import Declaration, describe
+from jumpylite._env.description import Declaration
 from jumpylite._env.states import replace
 from jumpylite._env.statistics import Statistics
 from jumpylite._util.types import Array, Key, PyTree
@@ -60,10 +60,6 @@ class NormalizeObservationWrapper(_running.Normalizer, stack.Layer):
         if "raw_final_obs" in info or self._has_final_obs(state):
             new.info["final_obs"] = self._normalized(new.info["final_obs"], statistics)
         return replace(new, obs=self._normalized(new.obs, statistics))
-
-    def _has_final_obs(self, state: State) -> bool:
-        """Whether that key is from an auto-reset beneath, and not the env's or an outer one's."""
-        return "final_obs" in state.info and bool(describe(self.env).auto_resets)
 
     def _normalized(self, obs: PyTree, statistics: Statistics) -> PyTree:
         def normalize(x: Array, mean: Array, variance: Array) -> Array:

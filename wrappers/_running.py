@@ -9,8 +9,8 @@ import numpy as np
 import jumpylite as jp
 from jumpylite._core.leaves import maybe_any, on_host, settle
 from jumpylite._env import stack
-from jumpylite._env.description import PEERS_STARTS, describe
-from jumpylite._env.states import endings, replace, require, without_info
+from jumpylite._env.description import describe
+from jumpylite._env.states import endings, require
 from jumpylite._env.statistics import Statistics, StatisticsLike, pooled
 from jumpylite._util.checks import flag
 from jumpylite._util.types import Array, EnvLike, Key, PyTree, Shape
@@ -73,21 +73,6 @@ class Normalizer(stack.Layer):
         if isinstance(statistics, Ledger) and statistics.records.shape[2:] == batch:
             return statistics
         return opened(statistics, values, batch, counted)
-
-    def _step_beneath(self, state: State, action: Array, **raw: PyTree) -> State:
-        """Step the wrapped env, with the `raw` fields and without this wrapper's keys of `info`."""
-        # Only the state can tell of a wrapper that is outside.
-        starts = state.info.keys() & PEERS_STARTS
-        if starts and not starts <= describe(self.env).owners.keys():
-            raise ValueError(
-                f"{type(self).__name__} is inside the auto-reset of brax or MuJoCo Playground, "
-                "which would start later episodes with stale statistics. Put it outside that "
-                "auto-reset, or use jumpylite's: for a brax trainer, pass "
-                "wrap_env_fn=wrappers.wrap."
-            )
-        # Another library's batch would map over the statistics, which have no row for each env.
-        state = without_info(state, self._declaration.keys)
-        return stack.stepper(self.env)(replace(state, **raw), action)
 
     def _blown_up(self, before: State, after: State) -> Array:
         """Where the simulation has blown up in the step between two states.

@@ -98,6 +98,12 @@ def holds(layer: object, name: str) -> bool:
     return name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name)
 
 
+def lasting_info(layer: Any) -> tuple[str, ...]:
+    """The keys of `info` that the `reset` of this one env or wrapper reads from `last_info`."""
+    names = layer.lasting_info if holds(layer, "lasting_info") else ()
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
 def is_ours(env: object) -> bool:
     """Whether this is one of our wrappers. A subclass of one is not: it may do anything."""
     return getattr(type(env), "_is_ours", False)
@@ -188,6 +194,11 @@ class Description(NamedTuple):
             repeat *= repeats_of(limit)
             counts.append(int(-(-limit.episode_length // repeat)))
         return min(counts, default=None)
+
+    @property
+    def lasting_info(self) -> set[str]:
+        """The keys of `info` that any `reset` in the stack reads from the episode before."""
+        return {name for layer in (*self.layers, self.base) for name in lasting_info(layer)}
 
     def outside(self, layer: object) -> tuple[Any, ...]:
         """The wrappers around this one."""

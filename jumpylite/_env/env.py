@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -18,11 +19,18 @@ class Env(abc.ABC):
 
     An env is a pytree without leaves, so it can be an argument of a jitted function. To register
     a subclass as a pytree of your own, declare it with `class Mine(Env, static=False)`.
+
+    Attributes:
+        lasting_info: keys of `info` that `reset` reads from the episode before, as a curriculum
+            reads its level.
+        last_info: in `reset`, what those keys held as that episode ended. It is empty in the first.
     """
 
     action_size: int
     # The bounds `(low, high)` of an observation, each shaped as it is, or None if there are none.
     observation_range: tuple[PyTree, PyTree] | None = None
+    lasting_info: tuple[str, ...] = ()
+    last_info: Mapping[str, PyTree] = MappingProxyType({})
 
     _static = True
     # The names of the arguments, if `envs.create` made this env. Wrappers around it pass them on.

@@ -15,6 +15,8 @@ EPISODE = (*COUNTS, "last_metrics", "episode_remainders", "time_limit_outside")
 AUTO_RESET = ("final_obs", "reset_key", "first_state")
 EVAL = ("eval_metrics", "eval_diverged", "eval_remainders")
 RANDOMIZE = ("sys",)
+HISTORY = ("obs_history",)
+ACTION_DELAY = ("pending_actions", "action_delay", "delay_key")
 NORMALIZE_OBSERVATION = ("obs_statistics", "raw_obs", "raw_final_obs")
 NORMALIZE_REWARD = ("return_statistics", "raw_reward", "discounted_return")
 

@@ -1,8 +1,9 @@
 """Starting new episodes: for the auto-reset, `collect` and the adapters.
 
-Running statistics and the keys in `keep` outlive an episode, whoever starts the next. To copy them
-into the new state would be too late, because `reset` has used them by then, and the wrappers
-further out have seen the result. So the reset runs on a copy of the stack that holds them.
+Running statistics, and the keys in `keep` and `lasting_info`, outlive an episode, whoever starts
+the next. To copy them into the new state would be too late, because `reset` has used them by then,
+and the wrappers further out have seen the result.
+So the reset runs on a copy of the stack that holds them.
 """
 
 from collections.abc import Callable, Set
@@ -19,11 +20,12 @@ from jumpylite._env.description import (
     Declaration,
     Keep,
     declaration,
+    describe,
     is_wrapper,
-    layers,
+    lasting_info,
 )
 from jumpylite._env.ownership import users_keys
-from jumpylite._env.states import State, require, with_info, with_rows
+from jumpylite._env.states import State, info_of, require, with_info, with_rows
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise
@@ -62,24 +64,39 @@ def next_episode_key(key: Key) -> Key:
 def reset_after(env: EnvLike, state: State, rng: Key) -> State:
     """Reset `env`, but go on from what outlives an episode in `state`, an earlier state of it.
 
-    That is running statistics, and the keys of `info` in an auto-reset's `keep`. Without either,
-    this is `env.reset(rng)`.
+    That is running statistics, the keys of `info` in an auto-reset's `keep`, and those in an env's
+    `lasting_info`. Without any, this is `env.reset(rng)`.
     """
     return stack.reset(continuing(env, state), rng)
 
 
-def lasts(env: EnvLike) -> bool:
-    """Whether a wrapper of `env` carries anything into the next episode."""
-    return any(x.lasting or x.keep for x in map(declaration, layers(env)))
+def lasts(env: Any) -> bool:
+    """Whether `env` or a wrapper of it carries anything into the next episode."""
+    if lasting_info(env):
+        return True
+    return is_wrapper(env) and bool((x := declaration(env)).lasting or x.keep or lasts(env.env))
 
 
 def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike:
     """A view of `env` whose `reset` goes on from what lasts in `state`.
 
-    If a single env `forgets`, the keys in `keep` start afresh all the same.
+    If a single env `forgets`, the keys in `keep` and `lasting_info` start afresh all the same.
     """
     if not lasts(env):
         return env
+    view = _with_what_wrappers_keep(env, state, forgets) if is_wrapper(env) else env
+    if not (names := lasting_info(env)):
+        return view
+    for name in sorted(set(names) - state.info.keys()):
+        raise ValueError(
+            f"{type(env).__name__}.lasting_info names {name!r}, which its reset does not put in "
+            f"info. The keys there are {sorted(state.info)}."
+        )
+    view = copy_with(view, last_info=info_of(state, names))
+    return view if forgets is False else _Forgetting(view, forgets)
+
+
+def _with_what_wrappers_keep(env: Any, state: State, forgets: Array | bool) -> EnvLike:
     declared = declaration(env)
     if declared.role == "batch":
         return _ContinuingBatch(env, state)
@@ -92,15 +109,20 @@ def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike
 
 
 def kept_keys(env: EnvLike, keep: Keep, start: State) -> Set[str]:
-    """The keys that `keep` stands for in `start`, a state from the `reset` of `env`."""
+    """The keys that `keep` stands for in `start`, a state from the `reset` of `env`.
+
+    A `reset` that reads a key from the last episode has the last word on it.
+    """
+    if not keep:
+        return frozenset()
     if keep is True:
-        return users_keys(env, start)
+        return users_keys(env, start) - describe(env).lasting_info
     for name in sorted(keep - start.info.keys() - {PRESERVED}):
         raise ValueError(
             f"keep names {name!r}, which the env's reset does not put in info. "
             f"Its keys are {sorted(start.info)}."
         )
-    return keep & start.info.keys()
+    return (keep & start.info.keys()) - describe(env).lasting_info
 
 
 def without_auto_reset(env: EnvLike) -> EnvLike:
@@ -131,6 +153,18 @@ class _Keeper(stack.Layer):
         names = kept_keys(self.env, self._declaration.keep, start) & self._last.keys()
         fresh, last = ({name: info[name] for name in names} for info in (start.info, self._last))
         return with_info(start, select(self._forgets, fresh, last))
+
+
+class _Forgetting(stack.Layer):
+    """Resets its env without the `last_info` that this holds, if it `forgets`."""
+
+    def __init__(self, env: EnvLike, forgets: PyTree) -> None:
+        super().__init__(env)
+        self._forgets = forgets
+
+    def reset(self, rng: Key) -> State:
+        first = stack.reset(copy_with(self.env, last_info={}), noise.spare(rng))
+        return select(self._forgets, first, stack.reset(self.env, rng))
 
 
 class _ContinuingBatch(stack.Layer):

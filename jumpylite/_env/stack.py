@@ -9,9 +9,16 @@ import mujoco
 from jumpylite._core.leaves import unshared
 from jumpylite._env import settings
 from jumpylite._env.copies import copy_with
-from jumpylite._env.description import Declaration, is_ours, is_wrapper, layers
+from jumpylite._env.description import (
+    PEERS_STARTS,
+    Declaration,
+    describe,
+    is_ours,
+    is_wrapper,
+    layers,
+)
 from jumpylite._env.guard import Guard
-from jumpylite._env.states import State, after_reset, after_step, before_step
+from jumpylite._env.states import State, after_reset, after_step, before_step, replace, without_info
 from jumpylite._env.wrapper import Wrapper
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
@@ -130,6 +137,25 @@ class Layer(Wrapper):
         state = reset(self.env, rng)
         self._claim(self._declaration.keys, state.info, "info")
         return state
+
+    def _step_beneath(self, state: State, action: Array, **raw: PyTree) -> State:
+        """Step the wrapped env, with the `raw` fields and without this wrapper's keys of `info`."""
+        # Only the state can tell of a wrapper that is outside.
+        starts = state.info.keys() & PEERS_STARTS
+        if starts and not starts <= describe(self.env).owners.keys():
+            raise ValueError(
+                f"{type(self).__name__} is inside the auto-reset of brax or MuJoCo Playground, "
+                "which would start later episodes with what it holds of the last. Put it "
+                "outside that auto-reset, or use jumpylite's: for a brax trainer, pass "
+                "wrap_env_fn=wrappers.wrap."
+            )
+        # Another library's batch would map over running statistics, which have no row for each env.
+        state = without_info(state, self._declaration.keys)
+        return stepper(self.env)(replace(state, **raw), action)
+
+    def _has_final_obs(self, state: State) -> bool:
+        """Whether that key is from an auto-reset beneath, and not the env's or an outer one's."""
+        return "final_obs" in state.info and bool(describe(self.env).auto_resets)
 
     def _claim(self, names: Iterable[str], taken: Mapping[str, PyTree], field: str) -> None:
         """Raise if the env already uses one of the keys that this wrapper is about to write."""

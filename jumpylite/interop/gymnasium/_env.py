@@ -122,7 +122,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
             start = Wrapper(env).reset_to(key, q, qd)
             kept = {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}
             data = replace(physics_of(start), **kept) if kept else physics_of(start)
-        raw = info_of(start, describe(env).owners.keys() & {"raw_obs"})
+        raw = info_of(start, describe(env).owners.keys() & {"raw_obs", "obs_history"})
         moved = replace(with_physics(with_info(state, raw), data), obs=start.obs, done=start.done)
         self.state = moved if is_jax(state.done) else jp.to_numpy(moved)
 

@@ -42,7 +42,7 @@ def start_scale(env: EnvLike, options: Json | None, *also: str) -> np.ndarray | 
 def reset(env: EnvLike, key: Key, scale: PyTree, last: State | None, seeded: Array | bool) -> State:
     """Reset `env`, with a `scale` from `start_scale`, and what outlives the episode of `last`.
 
-    If the caller has `seeded` it, the keys in `keep` start afresh, so that the seed repeats a run.
+    If the caller has `seeded` it, the env's own keys start afresh, so that the seed repeats a run.
     """
     env = env if last is None else continuing(env, last, forgets=seeded)
 

@@ -108,7 +108,7 @@ def _envs_may_differ(env: EnvLike) -> bool:
     """Whether an env of the batch keeps something from one episode to the next, or has a model."""
     described = describe(env)
     keeping = (x.keep or not x.fresh for x in map(declaration, described.auto_resets))
-    return any(keeping) or any(map(varies_the_model, described.batches))
+    return any((*keeping, described.lasting_info, *map(varies_the_model, described.batches)))
 
 
 class Assembly:
