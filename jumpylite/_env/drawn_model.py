@@ -18,7 +18,7 @@ from jumpylite._env.states import replace
 from jumpylite._util.types import Array, PyTree
 
 # Of the fields that can vary, those that decide where things are in a picture.
-_VISIBLE = ("body_pos", "geom_pos", "geom_size", "qpos0", "site_quat")
+_VISIBLE = ("body_pos", "geom_pos", "geom_size", "qpos0", "site_pos", "site_quat")
 
 
 class _Freed:

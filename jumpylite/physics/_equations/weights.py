@@ -25,7 +25,7 @@ def set_inverse_weights(m: Model) -> Mask:
     Returns whether the inertia is positive, as MuJoCo's compiler sees to for a model's own. If it
     is not, MuJoCo's step blows up.
     """
-    if not m.varied & _INERTIAL:
+    if not (m.varied & _INERTIAL or (m.ntendon and "site_pos" in m.varied)):
         return True
     mocap = [body for body in range(m.nbody) if m.body_mocapid[body] >= 0]
     poses = Mocap([m.body_pos[body] for body in mocap], [m.body_quat[body] for body in mocap])

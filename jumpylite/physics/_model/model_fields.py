@@ -21,17 +21,18 @@ VARIABLE = tuple(
     """actuator_biasprm actuator_dynprm actuator_forcerange actuator_gainprm actuator_gear
     body_gravcomp body_inertia body_ipos body_mass body_pos dof_armature dof_damping
     dof_frictionloss geom_friction geom_pos geom_size geom_solimp geom_solref jnt_range
-    jnt_stiffness opt.gravity pair_friction qpos0 site_quat""".split()  # noqa: SIM905
+    jnt_stiffness opt.gravity pair_friction qpos0 site_pos site_quat""".split()  # noqa: SIM905
 )
 # Of the variable fields, those whose plain values are compiled into the model, as any other field's
 # are. They become leaves only when they are traced or batched, and then they stay leaves.
 COMPILED_IF_PLAIN = _names(
     """actuator_dynprm actuator_forcerange body_gravcomp body_pos geom_pos geom_size geom_solimp
-    geom_solref jnt_range pair_friction site_quat"""
+    geom_solref jnt_range pair_friction site_pos site_quat"""
 )
 
 _POSE = "qpos0 body_pos"
-_PATHS = f"{_POSE} geom_pos geom_size site_quat"  # Tendons wrap geoms, and actuators push sites.
+# Tendons join sites and wrap geoms, and actuators push sites.
+_PATHS = f"{_POSE} geom_pos geom_size site_pos site_quat"
 _INERTIA = f"{_PATHS} body_mass body_inertia body_ipos dof_armature"
 # What `mj_setConst` writes, and the variable fields that each depends on.
 DERIVED = {
@@ -40,7 +41,7 @@ DERIVED = {
         "body_subtreemass": "body_mass",
         "body_sameframe": "body_ipos",
         "geom_sameframe": "body_ipos geom_pos",
-        "site_sameframe": "body_ipos site_quat",
+        "site_sameframe": "body_ipos site_pos site_quat",
         "geom_aabb geom_rbound geom_fluid": "geom_size",
         "bvh_aabb dof_length": "body_ipos geom_pos geom_size " + _POSE,
         "cam_pos0 cam_mat0 light_pos0 light_dir0 eq_data": _POSE,

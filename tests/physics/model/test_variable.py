@@ -149,3 +149,42 @@ def test_sizes_that_are_drawn_in_numpy_share_one_model():
     sizes = jp.vmap(env.reset)(keys).info["sys"].geom_size
     np.testing.assert_array_equal(sizes, [env.reset(key).info["sys"].geom_size for key in keys])
     assert sizes[0, 1, 0] != sizes[1, 1, 0]
+
+
+CRANE = """<mujoco><option tolerance="1e-15"/><worldbody><site name="top" pos=".1 0 1"/>
+  <body><joint axis="0 1 0"/><geom size=".1" pos=".3 0 0" contype="0"/>
+    <site name="hook" pos=".3 0 0"/>
+    <body pos=".4 0 0"><joint axis="0 1 0"/><geom size=".1" pos=".2 0 0"/><site name="end"/></body>
+  </body></worldbody>
+  <tendon><spatial name="rope"><site site="top"/><site site="end"/></spatial></tendon>
+  <equality><tendon tendon1="rope"/></equality>
+  <sensor><accelerometer site="hook"/><framepos objtype="site" objname="end"/></sensor></mujoco>"""
+
+
+@pytest.mark.parametrize(
+    "backend", ["simd", "mujoco", pytest.param("mjx", marks=pytest.mark.exhaustive)]
+)
+def test_sites_move_with_their_sensors_and_tendons(backend, x64):
+    sys, start = physics.load(CRANE), (np.array([0.1, 0.2]), np.ones(2))
+
+    def ours(places):
+        moved = sys.replace(site_pos=places)
+        state = physics.init(moved, *start, fields=["sensordata"], backend=backend)
+        state = physics.step(moved, state, jp.zeros(0), 3, backend)
+        return jp.concatenate([state.qd, state.sensordata])
+
+    def theirs(places):
+        spec = mujoco.MjSpec.from_string(CRANE)
+        for site, place in zip(spec.sites, places, strict=True):
+            site.pos = place
+        data = mujoco.MjData(model := spec.compile())
+        data.qpos, data.qvel = start
+        mujoco.mj_step(model, data, 3)
+        return np.concatenate([data.qvel, data.sensordata])
+
+    own, shift = sys.mj_model.site_pos, 0.05 * np.random.default_rng(0).normal(size=(3, 3))
+    batch = np.stack([own, own + shift])
+    got, slopes = jax.jit(jax.vmap(lambda x: jax.jvp(ours, (x,), (shift,))))(batch)
+    np.testing.assert_allclose(got, [theirs(x) for x in batch], rtol=1e-6, atol=1e-9)
+    expected = [(theirs(x + 1e-3 * shift) - theirs(x - 1e-3 * shift)) / 2e-3 for x in batch]
+    np.testing.assert_allclose(slopes, expected, rtol=1e-3, atol=1e-4)

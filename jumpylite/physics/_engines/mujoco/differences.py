@@ -23,7 +23,7 @@ from jumpylite.physics._model.plan import INPUTS, Plan
 # first nudge is the smallest that leaves six digits.
 _PLACES = frozenset(
     """qpos mocap_pos mocap_quat time history body_ipos body_pos geom_pos geom_size jnt_range qpos0
-    site_quat""".split()  # noqa: SIM905
+    site_pos site_quat""".split()  # noqa: SIM905
 )
 # Amounts, which may be of any order of magnitude, and which mean something else below zero.
 _AMOUNTS = frozenset(

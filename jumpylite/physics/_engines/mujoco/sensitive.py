@@ -49,7 +49,7 @@ def plans_like(plan: Plan, nudged: Collection[str]) -> tuple[Plan, Plan | None]:
     The CG solver stalls some way from the solution, at a point that any nudge changes at random.
     Where it comes near, Newton's method shows how that solution moves.
     """
-    opt, moving = plan.mj.opt, frozenset({"body_ipos", "geom_pos"}).intersection(nudged)
+    opt, moving = plan.mj.opt, frozenset({"body_ipos", "geom_pos", "site_pos"}).intersection(nudged)
     stalls = opt.solver == mujoco.mjtSolver.mjSOL_CG and opt.iterations >= _ENOUGH_ITERATIONS
     preferred = _twin(plan._model, plan, moving, True) if stalls else None
     return _twin(plan._model, plan, moving, False), preferred
@@ -71,11 +71,14 @@ def _twin(model: Model, plan: Plan, moving: frozenset[str], newton: bool) -> Pla
     opt.ccd_tolerance = min(opt.ccd_tolerance, _CCD_TOLERANCE)
     if opt.ccd_iterations >= mujoco.MjOption().ccd_iterations and mj.narena >= _AMPLE_MEMORY:
         opt.ccd_iterations = max(opt.ccd_iterations, _CCD_ITERATIONS)
-    # The softness of constraints depends on the centres of mass, and on the geoms that tendons
-    # wrap. `mj_setConst` works it out after it has compared the frames, so that must fail.
+    # The softness of constraints depends on the centres of mass, and on the geoms and sites of
+    # tendons. `mj_setConst` works it out after it has compared the frames, so that must fail.
     if "geom_pos" in moving:
         for geom in np.unique(mj.wrap_objid[np.isin(mj.wrap_type, _ROUND_A_GEOM)]):
             mujoco.mju_mulQuat(mj.geom_quat[geom], model.mj.geom_quat[geom], _TWIST)
+    if "site_pos" in moving:
+        for site in np.unique(mj.wrap_objid[mj.wrap_type == mujoco.mjtWrap.mjWRAP_SITE]):
+            mujoco.mju_mulQuat(mj.site_quat[site], model.mj.site_quat[site], _TWIST)
     if "body_ipos" in moving:
         for body in np.flatnonzero(mj.body_simple == 0):
             mujoco.mju_mulQuat(mj.body_iquat[body], model.mj.body_iquat[body], _TILT)
