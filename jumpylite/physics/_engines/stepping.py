@@ -20,6 +20,7 @@ from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.mujoco import differences
 from jumpylite.physics._model.clock import REMAINDER, on_the_tick
 from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.contacts import requests
 from jumpylite.physics._model.data import inputs_in
 from jumpylite.physics._model.plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._model.state import State
@@ -46,7 +47,8 @@ def init(
         ctrl: controls `(nu,)` to compute the first derived fields with; zero by default.
         fields: further `MjData` fields that this state and its successors hold, such as
             `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
-            `'xfrc_applied'` acts on each step, and is set with `state.replace`.
+            `'xfrc_applied'` acts on each step, and is set with `state.replace`. `'contact'` gives
+            `state.contact`, and `'contact:16'` gives it 16 rows.
         backend: an `Engine`, the name of one (`'simd'`, `'mujoco'`, `'mjx'` or `'analytic'`), or
             `'auto'`, which is the first of `physics.engines()` that can run the model.
     """
@@ -137,7 +139,9 @@ def _resumed(sys: System, state: State, n_frames: int) -> tuple[Plan, Arrays]:
             f"Expected a physics state, from physics.init or state.pipeline_state, "
             f"got a {type(state).__name__}."
         )
-    plan, held = _plan(sys, state._fields, n_frames), state._fields
+    held = state._fields
+    names = requests({k: np.shape(x) for k, x in held.items()}) if "ncon" in held else held
+    plan = _plan(sys, names, n_frames)
     return plan, {name: _checked(name, held.get(name), shape) for name, shape in plan._carried}
 
 

@@ -35,7 +35,7 @@ class Scene:
             return in_rows(inputs.get(name, zeros(count * size)), count, size)
 
         self.has_inertia = set_inverse_weights(m)
-        self.flow, self.m, self.rows, self.senses = flow, m, Rows(flow, m), senses
+        self.flow, self.m, self.rows, self.senses = flow, m, Rows(flow, m, senses), senses
         self.solves = solves
         self.ctrl, self.qfrc_applied = inputs["ctrl"], inputs.get("qfrc_applied", zeros(m.nv))
         self.eq_active = [abs(x) > 0.0 for x in inputs.get("eq_active", ())]

@@ -166,6 +166,15 @@ class _Sensors:
         moments = self._moments[self._m.sensor_objid[sensor]]
         return Vec(moments[4:]) * divide(1.0, maximum(moments[0], TINY))
 
+    def subtreeangmom(self, sensor: int) -> Numbers:
+        centre, own = self.subtreecom(sensor), []
+        for x, mass, inertia in zip(
+            self._centres(), self._m.body_mass, self._m.body_inertia, strict=True
+        ):
+            spin = x.frame.rot.turn(x.frame.rot.turn_back(self._spin(x)).times(inertia))
+            own.append(spin + cross(self._place(x) - centre, self._velocity(x)) * mass)
+        return subtree_sums(self._m, own)[self._m.sensor_objid[sensor]]
+
     def _joint(self, sensor: int) -> Joint:
         return self._m.joints[self._m.sensor_objid[sensor]]
 

@@ -10,6 +10,7 @@ import numpy as np
 from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.numbers import Mask, Number, no, where
 from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
+from jumpylite.physics._equations import contact_list
 from jumpylite.physics._equations.dynamics import Scene
 from jumpylite.physics._equations.fields import Fields, Nested
 from jumpylite.physics._equations.integrators import timestep, within_bounds
@@ -36,7 +37,7 @@ def simulate(
     inputs = {name: pick(usable, given[name], x.tolist()) for name, x in defaults(plan).items()}
     m = Model(plan.mj, {name: inputs[name] for name in plan.varied})
     advances = n_frames > 0.5
-    solved = {"qacc", "qacc_smooth", "qfrc_constraint", "sensordata"} & plan.shapes.keys()
+    solved = {"qacc", "qacc_smooth", "qfrc_constraint", "sensordata", "ncon"} & plan.shapes.keys()
     solves = advances | bool(solved) | (no(starts) & bool(STEP_FORCES & plan.shapes.keys()))
     scene = Scene(flow, m, inputs, "sensordata" in plan.shapes, solves)
 
@@ -54,8 +55,11 @@ def simulate(
     sound &= (scene.has_inertia | no(advances)) & no(flow.failed())
     acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
     outputs, fields = {}, Fields(stepped.last, acceleration, stepped.sensed)
+    known = inputs
+    if "ncon" in plan.shapes:
+        known = inputs | contact_list.fields(stepped.last, *plan.shapes["contact_dist"])
     for name in plan.shapes:
-        value = inputs[name] if name in inputs else Vec(_flat(getattr(fields, name)()))
+        value = known[name] if name in known else Vec(_flat(getattr(fields, name)()))
         outputs[name] = pick(starts, zeros(len(value)), value) if name in STEP_FORCES else value
     return {**outputs, "diverged": vec(where(usable & sound, 0.0, 1.0))}
 

@@ -13,13 +13,14 @@ from collections.abc import Container, Iterable, Iterator
 import mujoco
 import numpy as np
 
-from jumpylite.physics._equations import attributes, collision, contact_sensors, sensors, ties
+from jumpylite.physics._equations import attributes, collision, sensors, ties
 from jumpylite.physics._equations.collision import pairs
 from jumpylite.physics._equations.constraints import count_rows
 from jumpylite.physics._equations.fields import DERIVED
 from jumpylite.physics._equations.model import BOX, CAPSULE, MESH, PLANE, SPHERE, Model, outline
 from jumpylite.physics._equations.solver import is_cut_short, is_simple
 from jumpylite.physics._equations.wording import elements, lacking, listing, rows_of
+from jumpylite.physics._model import contacts
 from jumpylite.physics._model.compiled import Model as Loaded
 from jumpylite.physics._model.compiled import kept_with_model
 from jumpylite.physics._model.plan import Plan
@@ -47,7 +48,11 @@ def _obstacle(model: Loaded, plan: Plan) -> str | None:
     guarded = [name for name in attributes.guarded() if senses or not name.startswith("sensor_")]
     features = lacking(m.mj, guarded)
     found = [*features, *_in_the_model(m), *(_in_the_sensors(m) if senses else ())]
-    fields = plan.shapes.keys() - _INPUTS - DERIVED - (_STATE_OF_A_FEATURE if features else set())
+    if "ncon" in plan.shapes:
+        gapped = (geom for pair in _gapped(m) for geom in pair.geoms)
+        found += _some(m, "it has no list of contacts for geoms with a gap", "geom", gapped)
+    fields = plan.shapes.keys() - _INPUTS - DERIVED - contacts.FIELDS
+    fields -= _STATE_OF_A_FEATURE if features else set()
     if names := [repr(name) for name in sorted(fields)]:
         found.append(f"it does not compute the field{'s' * (len(names) > 1)} {listing(names)}")
     return "; ".join(found) or None
@@ -221,11 +226,15 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
     )
 
 
-def _in_the_sensors(m: Model) -> Iterator[str]:
-    found = collections.defaultdict(list)
+def _gapped(m: Model) -> list[pairs.Pair]:
+    """MuJoCo lists the contacts within a gap, which have no force, and we do not look for those."""
     has_gaps = m.mj.geom_gap.any() or m.mj.pair_gap.any()
     touching = pairs.candidates(m) if has_gaps and _colliding(m.mj) <= MAX_GEOMS else []
-    gapped = [pair for pair in touching if pair.gap(m)]
+    return [pair for pair in touching if pair.gap(m)]
+
+
+def _in_the_sensors(m: Model) -> Iterator[str]:
+    found, gapped = collections.defaultdict(list), _gapped(m)
     for sensor in range(m.nsensor):
         for phrase in _in_a_sensor(m, sensor, gapped):
             found[phrase].append(sensor)
@@ -247,15 +256,9 @@ def _in_a_sensor(m: Model, sensor: int, gapped: list[pairs.Pair]) -> Iterator[st
     elif kind == "touch" and m.site_type[site] > BOX:
         yield "it has no touch sensor in the shape of a mesh"
     elif kind == "contact":
-        data, reduction, _ = m.sensor_intprm[sensor]
-        known = contact_sensors.FOUND
-        if reduction == contact_sensors.NET_FORCE:
-            known |= contact_sensors.FORCE
-        if data & ~known:
-            yield 'its contact sensors give only data="found", and "force" with reduce="netforce"'
-        if objects.mjOBJ_SITE in parties:
-            yield "its contact sensors match by no site"
-        elif any(contact_sensors.match(m, sensor, pair) for pair in gapped):
+        if objects.mjOBJ_SITE in parties and m.site_type[site] > BOX:
+            yield "it has no contact sensor in the shape of a mesh"
+        if any(pair.match(m, sensor) for pair in gapped):
             yield "it has no contact sensor for geoms with a gap"
 
 

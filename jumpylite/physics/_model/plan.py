@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from jumpylite._util.types import Shape
+from jumpylite.physics._model import contacts
 from jumpylite.physics._model.clock import REMAINDER, remainder_shape
 from jumpylite.physics._model.compiled import Model, kept_with_model, needlessly_simple
 from jumpylite.physics._model.state import AVAILABLE, how_to_get
@@ -46,7 +47,8 @@ class Plan:
 
     Attributes:
         shapes: the `MjData` fields to return, with their shapes. A model with delays or plugins
-            also has `remainder`, which keeps its times exact in 32-bit.
+            also has `remainder`, which keeps its times exact in 32-bit. A list of contacts is
+            `ncon` and, for each array of `State.contact`, a field such as `contact_dist`.
         varied: the model fields whose values come with the inputs, in place of `mj`'s.
         n_frames: the timesteps to advance by. With 0, only the derived fields are computed.
         starts: whether this is an `init`, after which `cacc`, `cfrc_ext` and `cfrc_int` are zero.
@@ -81,7 +83,7 @@ class Plan:
     @functools.cached_property
     def _one_step(self) -> Plan:
         """The same request for one timestep. It keys what `init`, `forward` and `step` share."""
-        return plan_for(self._model, frozenset(self.shapes), self.varied, 1, False)
+        return plan_for(self._model, contacts.requests(self.shapes), self.varied, 1, False)
 
 
 @kept_with_model
@@ -89,6 +91,7 @@ def plan_for(
     model: Model, fields: frozenset[str], varied: tuple[str, ...], n_frames: int, starts: bool
 ) -> Plan:
     """The plan that gives the standard fields and `fields`."""
+    fields -= (listing := frozenset(filter(contacts.asks_for_them, fields)))
     for name in sorted(fields - AVAILABLE - _OUR_OWN):
         raise ValueError(f"A state cannot hold {name!r}.{how_to_get(name)}")
     if "body_ipos" in varied and (pinned := needlessly_simple(model.mj)).any():
@@ -96,6 +99,8 @@ def plan_for(
     data = mujoco.MjData(model.mj)
     names = {*_ALWAYS, *(name for name in _MODEL_STATE if getattr(data, name).size), *fields}
     shapes = {name: np.shape(getattr(data, name)) for name in sorted(names - _OUR_OWN)}
+    if listing:
+        shapes |= contacts.shapes_for(model.mj, listing)
     if remainder := remainder_shape(model.mj):
         shapes[REMAINDER] = remainder
     return Plan(model, shapes, varied, n_frames, starts)

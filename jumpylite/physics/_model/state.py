@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from jumpylite._core.spatial import Motion, Transform
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, ArrayLike, Arrays
 from jumpylite.physics._model.clock import REMAINDER, TIMED, remainder_after
+from jumpylite.physics._model.contacts import COLUMNS, Contacts
 from jumpylite.physics._model.parts import Directory, Part
 
 # No step computes these, or only for some options, so they would hold another simulation's value.
@@ -32,13 +34,8 @@ _ON_HOST = (np.ndarray, np.generic, list, float)
 def how_to_get(name: str) -> str:
     """What to do for a state that lacks the field `name`."""
     where = "in envs.create, PipelineEnv or physics.init"
-    if name in AVAILABLE:
+    if name in AVAILABLE or name in ("contact", "ncon"):
         return f" Ask for it with fields=[{name!r}], {where}."
-    if name in ("contact", "ncon"):
-        return (
-            " There is no list of contacts. Ask for their forces with fields=['cfrc_ext'], or add "
-            f"a contact sensor to the model and ask for fields=['sensordata'], {where}."
-        )
     return f" It is not an MjData field that a step can return.{suggestion(name, AVAILABLE)}"
 
 
@@ -49,6 +46,7 @@ class Layout(NamedTuple):
     roots: tuple[int, ...]  # Of that body's tree.
     sensors: tuple[tuple[str, int, int], ...] = ()  # The name, start and end of each named one.
     directory: Directory | None = None
+    slots: Hashable = None  # In an adapted env, where its own library keeps each contact.
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -125,6 +123,18 @@ class State:
         arm = self.xpos[..., bodies, :] - self.subtree_com[..., roots, :]
         cvel = self.cvel[..., bodies, :]
         return Motion(cvel[..., :3], cvel[..., 3:] + jp.cross(cvel[..., :3], arm))
+
+    @property
+    def contact(self) -> Contacts:
+        """`dist`, `pos`, `frame`, `geom` and `force`, a row a contact, given `fields=['contact']`.
+
+        An unused row has `dist` 1 and `geom` -1. `ncon` counts the contacts, and if that is more
+        than there are rows, the last ones are left out.
+        """
+        if "ncon" not in self._fields:
+            raise AttributeError  # Python goes on to `__getattr__`, which has the advice.
+        found = Contacts(*(self._fields[name] for name in COLUMNS))
+        return found._replace(geom=found.geom.astype(jp.int32))
 
     def sensor(self, name: str) -> Array:
         """The reading `(dim,)` of the model's sensor `name`. It needs `fields=['sensordata']`."""

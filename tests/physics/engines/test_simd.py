@@ -85,9 +85,6 @@ def test_a_field_that_it_lacks_is_named():
         ('<rangefinder camera="eye"/>', "camera"),
         ('<force site="base"/>', "on the world"),
         ('<framepos objtype="camera" objname="eye"/>', "camera"),
-        ('<contact geom1="hand" data="pos"/>', "contact sensors give only"),
-        ('<contact geom1="hand" data="force" reduce="maxforce"/>', "contact sensors give only"),
-        ('<contact site="base"/>', "match by no site"),
         ('<contact geom1="hand"/>', "with a gap"),
     ],
 )

@@ -21,7 +21,7 @@ from jumpylite.physics._engines.derivatives import differentiable, through
 from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import SimdEngine
 from jumpylite.physics._equations.collision import TESTS
-from jumpylite.physics._equations.collision.pairs import candidate_geoms
+from jumpylite.physics._equations.collision.pairs import candidate_geoms, ranking_sensors
 from jumpylite.physics._equations.constraints.limits import limited_joints
 from jumpylite.physics._equations.constraints.materials import is_elliptic
 from jumpylite.physics._equations.model import HFIELD, PLANE, outline
@@ -54,6 +54,9 @@ class AnalyticEngine(Engine):
             and int(mujoco.mjtSensor.mjSENS_RANGEFINDER) in m.sensor_type
         ):
             lacks = joined([lacks, "it has no rangefinder sensor"])
+        sorts = "ncon" in plan.shapes or ("sensordata" in plan.shapes and ranking_sensors(m))
+        if sorts and len(candidate_geoms(m)):
+            lacks = joined([lacks, _UNSORTED])
         if is_cut_short(m) and (limited_joints(m) or not is_simple(m)):
             return joined([lacks, _CUT_SHORT])
         if is_elliptic(m) and len(candidate_geoms(m)):
@@ -78,6 +81,7 @@ _CUT_SHORT = (
     "it cannot differentiate a solver that is cut short, below "
     '<option iterations="20" ls_iterations="10">'
 )
+_UNSORTED = "it has no list of contacts, and no sensor that reports on single contacts"
 _CURVED = 'it cannot differentiate <option cone="elliptic"> more than once'
 _NOT_SMALL = "'auto' keeps it for models of up to three joints, two limits and no contacts"
 

@@ -11,6 +11,7 @@ from jumpylite._util.types import Arrays
 from jumpylite.physics._engines.engine import joined
 from jumpylite.physics._engines.mjx import support
 from jumpylite.physics._engines.mjx.model import mjx, put
+from jumpylite.physics._model import contacts
 from jumpylite.physics._model.clock import REMAINDER
 from jumpylite.physics._model.plan import INPUTS, KINEMATIC, MAX_VALUE, STEP_FORCES, Plan
 
@@ -26,7 +27,8 @@ _FIELDS = INPUTS | STEP_FORCES | KINEMATIC | _MOMENTA | _DYNAMIC
 
 def obstacle(plan: Plan) -> str | None:
     """Why MJX cannot carry out `plan`, or None if it can."""
-    missing = sorted(plan.shapes.keys() - _FIELDS - {REMAINDER})
+    lacking = plan.shapes.keys() - _FIELDS - {REMAINDER}
+    missing = sorted({"contact" if name in contacts.FIELDS else name for name in lacking})
     fields = [f"it does not compute the field {name!r}" for name in missing]
     return joined([*support.obstacles(plan), *fields])
 

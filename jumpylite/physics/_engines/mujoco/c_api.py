@@ -4,10 +4,43 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import sys
-from ctypes import POINTER, c_bool, c_char_p, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_double, c_int, c_int64, c_void_p
+from typing import Any
 
 import mujoco
+from mujoco.introspect import ast_nodes, structs
+
+_NUMBERS = {"int": ctypes.c_int, "float": ctypes.c_float, "mjtNum": c_double, "mjtSize": c_int64}
+_NUMBERS |= {"mjtBool": ctypes.c_bool, "uint64_t": c_int64, "size_t": c_void_p}
+_NUMBERS |= {"uintptr_t": c_void_p}
+
+
+def _in_ctypes(kind: Any) -> Any:
+    match kind:
+        case ast_nodes.PointerType():
+            return c_void_p
+        case ast_nodes.ArrayType():
+            return _in_ctypes(kind.inner_type) * math.prod(kind.extents)
+        case ast_nodes.ValueType():
+            return _NUMBERS.get(kind.name) or _in_ctypes(structs.STRUCTS[kind.name])
+    members = [(field.name, _in_ctypes(field.type)) for field in kind.fields]
+    return type("Struct", (ctypes.Structure,), {"_fields_": members})
+
+
+MjModel, MjData, MjOption, MjContact = (
+    _in_ctypes(structs.STRUCTS[name]) for name in ("mjModel", "mjData", "mjOption", "mjContact")
+)
+
+
+def loads(base: str, struct: Any, **types: str) -> str:
+    """LLVM's instructions that load members into values of their names, from `%name.at`."""
+    return "".join(
+        f"%{name}.at = getelementptr i8, ptr %{base}, i64 {getattr(struct, name).offset}\n"
+        f"%{name} = load {kind}, ptr %{name}.at\n"
+        for name, kind in types.items()
+    )
 
 
 class BatchConfig(ctypes.Structure):

@@ -21,6 +21,7 @@ import numpy as np
 
 from jumpylite._core import Array
 from jumpylite.physics._engines.mujoco.c_api import BatchConfig, library
+from jumpylite.physics._engines.mujoco.contacts import lists
 from jumpylite.physics._engines.threads import num_threads
 from jumpylite.physics._model.clock import REMAINDER
 from jumpylite.physics._model.compiled import disable_log_file
@@ -76,9 +77,14 @@ class Scratch:
         lib, self.capacity, self.kind = library(), capacity, (plan, capacity, threads)
         computed = plan.shapes.keys() - {REMAINDER, *(STEP_FORCES if plan.starts else ())}
         functions = sorted({function for name in computed for function in _FUNCTIONS.get(name, ())})
-        self._calls = _calls(plan, computed, functions)
+        applied = [(lib.mjb_apply, getattr(lib, name), None, 0) for name in functions]
+        listed: dict[str, np.ndarray] = {}
+        if "ncon" in computed:
+            listed, call = lists(capacity, *plan.shapes["contact_dist"])
+            applied.append(call)
+        self._calls = _calls(plan, computed, applied)
         # If persistent, each simulation keeps its MjData, and so its contacts, from step to apply.
-        self._batch = batch = _made(plan, capacity, BatchConfig(threads, bool(functions)))
+        self._batch = batch = _made(plan, capacity, BatchConfig(threads, bool(applied)))
         weakref.finalize(self, _free, batch, os.getpid()).atexit = False
 
         # A one-simulation Batch tells the shape, type and place of every field.
@@ -89,6 +95,8 @@ class Scratch:
         self._status = self._view(lib.mjb_status(batch), one.status)
 
         def bind(name: str) -> np.ndarray:
+            if name in listed:
+                return listed[name]
             like = one.bind(name)
             if name not in INPUTS:
                 return self._view(lib.mjb_output(batch, name.encode(), None, None), like)
@@ -133,7 +141,7 @@ class Scratch:
                     flags[:count] = int(mujoco.mjtSameFrame.mjSAMEFRAME_NONE)
 
 
-def _calls(plan: Plan, computed: set[str], functions: list[str]) -> list[tuple]:
+def _calls(plan: Plan, computed: set[str], applied: list[tuple]) -> list[tuple]:
     """The functions of the C API that carry out `plan`, each with its own arguments."""
     lib = library()
     calls: list[tuple] = [(lib.mjb_setConst,)] if plan.varied else []
@@ -142,8 +150,8 @@ def _calls(plan: Plan, computed: set[str], functions: list[str]) -> list[tuple]:
     else:
         stage = _Stage.mjSTAGE_VEL if computed <= KINEMATIC | INPUTS else _Stage.mjSTAGE_ACC
         calls.append((lib.mjb_forward, int(stage)))
-    calls += [(lib.mjb_apply, getattr(lib, name), None, 0) for name in functions]
-    if functions:  # mjb_apply copies no fields out. A forward pass of no stages does nothing else.
+    calls += applied
+    if applied:  # mjb_apply copies no fields out. A forward pass of no stages does nothing else.
         calls.append((lib.mjb_forward, int(_Stage.mjSTAGE_NONE)))
     return calls
 

@@ -16,6 +16,7 @@ from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import check, linear, xla
 from jumpylite.physics._engines.simd.kernel import Kernel, Mode
 from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.contacts import requests
 from jumpylite.physics._model.plan import INPUTS, Plan, plan_for
 
 # A thread's tape grows with the timesteps of a call, so a longer call is differentiated in pieces.
@@ -64,7 +65,7 @@ class SimdEngine(Engine):
         count, rest = divmod(plan.n_frames - 1, _LONGEST_TAPE)
 
         def piece(n_frames: int, values: Arrays, fields: Arrays) -> Arrays:
-            short = plan_for(plan._model, frozenset(plan.shapes), plan.varied, n_frames, False)
+            short = plan_for(plan._model, requests(plan.shapes), plan.varied, n_frames, False)
             return self.advance(
                 short, values | {k: fields[k] for k in fields.keys() & INPUTS}, None
             )

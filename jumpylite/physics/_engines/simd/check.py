@@ -12,6 +12,7 @@ from jumpylite.physics._engines.simd.kernel import Kernel
 from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.model import outline
 from jumpylite.physics._equations.solver import is_cut_short
+from jumpylite.physics._model.contacts import COLUMNS
 from jumpylite.physics._model.plan import INPUTS, Plan
 
 _STATES, _WILD = 12, 1e10
@@ -62,7 +63,8 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
         mj.geom_sameframe = mujoco.mjtSameFrame.mjSAMEFRAME_NONE if nudge else sameframe
         mujoco.mj_step(mj, data)
         mujoco.mj_rnePostConstraint(mj, data)
-        return {name: np.array(getattr(data, name), float) for name in plan.shapes}
+        # The contacts of two boxes have an order of their own, so a list is judged by its length.
+        return {k: np.array(getattr(data, k), float) for k in plan.shapes if k not in COLUMNS}
 
     def error_in(state: int) -> tuple[float, str]:
         """The largest that is no tie, in which MuJoCo differs from itself if it is nudged."""

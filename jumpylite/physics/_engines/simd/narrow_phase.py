@@ -9,43 +9,27 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import math
 import weakref
-from ctypes import addressof, c_double, c_int64, c_void_p
-from typing import Any
+from ctypes import addressof, c_double, c_void_p
 
 import mujoco
-from mujoco.introspect import ast_nodes, structs
 
 from jumpylite._util.checks import usable_cores
 from jumpylite.physics._compiler.machine import Code, lasting
 from jumpylite.physics._compiler.target import host
-from jumpylite.physics._engines.mujoco.c_api import BatchConfig, library
+from jumpylite.physics._engines.mujoco.c_api import (
+    BatchConfig,
+    MjData,
+    MjModel,
+    MjOption,
+    library,
+    loads,
+)
 from jumpylite.physics._engines.simd.native import item
 from jumpylite.physics._model.compiled import Model, kept_with_model
 
 _AMPLE_MEMORY = 4 << 20  # For the iterations that derivatives ask for.
 _FUNCTIONS = "mjCOLLISIONFUNC", "mjb_makeBatch", "mjb_apply", "mj_makeData"
-_NUMBERS = {"int": ctypes.c_int, "float": ctypes.c_float, "mjtNum": c_double, "mjtSize": c_int64}
-_NUMBERS |= {"mjtBool": ctypes.c_bool, "uint64_t": c_int64, "size_t": c_void_p}
-_NUMBERS |= {"uintptr_t": c_void_p}
-
-
-def _in_ctypes(kind: Any) -> Any:
-    match kind:
-        case ast_nodes.PointerType():
-            return c_void_p
-        case ast_nodes.ArrayType():
-            return _in_ctypes(kind.inner_type) * math.prod(kind.extents)
-        case ast_nodes.ValueType():
-            return _NUMBERS.get(kind.name) or _in_ctypes(structs.STRUCTS[kind.name])
-    members = [(field.name, _in_ctypes(field.type)) for field in kind.fields]
-    return type("Struct", (ctypes.Structure,), {"_fields_": members})
-
-
-MjModel, MjData, _MjOption = (
-    _in_ctypes(structs.STRUCTS[name]) for name in ("mjModel", "mjData", "mjOption")
-)
 
 
 class _Scratch(ctypes.Structure):
@@ -61,15 +45,6 @@ class _Self(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("code", "scratches", "count", "empty", *_FUNCTIONS)),
         ("config", BatchConfig),
-    )
-
-
-def _at(base: str, struct: Any, **types: str) -> str:
-    """The instructions that load members into values of their names, from `%name.at`."""
-    return "".join(
-        f"%{name}.at = getelementptr i8, ptr %{base}, i64 {getattr(struct, name).offset}\n"
-        f"%{name} = load {kind}, ptr %{name}.at\n"
-        for name, kind in types.items()
     )
 
 
@@ -92,8 +67,8 @@ def _source() -> str:
     return f"""
 define private void @collide(ptr %no.model, ptr %no.data, i32 %sim, ptr %scratch) nounwind {{
 start:
-  {_at("scratch", _Scratch, data="ptr", self="ptr", given="ptr", rows="ptr", found="i64")}
-  {_at("scratch", _Scratch, model="i8")} {_at("self", _Self, mj_makeData="ptr")}
+  {loads("scratch", _Scratch, data="ptr", self="ptr", given="ptr", rows="ptr", found="i64")}
+  {loads("scratch", _Scratch, model="i8")} {loads("self", _Self, mj_makeData="ptr")}
   %new = icmp eq ptr %data, null
   br i1 %new, label %make, label %place
 make:
@@ -102,16 +77,16 @@ make:
   br label %place
 place:
   %d = load ptr, ptr %data.at
-  {_at("d", MjData, geom_xpos="ptr", geom_xmat="ptr", pstack="i64", pbase="i64")}
+  {loads("d", MjData, geom_xpos="ptr", geom_xmat="ptr", pstack="i64", pbase="i64")}
   store i64 0, ptr %pstack.at ; An error leaves the stack as it was then.
   store i64 0, ptr %pbase.at
-  {_at("model.at", MjModel, geom_type="ptr", geom_size="ptr", geom_rbound="ptr", opt="i8")}
-  {_at("opt.at", _MjOption, ccd_tolerance="double", ccd_iterations="i32")}
+  {loads("model.at", MjModel, geom_type="ptr", geom_size="ptr", geom_rbound="ptr", opt="i8")}
+  {loads("opt.at", MjOption, ccd_tolerance="double", ccd_iterations="i32")}
   {item("margin", "double", "given", 0)} {item("most", "i64", "given", 1)}
   {item("tolerance", "double", "given", 2)} store double %tolerance, ptr %ccd_tolerance.at
   {item("rounds", "i64", "given", 3)} %iterations = trunc i64 %rounds to i32
   store i32 %iterations, ptr %ccd_iterations.at
-  {geoms} {_at("self", _Self, mjCOLLISIONFUNC="ptr")}
+  {geoms} {loads("self", _Self, mjCOLLISIONFUNC="ptr")}
   %test.at = getelementptr [{kinds} x ptr], ptr %mjCOLLISIONFUNC, i32 %first.type, i32 %second.type
   %test = load ptr, ptr %test.at
   %off = icmp eq ptr %test, null
@@ -132,8 +107,8 @@ done:
 define i64 @narrow_phase(ptr %routine, ptr %arguments, ptr %results) nounwind {{
 start:
   %message = alloca [64 x i8]
-  {_at("routine", _Self, scratches="ptr", count="i64", empty="ptr", config="i8")}
-  {_at("routine", _Self, mjb_makeBatch="ptr", mjb_apply="ptr")}
+  {loads("routine", _Self, scratches="ptr", count="i64", empty="ptr", config="i8")}
+  {loads("routine", _Self, mjb_makeBatch="ptr", mjb_apply="ptr")}
   %stack = ptrtoint ptr %message to i64 ; So that each thread keeps to a scratch of its own.
   %thread = lshr i64 %stack, 19
   br label %seek
@@ -146,7 +121,7 @@ seek:
   %free = icmp eq i64 %was, 0
   br i1 %free, label %taken, label %seek
 taken:
-  {_at("scratch", _Scratch, batch="ptr", self="ptr", given="ptr", rows="ptr", found="i64")}
+  {loads("scratch", _Scratch, batch="ptr", self="ptr", given="ptr", rows="ptr", found="i64")}
   store ptr %routine, ptr %self.at
   store ptr %arguments, ptr %given.at
   store ptr %results, ptr %rows.at

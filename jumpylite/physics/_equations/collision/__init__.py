@@ -124,14 +124,16 @@ class PairSet:
         capacity: the most contacts in a bag of them.
     """
 
-    def __init__(self, flow: Flow, m: Model, members: list[pairs.Pair], geoms: _Geoms) -> None:
+    def __init__(
+        self, flow: Flow, m: Model, members: list[pairs.Pair], geoms: _Geoms, senses: bool
+    ) -> None:
         self.members, self.slots, self._m, self._geoms = members, 0, m, geoms
         groups = collections.defaultdict(list)
         for number, pair in enumerate(members):
             types = m.geom_type[pair.first], m.geom_type[pair.second]
             reach = (margin := pair.margin(m)) + pair.gap(m)
             moves = m.moves(pair.first), m.moves(pair.second)
-            if types in TESTS:
+            if types in TESTS and not (senses and pair.needs_mujocos_order(m)):
                 most, kind = TESTS[types][1], _Kind(*types, moves)
             else:
                 most = mujoco.mj_maxContact(m.mj, *pair.geoms, reach > 0)
@@ -246,11 +248,11 @@ def _in_reach(
                 yield trials[run.start + offset], near
 
 
-def pair_sets(flow: Flow, m: Model) -> tuple[PairSet, PairSet]:
+def pair_sets(flow: Flow, m: Model, senses: bool) -> tuple[PairSet, PairSet]:
     """The pairs with the ground, by which is meant all that stands still, and the others."""
     found: tuple[list, list] = [], []
     for pair in pairs.candidates(m):
         if m.geom_type[pair.second] > HFIELD:  # Planes and height fields pass through each other.
             found[all(map(m.moves, pair.geoms))].append(pair)
     geoms = _Geoms(m, sorted({geom for side in found for pair in side for geom in pair.geoms}))
-    return PairSet(flow, m, found[0], geoms), PairSet(flow, m, found[1], geoms)
+    return PairSet(flow, m, found[0], geoms, senses), PairSet(flow, m, found[1], geoms, senses)

@@ -63,9 +63,11 @@ def _in_world(box: Shape, depth: Number, point: Vec, normal: Vec) -> Touch:
 def plane_box(flow: Flow, plane: Shape, box: Shape, margin: Number) -> Touches:
     """Of two opposite corners, the lower one."""
     x, y, z = (axis * half for axis, half in zip(box.axes, box.size, strict=True))
-    for which, arm in enumerate((x + y + z, x + y - z, x - y + z, x - y - z)):
-        corner = box.centre - arm * _sign(arm @ plane.axis)
-        yield from if_there(flow, which, on_plane(plane, corner, 0.0, margin))
+    arms = (x + y + z, 7.0), (x + y - z, 3.0), (x - y + z, 5.0), (x - y - z, 1.0)
+    for which, (arm, number) in enumerate(arms):
+        touch = on_plane(plane, box.centre - arm * _sign(rise := arm @ plane.axis), 0.0, margin)
+        order = where(rise < 0.0, number, 7.0 - number)
+        yield from if_there(flow, which, touch._replace(order=order))
 
 
 def sphere_box(flow: Flow, ball: Shape, box: Shape, margin: Number) -> Touches:

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import mujoco
 import numpy as np
 
-from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.model import BOX, Model
+
+_Object, _Sensor = mujoco.mjtObj, mujoco.mjtSensor
+UNSORTED, BY_DISTANCE, BY_FORCE, NET_FORCE = range(4)  # A contact sensor's reductions.
+ONLY_FOUND = 1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND)
 
 
 class Pair(NamedTuple):
@@ -44,6 +49,55 @@ class Pair(NamedTuple):
         if self.listed is not None:
             return m.pair_gap[self.listed]
         return m.geom_gap[self.first] + m.geom_gap[self.second]
+
+    def order(self, m: Model) -> tuple[int, ...]:
+        """A key that sorts pairs as MuJoCo lists their contacts."""
+        bodies = sorted(m.geom_bodyid[geom] for geom in self.geoms)
+        geoms = sorted(self.geoms) if m.disables("MIDPHASE") else self.geoms
+        return *bodies, m.npair if self.listed is None else self.listed, *geoms
+
+    def match(self, m: Model, sensor: int) -> float:
+        """1 if a touch or contact sensor's second party is what is pushed along the normals.
+
+        It is -1 if that is its first party, and 0 if the sensor does not see the pair.
+        """
+
+        def has(kind: int, index: int, geom: int) -> bool:
+            body = m.geom_bodyid[geom]
+            while kind == _Object.mjOBJ_XBODY and body > index:
+                body = m.body_parentid[body]
+            is_open = not kind or kind == _Object.mjOBJ_SITE
+            return is_open or index == (geom if kind == _Object.mjOBJ_GEOM else body)
+
+        first = m.sensor_objtype[sensor], m.sensor_objid[sensor]
+        if m.sensor_type[sensor] == _Sensor.mjSENS_TOUCH:
+            first = _Object.mjOBJ_BODY.value, m.site_bodyid[first[1]]
+        second = m.sensor_reftype[sensor], m.sensor_refid[sensor]
+        for one, two in (self.geoms, self.geoms[::-1]):
+            if has(*first, one) and has(*second, two):
+                return 1.0 if two == self.sides(m)[0] else -1.0
+        return 0.0
+
+    def needs_mujocos_order(self, m: Model) -> bool:
+        """Whether it is two boxes, whose contacts our test finds in another order, and that shows.
+
+        Contacts without any force are common, and are ties to a sensor that sorts by force.
+        """
+        return m.geom_type[self.first] == m.geom_type[self.second] == BOX and any(
+            m.sensor_intprm[sensor][1] != BY_DISTANCE and self.match(m, sensor)
+            for sensor in ranking_sensors(m)
+        )
+
+
+def ranking_sensors(m: Model) -> list[int]:
+    """The contact sensors that report on single contacts."""
+    return [
+        sensor
+        for sensor, (data, reduction, _) in enumerate(m.sensor_intprm)
+        if m.sensor_type[sensor] == _Sensor.mjSENS_CONTACT
+        and data != ONLY_FOUND
+        and reduction != NET_FORCE
+    ]
 
 
 def candidates(m: Model) -> list[Pair]:

@@ -44,12 +44,14 @@ class Touch(NamedTuple):
         point: midway between the two surfaces.
         normal: from the first geom to the second.
         along: a direction from which the friction pyramid takes its first tangent.
+        order: MuJoCo lists a pair's contacts by this, and then in the order that they are found.
     """
 
     depth: Number
     point: Vec
     normal: Vec
     along: Vec
+    order: Number = 0.0
 
 
 # The contacts that a test finds, each after its place among those that it could find.
@@ -64,6 +66,12 @@ def is_there(depth: Number) -> Mask:
 def sideways(normal: Vec) -> Vec:
     """What MuJoCo takes the first tangent from, where the shapes do not suggest one."""
     return pick(abs(normal[1]) < 0.5, Y, Z)
+
+
+def tangent_of(normal: Vec, along: Vec) -> Vec:
+    """The first tangent of a contact's frame."""
+    spare, _ = direction(X - normal * normal[0], Y)  # For a capsule that stands on its end.
+    return direction(along - normal * (normal @ along), spare)[0]
 
 
 def if_there(flow: Flow, which: Index, touch: Touch, counts: Mask = True) -> Touches:

@@ -38,8 +38,8 @@ class Rows:
         most: the most constraints that there can be.
     """
 
-    def __init__(self, flow: Flow, m: Model) -> None:
-        self.ground, self.mutual = (Surfaces(flow, m, pairs) for pairs in pair_sets(flow, m))
+    def __init__(self, flow: Flow, m: Model, senses: bool) -> None:
+        self.ground, self.mutual = (Surfaces(flow, m, x) for x in pair_sets(flow, m, senses))
         self.seen = flow.memory(count := count_rows(m), 1)
         self.most = count + self.ground.pairs.capacity + self.mutual.pairs.capacity
 

@@ -8,15 +8,12 @@ from jumpylite.physics._compiler.flow import Bag, Flow, Table
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
 from jumpylite.physics._compiler.vec import Vec, vec, zeros
 from jumpylite.physics._equations.collision import PairSet
-from jumpylite.physics._equations.collision.shapes import Touch
+from jumpylite.physics._equations.collision.shapes import Touch, tangent_of
 from jumpylite.physics._equations.constraints.constraint import Constraint, Instant
 from jumpylite.physics._equations.constraints.materials import Materials
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.vectors import (
-    X,
-    Y,
     cross,
-    direction,
     force_at,
     spatial,
     velocity_at,
@@ -32,7 +29,7 @@ class Contact(NamedTuple):
     Attributes:
         pair: the number of its geoms in their set.
         shift: where the origin of the first link's tree is in the second's.
-        point, depth: as in a `Touch`.
+        point, depth, along, order: as in a `Touch`.
         step: how far its pair's number is from that of the contact before it.
     """
 
@@ -42,6 +39,8 @@ class Contact(NamedTuple):
     shift: Vec
     point: Vec
     depth: Number
+    along: Vec
+    order: Number
     step: Number
 
     def relative(self, motions: Table[Vec]) -> Vec:
@@ -81,7 +80,8 @@ class Surfaces:
             material, origin = self.materials.of(pair, sides), origins[sides.link]
             shift, step = origin - origins[sides.other_link], self._numbers[pair] - latest[0][0]
             latest[0] = vec(self._numbers[pair])
-            on = Contact(pair, sides.link, sides.other_link, shift, touch.point, touch.depth, step)
+            place = touch.point, touch.depth, touch.along, touch.order
+            on = Contact(pair, sides.link, sides.other_link, shift, *place, step)
             axes, velocity = _axes(touch, origin, material.friction), on.relative(velocities)
             if self.materials.can_idle:
                 sides = self.materials.with_arms(sides, Vec(x @ axles[sides.link] for x in axes))
@@ -94,8 +94,7 @@ class Surfaces:
 
 def _axes(touch: Touch, origin: Vec, friction: Vec) -> tuple[Vec, ...]:
     normal, point = touch.normal, touch.point - origin
-    spare, _ = direction(X - normal * normal[0], Y)  # For a capsule that stands on its end.
-    tangent, _ = direction(touch.along - normal * (normal @ touch.along), spare)
+    tangent = tangent_of(normal, touch.along)
     frame = normal, tangent, cross(normal, tangent)
     ways = [way * scale for way, scale in zip(frame * 2, (1.0, *friction), strict=False)]
     return *(force_at(point, way) for way in ways[:3]), *(spatial(x, zeros(3)) for x in ways[3:])
