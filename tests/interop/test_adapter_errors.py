@@ -79,19 +79,6 @@ def test_a_brax_env_that_steps_mjx_itself_is_told_what_to_call(advance):
         our_brax.adapt(env)
 
 
-def test_a_brax_env_that_reads_contacts_is_told_what_to_read():
-    class Touching(BraxCart):
-        def step(self, state, action):
-            return state.replace(reward=self.read(state.pipeline_state).sum())
-
-    env = Touching()
-    env.read = lambda data: data.contact.dist
-    with pytest.raises(AttributeError, match=r"has no 'contact'.*For contacts.*cfrc_ext"):
-        our_brax.adapt(env)
-    env.read = lambda data: data.cfrc_ext
-    assert pushed(our_brax.adapt(env, "mujoco")).reward == 0
-
-
 def test_a_model_that_is_an_argument_of_jit_is_named_as_the_cause():
     class Passing(PlaygroundCart):
         def pipeline_step(self, data, action):

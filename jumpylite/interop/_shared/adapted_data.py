@@ -14,8 +14,10 @@ import mujoco
 import numpy as np
 from mujoco.batch import DATA_FIELDS
 
+import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, PyTree
+from jumpylite.interop._shared.adapted_contacts import Contact, in_slots, slots_of
 
 # MjData holds these as rows of 9, and MJX as matrices.
 _MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
@@ -27,10 +29,36 @@ class AdaptedData(physics.State):
     __slots__ = ()
     _WITHOUT_MJX: ClassVar[str]  # What to do in place of calling MJX's functions on it.
 
+    @classmethod
+    def of(cls, state: physics.State, sys: physics.System) -> Self:
+        """`state`, which is one of `sys`."""
+        fields, layout = state._fields, sys._model.layout
+        if "ncon" in fields:
+            # The env's code cannot know that a list may be too short for its contacts.
+            full = fields["ncon"] > fields["contact_dist"].shape[-1]
+            fields = {**fields, "diverged": jp.where(full, 1.0, fields["diverged"])}
+            layout = layout._replace(slots=slots_of(sys))
+        return cls(fields, layout)
+
+    @property
+    def contact(self) -> Contact:  # type: ignore[override]
+        """The contacts, each in the slot that MJX has for it."""
+        if "ncon" not in self._fields:
+            raise AttributeError  # Python goes on to `__getattr__`, which has the advice.
+        return in_slots(self, self._links.slots)  # type: ignore[attr-defined]
+
+    @property
+    def ncon(self) -> int:
+        """As in MJX, the number of slots."""
+        return self.contact.dist.shape[-1]
+
     def __getattr__(self, name: str) -> Array:
         if name == "_impl":
+            if "ncon" in self._fields:
+                return _Impl(self)  # type: ignore[return-value]
             raise AttributeError(
-                f"An adapted env's physics state has no _impl, which is MJX's. {self._WITHOUT_MJX}"
+                "An adapted env's physics state has no _impl, which is MJX's, but for the contacts "
+                f"of adapt(env, fields=['contact']). {self._WITHOUT_MJX}"
             )
         if name.startswith("_"):
             raise AttributeError(name)
@@ -39,17 +67,15 @@ class AdaptedData(physics.State):
 
     def _absent(self, name: str) -> Array:
         """The value of a field that is not held."""
+        if name == "contact" and (current := _survey.get(None)):
+            current.used.add(name)  # The code may catch the error, and go on without.
         if not noted(name):
             raise self._missing(name)
         return jnp.zeros(self.qpos.shape[:-1] + np.shape(getattr(_survey.get().example, name)))
 
     def _missing(self, name: str) -> AttributeError:
-        cure = (
-            "It can have only the arrays of MjData that a step computes. For contacts, use "
-            "adapt(env, fields=['cfrc_ext']), or add a contact sensor to the model and read "
-            "sensordata."
-        )
-        if can_be_held(name):
+        cure = "It can have only the arrays of MjData that a step computes, and the contacts."
+        if can_be_held(name) or (name in ("contact", "ncon") and "ncon" not in self._fields):
             cure = f"Ask for it with adapt(env, fields=[{name!r}])."
         return AttributeError(
             f"This physics state has no {name!r}; it has {', '.join(self._fields)}. {cure}"
@@ -70,6 +96,19 @@ class AdaptedData(physics.State):
         """For JAX."""
         values, static = super().tree_flatten()
         return values, (*static, survey_token())
+
+
+class _Impl:
+    """Of what MJX has in `_impl`, the contacts."""
+
+    def __init__(self, data: AdaptedData) -> None:
+        self._data = data
+
+    def __getattr__(self, name: str) -> PyTree:
+        if name not in ("contact", "ncon"):
+            advice = vars(self)["_data"]._WITHOUT_MJX
+            raise AttributeError(f"This _impl has only contact and ncon, not {name!r}. {advice}")
+        return getattr(self._data, name)
 
 
 class _Survey(NamedTuple):

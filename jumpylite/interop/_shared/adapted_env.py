@@ -40,18 +40,31 @@ class Adapted(Simulated, CopiesWhole):
         """A shallow copy of the bare `env`, whose states hold `fields` and all that it uses."""
         # An env that has been adapted before has the user's class as its first base.
         users: Any = type(env).__bases__[0] if isinstance(env, Adapted) else type(env)
-        # Tracing may leave tracers in an env, so it gets a copy of its own.
-        trial, copy = (take_over(env, _blank(users, cls)) for _ in range(2))
-        trial._adaptation = known = adaptation.holding(fields, "mujoco")  # It compiles nothing.
+        copy, known = take_over(env, _blank(users, cls)), adaptation.holding(fields, "mujoco")
 
-        def run(key: Key) -> PyTree:
-            with settings.running(trial), trial._around_its_code():
-                return users.step(trial, users.reset(trial, key), jnp.zeros(trial.action_size))
+        def surveyed(more: list[str]) -> Adaptation:
+            # Tracing may leave tracers in an env, so it gets a copy of its own.
+            trial = take_over(env, _blank(users, cls))
+            trial._adaptation = known.holding(more, "mujoco") if more else known  # No compiling.
 
-        # Tracing goes through every branch that depends on a value, so no field is missed.
-        with survey(trial._physics_setup().sys._model.mj) as used:
-            trial._check_state(jax.eval_shape(run, jp.random.PRNGKey(0)))
-        copy._adaptation = known.holding(used, backend)
+            def run(key: Key) -> PyTree:
+                with settings.running(trial), trial._around_its_code():
+                    return users.step(trial, users.reset(trial, key), jnp.zeros(trial.action_size))
+
+            # Tracing goes through every branch that depends on a value, so no field is missed.
+            with survey(trial._physics_setup().sys._model.mj) as used:
+                trial._check_state(jax.eval_shape(run, jp.random.PRNGKey(0)))
+            return trial._adaptation.holding(used, backend)
+
+        try:
+            copy._adaptation = surveyed([])
+        except AttributeError as error:
+            if error.name not in ("contact", "ncon", "_impl"):
+                raise
+            try:
+                copy._adaptation = surveyed(["contact"])
+            except ValueError as later:  # MJX's functions raise this for an `_impl` like ours.
+                raise (error if error.name == "_impl" else later) from None
         return copy
 
     def _check_state(self, state: PyTree) -> None:

@@ -30,6 +30,8 @@ class Adaptation(Managed, abc.ABC):
         """The same with further fields, on `backend`."""
         changed = copy.copy(self)
         changed.fields = self.fields.union([fields] if isinstance(fields, str) else fields)
+        if any(x.startswith("contact") or x == "ncon" for x in changed.fields):
+            changed.fields |= {"geom_xmat"}  # It tells which end of a capsule touches.
         changed.backend = backend
         return changed
 

@@ -27,7 +27,8 @@ def adapt(env: AnyEnv, backend: str = "auto", fields: Iterable[str] = ()) -> Any
         env: a `brax.envs.PipelineEnv` on any of brax's backends, bare or wrapped.
         backend: the engine; see `physics.init`.
         fields: `MjData` fields for the pipeline state to hold, for code outside the env. Those
-            that the env's own `reset` and `step` read are found by tracing them.
+            that the env's own `reset` and `step` read are found by tracing them. An env that was
+            made with `debug=True` holds `'contact'`.
     """
     import_extra("brax", "brax")
     from jumpylite.interop.brax._env import adapted

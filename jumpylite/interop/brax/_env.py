@@ -56,7 +56,8 @@ def for_brax(state: physics.State, sys: physics.System) -> PipelineState:
     """Return `state` with every body but the world as a link, as in brax's `sys.link`."""
     mj = sys.mj_model
     bodies, roots = tuple(range(1, mj.nbody)), tuple(mj.body_rootid[1:].tolist())
-    return PipelineState(state._fields, sys._model.layout._replace(bodies=bodies, roots=roots))
+    data = PipelineState.of(state, sys)
+    return PipelineState(data._fields, data._links._replace(bodies=bodies, roots=roots))  # type: ignore[attr-defined]
 
 
 class _OurPipeline(base.PipelineEnv, Adapted):
@@ -152,7 +153,9 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     """A shallow copy of the bare brax env `env`, on our engines."""
     if not isinstance(env, base.PipelineEnv) or not hasattr(env, "sys"):
         raise wrong_kind(env, "a brax PipelineEnv with a sys, such as get_environment('hopper')")
-    held = env._adaptation.fields if isinstance(env, Adapted) else ()
+    held = {*env._adaptation.fields} if isinstance(env, Adapted) else set()
+    if getattr(env, "_debug", False):  # It is how brax's users ask for contacts.
+        held.add("contact")
     copy = _OurPipeline._copy_of(env, Models(env.sys).holding(held, backend), fields, backend)
     copy.__dict__.pop("_pipeline", None)  # A module, which could not be pickled.
     copy._physics_setup().engine()  # Refuses an engine that cannot run it.

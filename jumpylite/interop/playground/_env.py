@@ -105,7 +105,7 @@ class _Additions(MjxEnv, Adapted):
 
     def _as_its_code_reads(self, state: State) -> State:
         if type(state.data) is physics.State:  # From physics.forward.
-            return state.replace(data=Data(state.data._fields, state.data._links))
+            return state.replace(data=Data.of(state.data, self.sys))
         return state
 
     @property

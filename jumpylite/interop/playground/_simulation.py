@@ -36,7 +36,7 @@ class Data(AdaptedData):
 
     __slots__ = ()
     _WITHOUT_MJX = (
-        "Read an MjData field as data.cfrc_ext, and contacts through contact sensors. Of MJX's "
+        "Read an MjData field as data.cfrc_ext. Of MJX's "
         "functions, mjx.make_data, mjx.forward and mjx.step work inside the env's reset and step, "
         "if they are called by those full names. Outside, use physics.forward(env.sys, data)."
     )
@@ -90,7 +90,7 @@ class Simulation(Adaptation):
         state = physics.init(sys, *rest, fields=changed.fields, backend="mujoco")
         fresh = mujoco.MjData(sys._model.mj)
         values = {name: np.array(getattr(fresh, name, x)) for name, x in state._fields.items()}
-        changed._blank = Data(values, state._links)  # type: ignore[arg-type]
+        changed._blank = Data(values, Data.of(state, sys)._links)  # type: ignore[arg-type]
         return changed
 
     def given(self, sys: physics.System, model: mjx.Model) -> Self:
@@ -146,9 +146,9 @@ class Simulation(Adaptation):
         *args: object,
     ) -> Data:
         state = self._ours(data)
-        if not survey_token():  # A survey needs only the shapes, which stay as they are.
-            state = call(self.sys_for(model), state, *args, self.backend)
-        return Data(state._fields, state._links)
+        if survey_token():  # A survey needs only the shapes, which stay as they are.
+            return Data(state._fields, state._links)
+        return Data.of(call(sys := self.sys_for(model), state, *args, self.backend), sys)
 
     def _ours(self, data: Data | mjx.Data) -> physics.State:
         """`data`, which may be MJX's: from the env before it was adapted, or made in advance."""

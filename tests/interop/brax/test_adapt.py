@@ -248,17 +248,17 @@ def test_braxs_viewer_takes_the_states():
 
 
 def test_bad_input_names_the_cause():
-    class Touching(Arm):
+    class Solving(Arm):
         def step(self, state, action):
-            return state.replace(reward=state.pipeline_state.contact.dist.sum())
+            return state.replace(reward=state.pipeline_state.efc_force.sum())
 
     for env in (envs.create("hopper"), brax.envs.create("fast")):
         with pytest.raises(TypeError, match="takes a brax PipelineEnv with a sys"):
             adapt(env)
     with pytest.raises(ValueError, match="Use backend='auto'"):
         adapt(Arm(), backend="spring")
-    with pytest.raises(AttributeError, match="add a contact sensor"):
-        adapt(Touching())
+    with pytest.raises(AttributeError, match="only the arrays of MjData"):
+        adapt(Solving())
     with pytest.raises(ValueError, match=r"sys.dof.motion.ang has been changed"):
         adapt(Arm({"dof.motion.ang": jnp.array([[1.0, 0, 0]])}))
     with pytest.raises(ValueError, match="must be diagonal"):
@@ -273,7 +273,7 @@ def test_bad_input_names_the_cause():
 
 def test_the_advice_for_missing_contacts_works():
     env = brax.envs.get_environment("inverted_pendulum")
-    with pytest.raises(AttributeError, match=r"use adapt\(env, fields=\['cfrc_ext'\]\)"):
+    with pytest.raises(AttributeError, match=r"adapt\(env, fields=\['contact'\]\)"):
         _ = adapt(env).pipeline_init(np.zeros(2), np.zeros(2)).contact
-    data = adapt(env, fields=["cfrc_ext"]).pipeline_init(np.zeros(2), np.zeros(2))
-    assert data.cfrc_ext.shape == (3, 6)
+    data = adapt(env, fields=["contact"]).pipeline_init(np.zeros(2), np.zeros(2))
+    assert data.contact.pos.shape == (0, 3)
