@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import mujoco
@@ -38,11 +38,12 @@ from jumpylite.physics._equations.model import (
     Frame,
     Model,
 )
-from jumpylite.physics._equations.vectors import X, Y, Z, direction
+from jumpylite.physics._equations.vectors import X, Y, Z, cross, direction
 
 # From a mesh or a height field, and a ray in its frame, to the distance and the normal, if it hits.
 RAY_ON_SURFACE = Routine("ray on a surface", 1, 4)
 _FAR, _ROUNDING = 1e30, 1e-6
+_RUN = 8  # So many geoms in a row are first ruled out together.
 _DATA = "DIST", "DIR", "ORIGIN", "POINT", "NORMAL", "DEPTH"
 
 
@@ -100,15 +101,17 @@ def cast(
     best = flow.memory(len(rays), 5)
     for index in range(len(rays)):
         best[index] = vec(_FAR, -1.0, *zeros(3))
-    for (kind, _), group in groups.items():
-        table = flow.table(group)
-        for place, bounds in flow.table(list(enumerate(map(_bounds, group)))):
-            for _ in flow.when(near := kind == PLANE or may_reach(bounds)):
-                x = table[place]
-                for which, (start, way, ignores) in numbered:
-                    wanted = near & (abs(x.body - ignores) > 0.5)
-                    start, way = map(x.frame.rot.turn_back, (start - x.frame.pos, way))
-                    hits, distance, normal = _meet(flow, kind, x, start, way, wanted)
+    for (kind, fixed), group in groups.items():
+        for x, near in _in_the_way(flow, group, may_reach if kind != PLANE else lambda _: True):
+            radius = sqrt(x.box.middle @ x.box.middle) + sqrt(x.box.half @ x.box.half)
+            radius += x.box.rounding + _ROUNDING
+            for which, (start, way, ignores) in numbered:
+                wanted, start = near & (abs(x.body - ignores) > 0.5), start - x.frame.pos
+                if is_small := not fixed and kind != PLANE:  # What is fixed is often wide and flat.
+                    wanted &= cross(start, way) @ cross(start, way) < radius * radius
+                for _ in flow.when(wanted if is_small else True):
+                    local = x.frame.rot.turn_back(start), x.frame.rot.turn_back(way)
+                    hits, distance, normal = _meet(flow, kind, x, *local, wanted)
                     least, winner, *_ = before = best[which]
                     wins = (distance < least) | (no(least < distance) & (x.number < winner))
                     found = distance, x.number, *x.frame.rot.turn(normal)
@@ -150,6 +153,23 @@ def _bounds(x: _Geom) -> Vec:
     centre = pos + rot.turn(middle)
     reach = Vec(extent(half, row) + rounding + _ROUNDING for row in rot.rows())
     return vec(*(reach + centre), *(reach - centre))
+
+
+def _in_the_way(
+    flow: Flow, geoms: list[_Geom], may_reach: Callable[[Vec], Mask]
+) -> Iterator[tuple[_Geom, Mask]]:
+    """The geoms whose bounds the rays may reach, and in which lanes."""
+    bounds, runs = list(map(_bounds, geoms)), []
+    for first in range(0, len(geoms), _RUN):
+        run = bounds[first : first + _RUN]
+        around = Vec(functools.reduce(maximum, side) for side in zip(*run, strict=True))
+        runs.append((first, len(run), around))
+    own, table = flow.table(bounds), flow.table(geoms)
+    for start, length, around in flow.table(runs):
+        for _ in flow.when(len(runs) == 1 or may_reach(around)):
+            for offset in flow.count_up_to(length):
+                for _ in flow.when(near := may_reach(own[start + offset])):
+                    yield table[start + offset], near
 
 
 def _beam(rays: Sequence[Ray]) -> Callable[[Vec], Mask]:

@@ -102,6 +102,26 @@ def test_narrow_beams_lose_no_geom(x64):
     assert_agrees(physics.ray(SYS, start(), *rays), by_mj_ray(MODEL, posed(MODEL), *rays))
 
 
+def test_straight_rays_on_a_height_field_and_on_many_steps(x64):
+    """Some start within the field, under it, or beside it. The slopes are MuJoCo's normals."""
+    rng = np.random.default_rng(0)
+    places = np.mgrid[0.7:2:7j, -0.6:0.6:5j, 0:0:1j].reshape(3, -1).T + rng.normal(0, 0.03, (35, 3))
+    steps = "".join(f'<geom type="box" size=".1 .1 .1" pos="{numbers(x)}"/>' for x in places)
+    first = '<asset><hfield name="first" nrow="2" ncol="3" size="1 1 1 1"/></asset>'
+    model = mujoco.MjModel.from_xml_string(f"""<mujoco>{first}{assets()}<worldbody>
+        {geom("hfield", 'euler="0 0 20"')}{steps}</worldbody></mujoco>""")
+    sys, data, normal = physics.load(model), posed(model, []), np.zeros(3)
+    origins = np.mgrid[-0.7:2.2:61j, -0.7:0.7:32j, 0:0:1j].reshape(3, -1).T
+    origins[:, 2], state = rng.uniform(-0.3, 0.6, len(origins)), start(sys, np.zeros(0))
+    for way in (-2 * DOWN, 2 * DOWN):
+        got = physics.ray(sys, state, origins, way)
+        assert_agrees(got, by_mj_ray(model, data, origins, way))
+    slopes = jax.grad(lambda x: physics.ray(sys, state, x, way)[0].sum())(origins)
+    for origin, slope in zip(origins[got[1] == 0], np.asarray(slopes)[got[1] == 0], strict=True):
+        mujoco.mj_rayHfield(model, data, 0, origin, way, normal)
+        assert_allclose(slope, -normal / (normal @ way), atol=1e-9)
+
+
 def test_bodies_and_groups_are_left_out(x64):
     rays, data, body = scattered(500), posed(MODEL), MODEL.body("rack").id
     got = physics.ray(SYS, start(), *rays, exclude="rack", groups=[1, 5])
