@@ -44,8 +44,8 @@ def measure(name, model, reach, args):
 
     def scan(state, **seen):
         w, _, _, z = state.q[3:7]
-        heading = jax.numpy.array([w, 0, 0, z]) / jax.numpy.hypot(w, z)
-        return physics.ray(sys, state, state.q[:3] + math.rotate(GRID, heading), down, **seen)[0]
+        heading = math.quat_to_3x3(jax.numpy.array([w, 0, 0, z]))
+        return physics.ray(sys, state, state.q[:3] + GRID @ heading.T, down, **seen)[0]
 
     def step(state, action):
         return physics.step(sys, state, home.ctrl + action, 5)

@@ -118,8 +118,25 @@ def _scan(model: Model, exclude: tuple, groups: tuple, varied: tuple[str, ...], 
             f"Rays cannot meet an sdf ({elements(mj, 'geom', unknown)}). Leave it out with "
             "exclude= or groups=."
         )
+    meshes = geoms[mj.geom_type[geoms] == MESH].tolist()
+    if moved := [geom for geom in meshes if not _is_as_compiled(mj, mj.geom_dataid[geom])]:
+        raise ValueError(
+            f"Rays would miss a mesh whose vertices were changed ({elements(mj, 'geom', moved)}). "
+            "Change it in the model file, or leave it out with exclude= or groups=."
+        )
     shapes: dict = {"distance": (size,), "geom": (size,)}
     return Scan(model, shapes, varied, 0, False, geoms=tuple(geoms.tolist()))
+
+
+def _is_as_compiled(mj: mujoco.MjModel, mesh: int) -> bool:
+    """Whether its faces are within the boxes by which MuJoCo looks for them."""
+    nodes = mj.mesh_bvhadr[mesh] + np.arange(mj.mesh_bvhnum[mesh])
+    leaves = nodes[mj.bvh_nodeid[nodes] >= 0]
+    corners = mj.mesh_vertadr[mesh] + mj.mesh_face[mj.mesh_faceadr[mesh] + mj.bvh_nodeid[leaves]]
+    middle, half = np.split(mj.bvh_aabb[leaves, None], 2, axis=-1)
+    return bool(
+        (np.abs(mj.mesh_vert[corners] - middle) < half + 1e-6 * (1 + np.abs(middle) + half)).all()
+    )
 
 
 @kept_with_model

@@ -244,6 +244,33 @@ def test_bad_arguments_are_named(arguments, message):
         physics.ray(SYS, given.pop("state")(start()), **given)
 
 
+def test_a_geom_that_rays_would_get_wrong_is_refused_until_it_is_left_out():
+    world = geom("mesh", 'contype="0" conaffinity="0"') + '<geom size=".5" group="1"/>'
+    rock = '<mesh name="rock" vertex="0 0 0 .1 0 0 0 .1 0 0 0 .1" face="0 2 1 0 1 3 0 3 2 1 2 3"/>'
+    xml = f"<mujoco><asset>{rock}</asset><worldbody>{world}</worldbody></mujoco>"
+    grown = physics.load(xml)
+    grown = grown.replace(mesh_vert=2 * grown.mesh_vert)
+    sdf = physics.load(xml.replace('type="mesh"', 'type="sdf"'))
+    for sys, message in (grown, "vertices were changed"), (sdf, "an sdf"):
+        state = start(sys, np.zeros(0))
+        with pytest.raises((ValueError, NotImplementedError), match=message):
+            physics.ray(sys, state, -DOWN, DOWN)
+        assert physics.ray(sys, state, -DOWN, DOWN, groups=1) == (0.5, 1)
+
+
+@pytest.mark.slow
+def test_derivatives_of_rangefinders(x64):
+    model = yard("".join(f'<rangefinder site="s{i}" data="dist normal"/>' for i in range(12)))
+    sys, (q, ways) = physics.load(model), np.random.default_rng(0).normal(0, 0.4, (2, 30, 7))
+
+    def read(q):
+        return physics.init(sys, q, np.zeros(6), fields=["sensordata"], backend="simd").sensordata
+
+    got = np.einsum("nij,nj->ni", jax.vmap(jax.jacrev(read))(q), ways)
+    ahead, behind = ([posed(model, x).sensordata for x in q + h * ways] for h in (1e-7, -1e-7))
+    assert_allclose(got, np.subtract(ahead, behind) / 2e-7, 1e-4, 1e-5)
+
+
 @pytest.mark.parametrize("integrator", ["Euler", pytest.param("RK4", marks=pytest.mark.slow)])
 def test_rangefinders_with_all_their_data(integrator, x64):
     every = 'data="dist dir origin point normal depth"'

@@ -39,8 +39,8 @@ def _in_cells(name: str, axis: str, word: int) -> str:
 def _ray() -> str:
     """The arguments are a geom, and the start and the unit direction of a ray in its frame.
 
-    One that comes straight down on a height field is answered here, in a tenth of MuJoCo's time.
-    Its triangle has the two ends of the cell's rising diagonal, and the nearer of the other corners.
+    One that comes straight down on a height field is answered here, far sooner than by MuJoCo.
+    Its triangle has the two ends of the cell's rising diagonal, and the nearer other corner.
     """
     within = corners = slopes = ""
     for word, (a, so_far) in enumerate((("x", "%falls"), ("y", "%x.fits")), 1):
