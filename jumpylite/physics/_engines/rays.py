@@ -87,7 +87,7 @@ def ray(
 
 def _several(name: str, given: int | str | Iterable[int | str]) -> tuple[int | str, ...]:
     try:
-        members: Iterable = given if np.iterable(given) and not isinstance(given, str) else [given]  # type: ignore[assignment]
+        members: Iterable = given if np.iterable(given) and not isinstance(given, str) else [given]
         return tuple(x if isinstance(x, str) else operator.index(x) for x in members)
     except TypeError:
         raise TypeError(
@@ -164,7 +164,7 @@ def _in_bundles(xp: ModuleType, plan: Scan, inputs: Arrays) -> tuple[Array, Arra
             given[name] = xp.broadcast_to(x, (bundles, *x.shape))
     if xp is np:
         found: dict = {k: np.empty((bundles, *x), float_dtype()) for k, x in plan._outputs.items()}
-        _ENGINE.kernel(plan).run_batch(plan, given, found)  # type: ignore[arg-type]
+        _ENGINE.kernel(plan).run_batch(plan, given, found)
     else:
         found = jax.vmap(lambda bundle: _ENGINE.advance(plan, bundle, None))(given)
     distance, geom = (found[name].ravel()[:count].reshape(shape) for name in plan.shapes)

@@ -73,8 +73,8 @@ class _Geom(NamedTuple):
 
 def visible(mj: mujoco.MjModel) -> np.ndarray:
     """The geoms that a ray can meet, which are all but the wholly transparent."""
-    own = mj.geom_matid < 0
-    alpha = np.where(own, mj.geom_rgba[:, 3], np.append(mj.mat_rgba[:, 3], 0)[mj.geom_matid])
+    alpha, painted = mj.geom_rgba[:, 3].copy(), mj.geom_matid >= 0
+    alpha[painted] = mj.mat_rgba[mj.geom_matid[painted], 3]
     return np.flatnonzero(alpha)
 
 

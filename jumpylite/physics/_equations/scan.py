@@ -57,8 +57,8 @@ def simulate(
         frames[body] = frames[m.body_parentid[body]].place(m.body_frame(body))
     sound = within_bounds(Vec(x for name in ("xpos", "xquat", *plan.varied) for x in given[name]))
 
-    rays, scales = [], []
-    rows = (in_rows(given[name], *plan.shapes["distance"], 3) for name in ("origins", "directions"))
+    rays, scales, (size,) = [], [], plan.shapes["distance"]
+    rows = (in_rows(given[name], size, 3) for name in ("origins", "directions"))
     for start, way in zip(*rows, strict=True):
         usable = sound & within_bounds(vec(*start, *way)) & (way @ way > TINY * TINY)
         way = pick(usable, way, Z)

@@ -37,7 +37,7 @@ def reaches_down(
     height = (b.centre - floor.centre) @ floor.axes.z + up @ _farthest(flow, b, -up, wanted)
     top = flow.sums([vec(0.0)])
     if is_rough:
-        ends = []
+        ends: list[Number] = []
         for axis in floor.axes[:2]:
             middle = (b.centre + b.axes.turn(b.box.middle) - floor.centre) @ axis
             half = extent(b.box.half, b.axes.turn_back(axis)) + reach
