@@ -11,8 +11,8 @@ import numpy as np
 
 from jumpylite.physics._compiler.machine import Code, lasting
 from jumpylite.physics._compiler.target import host
-from jumpylite.physics._engines.mujoco.c_api import library
-from jumpylite.physics._engines.simd.narrow_phase import MjData, loaded_copy
+from jumpylite.physics._engines.mujoco.c_api import MjData, library
+from jumpylite.physics._engines.simd.narrow_phase import loaded_copy
 from jumpylite.physics._engines.simd.native import item, loop
 from jumpylite.physics._model.compiled import Model, kept_with_model
 
