@@ -64,7 +64,7 @@ def _slots(mj: mujoco.MjModel) -> Slots:
     # Compiled ahead, it gives values even within a trace. No test of two geoms is left in it.
     pairs = np.asarray(jax.jit(geoms).lower().compile()()).tolist()
     fixed = (
-        (*pair, place, tuple(mj.geom_type[pair]) == _LYING)
+        (pair[0], pair[1], place, tuple(mj.geom_type[pair]) == _LYING)
         for pair, same in itertools.groupby(pairs)
         for place, _ in enumerate(same)
     )
@@ -103,6 +103,7 @@ def in_slots(state: physics.State, slots: Slots) -> Contact:
         jnp.where(used[..., None], pos, 0),
         jnp.where(used[..., None], frame, 0).reshape(*used.shape, 3, 3),
         geom,
-        *jnp.unstack(geom, axis=-1),
+        geom[..., 0],
+        geom[..., 1],
         (links[..., 0], links[..., 1]),
     )

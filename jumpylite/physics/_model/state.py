@@ -187,6 +187,8 @@ class State:
             if name not in old:
                 if name in _FRAMES:
                     raise AttributeError(_FOR_FRAMES)
+                if name == "contact" and "ncon" in old:
+                    raise AttributeError("The contacts follow from q. Use physics.forward.")
                 self.__getattr__(name)
             # Anything else stays, since a pytree of this shape may hold vmap's axes, for example.
             if isinstance(value, _ON_HOST) and value is not old[name]:

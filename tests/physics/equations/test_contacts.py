@@ -189,6 +189,8 @@ def test_a_model_in_which_nothing_can_touch_has_an_empty_list():
     sys = physics.load(HINGE)
     state = stepped(sys, np.zeros(1), np.ones(1), fields=["contact"], backend="auto")
     assert state.ncon == 0 and state.contact.dist.tolist() == [1] * 16
+    with pytest.raises(AttributeError, match="contacts follow from q"):
+        state.replace(contact=state.contact)
 
 
 @pytest.mark.parametrize("field", ["contact:0", "contact:-1", "contact:many", "contact:5000"])
