@@ -126,5 +126,7 @@ class Pendulum(Rules, GuardedEnv):
     ) -> np.ndarray:
         """Draw states as frames `(T, height, width, 3)`; see `PipelineEnv.render`."""
         style: Json = {"depth": depth, "visual_options": visual_options}
-        model = physics.load(_PICTURE)
-        return physics.render(model, states, height, width, camera, member, **style)
+        return physics.render(self._picture(), states, height, width, camera, member, **style)
+
+    def _picture(self) -> physics.System:
+        return physics.load(_PICTURE)

@@ -7,6 +7,7 @@ A test that draws with our renderer or MuJoCo's needs no mark. One that draws in
 import collections
 import functools
 import importlib.util
+import shutil
 import subprocess
 import sys
 
@@ -23,6 +24,7 @@ env.render(env.reset(jp.random.PRNGKey(0)), 8, 8)
 """
 _CURES = {
     "opengl": "they draw pictures, and OpenGL does not start here (apt-get install libosmesa6)",
+    "xvfb": "they open a window, and there is no virtual display (apt-get install xvfb)",
     "gymnax": 'gymnax is not installed (pip install ".[gymnax]")',
     "torchrl": "TorchRL is not installed (pip install torch==2.13.0 torchrl)",
     "sphinx": 'Sphinx is not installed (pip install ".[docs]")',
@@ -40,6 +42,8 @@ def pytest_addoption(parser):
 
 @functools.cache
 def _is_here(need, root):
+    if need == "xvfb":
+        return shutil.which("Xvfb") is not None
     if need != "opengl":
         return importlib.util.find_spec(need) is not None
     # In a process of its own, because a driver may end the process that it fails in.

@@ -25,8 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str] | None) -> int:
     arguments = parser().parse_args(argv)
-    on_a_model = arguments.command == "run" and is_model(arguments.name)
-    name = "run_model" if on_a_model else arguments.command
+    name = arguments.command
+    if name == "run":
+        name = "run_model" if is_model(arguments.name) else "view" if arguments.view else name
+        arguments.steps = arguments.steps or (None if arguments.view else 1000)
     try:
         with _interrupts.dependable():
             # Only now, so that --help and --version need not wait for JAX.

@@ -87,9 +87,10 @@ def parser() -> argparse.ArgumentParser:
         add("--numpy", action="store_true", help="run in NumPy mode, which compiles nothing")
 
     run("--envs", type=_whole(1, 2**16), metavar="N", help="batch size (default: 64; --numpy: 1)")
-    run("--steps", **count, default=1000, help="steps of each env (default: 1000)")
+    run("--steps", **count, help="steps of each env (default: 1000; --view: no end)")
     run("--out", type=_file, metavar="FILE", help="save the finished episodes, as .npz")
     run("--video", type=_file, metavar="FILE", help="film the first env, as .mp4 or .gif")
+    run("--view", action="store_true", help="show one env live, and follow a policy in training")
     run("--debug", action="store_true", help="stop at the first NaN or divergence, and open pdb")
 
     train("--out", type=_path, metavar="DIR", required=True, help="save here, and go on from here")

@@ -46,7 +46,7 @@ def command(arguments: argparse.Namespace) -> int:
     policy = _load_policy(arguments.policy) if arguments.policy else random_policy(env)
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
     if arguments.debug:
-        _warn_of_another_task(policy, env)
+        warn_of_another_task(policy, env)
         return _debug.command(env, policy, key, arguments.steps)
     # Whatever could stop a file from being written is found before the run, not after it.
     if arguments.out:
@@ -59,7 +59,7 @@ def command(arguments: argparse.Namespace) -> int:
     stride = math.ceil(step_rate / _FILM_FPS) if arguments.video else 0
 
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
-    _warn_of_another_task(policy, env)  # One that does not even fit has had its error.
+    warn_of_another_task(policy, env)  # One that does not even fit has had its error.
     ready = time.perf_counter() - started
     with _interrupts.deferred() as interrupted, reporter(True, arguments.steps, "steps") as report:
         while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
@@ -77,7 +77,7 @@ def command(arguments: argparse.Namespace) -> int:
     return _interrupts.report() if interrupted.is_set() else status
 
 
-def _warn_of_another_task(policy: Policy, env: EnvLike) -> None:
+def warn_of_another_task(policy: Policy, env: EnvLike) -> None:
     if note := _made_for_another(policy, env):
         say(f"warning: {note}")
 

@@ -21,7 +21,7 @@ from jumpylite.cli._output import print_fields, say
 
 # Controls change, and the film gets a frame, this often in a second at most.
 _RATE, _FILM_FRAMES = 50, 500
-_NEED_AN_ENV = ("set", "policy", "out", "debug", "numpy")
+_NEED_AN_ENV = ("set", "policy", "out", "debug", "numpy", "view")
 
 
 def command(arguments: argparse.Namespace) -> int:

@@ -19,6 +19,7 @@ from jumpylite.physics._model.plan import Plan
 from jumpylite.physics._model.state import State
 from jumpylite.physics._model.system import System
 from jumpylite.physics._render.pictures import Camera, render
+from jumpylite.physics._render.window import Window as _Window  # noqa: F401
 
 __all__ = [
     "Backend",

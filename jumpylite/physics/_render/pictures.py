@@ -20,7 +20,7 @@ _MAX_BYTES = 4 << 30
 _MAX_SIDE = 4096
 # What decides where things are, and how many axes each has in one simulation.
 _POSE = {"qpos": 1, "mocap_pos": 2, "mocap_quat": 2}
-_VIEW_SETTINGS = [name for name in dir(mujoco.MjvCamera) if not name.startswith("_")]
+VIEW_SETTINGS = [name for name in dir(mujoco.MjvCamera) if not name.startswith("_")]
 
 Camera = str | int | Mapping[str, Any] | None
 
@@ -68,7 +68,7 @@ def render(
 
     for mj, moments in _models(sys, times, member):
         mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
-        view, follows = _view(mj, camera)
+        view, follows = view_for(mj, camera)
         data, scene = mujoco.MjData(mj), mujoco.MjvScene(mj, maxgeom=mj.ngeom + 10_000)
         with opengl.context(width, height):
             painter = mujoco.MjrContext(mj, mujoco.mjtFontScale.mjFONTSCALE_100)
@@ -146,7 +146,7 @@ def _poses(states: PyTree, member: int | None) -> dict[str, np.ndarray]:
     return poses
 
 
-def _view(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, int]:
+def view_for(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, int]:
     """The camera, and along how many axes it follows the body."""
     view = mujoco.MjvCamera()
     mujoco.mjv_defaultFreeCamera(mj, view)
@@ -157,11 +157,11 @@ def _view(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, int]:
         camera = {}
     if isinstance(camera, Mapping):
         for name, value in camera.items():
-            if name not in _VIEW_SETTINGS:
-                raise ValueError(f"A camera has no {name!r}. It has {', '.join(_VIEW_SETTINGS)}.")
+            if name not in VIEW_SETTINGS:
+                raise ValueError(f"A camera has no {name!r}. It has {', '.join(VIEW_SETTINGS)}.")
             setattr(view, name, value)
         if view.type == mujoco.mjtCamera.mjCAMERA_FIXED:
-            return _view(mj, view.fixedcamid)
+            return view_for(mj, view.fixedcamid)
         tracks = view.type == mujoco.mjtCamera.mjCAMERA_TRACKING
         if not tracks and view.type != mujoco.mjtCamera.mjCAMERA_FREE:
             raise ValueError(f"A camera's type is free, tracking or fixed, got {view.type}.")
