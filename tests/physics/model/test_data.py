@@ -185,3 +185,12 @@ def test_every_attribute_of_mujocos_reads_from_a_pickled_batch(x64):
     mujoco.mj_rnePostConstraint(RARE.mj_model, data)
     mujoco.mj_subtreeVel(RARE.mj_model, data)
     assert_reads_as(data, got, RARE, state)
+
+
+def test_a_list_of_contacts_comes_along(x64):
+    data = running(SYS)
+    state = physics.from_data(SYS, data, ["contact"], backend="mujoco")
+    mujoco.mj_forward(SYS.mj_model, data)
+    assert (
+        state.contact.dist[0] == data.contact.dist[0] == physics.to_data(SYS, state).contact.dist[0]
+    )
