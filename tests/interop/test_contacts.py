@@ -14,6 +14,8 @@ from jumpylite.interop import brax as our_brax
 from jumpylite.interop import playground
 from tests.interop.playground.slider import XML, Slider
 
+# From MJX's own kinematics, on the newest NumPy.
+pytestmark = pytest.mark.filterwarnings("ignore:np.append converted:FutureWarning")
 KEY = jax.random.PRNGKey(0)
 RODS = """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
   <body pos="0 0 .05"><freejoint/><geom type="capsule" size=".06 .1" euler="90 0 0"/></body>
