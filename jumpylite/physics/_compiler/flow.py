@@ -129,9 +129,10 @@ class Flow:
     Attributes:
         lanes: the most simulations that share a bag.
         differentiates: whether `held` and `with_slopes_of` do anything.
+        branches: whether a branch that no lane needs costs nothing.
     """
 
-    lanes, differentiates = 1, False
+    lanes, differentiates, branches = 1, False, True
 
     def when(self, mask: Mask) -> Iterator[None]:
         """`for _ in flow.when(mask):` is `if mask:`. Its locals do not outlive it."""

@@ -49,6 +49,8 @@ class Graph(Flow):
     With `fused`, a sum with a product in it is rounded once, and so differs from that of floats.
     """
 
+    branches = False
+
     def __init__(self, fused: bool = False) -> None:
         self.fused, self.count = fused, 0
         self.block: Node | None = None

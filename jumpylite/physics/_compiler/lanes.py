@@ -81,6 +81,8 @@ class Frames(Region):
 class Lanes(Graph):
     """The `Flow` that becomes machine code, for vectors of at most so many `lanes`."""
 
+    branches = True
+
     def __init__(self, fused: bool = False, lanes: int = 16) -> None:
         super().__init__(fused)
         self.lanes, self._faults = lanes, Region(self, 1)

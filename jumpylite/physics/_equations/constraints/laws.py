@@ -102,7 +102,12 @@ class Pyramid(NamedTuple):
             found += (slope * x * x, slope * x * rate, slope * rate * rate)
         return found.times((0.5, 1.0, 1.0))
 
-    def _edges(self, residuals: Vec) -> list[tuple[Number, Number]]:
+    def springs(self, residuals: Vec, parts: Sequence[Vec]) -> list[tuple[Number, Vec]]:
+        """Each edge as a row by itself: its stiffness if it pushes, and its mix of the `parts`."""
+        both = zip(self._edges(residuals), self._edges(parts), strict=True)
+        return [(where(x < 0.0, stiffness, 0.0), part) for (stiffness, x), (_, part) in both]
+
+    def _edges(self, residuals: Sequence[Any]) -> list[tuple[Number, Any]]:
         """The stiffness and the residual of each."""
         normal, *sides = residuals
         return [

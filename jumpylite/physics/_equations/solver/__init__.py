@@ -73,7 +73,8 @@ def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
     bold = _BOLD_ROUNDS_IF_TAMED if is_elliptic(p.m) or rubbing_dofs(p.m) else _BOLD_ROUNDS
     for turn in p.flow.loop(4.0 if simple else float(_MOST_ROUNDS), (zeros(p.m.nv), True)):
         guess, going = turn.state
-        whole, inverse = p.newton_step()
+        # Derivatives need the Hessian of the last round in every lane.
+        whole, inverse = p.newton_step(going | p.flow.differentiates)
         result, flags = p.flow.sums([whole]), p.flow.sums([zeros(2)])
         for _ in p.flow.when(wary := not simple and going & (turn.number > bold - 0.5)):
             step, everything = whole - guess, Vec([1.0] * p.m.ntree)
@@ -121,9 +122,9 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
     )
     for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.ntree))):
         guess, unfinished = turn.state
-        _move_to(p, guess, total(unfinished) > 0.5)
+        _move_to(p, guess, wanted := total(unfinished) > 0.5)
         onset = p.constraints.onset_of_friction(guess)
-        whole, _ = p._replace(torques=p.torques + onset).newton_step()
+        whole, _ = p._replace(torques=p.torques + onset).newton_step(wanted)
         terms, momentum = _terms(p, whole), p.times_inertia(whole - guess)
         results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.ntree)])
         for island in (x for x in table for _ in p.flow.when(x @ unfinished > 0.5)):

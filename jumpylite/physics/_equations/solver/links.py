@@ -22,11 +22,14 @@ class Links:
         """The inertias without contacts."""
         return self._by_body(map(self._both.first, range(len(self._m.links))))[0]
 
-    def loaded(self, contacts: Iterable[tuple[Index, Vec, Vec]]) -> tuple[list[Vec], list[Vec]]:
-        """The inertias and the forces, where each contact adds one of each to a link."""
+    def load(self, contacts: Iterable[tuple[Index, Vec, Vec]]) -> None:
+        """Take these contacts in place of the last. Each adds an inertia and a force to a link."""
         self._both.start_over()
         for link, inertia, force in contacts:
             self._both.add(link, vec(*inertia, *force))
+
+    def loaded(self) -> tuple[list[Vec], list[Vec]]:
+        """The inertias and the forces with the contacts."""
         return self._by_body(self._both[link] for link in range(len(self._m.links)))
 
     def _by_body(self, rows: Iterable[Vec]) -> tuple[list[Vec], list[Vec]]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Bag, Flow, Memory
-from jumpylite.physics._compiler.numbers import Index, Number, divide
-from jumpylite.physics._compiler.vec import Vec, zeros
+from jumpylite.physics._compiler.numbers import Index, Mask, Number, divide, no, where
+from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations.constraints import Constraints
 from jumpylite.physics._equations.constraints.constraint import Constraint
 from jumpylite.physics._equations.constraints.contacts import Contact
+from jumpylite.physics._equations.constraints.laws import Pyramid
+from jumpylite.physics._equations.constraints.materials import is_elliptic
 from jumpylite.physics._equations.inertia import Factors, factor, outer, times_inertia
 from jumpylite.physics._equations.kinematics import Pose, joint_forces
 from jumpylite.physics._equations.model import Model
@@ -19,6 +21,10 @@ from jumpylite.physics._equations.solver.links import Links
 
 # Solves with a Hessian, through which no derivative passes.
 Inverse = Callable[[Vec], Vec]
+_Entries = dict[tuple[int, int], Number]
+# Up to so many edges that push, it is quicker to solve for each than to use `Cholesky`, except in a
+# tree of so few degrees of freedom that all its blocks are cheap.
+_FEW_EDGES, _SMALL_TREE = 8, 18
 
 
 class Problem(NamedTuple):
@@ -39,38 +45,57 @@ class Problem(NamedTuple):
     def times_inertia(self, rates: Vec) -> Vec:
         return times_inertia(self.m, self.pose, self.links.inertias(), rates)
 
-    def newton_step(self) -> tuple[Vec, Inverse]:
+    def newton_step(self, wanted: Mask = True) -> tuple[Vec, Inverse]:
         """The minimum under the linear laws at the residuals that were last seen, and its Hessian.
 
         A contact with the ground only adds to the inertia of its link, and a row on one joint to
-        that joint's armature, so the articulated-body algorithm serves for them. It also does for
-        contacts without friction within a single tree, which are few. All else needs `Cholesky`.
+        that joint's armature, so the articulated-body algorithm serves for them. It also does for a
+        few contacts within a single tree, and those without friction are taken to be few. All else
+        needs `Cholesky`. A lane in which the step is not `wanted` may get zeros.
         """
-        m, c = self.m, self.constraints
+        flow, m, c = self.flow, self.m, self.constraints
         mutual, (entries, torques) = c.rows.mutual, self._from_paths()
-        added = ((x.on.link, *_as_inertia(x, c.rows.ground.seen)) for x in c.ground)
-        inertias, forces = self.links.loaded(added)
-        are_few = not mutual.pairs.members or (mutual.materials.size == 1 and m.ntree == 1)
-        if are_few and len(entries) == m.nv:
-            factors = factor(m, self.pose, inertias, list(entries.values()))
-            return self._one_at_a_time(factors.solve(torques, forces), factors)
-        matrix = Cholesky(self.flow, m, self.pose, inertias, entries)
-        torques += matrix.couple(self._couplings()) + joint_forces(m, self.pose, forces)
+        self.links.load((x.on.link, *_as_inertia(x, c.rows.ground.seen)) for x in c.ground)
+        is_tree = len(entries) == m.nv and (m.ntree == 1 or not mutual.pairs.members)
+        if is_tree and mutual.materials.size == 1:
+            return self._articulated(entries, torques, wanted, mutual.pairs.capacity)
+        if not (is_tree and flow.branches and m.nv > _SMALL_TREE) or is_elliptic(m):
+            return self._in_blocks(entries, torques)
+        # Each lane chooses by its own contacts, so that its bits do not depend on another's.
+        count, result = flow.sums([zeros(1)]), flow.sums([zeros(m.nv)])
+        for _, slope, _ in self._edges():
+            count.add(0, vec(where(slope > 0.0, 1.0, 0.0)))
+        many = count[0][0] > _FEW_EDGES + 0.5
+        for _ in flow.when(own := wanted & no(many)):
+            found, _ = self._articulated(entries, torques, own, _FEW_EDGES * flow.lanes)
+            result.add(0, pick(own, found, zeros(m.nv)))
+        for _ in flow.when(own := wanted & many):
+            result.add(0, pick(own, self._in_blocks(entries, torques)[0], zeros(m.nv)))
+        return result[0], lambda x: self._in_blocks(entries, torques)[1](x)
+
+    def _in_blocks(self, entries: _Entries, torques: Vec) -> tuple[Vec, Inverse]:
+        inertias, forces = self.links.loaded()
+        matrix = Cholesky(self.flow, self.m, self.pose, inertias, entries)
+        torques += matrix.couple(self._couplings()) + joint_forces(self.m, self.pose, forces)
         matrix.factor()
         return matrix.solve(torques), lambda x: matrix.solve(x, self.flow.held)
 
-    def _one_at_a_time(self, without: Vec, factors: Factors) -> tuple[Vec, Inverse]:
-        """Take in contacts of one row each, by the Sherman-Morrison formula."""
+    def _articulated(
+        self, entries: _Entries, torques: Vec, wanted: Mask, most: int
+    ) -> tuple[Vec, Inverse]:
+        """The edges of contacts between links, at `most` so many, come in by the Sherman-Morrison formula."""
         flow, m, mutual = self.flow, self.m, self.constraints.rows.mutual
+        inertias, forces = self.links.loaded()
+        factors = factor(m, self.pose, inertias, list(entries.values()))
+        without = factors.solve(torques, forces)
         if not mutual.pairs.members:
             return without, lambda x: _held(flow, factors).solve(x)
         result = flow.memory(1, m.nv)
         result[0] = without
         moved_by = flow.table([Vec(float(i in m.chain[x]) for i in range(m.nv)) for x in m.links])
-        taken: Bag[tuple[Vec, Number]] = flow.bag(mutual.pairs.capacity, like=(zeros(m.nv), 0.0))
-        for on, (axis,), (aref,), law, slot in self.constraints.mutual:
-            (slope,) = law.stiffened(mutual.seen[slot], [1.0])
-            for _ in flow.when(slope > 0.0):
+        taken: Bag[tuple[Vec, Number]] = flow.bag(most, like=(zeros(m.nv), 0.0))
+        for on, slope, (*axis, aref) in self._edges():
+            for _ in flow.when((slope := where(wanted, slope, 0.0)) > 0.0):
                 signs = moved_by[on.link] - moved_by[on.other]
                 jacobian = signs.times([motion @ axis for motion in self.pose.motions])
                 responses = flow.sums([factors.solve(jacobian)])
@@ -90,7 +115,16 @@ class Problem(NamedTuple):
 
         return result[0], inverse
 
-    def _from_paths(self) -> tuple[dict[tuple[int, int], Number], Vec]:
+    def _edges(self) -> Iterator[tuple[Contact, Number, Vec]]:
+        """The edges of the pyramids between links: the stiffness of each, and its axis and aref."""
+        seen = self.constraints.rows.mutual.seen
+        for on, axes, aref, law, slot in self.constraints.mutual:
+            assert isinstance(law, Pyramid)
+            rows = [vec(*axis, x) for axis, x in zip(axes, aref, strict=True)]
+            for slope, row in self.flow.table(law.springs(seen[slot], rows)):
+                yield on, slope, row
+
+    def _from_paths(self) -> tuple[_Entries, Vec]:
         """The lower triangle of the Hessian, and the forces at the joints, without the links."""
         entries = {(dof, dof): x for dof, x in enumerate(self.m.dof_armature)}
         torques = list(self.torques)
