@@ -108,6 +108,7 @@ class Routine(NamedTuple):
     In C it is `int64_t routine(void* self, void* arguments, double* rows)`, where `self` starts
     with the address of that function, and each argument is an `int64_t` or a `double`. It returns
     how many rows it wrote, or -1 if it failed. Whoever runs the code supplies it, by its `name`.
+    A lane with the same arguments as the one before it gets that lane's rows, without a call.
     """
 
     name: str
@@ -160,13 +161,13 @@ class Flow:
         """Run a routine, if this lane wants it. No derivative passes through it."""
         raise NotImplementedError("Only machine code can call a routine.")
 
-    def fail(self, mask: Mask) -> None:
-        """Note that the results of these lanes are wrong, as a routine or a bag let them down."""
+    def fail(self, mask: Mask, cause: Number) -> None:
+        """Note that the results of these lanes are wrong, with a positive number for the cause."""
         raise NotImplementedError("Only machine code has routines, or bags that can fill up.")
 
-    def failed(self) -> Mask:
-        """Whether a lane has failed so far."""
-        return False
+    def failure(self) -> Number:
+        """The last cause for which a lane has failed, or 0."""
+        return 0.0
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         """A table of these records."""

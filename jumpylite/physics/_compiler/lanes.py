@@ -109,13 +109,13 @@ class Lanes(Graph):
     def call(self, routine: Routine, wanted: Mask, arguments: Iterable[Number]) -> Rows:
         return _Rows(self, self.node(Op.CALL, wanted, *arguments, kind="index", detail=routine))
 
-    def fail(self, mask: Mask) -> None:
+    def fail(self, mask: Mask, cause: Number) -> None:
         if not self._faults.stores:
             self._faults.fill(0, 0, 0.0)
-        self._faults.store(0, 0, numbers.where(mask, 1.0, self._faults.load(0, 0)))
+        self._faults.store(0, 0, numbers.where(mask, cause, self._faults.load(0, 0)))
 
-    def failed(self) -> Mask:
-        return bool(self._faults.stores) and self._faults.load(0, 0) > 0.0
+    def failure(self) -> Number:
+        return self._faults.load(0, 0) if self._faults.stores else 0.0
 
     def table(self, rows: Sequence[Record]) -> Table[Record]:
         return _Table(self, rows)

@@ -94,6 +94,7 @@ class Function:
             for name, count in _INTRINSICS.items()
         ]
         declarations.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        declarations.append("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
         parameters = "ptr noalias %workspace, ptr noalias %tape, i64 %room, ptr %routines"
         head = f"define i64 @kernel({parameters}) #0 {{"
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
@@ -263,7 +264,10 @@ class Function:
         )
 
     def _call(self, node: Node, name: str) -> None:
-        """Each lane's words are the number of its rows and then those. The arguments follow all."""
+        """Each lane's words are the number of its rows and then those. The arguments follow all.
+
+        The spare lanes of a batch repeat its last simulation, so they copy from the lane before.
+        """
         (mask, *arguments), target, words = node.operands, self._target, _words(node)
         aside, before = self._set_aside[node], self._label
         self._lines += (
@@ -275,37 +279,57 @@ class Function:
         self._lines += (
             f"{name}.lane = phi i64 [0, %{before}], [{name}.next, {name}.again]",
             f"{name}.most = phi i64 [0, %{before}], [{name}, {name}.again]",
+            f"{name}.had = phi i64 [-1, %{before}], [{name}.has, {name}.again]",
             f"{name}.own = getelementptr [{words} x double], ptr {aside}, i64 {name}.lane",
             f"{name}.bit = lshr i64 {name}.wanted, {name}.lane",
             f"{name}.wants = trunc i64 {name}.bit to i1",
             f"br i1 {name}.wants, label {name}.run, label {name}.again",
         )
         self._begin(f"{name}.run")
+        self._lines.append(f"{name}.0.same = icmp sge i64 {name}.had, 0")
         for i, value in enumerate(arguments):
-            word, place = f"i64 {self._name(value)}", target.lanes * words + i
+            word, place = self._name(value), target.lanes * words + i
             if kind_of(value) == "number":
-                word, real = f"double {name}.{i}.wide", target.number
+                real, word = target.number, f"{name}.{i}.word"
                 self._lines += (
                     f"{name}.{i} = extractelement {target.vector} {self._name(value)}, "
                     f"i64 {name}.lane",
                     f"{name}.{i}.wide = {real.cast(DOUBLE)} {real.name} {name}.{i} to double",
+                    f"{word} = bitcast double {name}.{i}.wide to i64",
                 )
             self._lines += (
                 f"{name}.{i}.at = getelementptr i64, ptr {aside}, i64 {place}",
-                f"store {word}, ptr {name}.{i}.at",
+                f"{name}.{i}.old = load i64, ptr {name}.{i}.at",
+                f"{name}.{i}.kept = icmp eq i64 {name}.{i}.old, {word}",
+                f"{name}.{i + 1}.same = and i1 {name}.{i}.same, {name}.{i}.kept",
+                f"store i64 {word}, ptr {name}.{i}.at",
             )
+        self._lines += (
+            f"{name}.rows = getelementptr double, ptr {name}.own, i64 1",
+            f"br i1 {name}.{len(arguments)}.same, label {name}.copy, label {name}.call",
+        )
+        self._begin(f"{name}.copy")
+        self._lines += (
+            f"{name}.from = getelementptr double, ptr {name}.rows, i64 {-words}",
+            f"{name}.size = mul i64 {name}.had, {8 * node.detail.width}",
+            f"call void @llvm.memcpy.p0.p0.i64(ptr {name}.rows, ptr {name}.from, "
+            f"i64 {name}.size, i1 0)",
+            f"br label {name}.again",
+        )
+        self._begin(f"{name}.call")
         which = self.routines.index(node.detail.name)
         self._lines += (
             f"{name}.self.at = getelementptr ptr, ptr %routines, i64 {which}",
             f"{name}.self = load ptr, ptr {name}.self.at",
             f"{name}.code = load ptr, ptr {name}.self",
-            f"{name}.rows = getelementptr double, ptr {name}.own, i64 1",
             f"{name}.got = call i64 {name}.code(ptr {name}.self, ptr {name}.0.at, ptr {name}.rows)",
             f"br label {name}.again",
         )
         self._begin(f"{name}.again")
         self._lines += (
-            f"{name}.count = phi i64 [0, {name}.body], [{name}.got, {name}.run]",
+            f"{name}.count = phi i64 [0, {name}.body], [{name}.had, {name}.copy], "
+            f"[{name}.got, {name}.call]",
+            f"{name}.has = select i1 {name}.wants, i64 {name}.count, i64 -1",
             f"{name}.real = sitofp i64 {name}.count to double",
             f"store double {name}.real, ptr {name}.own",
             f"{name}.more = icmp sgt i64 {name}.count, {name}.most",

@@ -12,6 +12,7 @@ from jumpylite.physics._compiler.numbers import Mask, Number, no, where
 from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations import contact_list
 from jumpylite.physics._equations.dynamics import Scene
+from jumpylite.physics._equations.failures import has_failed
 from jumpylite.physics._equations.fields import Fields, Nested
 from jumpylite.physics._equations.integrators import timestep, within_bounds
 from jumpylite.physics._equations.model import Model
@@ -52,7 +53,8 @@ def simulate(
     for name, value in zip(_ADVANCED, after, strict=True):
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])
-    sound &= (scene.has_inertia | no(advances)) & no(flow.failed())
+    sound &= scene.has_inertia | no(advances)
+    sound &= no(has_failed(flow, usable & sound))
     acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
     outputs, fields = {}, Fields(stepped.last, acceleration, stepped.sensed)
     known = inputs

@@ -112,13 +112,18 @@ def test_a_routine_runs_for_each_lane_that_wants_it(number):
         total = flow.sums([Vec([0.0])])
         for _, there, (a, b) in rows:
             total.add(0, Vec([a * b + where(there, 0.5, 0.0)]))
-        flow.fail(rows.count < 0.0)
-        return where(flow.failed(), -1.0, total[0][0])
+        flow.fail(rows.count < 0.0, 1.0)
+        return where(flow.failure() > 0.0, -1.0, total[0][0])
 
     routine = ctypes.cast(multiples, ctypes.c_void_p)
     got = compiled(program, [2.0, 9.0, -4.0, 1.0], number, ctypes.pointer(ctypes.pointer(routine)))
     assert_array_equal(got, [7 * 14 + 21 * 28 + 1, 0, -1, 7 * 14 + 0.5])
     assert seen == [2.0, -4.0, 1.0]
+
+    seen.clear()
+    got = compiled(program, [2.0, 9.0, 2.0, 2.0], number, ctypes.pointer(ctypes.pointer(routine)))
+    assert_array_equal(got, (7 * 14 + 21 * 28 + 1) * np.array([1, 0, 1, 1]))
+    assert seen == [2.0, 2.0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

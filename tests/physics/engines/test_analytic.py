@@ -214,6 +214,9 @@ def test_other_models_follow_the_c_engine(edit, x64):
 def test_auto_takes_it_for_small_models_alone():
     rubbing = physics.load(model_text(SINGLE, ('armature="0"', 'frictionloss="0.1"')))
     assert physics.engine_for(rubbing).name == "simd"
+    ball = '<body><joint type="ball"/><geom size="1"/></body>'
+    ball = f"<mujoco><worldbody>{ball}</worldbody></mujoco>"
+    assert physics.engine_for(physics.load(ball)).name == "simd"
     assert envs.get_environment("hopper", backend="analytic").backend == "analytic"
 
 

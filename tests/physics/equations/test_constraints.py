@@ -73,6 +73,53 @@ def stack(count, option=CONVERGED):
         <geom type="plane" size="1 1 1"/>{boxes}</worldbody></mujoco>""")
 
 
+def flower(option):
+    """One tree of 21 degrees of freedom, whose five petals meet as they close."""
+    petals = "".join(
+        f"""<body euler="0 0 {72 * i}"><body pos=".2 0 0"><joint type="ball" damping=".1"/>
+        <geom size=".06" pos="0 0 .3" friction="{0.3 + i / 5}" condim="{(3, 1, 4)[i % 3]}"/>
+        </body></body>"""
+        for i in range(5)
+    )
+    return physics.load(f"""<mujoco><option {option}/><worldbody><geom type="plane" size="1 1 1"/>
+        <body pos="0 0 .09" euler="1 2 3"><freejoint/><geom size=".1"/>{petals}</body>
+        </worldbody></mujoco>""")
+
+
+def closing(sys, count):
+    """States in which from none of the petals to all of them touch."""
+    model, rng, states = sys.mj_model, np.random.default_rng(0), []
+    for angle in rng.permutation(np.linspace(0.3, 0.6, count)):
+        turns = np.concatenate([np.zeros(6), np.tile([0, -angle, 0], 5)])
+        mujoco.mj_integratePos(model, q := model.qpos0.copy(), turns + rng.normal(0, 0.04, 21), 1)
+        states.append({"qpos": q, "qvel": rng.normal(0, 0.3, 21), "ctrl": np.zeros(0)})
+    return states
+
+
+@pytest.mark.parametrize("option", [CONVERGED, pytest.param(CUT_SHORT, marks=pytest.mark.slow)])
+def test_few_and_many_contacts_within_a_tree_side_by_side(option):
+    states = closing(sys := flower(option), 23)
+    counts = {int(assert_agrees(sys, sys.mj_model, x).ncon) for x in states}
+    assert counts >= {1, 2, 3, 6}
+
+    def advance(q, qd):
+        return physics.step(sys, physics.init(sys, q, qd), jp.zeros(0), 3, "simd")
+
+    batch = [np.array([x[name] for x in states]) for name in ("qpos", "qvel")]
+    assert_same_bits(jax.jit(jax.vmap(advance))(*batch), jp.vmap(advance)(*batch))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        pytest.param(CONVERGED, marks=pytest.mark.slow),
+        pytest.param(CUT_SHORT, marks=pytest.mark.exhaustive),
+    ],
+)
+def test_the_slopes_of_few_and_of_many_contacts_within_a_tree(option):
+    test_derivatives.assert_agrees(sys := flower(option), (), 2, closing(sys, 12))
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("mix", MIXES)
 def test_each_feature_alone_and_all_together(mix, seed):

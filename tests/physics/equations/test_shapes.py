@@ -199,7 +199,7 @@ def test_bits_depend_on_neither_mode_nor_neighbours_nor_threads(rack, crowd, dev
             assert_same_bits(got, jax.tree.map(lambda x, at=order: np.asarray(x)[at], alone))
 
 
-def test_an_error_in_mujoco_ends_only_the_simulation_that_it_is_in(rack, crowd):
+def test_an_error_in_mujoco_ends_only_the_simulation_that_it_is_in(rack, crowd, caplog):
     model, (q, qd, alone) = rack.mj_model, crowd
     table = (ctypes.c_void_p * 81).in_dll(library(), "mjCOLLISIONFUNC")
     own, sound = table[place := 7 * 9 + 7], np.isfinite(q).all(axis=1)
@@ -215,6 +215,7 @@ def test_an_error_in_mujoco_ends_only_the_simulation_that_it_is_in(rack, crowd):
     assert meshes.any()
     assert failed[sound][meshes].all()
     assert failed.mean() < 0.2
+    assert caplog.text.count("diverged because MuJoCo failed in its search") == 1
     assert_same_bits(np.asarray(got.qvel)[~failed], alone.qvel[~failed])
     assert_same_bits(jp.vmap(lambda *x: advance(rack, *x, 3))(q, qd), alone)
 
@@ -303,7 +304,7 @@ def heap(count):
 
 
 @pytest.mark.slow
-def test_thousands_of_pairs_and_more_contacts_than_there_is_room_for():
+def test_thousands_of_pairs_and_more_contacts_than_there_is_room_for(caplog):
     sys, rng = physics.load(model := heap(40)), np.random.default_rng(0)
     q = model.qpos0 + 0.15 * rng.normal(size=(12, model.nq))
     assert len(assert_agrees(sys, model, [(x, np.ones(24)) for x in q])) == 15
@@ -313,8 +314,10 @@ def test_thousands_of_pairs_and_more_contacts_than_there_is_room_for():
     q[:, 2::7] = np.outer(np.linspace(0.01, 0.09, 9), range(4)) + 1
     counts = np.array([by_mujoco(model, x, np.ones(24)).ncon for x in q])
     run = jax.vmap(lambda q: advance(sys, q, np.ones(24)))
+    assert not caplog.text
     got = jax.jit(run)(q)
     np.testing.assert_array_equal(got.diverged, counts > collision.ROOM)
+    assert caplog.text.count("diverged because it found more than 512 contacts") == 1
     assert 0 < got.diverged.sum() < 8
     assert_same_bits(got, jp.vmap(lambda q: advance(sys, q, np.ones(24)))(q))
 

@@ -42,7 +42,7 @@ class AnalyticEngine(Engine):
         self._only_small, self._compiled = only_small, SimdEngine(fused=False)
 
     def obstacle(self, plan: Plan) -> str | None:
-        if self._only_small and plan.mj.nv > 3:
+        if self._only_small and plan.mj.nq > 3:  # A ball joint takes it up to twice as long.
             return _NOT_SMALL
         m, lacks = outline(plan), _equations.obstacle(plan)
         if self._only_small and not is_simple(m):
@@ -83,7 +83,7 @@ _CUT_SHORT = (
 )
 _UNSORTED = "it has no list of contacts, and no sensor that reports on single contacts"
 _CURVED = 'it cannot differentiate <option cone="elliptic"> more than once'
-_NOT_SMALL = "'auto' keeps it for models of up to three joints, two limits and no contacts"
+_NOT_SMALL = "'auto' keeps it for up to three hinges or slides, two limits and no contacts"
 
 
 def _is_debugged() -> bool:

@@ -31,12 +31,14 @@ from jumpylite.physics._compiler.vec import Vec, leaves
 from jumpylite.physics._engines.simd import batch
 from jumpylite.physics._engines.simd.narrow_phase import narrow_phase
 from jumpylite.physics._engines.simd.native import Entry
+from jumpylite.physics._engines.simd.reports import reports
 from jumpylite.physics._engines.simd.surfaces import heights, ray_tests
 from jumpylite.physics._engines.simd.vertices import vertices
 from jumpylite.physics._engines.threads import num_threads, workers
 from jumpylite.physics._equations import scan
 from jumpylite.physics._equations.collision.convex import NARROW_PHASE
 from jumpylite.physics._equations.collision.hulls import FARTHEST_VERTEX, HIGHEST_POINT
+from jumpylite.physics._equations.failures import REPORT
 from jumpylite.physics._equations.rays import RAY_ON_SURFACE
 from jumpylite.physics._model.compiled import Model
 from jumpylite.physics._model.plan import Plan
@@ -54,6 +56,7 @@ class _Routine(Protocol):
 
 
 _ROUTINES: dict[str, Callable[[Model], _Routine]] = {
+    REPORT.name: reports,
     NARROW_PHASE.name: narrow_phase,
     FARTHEST_VERTEX.name: vertices,
     HIGHEST_POINT.name: heights,

@@ -15,6 +15,7 @@ from jumpylite.physics._compiler.vec import vec
 from jumpylite.physics._equations.collision import bounds, boxes, convex, hulls, pairs, shapes
 from jumpylite.physics._equations.collision.bounds import Ball, Placed
 from jumpylite.physics._equations.collision.shapes import APART, Shape, Touch, Touches, is_there
+from jumpylite.physics._equations.failures import NO_ROOM
 from jumpylite.physics._equations.kinematics import Pose
 from jumpylite.physics._equations.model import (
     BOX,
@@ -227,7 +228,7 @@ class PairSet:
 def _if_room(flow: Flow, count: Memory, touch: Touch) -> Iterator[Touch]:
     """Each lane counts its own contacts, and a bag has room for those of all."""
     count[0] += vec(where(there := is_there(touch.depth), 1.0, 0.0))
-    flow.fail(full := count[0][0] > ROOM + 0.5)
+    flow.fail(full := count[0][0] > ROOM + 0.5, NO_ROOM)
     for _ in flow.when(there & no(full)):
         yield touch._replace(depth=where(full, APART, touch.depth))
 

@@ -16,6 +16,7 @@ from jumpylite.physics._compiler.numbers import Index, Mask, Number, divide, max
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 from jumpylite.physics._equations.collision.bounds import Placed
 from jumpylite.physics._equations.collision.shapes import Touch, Touches, if_there, sideways
+from jumpylite.physics._equations.failures import MUJOCO_FAILED
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.vectors import Rotation, cross, quaternion_of, rotation_of
 
@@ -63,11 +64,11 @@ class Meeting(NamedTuple):
 def touches(flow: Flow, m: Model, meeting: Meeting, wanted: Mask) -> Touches:
     """Each contact, after its place among them. A lane fails if MuJoCo raises an error."""
     rows = meeting.rows(flow, wanted, m.opt.ccd_tolerance, m.opt.ccd_iterations)
-    flow.fail(rows.count < 0.0)
+    flow.fail(rows.count < 0.0, MUJOCO_FAILED)
     if flow.differentiates:
         changes = _changes(flow, meeting, rows, "geom_size" in m.varied)
     for which, there, row in rows:
-        flow.fail(no(abs(row[0]) < _FAR))
+        flow.fail(no(abs(row[0]) < _FAR), MUJOCO_FAILED)
         if flow.differentiates:
             row = flow.with_slopes_of(row, functools.partial(changes.__getitem__, which))
         distance, point, normal, tangent = _parts(row)

@@ -83,7 +83,7 @@ class Problem(NamedTuple):
     def _articulated(
         self, entries: _Entries, torques: Vec, wanted: Mask, most: int
     ) -> tuple[Vec, Inverse]:
-        """The edges of contacts between links, at `most` so many, come in by the Sherman-Morrison formula."""
+        """At `most` so many edges between links come in by the Sherman-Morrison formula."""
         flow, m, mutual = self.flow, self.m, self.constraints.rows.mutual
         inertias, forces = self.links.loaded()
         factors = factor(m, self.pose, inertias, list(entries.values()))

@@ -1,0 +1,18 @@
+"""Why a simulation can count as diverged though its numbers are sound."""
+
+from __future__ import annotations
+
+from jumpylite.physics._compiler.flow import Flow, Routine
+from jumpylite.physics._compiler.numbers import Mask
+
+NO_ROOM, MUJOCO_FAILED = 1.0, 2.0
+REPORT = Routine("report", 0, 0)  # It takes a cause, and always fails.
+
+
+def has_failed(flow: Flow, is_sound: Mask) -> Mask:
+    """Whether a lane has failed. The cause is reported, unless the lane blew up anyway."""
+    cause = flow.failure()
+    for _ in flow.when(tells := is_sound & (cause > 0.0)):
+        # A call is compiled only if its result is used.
+        flow.fail(flow.call(REPORT, tells, [cause]).count < 0.0, cause)
+    return flow.failure() > 0.0
