@@ -106,7 +106,7 @@ class State:
 
     @property
     def diverged(self) -> Array:
-        """1 if the simulation has blown up since `init`, and otherwise 0."""
+        """1 if the simulation has blown up or run out of room since `init`, and otherwise 0."""
         return self._fields["diverged"]
 
     @property
