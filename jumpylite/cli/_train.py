@@ -1,6 +1,7 @@
 """`jumpylite train`."""
 
 import argparse
+import time
 from pathlib import Path
 
 import jax
@@ -21,6 +22,7 @@ def command(arguments: argparse.Namespace) -> int:
     if "batch_size" in options:
         raise ValueError("Give the batch size with --ppo num_envs=N, not --set.")
     _names.register(arguments.name)
+    began = time.monotonic()  # Making the env compiles its physics.
     env = envs.create(arguments.name, **options)
     lines: set[int] = set()
 
@@ -41,6 +43,7 @@ def command(arguments: argparse.Namespace) -> int:
             steps=arguments.steps,
             out=out,
             progress=progress,
+            began=began,
             **nest_single(arguments.ppo, "train"),
         )
     except KeyboardInterrupt:

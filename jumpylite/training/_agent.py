@@ -63,7 +63,8 @@ def inputs_of(obs: PyTree, settings: Settings) -> Arrays:
 
     def rows(tree: PyTree) -> Array:
         parts = [x.reshape(len(x), -1) for x in jax.tree.leaves(tree)]
-        return jp.concatenate(parts, 1)[:, : settings.inputs].astype(jp.zeros(()).dtype)
+        whole = jp.concatenate(parts, 1).astype(jp.zeros(()).dtype)
+        return whole[:, np.array(settings.inputs)] if settings.inputs else whole
 
     return {x or "": rows(obs[x] if x else obs) for x in (settings.actor_obs, settings.critic_obs)}
 
@@ -122,7 +123,7 @@ def as_policy(agent: Agent, env: EnvLike, obs: PyTree, settings: Settings) -> ro
     def whole(x: Array, fill: float) -> Array:
         """`x` with `fill` in the rows of the numbers that the actor ignores."""
         rows = np.full((ends[-1], *x.shape[1:]), fill, x.dtype)
-        rows[np.flatnonzero(moments.varies())] = x[moments.varies()]
+        rows[np.array(settings.inputs or range(len(x)))[moments.varies()]] = x[moments.varies()]
         return jp.asarray(rows)
 
     sizes = jax.tree.map(np.shape, obs)

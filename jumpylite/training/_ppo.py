@@ -82,6 +82,7 @@ def ppo(
     steps: int | None = None,
     out: PathLike | None = None,
     progress: Callable[[float, Columns], object] | None = None,
+    began: float | None = None,
     **settings: object,
 ) -> Result:
     """Train a policy with PPO, for a budget of either `seconds` or `steps`.
@@ -96,13 +97,15 @@ def ppo(
         out: a folder for `policy.npz`, `curve.csv` and `checkpoint.npz`, which are saved every
             five seconds and at the end. The same call goes on from that checkpoint.
         progress: called after each iteration with the share of the budget spent, and the curve.
+        began: the `time.monotonic()` from which `seconds` count, if the budget is to cover making
+            the env too.
         **settings: any of `Settings`, in place of those for the task.
 
     Raises:
         FileExistsError: `out` holds another run, or another process is saving there.
         TrainingError: a loss was not finite.
     """
-    began = time.monotonic()
+    began = time.monotonic() if began is None else began
     if (seconds is None) == (steps is None):
         raise TypeError("ppo needs one budget: either seconds=60, say, or steps=1_000_000.")
     seconds = None if seconds is None else positive("seconds", seconds)
@@ -160,7 +163,7 @@ def ppo(
             learner, state, report = advance(chosen, run.learner, run.state, key, share)
             report = jax.device_get(report)
             if not all(np.isfinite(report[x]).all() for x in ("kl", "value_loss", "learned")):
-                problem = TrainingError(_what_to_look_at(learner, report, count * size))
+                problem = TrainingError(_what_to_look_at(chosen, learner, report, count * size))
                 break
             tally = run.tally.added(report, share, (count + 1) * size, time.monotonic() - began)
             run = Run(learner, state, tally, run.ready)
@@ -183,13 +186,14 @@ def ppo(
     return found
 
 
-def _what_to_look_at(learner: Learner, report: PyTree, steps: int) -> str:
+def _what_to_look_at(settings: Settings, learner: Learner, report: PyTree, steps: int) -> str:
     start = f"The loss is not finite after {steps:,} steps, and the last good policy is kept."
     find = "Find the step with rollouts.find_first, or with jumpylite run --debug."
     for entry, moments in learner.agent.inputs.items():
         if len(bad := np.flatnonzero(~np.isfinite(moments.variance))):
             name = f"obs[{entry!r}]" if entry else "the observation"
-            return f"{start} Number {bad[0]} of {name} is NaN, infinite or huge. {find}"
+            place = settings.inputs[bad[0]] if settings.inputs else bad[0]
+            return f"{start} Number {place} of {name} is NaN, infinite or huge. {find}"
     if not (abs(report["reward"]) < 1e15).all():
         return f"{start} A reward is NaN, infinite or huge. {find}"
     return (

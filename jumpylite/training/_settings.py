@@ -31,7 +31,8 @@ class Settings:
         actor_obs: the entry of a dict observation that the actor reads, or None for all.
         critic_obs: the same for the critic. An env may declare the defaults of these two as
             `actor_critic_obs = "state", "privileged_state"`, and Playground's adapter does.
-        inputs: how many leading numbers of the observation the networks read, or None for all.
+        inputs: the places of the numbers that the networks read in the flattened observation, such
+            as `range(27)`, or None for all.
         discount: what a reward is worth if it comes one step later. For episodes of `n` actions
             at most, the default is no more than `n / (n + 1)`.
         gae_lambda: near 1, advantages rest on the rewards seen, and near 0 on the critic.
@@ -50,7 +51,7 @@ class Settings:
     activation: str = dataclasses.field(default="relu", metadata=_STATIC)
     actor_obs: str | None = dataclasses.field(default=None, metadata=_STATIC)
     critic_obs: str | None = dataclasses.field(default=None, metadata=_STATIC)
-    inputs: int | None = dataclasses.field(default=None, metadata=_STATIC)
+    inputs: tuple[int, ...] | None = dataclasses.field(default=None, metadata=_STATIC)
     discount: float = 0.99
     gae_lambda: float = 0.9
     clip: float = 0.3
@@ -60,6 +61,13 @@ class Settings:
     final_noise: float = 0.2
 
 
+# The humanoid learns to balance far sooner if it is told where its limbs are and how they move.
+_HUMANOID_INPUTS = [
+    *range(45),  # Its joints.
+    *(51 + 10 * body + i for body in (0, 2, 4, 5, 7, 8) for i in range(3)),  # Trunk, shins, feet.
+    *(175 + 6 * body + i for body in (0, 2, 5, 8) for i in range(6)),  # Speeds of trunk and feet.
+    *(275 + 6 * body for body in (5, 8)),  # The load on each foot.
+]
 # By a task's name and the size of its observation. Another size means another robot or other
 # sensors, which the defaults serve better.
 TASKS: dict[tuple[str, int], Json] = {
@@ -71,10 +79,15 @@ TASKS: dict[tuple[str, int], Json] = {
     ("halfcheetah", 17): dict(
         activation="tanh", kl=0.03, learning_rate=1e-3, noise=0.5, final_noise=0.15
     ),
-    # These two observe their joints first. To read the rest would slow the learner down.
-    ("ant", 105): dict(inputs=27, discount=0.98, gae_lambda=0.8, noise=0.3, final_noise=0.1),
+    # The ant observes its joints first. To read the rest would slow the learner down.
+    ("ant", 105): dict(inputs=range(27), discount=0.98, gae_lambda=0.8, noise=0.3, final_noise=0.1),
     ("humanoid", 348): dict(
-        inputs=47, num_envs=512, unroll=8, hidden=(128, 64), discount=0.98, gae_lambda=0.85, kl=0.05
+        inputs=_HUMANOID_INPUTS,
+        unroll=8,
+        hidden=(128, 64),
+        discount=0.98,
+        gae_lambda=0.85,
+        final_noise=0.5,
     ),
 }
 
@@ -84,7 +97,7 @@ def settings_for(env: EnvLike, obs: PyTree, limit: int, changes: Json) -> Settin
     entries = list(obs) if isinstance(obs, Mapping) else []
     # No return anchors a value that looks far beyond the time limit, so it may run away.
     row: Json = {"discount": min(Settings.discount, limit / (limit + 1))}
-    row |= TASKS.get((rollouts._task_name(env), sum(x.size for x in jax.tree.leaves(obs))), {})
+    row |= TASKS.get((rollouts._task_name(env), _size(obs)), {})
     if entries:  # A wrapper may have made an array of the dict that the env speaks of.
         row["actor_obs"], row["critic_obs"] = getattr(env, "actor_critic_obs", (None, None))
     chosen = Settings(**{name: _checked(name, x, entries) for name, x in (row | changes).items()})
@@ -93,7 +106,18 @@ def settings_for(env: EnvLike, obs: PyTree, limit: int, changes: Json) -> Settin
             f"minibatch must divide num_envs * unroll, which is {chosen.num_envs} * "
             f"{chosen.unroll}, got {chosen.minibatch}. Try minibatch={chosen.num_envs}."
         )
+    for entry in chosen.actor_obs, chosen.critic_obs:
+        size = _size(obs[entry] if entry else obs)
+        if chosen.inputs and chosen.inputs[-1] >= size:
+            raise ValueError(
+                f"inputs has the place {chosen.inputs[-1]}, but "
+                f"{f'obs[{entry!r}]' if entry else 'the observation'} has only {size} numbers."
+            )
     return chosen
+
+
+def _size(obs: PyTree) -> int:
+    return sum(x.size for x in jax.tree.leaves(obs))
 
 
 def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
@@ -105,6 +129,13 @@ def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
         )
     if name == "hidden":
         return tuple(positive_int("A hidden width", x) for x in np.atleast_1d(value).tolist())
+    if name == "inputs":
+        places = np.asarray([0] if value is None else value)
+        if places.ndim != 1 or places.dtype.kind not in "iu" or places.min(initial=0) < 0:
+            raise ValueError(
+                f"inputs must list places in the observation, such as [0, 1, 5], got {value!r}."
+            )
+        return None if value is None else tuple(np.unique(places).tolist())
     if name == "activation":
         one_of(name, value, tuple(ACTIVATIONS))
         return value
@@ -115,7 +146,7 @@ def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
         return value
     if isinstance(defaults[name], float):
         return positive(name, value, 1 if name in ("discount", "gae_lambda") else math.inf)
-    return None if value is defaults[name] is None else positive_int(name, value)
+    return positive_int(name, value)
 
 
 def positive(name: str, value: PyTree, limit: float = math.inf) -> float:

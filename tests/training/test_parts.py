@@ -223,7 +223,9 @@ def test_the_curve_counts_whole_episodes_and_not_those_cut_short_at_the_start():
     assert curve["mean_length"].tolist() == [2, 9 / 4]
 
 
-@pytest.mark.parametrize("changes", [{}, {"actor_obs": None, "inputs": 4, "activation": "tanh"}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"actor_obs": None, "inputs": [4, 0, 2], "activation": "tanh"}]
+)
 def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
     env, rng = Aim(), np.random.default_rng(0)
     one = env.reset(KEY).obs
@@ -234,6 +236,8 @@ def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
     agent.actor["layers"][-1]["weight"] *= 200
     spreads = {name: jp.arange(x.shape[1], dtype=float) for name, x in inputs.items()}
     agent = agent._replace(inputs={name: Moments(x + 1, x) for name, x in spreads.items()})
+    if settings.inputs:
+        np.testing.assert_array_equal(inputs[""], np.hstack(jax.tree.leaves(obs))[:, [0, 2, 4]])
     seen = jax.jit(agent.sees, static_argnums=1)(inputs, settings.actor_obs)
     mean = jax.jit(mlp)(agent.actor["layers"], seen, settings)
     expected = np.clip(12 + 3 * np.asarray(mean), 9, 15)
@@ -247,7 +251,8 @@ def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations
     env = envs.get_environment(task, backend="mujoco")
     assert env.observation_size == size
     chosen = vars(settings_for(env, np.zeros(size), 1000, {"discount": 0.5}))
-    assert chosen == vars(training.Settings()) | TASKS[task, size] | {"discount": 0.5}
+    row = {name: tuple(x) if name == "inputs" else x for name, x in TASKS[task, size].items()}
+    assert chosen == vars(training.Settings()) | row | {"discount": 0.5}
     assert settings_for(env, np.zeros(size + 1), 1000, {}) == training.Settings()
     assert settings_for(env, np.zeros(size + 1), 9, {}).discount == 0.9
 
@@ -258,6 +263,8 @@ def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations
         (Count(), {"steps": None}, "needs one budget"),
         (Count(), {"seconds": 1}, "needs one budget"),
         (Count(), {"steps": None, "seconds": float("nan")}, "seconds must be a number above 0"),
+        (Count(), {"inputs": 27}, r"inputs must list places .* such as \[0, 1, 5\]"),
+        (Count(), {"inputs": [0, 27]}, "inputs has the place 27, but the observation has only"),
         (Count(), {"discout": 0.9}, "Did you mean 'discount'"),
         (Count(), {"discount": 1}, "discount must be a number above 0 and below 1"),
         (Count(), {"hidden": (8, 0)}, "hidden width must be a whole number"),
