@@ -224,7 +224,8 @@ def test_the_curve_counts_whole_episodes_and_not_those_cut_short_at_the_start():
 
 
 @pytest.mark.parametrize(
-    "changes", [{}, {"actor_obs": None, "inputs": [4, 0, 2], "activation": "tanh"}]
+    "changes",
+    [{}, {"actor_obs": None, "critic_obs": None, "inputs": [4, 0, 2], "activation": "tanh"}],
 )
 def test_the_policy_acts_on_plain_observations_as_the_actor_does(changes):
     env, rng = Aim(), np.random.default_rng(0)
