@@ -131,9 +131,11 @@ class Flow:
         lanes: the most simulations that share a bag.
         differentiates: whether `held` and `with_slopes_of` do anything.
         branches: whether a branch that no lane needs costs nothing.
+        narrow: whether its numbers have 32 bits. A constant that depends on that is a pair, which
+            this indexes.
     """
 
-    lanes, differentiates, branches = 1, False, True
+    lanes, differentiates, branches, narrow = 1, False, True, False
 
     def when(self, mask: Mask) -> Iterator[None]:
         """`for _ in flow.when(mask):` is `if mask:`. Its locals do not outlive it."""

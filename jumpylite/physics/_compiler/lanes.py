@@ -83,13 +83,13 @@ class Lanes(Graph):
 
     branches = True
 
-    def __init__(self, fused: bool = False, lanes: int = 16) -> None:
+    def __init__(self, fused: bool = False, lanes: int = 16, narrow: bool = False) -> None:
         super().__init__(fused)
-        self.lanes, self._faults = lanes, Region(self, 1)
+        self.lanes, self.narrow, self._faults = lanes, narrow, Region(self, 1)
 
     def shared(self, op: Op, *operands: Any) -> Any:
         if op in (Op.SIN, Op.COS):
-            return (numbers.sine if op is Op.SIN else numbers.cosine)(*operands)
+            return (numbers.sine if op is Op.SIN else numbers.cosine)(operands[0], self.narrow)
         if op in (Op.MIN, Op.MAX):
             x, y = operands
             return numbers.where(y < x if op is Op.MIN else x < y, y, x)

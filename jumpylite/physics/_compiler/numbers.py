@@ -136,33 +136,31 @@ def sin_cos(angle: Number) -> tuple[Number, Number]:
     return sine(angle), cosine(angle)
 
 
-# Pi in two parts, the first so short that its product with a whole number is exact.
-_PI_HEAD, _PI_TAIL = 3.141592651605606, 1.984187159361081e-09
+# For 64 bits and for 32: pi in two parts, the first so short that its product with a whole number
+# is exact, the terms that a series needs, and a number so large that a sum with it has no fraction.
+_PI = (3.141592651605606, 1.984187159361081e-09), (3.140625, math.pi - 3.140625)
+_TERMS, _WHOLE = (11, 7), (1.5 * 2.0**52, 1.5 * 2.0**23)
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
 _COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(11)]
 
 
-def sine(angle: Number) -> Number:
+def sine(angle: Number, narrow: bool = False) -> Number:
     """The sine by sums and products alone, which vectorize and are the same on every system."""
-    rest, sign = _within_half_turn(angle)
-    return _polynomial(_SINE, rest * rest) * (rest * sign)
+    rest, sign = _within_half_turn(angle, narrow)
+    return _polynomial(_SINE[: _TERMS[narrow]], rest * rest) * (rest * sign)
 
 
-def cosine(angle: Number) -> Number:
+def cosine(angle: Number, narrow: bool = False) -> Number:
     """The cosine, likewise."""
-    rest, sign = _within_half_turn(angle)
-    return _polynomial(_COSINE, rest * rest) * sign
+    rest, sign = _within_half_turn(angle, narrow)
+    return _polynomial(_COSINE[: _TERMS[narrow]], rest * rest) * sign
 
 
-def _within_half_turn(angle: Number) -> tuple[Number, Number]:
-    halves = _rounded(angle * (1 / math.pi))
-    odd = abs(halves * 0.5 - _rounded(halves * 0.5))
-    return angle - halves * _PI_HEAD - halves * _PI_TAIL, 1.0 - 4.0 * odd
-
-
-def _rounded(x: Number) -> Number:
-    shift = 1.5 * 2.0**52  # A sum this large has no bits left for a fraction.
-    return x + shift - shift
+def _within_half_turn(angle: Number, narrow: bool) -> tuple[Number, Number]:
+    (head, tail), whole = _PI[narrow], _WHOLE[narrow]
+    halves = angle * (1 / math.pi) + whole - whole
+    odd = abs(halves * 0.5 - (halves * 0.5 + whole - whole))
+    return angle - halves * head - halves * tail, 1.0 - 4.0 * odd
 
 
 def _polynomial(coefficients: Sequence[float], x: Number) -> Number:

@@ -30,7 +30,7 @@ class Differentiable(Lanes):
     def shared(self, op: Op, *operands: Any) -> Any:
         if op in (Op.SIN, Op.COS):  # Their polynomials round a number, which has no slope.
             (x,) = operands
-            sin, cos = self.held((sine(x), cosine(x)))
+            sin, cos = self.held((sine(x, self.narrow), cosine(x, self.narrow)))
             return self._copy(sin, x * cos) if op is Op.SIN else self._copy(cos, x * -sin)
         if op in (Op.MIN, Op.MAX):  # In a tie each counts by half, as in JAX.
             x, y = operands

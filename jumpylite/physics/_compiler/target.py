@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -21,14 +22,18 @@ class Real(NamedTuple):
 
     def literal(self, value: float) -> str:
         """The nearest number of this type. LLVM spells that of any type by a double's bits."""
-        return f"0x{np.float64(self.dtype.type(value)).view(np.uint64):016x}"
+        return f"0x{np.float64(self._nearest(value)).view(np.uint64):016x}"
 
     def cast(self, to: Real) -> str:
         """The instruction that converts a number of this type."""
         return "bitcast" if self == to else "fpext" if self.size < to.size else "fptrunc"
 
     def bits(self, value: float) -> int:
-        return int(self.dtype.type(value).view(f"u{self.size}"))
+        return int(self._nearest(value).view(f"u{self.size}"))
+
+    def _nearest(self, value: float) -> np.floating:
+        most = float(np.finfo(self.dtype).max)
+        return self.dtype.type(min(max(value, -most), most) if math.isfinite(value) else value)
 
 
 FLOAT, DOUBLE = Real("float", np.dtype(np.float32)), Real("double", np.dtype(np.float64))

@@ -10,7 +10,7 @@ import mujoco
 from jumpylite._core import holds_jax
 from jumpylite._util.types import Array, Arrays
 from jumpylite.physics import _equations
-from jumpylite.physics._compiler.target import Target
+from jumpylite.physics._compiler.target import DOUBLE, Real, Target
 from jumpylite.physics._engines.derivatives import differentiable
 from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import check, linear, xla
@@ -29,13 +29,13 @@ class SimdEngine(Engine):
     Args:
         warns: whether a kernel that fails its check against MuJoCo is worth a warning.
         fused: whether a product and a sum may be rounded once. Floats round them twice.
-        target: what kernels are compiled for; by default, what suits this machine.
+        target: what kernels are compiled for, or only their type of number.
     """
 
     name = "simd"
 
     def __init__(
-        self, *, warns: bool = False, fused: bool = True, target: Target | None = None
+        self, *, warns: bool = False, fused: bool = True, target: Target | Real = DOUBLE
     ) -> None:
         self._warns, self._fused, self._target = warns, fused, target
 
@@ -85,7 +85,7 @@ class SimdEngine(Engine):
 
 
 @kept_with_model
-def _kernel(model: Model, plan: Plan, fused: bool, target: Target | None, mode: Mode) -> Kernel:
+def _kernel(model: Model, plan: Plan, fused: bool, target: Target | Real, mode: Mode) -> Kernel:
     return Kernel(plan, fused, target, mode)
 
 

@@ -26,7 +26,7 @@ from jumpylite.physics._compiler.machine import Code
 from jumpylite.physics._compiler.numbers import where
 from jumpylite.physics._compiler.slopes import Differentiable
 from jumpylite.physics._compiler.tangent import tangents
-from jumpylite.physics._compiler.target import Target
+from jumpylite.physics._compiler.target import DOUBLE, FLOAT, Real, Target
 from jumpylite.physics._compiler.vec import Vec, leaves
 from jumpylite.physics._engines.simd import batch
 from jumpylite.physics._engines.simd.narrow_phase import narrow_phase
@@ -46,7 +46,7 @@ from jumpylite.physics._model.plan import Plan
 # About as many instructions as run in the time that it takes to wake a thread.
 _WORTH_A_THREAD = 100_000
 # A kernel with fewer instructions than this is one long chain, and waits for each result in turn.
-# Two vectors of four side by side fill those waits. A larger one loses more by spilling registers.
+# Two 32-byte vectors side by side fill those waits. A larger one loses more by spilling registers.
 _WORTH_TWO_VECTORS = 2000
 _NO_BYTES = ctypes.c_char * 0
 
@@ -97,7 +97,7 @@ def _of_all_terrains(digest: bytes) -> dict[str, _Program]:
 
 
 class Kernel:
-    """Steps a simulation in each lane of `target`, or else as many as suit this machine.
+    """Steps a simulation in each lane of `target`. A mere type gets the lanes that suit this host.
 
     In forward mode it also reads a tangent of each input, and gives those of the fields in their
     place. In reverse mode it reads a cotangent of each field, and gives those of the inputs.
@@ -109,7 +109,11 @@ class Kernel:
     """
 
     def __init__(
-        self, plan: Plan, fused: bool, target: Target | None, mode: Mode = "values"
+        self,
+        plan: Plan,
+        fused: bool,
+        target: Target | Real = DOUBLE,
+        mode: Mode = "values",
     ) -> None:
         equations: ModuleType = scan if isinstance(plan, scan.Scan) else _equations
         self.defaults = equations.defaults(plan)
@@ -154,10 +158,12 @@ class Kernel:
         self._packed: dict[tuple, tuple[np.ndarray, int]] = {}
 
     def _compile(
-        self, equations: ModuleType, plan: Plan, fused: bool, target: Target | None, mode: Mode
+        self, equations: ModuleType, plan: Plan, fused: bool, target: Target | Real, mode: Mode
     ) -> _Program:
-        chosen = target or Target.native()
-        graph = (Lanes if mode == "values" else Differentiable)(fused, max(8, chosen.lanes))
+        chosen = target if isinstance(target, Target) else Target.native(target)
+        two_vectors = chosen._replace(lanes=64 // chosen.number.size)
+        most, narrow = max(two_vectors.lanes, chosen.lanes), chosen.number == FLOAT
+        graph = (Lanes if mode == "values" else Differentiable)(fused, most, narrow)
         source, sink = Region(graph, 1), Region(graph, 1)
 
         def loaded(names: Iterable[str]) -> dict[str, Vec]:
@@ -175,8 +181,8 @@ class Kernel:
         function = Function(graph, chosen, *regions)
         instructions = function.text.count("\n")
         cost = instructions / chosen.lanes
-        if target is None and chosen.lanes == 4 and instructions < _WORTH_TWO_VECTORS:
-            function = Function(graph, chosen := chosen._replace(lanes=8), *regions)
+        if chosen is not target and chosen.slot_size == 32 and instructions < _WORTH_TWO_VECTORS:
+            function = Function(graph, chosen := two_vectors, *regions)
         code, digest = Code(function.text, chosen.processor), hashlib.sha256(function.text.encode())
         return _Program(code, digest.digest(), cost, chosen, function.slots, function.routines)
 
