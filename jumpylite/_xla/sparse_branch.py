@@ -25,12 +25,14 @@ Leaves = list[jax.Array]
 # The leaves that a branch changes, from its flag, their old values and whatever else it reads.
 Program = Callable[[Array, Leaves, Leaves], Leaves]
 
-# In a smaller batch the gain does not repay the time to compile the loop.
-_LEAST_MEMBERS = 512
+# The gain repays the time to compile the loop in a batch of so many members, or of so many numbers.
+_MANY_MEMBERS, _MANY_NUMBERS = 512, 2**17
 # A branch that changes fewer numbers in each member is as quick to run for all of them.
 _LEAST_NUMBERS = 32
 # So many rounds have room for the whole batch.
 _MOST_ROUNDS = 16
+# A smaller batch does not fill that many rounds with whole vectors of the physics.
+_LEAST_MEMBERS = 8 * _MOST_ROUNDS
 
 
 def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tree:
@@ -39,9 +41,11 @@ def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tre
     `taken` is a mask in compiled code. `branch` gives a tree like `other`, and where `taken` is
     false, the same values.
     """
-    if taken.ndim or jax.default_backend() != "cpu" or _members(taken) < _LEAST_MEMBERS:
-        return _for_all(taken, branch, other)
     leaves, structure = jax.tree.flatten(other)
+    numbers = max(1, sum(map(np.size, leaves)))
+    least = min(_MANY_MEMBERS, max(_LEAST_MEMBERS, _MANY_NUMBERS // numbers))
+    if taken.ndim or jax.default_backend() != "cpu" or _members(taken) < least:
+        return _for_all(taken, branch, other)
     changed: list[int] = []
 
     def changes(flag: Array) -> Leaves:
@@ -62,7 +66,7 @@ def where_any(taken: Array, branch: Callable[[Array], Tree], other: Tree) -> Tre
     large = sum(map(np.size, old)) >= _LEAST_NUMBERS
     alike = traced.out_avals == list(map(jax.typeof, old))
     fit = large and alike and is_memberwise(jaxpr)
-    run = _sparse if fit and _members(taken, *old, *read) >= _LEAST_MEMBERS else _dense
+    run = _sparse if fit and _members(taken, *old, *read) >= least else _dense
     new = dict(zip(changed, run(program, taken, old, read), strict=True))
     return jax.tree.unflatten(structure, [new.get(i, x) for i, x in enumerate(leaves)])
 

@@ -116,11 +116,11 @@ def is_sparse(monkeypatch):
         sparse_branch, "_in_rounds", lambda *args: used.append(1) or in_rounds(*args)
     )
 
-    def ask(env):
+    def ask(env, size=SIZE):
         used.clear()
         env = wrappers.AutoResetWrapper(wrappers.EpisodeWrapper(env, 9))
-        states = jax.eval_shape(jax.vmap(env.reset), KEYS)
-        jax.eval_shape(jax.vmap(env.step), states, np.zeros((SIZE, env.action_size), np.float32))
+        states = jax.eval_shape(jax.vmap(env.reset), KEYS[:size])
+        jax.eval_shape(jax.vmap(env.step), states, np.zeros((size, env.action_size), np.float32))
         return bool(used)
 
     return ask
@@ -146,6 +146,12 @@ SPARSE = {
 def test_our_tasks_and_adapted_envs_reset_only_those_that_have_ended(name, is_sparse):
     env = SPARSE[name]() if name in SPARSE else envs.get_environment(name, backend="mujoco")
     assert is_sparse(env)
+
+
+def test_a_smaller_batch_does_so_if_its_envs_are_large(is_sparse):
+    humanoid = envs.Humanoid(backend="mujoco")
+    assert is_sparse(humanoid, 256)
+    assert not is_sparse(humanoid, 64) and not is_sparse(Board(), 256)
 
 
 def places(tags):
