@@ -13,7 +13,7 @@ import warnings
 
 import brax.envs
 import jax
-from timing import header, row
+from timing import cache_no_kernels, header, row
 
 from jumpylite.interop.brax import adapt
 
@@ -49,6 +49,7 @@ def main():
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
+    cache_no_kernels()
     warnings.filterwarnings("ignore", "Brax System")
 
     columns = "adapted, steps/s", "brax on MJX, steps/s", "ratio"

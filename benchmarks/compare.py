@@ -15,7 +15,7 @@ import contenders as c
 import fresh_process as fresh
 import mujoco
 import numpy as np
-from timing import header, rate, ratio, row, take_turns
+from timing import cache_no_kernels, header, rate, ratio, row, take_turns
 
 from jumpylite import envs, physics
 from jumpylite.physics._compiler import target
@@ -142,6 +142,7 @@ def main():
     parser.add_argument("--chart", metavar="PNG", help="where to draw the batch part")
     parser.add_argument("--avx2", action="store_true", help="leave the processor's AVX-512 unused")
     args = parser.parse_args()
+    cache_no_kernels()
     if args.avx2:
         os.environ["XLA_FLAGS"] = "--xla_cpu_max_isa=AVX2"
         name, features = target.host()

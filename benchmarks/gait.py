@@ -115,6 +115,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=10, help="of training, for each seed")
     parser.add_argument("--seeds", type=int, default=5)
     args = parser.parse_args()
+    timing.cache_no_kernels()
     times = [args.seconds / 10, args.seconds / 3, args.seconds]
     title = f"Return of halfcheetah: median (lowest to highest) of {args.seeds} seeds"
     timing.header(title, "method", "compiling, s", *(f"after {x:.2g} s" for x in times), "steps")

@@ -96,6 +96,7 @@ def main():
     parser.add_argument("--steps", type=int, default=10, help="steps in one timed rollout")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
+    timing.cache_no_kernels()
     title = f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, {args.envs} envs"
     timing.header(title, "task", "contender", "steps/s", "seconds to compile")
     for task in args.tasks:

@@ -84,6 +84,7 @@ def main():
     parser.add_argument("--patience", type=float, default=170, help="seconds for one row")
     parser.add_argument("--row", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    timing.cache_no_kernels()
     if args.row:
         print(json.dumps(measure(*args.row, args.num_envs, args.seconds)))
         return

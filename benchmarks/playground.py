@@ -13,7 +13,7 @@ import time
 import jax
 import numpy as np
 from playground_models import load, wrapper
-from timing import header, rate, ratio, row, take_turns
+from timing import cache_no_kernels, header, rate, ratio, row, take_turns
 
 from jumpylite import physics, wrappers
 from jumpylite.interop.playground import adapt
@@ -93,6 +93,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=1.0, help="of each turn, at least")
     parser.add_argument("--without-mjx", action="store_true")
     args = parser.parse_args()
+    cache_no_kernels()
 
     # Go1 comes first, and our side before MJX's, so that nothing has been warmed up for us.
     runs, waits = {}, {}

@@ -16,7 +16,7 @@ import jax
 import mujoco
 import mujoco.batch
 import numpy as np
-from timing import header, ratio, row, take_turns
+from timing import cache_no_kernels, header, ratio, row, take_turns
 
 from jumpylite import physics
 
@@ -118,6 +118,7 @@ def main():
     parser.add_argument("paths", type=Path, nargs="*", help="folders of models, or model files")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    cache_no_kernels()
     if empty := [path for path in args.paths if not (path.exists() and model_files(path))]:
         parser.error(f"there are no model files at {empty[0]}")
     physics.set_num_threads(1)

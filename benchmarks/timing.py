@@ -1,8 +1,14 @@
 """Contenders taking turns, so that a noisy machine slows them all alike."""
 
+import os
 import time
 
 import numpy as np
+
+
+def cache_no_kernels():
+    """Make this process, and those that it starts, compile each kernel as on a first run."""
+    os.environ["JUMPYLITE_CACHE"] = "off"
 
 
 def take_turns(runs, rounds, seconds):

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from brax.training.agents.ppo import networks, train
 from playground_models import load, wrapper
-from timing import header, row
+from timing import cache_no_kernels, header, row
 
 from jumpylite import envs, physics, rollouts
 from jumpylite.interop.brax import to_policy, trainer_compat
@@ -177,6 +177,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("go1"))
     args = parser.parse_args()
+    cache_no_kernels()
     args.out.mkdir(parents=True, exist_ok=True)
 
     original = load(GO1)

@@ -7,6 +7,7 @@ and gets the code that users get.
 """
 
 import os
+import tempfile
 
 import jax
 import pytest
@@ -27,6 +28,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # Workers and subprocesses inherit the run's kernels.
+        folder = tempfile.TemporaryDirectory(prefix="kernels", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JUMPYLITE_CACHE"] = folder.name
     os.environ["XLA_FLAGS"] = f"{_ALWAYS} {_OPTIMIZED}"
     jax.config.update("jax_traceback_in_locations_limit", 0)
     if hasattr(config, "cache"):  # The workers share these programs, and so do later runs.
@@ -41,6 +46,13 @@ def pytest_runtest_setup(item):
     if os.environ["XLA_FLAGS"] != flags:
         os.environ["XLA_FLAGS"] = flags
         jax.clear_caches()  # Unlike the cache on disk, these do not tell the two kinds apart.
+
+
+@pytest.fixture
+def own_kernels(tmp_path, monkeypatch):
+    """An empty cache, at this path. A test that patches the equations must not share the run's."""
+    monkeypatch.setenv("JUMPYLITE_CACHE", os.fspath(tmp_path / "cache"))
+    return tmp_path / "cache" / "kernels"
 
 
 @pytest.fixture(scope="session", autouse=True)

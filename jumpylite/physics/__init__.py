@@ -1,5 +1,7 @@
 """Load a MuJoCo model, and step it on the engine that suits the values."""
 
+# First, since it notes the source that the other modules are then imported from.
+from jumpylite.physics._compiler import cache as _cache  # noqa: F401
 from jumpylite.physics._engines.choice import Backend, engines
 from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.linearize import linearize

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import llvmlite.binding as llvm
 
+from jumpylite.physics._compiler import cache
 from jumpylite.physics._compiler.target import Processor
 
 
@@ -17,21 +18,36 @@ def _new_context() -> llvm.ContextRef:
     return llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True))
 
 
-class Code:
-    """A compiled module. Its memory is freed with this object."""
+def _machine(processor: Processor) -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # The graph is simplified already. LLVM's own passes would only add to the wait.
+    return llvm.Target.from_default_triple().create_target_machine(
+        cpu=processor.name, features=",".join(processor.features), opt=1, jit=True
+    )
 
-    def __init__(self, text: str, processor: Processor) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        # The graph is simplified already. LLVM's own passes would only add to the wait.
-        machine = llvm.Target.from_default_triple().create_target_machine(
-            cpu=processor.name, features=",".join(processor.features), opt=1, jit=True
-        )
-        # A context of its own, because a context keeps every constant that it has seen.
-        self._context = _new_context()
-        module = llvm.parse_assembly(text, self._context)
+
+def _emit(text: str, processor: Processor) -> bytes:
+    # A context of its own, because a context keeps every constant that it has seen.
+    with _new_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
-        self._engine = llvm.create_mcjit_compiler(module, machine)
+        return _machine(processor).emit_object(module)
+
+
+def object_files(texts: Sequence[str], processor: Processor) -> list[bytes]:
+    """The machine code of each module."""
+    return [_emit(text, processor) for text in texts]
+
+
+class Code:
+    """Object files, linked and ready to run. Their memory is freed with this object."""
+
+    def __init__(self, files: Sequence[bytes], processor: Processor) -> None:
+        self._context = _new_context()
+        nothing = llvm.parse_assembly("", self._context)
+        self._engine = llvm.create_mcjit_compiler(nothing, _machine(processor))
+        for file in files:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(file))
         self._engine.finalize_object()
 
     def address(self, function: str) -> int:
@@ -54,4 +70,5 @@ def lasting(text: str, processor: Processor) -> Code:
 
     `functools.cache` alone would not do: of two threads that fill it at once, one's result is lost.
     """
-    return _lasting.setdefault((text, processor), Code(text, processor))
+    files = cache.kept((text, processor), lambda: object_files([text], processor))
+    return _lasting.setdefault((text, processor), Code(files, processor))

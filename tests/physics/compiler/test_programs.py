@@ -11,7 +11,7 @@ from jumpylite.physics._compiler import llvm, traced
 from jumpylite.physics._compiler import operations as ops
 from jumpylite.physics._compiler.flow import Flow, Routine
 from jumpylite.physics._compiler.lanes import Lanes, Region
-from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.machine import Code, object_files
 from jumpylite.physics._compiler.numbers import where
 from jumpylite.physics._compiler.operations import Op
 from jumpylite.physics._compiler.slopes import Differentiable, slopes
@@ -26,7 +26,7 @@ def compiled(program, values, number=DOUBLE, routines=None):
     source, sink = Region(graph, 1), Region(graph, 1)
     sink.store(0, 0, program(graph, source.load(0, 0)))
     function = llvm.Function(graph, target, (source, 1), (sink, 1))
-    code = Code(function.text, target.processor)
+    code = Code(object_files([function.text], target.processor), target.processor)
     memory = np.full((function.slots + 1) * target.slot_size, 255, np.uint8)
     aligned = memory[-memory.ctypes.data % target.slot_size :][: function.slots * target.slot_size]
     workspace = aligned.view(number.dtype).reshape(function.slots, len(values))

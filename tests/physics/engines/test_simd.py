@@ -110,7 +110,7 @@ def test_a_callback_of_mujocos_is_an_obstacle():
 
 
 @pytest.mark.parametrize("wrong", [False, True])
-def test_the_check_tells_a_tie_in_every_state_from_a_fault(wrong, monkeypatch):
+def test_the_check_tells_a_tie_in_every_state_from_a_fault(wrong, monkeypatch, own_kernels):
     """Rounding picks the contacts of a capsule that is kept level across a box."""
     springs = forces.springs
     monkeypatch.setattr(forces, "springs", lambda m, q: springs(m, q) * (1.0 + wrong))
@@ -125,7 +125,7 @@ def test_the_check_tells_a_tie_in_every_state_from_a_fault(wrong, monkeypatch):
     assert "differs from" in reason if wrong else reason is None
 
 
-def test_a_kernel_that_disagrees_with_mujoco_is_not_used(monkeypatch):
+def test_a_kernel_that_disagrees_with_mujoco_is_not_used(monkeypatch, own_kernels):
     springs = forces.springs
     monkeypatch.setattr(forces, "springs", lambda m, q: springs(m, q) * 1.01)
     sys = arm(0.0023)

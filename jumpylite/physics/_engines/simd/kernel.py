@@ -8,21 +8,24 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Literal, NamedTuple, Protocol
 
+import mujoco
 import numpy as np
 
 from jumpylite._core import Array, float_dtype
 from jumpylite._util.types import Arrays
 from jumpylite._xla.callbacks import Batch
 from jumpylite.physics import _equations
+from jumpylite.physics._compiler import cache
 from jumpylite.physics._compiler.adjoint import cotangents
 from jumpylite.physics._compiler.lanes import Lanes, Region
 from jumpylite.physics._compiler.llvm import Function
-from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.machine import Code, object_files
 from jumpylite.physics._compiler.numbers import where
 from jumpylite.physics._compiler.slopes import Differentiable
 from jumpylite.physics._compiler.tangent import tangents
@@ -72,28 +75,23 @@ def change_of(name: str) -> str:
 
 
 class _Program(NamedTuple):
-    """A kernel's code, with the digest of its text and its instructions for each lane."""
+    """What the cache holds beside a kernel's code. `cost` is its instructions for each lane."""
 
-    code: Code
-    digest: bytes
+    digest: str
     cost: float
-    target: Target
+    lanes: int
     slots: int
     routines: list[str]
 
 
-def _programs(model: Model) -> dict[str, _Program]:
-    """The code that a model shares with those that differ from it only in `hfield_data`."""
-    if not model.mj.nhfielddata:
-        return {}
-    level = copy.copy(model.mj)
-    level.hfield_data[:] = 0
-    return _of_all_terrains(Model(level)._digest)
-
-
-@functools.lru_cache(8)  # It outlasts its models, since one terrain may go before the next comes.
-def _of_all_terrains(digest: bytes) -> dict[str, _Program]:
-    return {}
+def _all_that_decides(plan: Plan) -> tuple:
+    """Models that differ only in `hfield_data` have the same code."""
+    model = plan._model
+    if model.mj.nhfielddata:
+        model = Model(copy.copy(model.mj))
+        model.mj.hfield_data[:] = 0
+    request = [getattr(plan, x.name) for x in dataclasses.fields(plan) if x.name != "_model"]
+    return model._digest, request, mujoco.__version__, mujoco.mj_versionString(), Target.native()
 
 
 class Kernel:
@@ -128,25 +126,27 @@ class Kernel:
         self.outputs = _slots({k: math.prod(shape) for k, shape in self._shapes.items()}, given)
         self._returned = sum(map(len, self.outputs.values()))
 
-        request = [getattr(plan, x.name) for x in dataclasses.fields(plan) if x.name != "_model"]
-        programs, which = _programs(plan._model), repr((request, fused, target, mode))
-        if which not in programs:
-            programs[which] = self._compile(equations, plan, fused, target, mode)
-        program = programs[which]
+        facts, *files = cache.kept(
+            (_all_that_decides(plan), fused, target, mode),
+            lambda: self._compile(equations, plan, fused, target, mode),
+        )
+        program = _Program(*json.loads(facts))
+        chosen = _in_full(target)._replace(lanes=program.lanes)
+        code = Code(files, chosen.processor)
 
         parts, self._cost = [np.zeros(1), *self.defaults.values()], program.cost
-        self._flat_defaults = np.concatenate(parts, dtype=program.target.number.dtype)
-        digest = hashlib.sha256(program.digest + self._flat_defaults.tobytes())
+        self._flat_defaults = np.concatenate(parts, dtype=chosen.number.dtype)
+        digest = hashlib.sha256(program.digest.encode() + self._flat_defaults.tobytes())
         routines = [_ROUTINES[name](plan._model) for name in program.routines]
         if routines:  # They read the model's meshes and heights, which the code does not have.
             digest.update(plan._model._digest)
         self.key = int.from_bytes(digest.digest()[:8], signed=True)
         addresses = np.array([routine.address for routine in routines], np.uintp)
-        work, self._run = batch.runner(program.target)
+        work, self._run = batch.runner(chosen)
         # All that native code reads, for whoever must keep it longer than this object.
-        self.memory = program.code, self._flat_defaults, routines, addresses
+        self.memory = code, self._flat_defaults, routines, addresses
         self.entry = Entry(
-            code=program.code.address("kernel"),
+            code=code.address("kernel"),
             work=work,
             defaults=self._flat_defaults.ctypes.data,
             routines=addresses.ctypes.data,
@@ -159,8 +159,9 @@ class Kernel:
 
     def _compile(
         self, equations: ModuleType, plan: Plan, fused: bool, target: Target | Real, mode: Mode
-    ) -> _Program:
-        chosen = target if isinstance(target, Target) else Target.native(target)
+    ) -> list[bytes]:
+        """A `_Program` as JSON, and the object files."""
+        chosen = _in_full(target)
         two_vectors = chosen._replace(lanes=64 // chosen.number.size)
         most, narrow = max(two_vectors.lanes, chosen.lanes), chosen.number == FLOAT
         graph = (Lanes if mode == "values" else Differentiable)(fused, most, narrow)
@@ -183,8 +184,9 @@ class Kernel:
         cost = instructions / chosen.lanes
         if chosen is not target and chosen.slot_size == 32 and instructions < _WORTH_TWO_VECTORS:
             function = Function(graph, chosen := two_vectors, *regions)
-        code, digest = Code(function.text, chosen.processor), hashlib.sha256(function.text.encode())
-        return _Program(code, digest.digest(), cost, chosen, function.slots, function.routines)
+        digest = hashlib.sha256(function.text.encode()).hexdigest()
+        program = _Program(digest, cost, chosen.lanes, function.slots, function.routines)
+        return [json.dumps(program).encode(), *object_files([function.text], chosen.processor)]
 
     def layout(
         self, plan: Plan, dtype: np.dtype, inputs: list[range], outputs: list[range], contains: bool
@@ -254,6 +256,10 @@ class Kernel:
         else:
             pieces = (np.array_split(x, threads) for x in (rows, results))
             list(workers().map(lambda a, b: self._call(plan, a, b, len(a)), *pieces))
+
+
+def _in_full(target: Target | Real) -> Target:
+    return target if isinstance(target, Target) else Target.native(target)
 
 
 def _changes(

@@ -24,7 +24,7 @@ from jumpylite._core.leaves import settle
 from jumpylite._util.types import Arrays, Shape
 from jumpylite._xla import memberwise
 from jumpylite._xla.callbacks import Batch, on_host
-from jumpylite.physics._compiler.machine import Code
+from jumpylite.physics._compiler.machine import lasting
 from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines import threads
 from jumpylite.physics._engines.engine import contain
@@ -213,7 +213,7 @@ class _Registry:
     """
 
     def __init__(self) -> None:
-        self._code = Code(_source(), host())
+        self._code = lasting(_source(), host())
         self._first = ctypes.c_void_p.from_address(self._code.variable("entries"))
         setting = ctypes.c_void_p.from_address(self._code.variable("threads"))
         setting.value = ctypes.addressof(threads.setting)
