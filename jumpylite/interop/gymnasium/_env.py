@@ -16,8 +16,8 @@ from jumpylite._env.restarts import continuing, lasts, next_episode_key
 from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import info_of, physics_of, replace, with_info, with_physics
 from jumpylite._util.types import ArrayLike, EnvLike, Json, PyTree
-from jumpylite.interop.gymnasium import _starts, _view
-from jumpylite.interop.gymnasium._view import fresh
+from jumpylite.interop._shared import starts, view
+from jumpylite.interop._shared.view import fresh
 from jumpylite.protocol import State, Wrapper
 
 # What a step reads besides the pose.
@@ -46,15 +46,15 @@ class GymEnv(gymnasium.Env[Any, Any]):
         state: the env's `State`, or None before the first reset. It may be replaced.
     """
 
-    metadata = {"render_modes": _view.RENDER_MODES}  # noqa: RUF012
+    metadata = {"render_modes": view.RENDER_MODES}  # noqa: RUF012
 
     def __init__(self, env: str | EnvLike, render_mode: str | None = None, **options: Any) -> None:
-        self._view = _view.View(env, render_mode, **options)
+        self._view = view.View(env, render_mode, **options)
         self.observation_space, self.action_space = self._view.spaces()
         self.metadata = self._view.metadata()
         self.render_mode = render_mode
         self.state: PyTree = None
-        self._key: PyTree = _starts.key_for(0)  # That of the current episode.
+        self._key: PyTree = starts.key_for(0)  # That of the current episode.
         self._seeded: list[object] | None = None
 
     @property
@@ -70,22 +70,22 @@ class GymEnv(gymnasium.Env[Any, Any]):
         Later ones follow from that seed, until you replace `np_random` or draw from it.
         The only `options` are the pendulum's `x_init` and `y_init`, its largest angle and speed.
         """
-        scale = _starts.start_scale(self._view.env, options)
+        scale = starts.start_scale(self._view.env, options)
         seeded = seed is not None
         if not seeded and self.state is None:
-            seed = _starts.untouched_seed(self.np_random_seed, self.np_random)
+            seed = starts.untouched_seed(self.np_random_seed, self.np_random)
         if seed is not None:
-            self._key = _starts.key_for(seed)
+            self._key = starts.key_for(seed)
             if seeded:
                 super().reset(seed=int(seed))
-            self._seeded = _starts.mark(self.np_random)
-        elif self._seeded == _starts.mark(self.np_random):
+            self._seeded = starts.mark(self.np_random)
+        elif self._seeded == starts.mark(self.np_random):
             self._key = next_episode_key(self._key)
         else:
-            self._key, self._seeded = _starts.random_keys(self.np_random), None
+            self._key, self._seeded = starts.random_keys(self.np_random), None
         last = self.state if lasts(self._view.env) else None
         if self._view.runs_numpy:
-            self.state = _starts.reset(self._view.env, jp.array(self._key), scale, last, seeded)
+            self.state = starts.reset(self._view.env, jp.array(self._key), scale, last, seeded)
         else:
             self.state = self._view.jit_reset(self._key, scale, last, seeded)
         return fresh(self.state.obs), _numbers(self._view.start_info(self.state))
@@ -93,13 +93,13 @@ class GymEnv(gymnasium.Env[Any, Any]):
     def step(self, action: PyTree) -> tuple[PyTree, float, bool, bool, dict[str, PyTree]]:
         """Take an action of shape `(action_size,)`."""
         state = self._started()
-        action = _view.checked_action(action, self.action_space)
+        action = view.checked_action(action, self.action_space)
         if is_jax(state.done):
             self.state = self._view.jit_step(state, action)
             state = jax.device_get(self.state)
         else:
             state = self.state = stack.stepper(self._view.env)(state, jp.asarray(action))
-        terminated, truncated, info = _view.outcome(state)
+        terminated, truncated, info = view.outcome(state)
         info = _numbers(info)
         return fresh(state.obs), float(state.reward), bool(terminated), bool(truncated), info
 

@@ -10,11 +10,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from jumpylite._util.checks import one_of, positive_int, raw_key_shape
+from jumpylite._util.checks import one_of, positive_int
 from jumpylite._util.types import EnvLike, Json, PyTree
-from jumpylite.interop.gymnasium import _starts, _view
-from jumpylite.interop.gymnasium._batch import Batch, Episodes
-from jumpylite.interop.gymnasium._view import fresh
+from jumpylite.interop._shared import starts, view
+from jumpylite.interop._shared.batch import Batch, Episodes
+from jumpylite.interop._shared.view import fresh
 
 
 class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
@@ -47,7 +47,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         self._mode = AutoresetMode(autoreset_mode)
         unlimited = max_episode_steps in (None, -1)
         limit = None if unlimited else positive_int("max_episode_steps", max_episode_steps)
-        self._view = _view.View(env, render_mode, **options)
+        self._view = view.View(env, render_mode, **options)
         self._batch = Batch(self._view, self._mode, limit)
         self.single_observation_space, self.single_action_space = self._view.spaces()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -76,7 +76,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         `options` are as for `GymEnv`, and hold for this reset alone. Later episodes follow from
         the seed, until you replace `np_random` or draw from it.
         """
-        scale = _starts.start_scale(self._view.env, options, "reset_mask")
+        scale = starts.start_scale(self._view.env, options, "reset_mask")
         mask = (options or {}).get("reset_mask")
         if mask is not None:
             self._started()
@@ -90,11 +90,11 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             super().reset(seed=int(seed))
         elif seed is None and self._episodes is None:
             # Gymnasium chose it, and it must replay these episodes.
-            seed = _starts.untouched_seed(self.np_random_seed, self.np_random)
-        seeded, keys = self._keys(seed)
+            seed = starts.untouched_seed(self.np_random_seed, self.np_random)
+        seeded, keys = starts.keys_for(seed, self.num_envs)
         episodes = self._episodes
-        if not seeded.all() and self._seeded != _starts.mark(self.np_random):
-            drawn, self._seeded = _starts.random_keys(self.np_random, self.num_envs), None
+        if not seeded.all() and self._seeded != starts.mark(self.np_random):
+            drawn, self._seeded = starts.random_keys(self.np_random, self.num_envs), None
             keys = np.where(seeded[:, None], keys, drawn)
             episodes = episodes and episodes._replace(keys=jax.device_put(drawn))
         if episodes is None:
@@ -102,29 +102,15 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         else:
             self._episodes = self._batch.restart(episodes, mask, seeded, keys, scale)
         if seeded.any():
-            self._seeded = _starts.mark(self.np_random)
+            self._seeded = starts.mark(self.np_random)
         self._key_source = self.np_random
         self._ended = self._ended & ~mask
         return fresh(self._episodes.state.obs), _masked(self._episodes.start_info, mask)
 
-    def _keys(self, seed: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Which envs have a seed, and their keys; the others' keys are zero."""
-        if seed is not None and not np.ndim(seed):
-            _starts.key_for(seed)
-            seed = range(int(seed), int(seed) + self.num_envs)
-        seeds = [None] * self.num_envs if seed is None else seed
-        if len(seeds) != self.num_envs:
-            raise ValueError(f"Expected one seed, or {self.num_envs} seeds, got {len(seeds)}.")
-        seeded = np.array([s is not None for s in seeds])
-        keys = np.zeros((self.num_envs, *raw_key_shape()), np.uint32)
-        for i in np.flatnonzero(seeded):
-            keys[i] = _starts.key_for(seeds[i])
-        return seeded, keys
-
     def step(self, actions: PyTree) -> tuple[PyTree, np.ndarray, np.ndarray, np.ndarray, Json]:
         """Take actions of shape `(num_envs, action_size)`. Rewards and flags are `(num_envs,)`."""
         episodes = self._started()
-        actions = _view.checked_action(actions, self.action_space)
+        actions = view.checked_action(actions, self.action_space)
         if self._mode is AutoresetMode.DISABLED and self._ended.any():
             raise gymnasium.error.ResetNeeded(
                 f"Env {self._ended.argmax()} has ended, and autoreset is disabled. Call "
@@ -132,7 +118,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
             )
         if self.np_random is not self._key_source:  # It decides the starts within steps too.
             self._key_source = self.np_random
-            keys = _starts.random_keys(self.np_random, self.num_envs)
+            keys = starts.random_keys(self.np_random, self.num_envs)
             episodes = episodes._replace(keys=jax.device_put(keys))
         after, results = self._batch.step(episodes, actions)
         obs, reward, terminated, truncated, values, final_obs = fresh(results)
@@ -152,8 +138,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv[Any, Any, Any]):
         """A picture of each env in the `render_mode`, or None without one."""
         if self.render_mode is None:
             return None
-        states = _members(jax.device_get(self._started().state), np.ones(self.num_envs, bool))
-        return tuple(self._view.frame(state) for state in states)
+        return self._view.frames(self._started().state)
 
     def _started(self) -> Episodes:
         if self._episodes is None:

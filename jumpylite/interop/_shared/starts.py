@@ -29,7 +29,7 @@ def start_scale(env: EnvLike, options: Json | None, *also: str) -> np.ndarray | 
         if name not in names:
             raise ValueError(
                 f"reset has no option {name!r}.{suggestion(str(name), names)} For this env it "
-                f"takes {', '.join(names) or 'none'}. Pass task options to gymnasium.make."
+                f"takes {', '.join(names) or 'none'}. Pass task options when you make the env."
             )
         bound = np.asarray(value)
         if name in known and (bound.ndim or bound.dtype.kind not in "iuf" or not 0 <= bound < 1e38):
@@ -65,6 +65,21 @@ def key_for(seed: object) -> np.ndarray:
     key = np.array(jp.random.PRNGKey(low))
     key[0] ^= high
     return key
+
+
+def keys_for(seed: PyTree, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which envs have a seed, and their keys or zeros. One number `s` gives env `i` `s + i`."""
+    if seed is not None and not np.ndim(seed):
+        key_for(seed)
+        seed = range(int(seed), int(seed) + size)
+    seeds = [None] * size if seed is None else seed
+    if len(seeds) != size:
+        raise ValueError(f"Expected one seed, or {size} seeds, got {len(seeds)}.")
+    seeded = np.array([s is not None for s in seeds])
+    keys = np.zeros((size, *raw_key_shape()), np.uint32)
+    for i in np.flatnonzero(seeded):
+        keys[i] = key_for(seeds[i])
+    return seeded, keys
 
 
 def random_keys(generator: np.random.Generator, *batch: int) -> np.ndarray:

@@ -6,14 +6,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from jumpylite._core.leaves import select
 from jumpylite._env import stack
+from jumpylite._env.description import describe
 from jumpylite._env.restarts import next_episode_key, restart
-from jumpylite._util.types import Array, Key, PyTree
-from jumpylite.interop.gymnasium import _starts
-from jumpylite.interop.gymnasium._view import View, outcome
+from jumpylite._util.checks import positive_int
+from jumpylite._util.types import Array, EnvLike, Key, PyTree
+from jumpylite.interop._shared import starts
+from jumpylite.interop._shared.view import View, outcome
 from jumpylite.protocol import State
 
 
@@ -25,6 +28,14 @@ class Episodes(NamedTuple):
     steps: Array
     ended: Array
     start_info: PyTree
+
+
+def time_limit(env: EnvLike, name: str, given: int | None) -> int:
+    """The most actions in an episode: as `given` by the argument `name`, or else as is usual."""
+    own = describe(env).max_actions
+    if given is None:
+        return own or getattr(env, "default_episode_length", None) or 1000
+    return min(positive_int(name, given), own or given)
 
 
 class Batch:
@@ -42,12 +53,21 @@ class Batch:
     def __reduce__(self) -> tuple[object, ...]:
         return Batch, (self._view, self._mode, self._limit)
 
+    def reset(
+        self, episodes: Episodes | None, seed: PyTree, size: int, scale: PyTree = None
+    ) -> Episodes:
+        """Start all envs anew, from a `seed` as `keys_for` takes it. The first start needs one."""
+        seeded, keys = starts.keys_for(seed, size)
+        if episodes is None:
+            return self.start(keys, scale)
+        return self.restart(episodes, np.ones(size, bool), seeded, keys, scale)
+
     def _start(
         self, keys: Key, scale: Array | None, last: State | None = None, seeded: Array | None = None
     ) -> Episodes:
         def one(key: Key, last: State | None, seeded: Array | None) -> State:
             afresh = False if seeded is None else seeded
-            return _starts.reset(self._view.env, key, scale, last, afresh)
+            return starts.reset(self._view.env, key, scale, last, afresh)
 
         state = jax.vmap(one)(keys, last, seeded)
         steps, info = jnp.zeros(len(keys), jnp.int32), jax.vmap(self._view.start_info)(state)

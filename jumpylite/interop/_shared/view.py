@@ -1,9 +1,10 @@
-"""What Gymnasium sees of an env, single or batched: spaces, outcomes and frames."""
+"""What a peer sees of an env, single or batched: spaces, outcomes and frames."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,8 +22,8 @@ from jumpylite._env.restarts import without_auto_reset
 from jumpylite._env.states import endings
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, EnvLike, Json, PyTree
+from jumpylite.interop._shared import starts
 from jumpylite.interop._shared.env_argument import given_env
-from jumpylite.interop.gymnasium import _starts
 from jumpylite.protocol import Env, State, Wrapper
 
 RENDER_MODES = ["rgb_array", "depth_array", "rgbd_tuple"]
@@ -71,7 +72,7 @@ class View:
 
     @functools.cached_property
     def jit_reset(self) -> Any:
-        return jax.jit(functools.partial(_starts.reset, self.env))
+        return jax.jit(functools.partial(starts.reset, self.env))
 
     @functools.cached_property
     def jit_step(self) -> stack.Step:
@@ -87,7 +88,7 @@ class View:
         if state.done.shape:
             raise ValueError(
                 f"Expected a single env, got a batch of {state.done.shape[0]}. Leave batch_size "
-                "out, and use GymVectorEnv(env, num_envs) for a batch."
+                "out, and let a vector env make the batch, as in GymVectorEnv(env, num_envs)."
             )
         check_auto_reset(self.env, state, key)
         low, high = (np.array(x, np.float32) for x in Wrapper(self.env).action_range)
@@ -114,6 +115,12 @@ class View:
             return self._drawn(state, depth=True)
         colours = self._drawn(state)
         return (colours, self._drawn(state, depth=True)) if self._mode == "rgbd_tuple" else colours
+
+    def frames(self, batch: State) -> tuple[PyTree, ...]:
+        """The `frame` of each env in a batch."""
+        batch = jax.device_get(batch)
+        states = (jax.tree.map(operator.itemgetter(i), batch) for i in range(len(batch.done)))
+        return tuple(map(self.frame, states))
 
     def _drawn(self, state: State, **style: bool) -> np.ndarray:
         # brax draws a list of pipeline states, and MuJoCo Playground a list of states.
