@@ -85,9 +85,9 @@ TASKS: dict[tuple[str, int], Json] = {
         inputs=_HUMANOID_INPUTS,
         unroll=8,
         hidden=(128, 64),
-        discount=0.98,
-        gae_lambda=0.85,
-        final_noise=0.5,
+        discount=0.987,
+        noise=0.7,
+        final_noise=0.6,  # With less, it falls too seldom to go on learning how not to.
     ),
 }
 
