@@ -1,1 +1,1 @@
-"""Adapters to other libraries. Import one: `brax`, `gymnasium`, `gymnax` or `playground`."""
+"""Adapters to other libraries. Import one, such as `brax`, `gymnasium` or `mjx`."""

@@ -3,6 +3,7 @@
 MJX keeps a few slots for each pair of geoms that may touch, and code may index those by number.
 """
 
+import functools
 import itertools
 from typing import NamedTuple
 
@@ -13,9 +14,14 @@ import numpy as np
 
 from jumpylite import physics
 from jumpylite._util.types import Array
+from jumpylite.interop._shared.redirection import undisturbed
 
 # A model with one of these has MJX keep only its nearest pairs, in no fixed slots.
 _CULLING = "max_contact_points", "max_geom_pairs"
+_PAIRING = """geom_type geom_contype geom_conaffinity geom_condim geom_priority geom_bodyid pair_dim
+    pair_geom1 pair_geom2 exclude_signature body_parentid body_weldid""".split()  # noqa: SIM905
+_Off = mujoco.mjtDisableBit
+_SWITCHES = int(_Off.mjDSBL_CONSTRAINT) | int(_Off.mjDSBL_CONTACT) | int(_Off.mjDSBL_FILTERPARENT)
 _LYING = int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)
 
 
@@ -44,6 +50,31 @@ class Contact(NamedTuple):
     link_idx: tuple[Array, Array]
 
 
+class LazySlots:
+    """Asks MJX only if the slots are read. Two are equal if their models pair geoms alike."""
+
+    def __init__(self, mj: mujoco.MjModel) -> None:
+        pairing = tuple(getattr(mj, name).tobytes() for name in _PAIRING)
+        self._mj, self._key = mj, (pairing, mj.opt.disableflags & _SWITCHES, _culls(mj))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, LazySlots) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        return "<pairs of geoms>"
+
+    @functools.cached_property
+    def slots(self) -> Slots:
+        return _slots(self._mj)
+
+
+def _culls(mj: mujoco.MjModel) -> bool:
+    return any(mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, x) >= 0 for x in _CULLING)
+
+
 def slots_of(sys: physics.System) -> Slots:
     """The slots that MJX would give this model."""
     shelf = sys._model.shelf
@@ -54,7 +85,7 @@ def _slots(mj: mujoco.MjModel) -> Slots:
     from mujoco import mjx
 
     bodies = tuple(mj.geom_bodyid.tolist())
-    if any(mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, x) >= 0 for x in _CULLING):
+    if _culls(mj):
         return Slots(bodies, None)
 
     def geoms() -> Array:
@@ -62,7 +93,10 @@ def _slots(mj: mujoco.MjModel) -> Slots:
         return mjx.collision(theirs, mjx.make_data(theirs))._impl.contact.geom
 
     # Compiled ahead, it gives values even within a trace. No test of two geoms is left in it.
-    pairs = np.asarray(jax.jit(geoms).lower().compile()()).tolist()
+    try:
+        pairs = np.asarray(undisturbed(jax.jit(geoms).lower).compile()()).tolist()
+    except NotImplementedError:  # MJX cannot run this model, so no code counts on its slots.
+        return Slots(bodies, None)
     fixed = (
         (pair[0], pair[1], place, tuple(mj.geom_type[pair]) == _LYING)
         for pair, same in itertools.groupby(pairs)
@@ -72,7 +106,10 @@ def _slots(mj: mujoco.MjModel) -> Slots:
 
 
 def in_slots(state: physics.State, slots: Slots) -> Contact:
-    """The contacts of a state, or of a batch. If a pair has too few slots, the deepest get them."""
+    """The contacts of a state, or of a batch. If a pair has too few slots, the deepest get them.
+
+    If the state's list was too short for them, every `dist` is NaN.
+    """
     dist, pos, frame, geom = (
         jnp.asarray(state._fields[f"contact_{name}"]) for name in ("dist", "pos", "frame", "geom")
     )
@@ -88,7 +125,7 @@ def in_slots(state: physics.State, slots: Slots) -> Contact:
         own, other, earlier = dist[..., None], dist[..., None, :], rows < rows[:, None]
         by_depth = (same & ((other < own) | (other == own) & earlier)).sum(-1)
         # A capsule has a slot for each end, and one that touches alone is the lower.
-        axes = jnp.asarray(state._fields["geom_xmat"])[..., 2::3]
+        axes = jnp.asarray(state.geom_xmat)[..., 2]
         rise = (jnp.take_along_axis(axes, geom[..., 1:], -2) * frame[..., :3]).sum(-1)
         by_end = jnp.where(same.sum(-1) > 1, (same & earlier).sum(-1), rise > 0)
         fits = (pairs[:, None] == geom[..., None, :, :]).all(-1) & used[..., None, :]
@@ -98,8 +135,9 @@ def in_slots(state: physics.State, slots: Slots) -> Contact:
         pos, frame = (jnp.take_along_axis(x, row[..., None], -2) for x in (pos, frame))
         geom = jnp.broadcast_to(pairs, (*row.shape, 2))
     links = jnp.array((*slots.bodies, 0))[geom] - 1
+    listed = state._fields["ncon"][..., None] <= len(rows)
     return Contact(
-        jnp.where(used, dist, 1),
+        jnp.where(listed, jnp.where(used, dist, 1), np.nan),
         jnp.where(used[..., None], pos, 0),
         jnp.where(used[..., None], frame, 0).reshape(*used.shape, 3, 3),
         geom,

@@ -20,7 +20,7 @@ from jumpylite._util.types import Array, PyTree
 from jumpylite.interop._shared.adapted_contacts import Contact, in_slots, slots_of
 
 # MjData holds these as rows of 9, and MJX as matrices.
-_MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
+MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
 
 
 class AdaptedData(physics.State):
@@ -28,6 +28,7 @@ class AdaptedData(physics.State):
 
     __slots__ = ()
     _WITHOUT_MJX: ClassVar[str]  # What to do in place of calling MJX's functions on it.
+    _AS_ROWS: ClassVar[frozenset[str]] = MATRICES
 
     @classmethod
     def of(cls, state: physics.State, sys: physics.System) -> Self:
@@ -63,7 +64,7 @@ class AdaptedData(physics.State):
         if name.startswith("_"):
             raise AttributeError(name)
         value = self._fields[name] if name in self._fields else self._absent(name)
-        return value.reshape(*value.shape[:-1], 3, 3) if name in _MATRICES else value
+        return value.reshape(*value.shape[:-1], 3, 3) if name in self._AS_ROWS else value
 
     def _absent(self, name: str) -> Array:
         """The value of a field that is not held."""
@@ -84,7 +85,7 @@ class AdaptedData(physics.State):
     def replace(self, **changes: PyTree) -> Self:
         """Return a copy with fields changed. Derived fields catch up at the next step."""
         changes = {k: x for k, x in changes.items() if k in self._fields or not noted(k)}
-        for name in changes.keys() & _MATRICES:
+        for name in changes.keys() & self._AS_ROWS:
             changes[name] = changes[name].reshape(*changes[name].shape[:-2], 9)
         return type(self)(super().replace(**changes)._fields, self._links)
 

@@ -18,9 +18,9 @@ from jumpylite._util.types import ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
-from jumpylite.interop.playground._calls import redirected
+from jumpylite.interop.mjx import Data, Model
 from jumpylite.interop.playground._model import sys_of, with_variables
-from jumpylite.interop.playground._simulation import Data, Posing, Simulation
+from jumpylite.interop.playground._simulation import Posing, Simulation
 
 pass_sys_on(wrapper.Wrapper)
 pass_sys_on(brax.envs.Wrapper)  # Playground's envs are trained inside these too.
@@ -101,7 +101,7 @@ class _Additions(MjxEnv, Adapted):
         return Setup(self.sys, self._adaptation.fields, self._adaptation.backend)
 
     def _around_its_code(self) -> contextlib.AbstractContextManager[None]:
-        return redirected(self._adaptation)
+        return self._adaptation.answering()
 
     def _as_its_code_reads(self, state: State) -> State:
         if type(state.data) is physics.State:  # From physics.forward.
@@ -157,6 +157,11 @@ def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Ad
     """A shallow copy of the bare Playground env `env`, on our engines."""
     if not isinstance(env, MjxEnv):
         raise wrong_kind(env, "an env of MuJoCo Playground, such as registry.load('CheetahRun')")
+    if type(env.mjx_model) is Model:
+        raise ValueError(
+            f"The model of this {type(env).__name__} comes from jumpylite.interop.mjx, so it is on "
+            "our engines already. To adapt it, make it with MJX, outside mjx.redirect()."
+        )
     if getattr(env, "_config", {}).get("vision"):
         raise ValueError(
             f"{type(env).__name__} has vision switched on, and its pictures need MuJoCo Warp. "

@@ -1,8 +1,10 @@
-"""What stands in for MJX under Playground's envs: our physics state, and our engines."""
+"""Our `mjx` for a Playground env, which keeps MJX's model, and holds only the fields it uses."""
 
+import contextlib
 import copy
-import operator
+import functools
 from collections.abc import Callable, Hashable, Iterable
+from types import ModuleType
 from typing import Self
 
 import jax
@@ -10,59 +12,21 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 from mujoco import mjx
+from mujoco_playground._src import mjx_env
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite._core.leaves import as_float
-from jumpylite._util.types import Array, ArrayLike, Shape
-from jumpylite.interop._shared.adapted_data import AdaptedData, noted, survey_token
+from jumpylite._util.types import Array, ArrayLike, PyTree
+from jumpylite._xla import noise
+from jumpylite.interop import mjx as ours
+from jumpylite.interop._shared.adapted_data import noted, survey_token
 from jumpylite.interop._shared.adapted_model import Adaptation
+from jumpylite.interop._shared.redirection import redirected
+from jumpylite.interop.mjx import Data
 from jumpylite.interop.playground._model import outline, updated
 
 _TIMES = ("time", "history")
-# A state holds these whenever the model has any, so they are empty if it does not.
-_EMPTY: dict[str, Shape] = {
-    "act": (0,),
-    "eq_active": (0,),
-    "mocap_pos": (0, 3),
-    "mocap_quat": (0, 4),
-    "userdata": (0,),
-}
-
-
-@jax.tree_util.register_pytree_with_keys_class
-class Data(AdaptedData):
-    """Stands for `mjx.Data`."""
-
-    __slots__ = ()
-    _WITHOUT_MJX = (
-        "Read an MjData field as data.cfrc_ext. Of MJX's "
-        "functions, mjx.make_data, mjx.forward and mjx.step work inside the env's reset and step, "
-        "if they are called by those full names. Outside, use physics.forward(env.sys, data)."
-    )
-
-    def _absent(self, name: str) -> Array:
-        if name in _EMPTY:
-            return jnp.zeros(self.qpos.shape[:-1] + _EMPTY[name])
-        if name == "xfrc_applied" and not noted(name):
-            # Nothing can have set these. Playground's renderer reads them.
-            return jnp.zeros((*self.xpos.shape[:-1], 6))
-        return super()._absent(name)
-
-    def __getitem__(self, index: object) -> Self:
-        return jax.tree.map(operator.itemgetter(index), self)
-
-    def replace(self, **changes: ArrayLike) -> Self:
-        held = {}
-        for name, value in changes.items():
-            if name in self._fields:
-                # A float as a step returns it, so that a scan can carry it. But `physics.State`
-                # must see all the digits of a time.
-                exact = name in _TIMES and isinstance(value, (np.ndarray, np.floating))
-                held[name] = value if exact else as_float(value)
-            elif name not in _EMPTY and not noted(name):
-                raise self._missing(name)
-        return super().replace(**held)
+_STAGES = "kinematics", "com_pos", "com_vel", "camlight", "collision", "rne_postconstraint"
 
 
 class Simulation(Adaptation):
@@ -85,13 +49,31 @@ class Simulation(Adaptation):
     def holding(self, fields: Iterable[str], backend: physics.Backend) -> Self:
         changed, sys = super().holding(fields, backend), self._first[1]
         changed.kind = self._outline, changed.fields, backend
-        # The C engine, because it has nothing to compile.
-        rest = sys.qpos0, np.zeros(sys.nv)
-        state = physics.init(sys, *rest, fields=changed.fields, backend="mujoco")
-        fresh = mujoco.MjData(sys._model.mj)
-        values = {name: np.array(getattr(fresh, name, x)) for name, x in state._fields.items()}
-        changed._blank = Data(values, Data.of(state, sys)._links)  # type: ignore[arg-type]
+        state = Data._blank(sys, changed.fields)
+        changed._blank = Data(state._fields, Data.of(state, sys)._links)
         return changed
+
+    def answering(self) -> contextlib.AbstractContextManager[None]:
+        """Within this, the thread's calls of MJX on the env's model come here."""
+
+        def steps(m: mjx.Model, data: Data, action: Array, n_substeps: int = 1) -> Data:
+            return self.step(m, data, action, int(n_substeps)) if n_substeps else data
+
+        def call(module: ModuleType, name: str, *args: object, **named: object) -> PyTree:
+            model, *rest = args or [named.pop("model" if module is mjx_env else "m")]
+            function = answers[module, name] if self.simulates(model) else vars(module)[name]
+            return function(model, *rest, **named)
+
+        answers: dict[tuple[ModuleType, str], Callable[..., PyTree]] = {
+            (mjx, "make_data"): self.make_data,
+            (mjx, "forward"): lambda m, d: self.forward(m, d),
+            (mjx, "step"): lambda m, d: self.step(m, d, d.ctrl, 1),
+            (mjx_env, "step"): steps,  # Its own loop over `mjx.step` would be slower.
+            **{(mjx, name): functools.partial(self._stage, name) for name in (*_STAGES, "ray")},
+        }
+        random = {(jax.random, name): function for name, function in noise.STAND_INS.items()}
+        stand_ins = random | {place: functools.partial(call, *place) for place in answers}
+        return redirected(stand_ins, (self.kind, survey_token()))
 
     def given(self, sys: physics.System, model: mjx.Model) -> Self:
         """The same for an env that is given `sys`, which has made its MJX model `model`."""
@@ -118,13 +100,7 @@ class Simulation(Adaptation):
         """The model's default inputs. As in MJX, the derived fields are zero."""
         # An `MjModel` cannot hold the traced values that the env may have been given as `sys`.
         source = self._first[1] if self._assigned and isinstance(model, mujoco.MjModel) else model
-        mocap = np.flatnonzero(np.asarray(model.body_mocapid) >= 0)
-        return self._blank_with(
-            qpos=source.qpos0,
-            eq_active=source.eq_active0,
-            mocap_pos=source.body_pos[mocap],
-            mocap_quat=source.body_quat[mocap],
-        )
+        return self._blank_with(**Data._start(source))
 
     def _blank_with(self, **values: ArrayLike) -> Data:
         fields = {k: jnp.array(values.get(k, x), float) for k, x in self._blank._fields.items()}
@@ -132,28 +108,30 @@ class Simulation(Adaptation):
 
     def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
         """`data` with its derived fields computed."""
-        return self._run(physics.forward, model, data)
+        return self._run(ours.forward, model, data)
 
     def step(self, model: mjx.Model, data: Data | mjx.Data, action: Array, count: int) -> Data:
         """`data` after `count` timesteps under the controls `action`."""
-        return self._run(physics.step, model, data, action, count)
+        return self._run(lambda m, d: d._stepped(m, action, count), model, data)
+
+    def _stage(self, name: str, m: mjx.Model, d: PyTree, *args: object, **named: object) -> PyTree:
+        if not isinstance(d, physics.State):  # MJX's own data stays MJX's until it is simulated.
+            return vars(mjx)[name](m, d, *args, **named)
+        if name == "ray":
+            return ours.ray(ours.Model(self.sys_for(m)), self._ours(d), *args, **named)  # type: ignore[arg-type]
+        return self._run(getattr(ours, name), m, d)
 
     def _run(
-        self,
-        call: Callable[..., physics.State],
-        model: mjx.Model,
-        data: Data | mjx.Data,
-        *args: object,
+        self, call: Callable[[ours.Model, Data], Data], model: mjx.Model, data: Data | mjx.Data
     ) -> Data:
-        state = self._ours(data)
         if survey_token():  # A survey needs only the shapes, which stay as they are.
-            return Data(state._fields, state._links)
-        return Data.of(call(sys := self.sys_for(model), state, *args, self.backend), sys)
+            return self._ours(data)
+        return call(ours.Model(self.sys_for(model), self.backend), self._ours(data))
 
-    def _ours(self, data: Data | mjx.Data) -> physics.State:
+    def _ours(self, data: Data | mjx.Data) -> Data:
         """`data`, which may be MJX's: from the env before it was adapted, or made in advance."""
         if isinstance(data, physics.State):
-            return data
+            return Data(data._fields, self._blank._links)
         # A survey cannot see what the env writes to MJX's data, so it notes both forces.
         for name in {"qfrc_applied", "xfrc_applied"} - self.fields:
             if not noted(name) and not is_tracer(force := getattr(data, name)) and force.any():

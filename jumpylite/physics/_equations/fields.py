@@ -16,7 +16,7 @@ from jumpylite.physics._equations.kinematics import (
     subtree_sums,
 )
 from jumpylite.physics._equations.model import Frame
-from jumpylite.physics._equations.vectors import cross, spatial, velocity_at
+from jumpylite.physics._equations.vectors import cross, cross_motion, spatial, velocity_at
 
 # A field's numbers, in rows and rows of rows.
 Nested = Number | Sequence["Nested"]
@@ -86,6 +86,16 @@ class Fields:
 
     def cdof(self) -> Nested:
         return list(map(self._motion, self._m.dof_bodyid, self._pose.motions))
+
+    def cdof_dot(self) -> Nested:
+        m, motions, found = self._m, self._pose.motions, []
+        for body in self._bodies[1:]:
+            carrier = self._d.velocities[m.body_parentid[body]]
+            for group in (group for joint in m.joints_in(body) for group in joint.groups):
+                found += [self._motion(body, cross_motion(carrier, motions[dof])) for dof in group]
+                for dof in group:
+                    carrier += motions[dof] * self._d.qd[dof]
+        return found
 
     def cvel(self) -> Nested:
         return list(map(self._motion, self._bodies, self._d.velocities))
