@@ -6,6 +6,7 @@ from jumpylite.physics._engines.choice import Backend, engines
 from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.linearize import linearize
 from jumpylite.physics._engines.rays import ray
+from jumpylite.physics._engines.simd import variants as _variants  # noqa: F401
 from jumpylite.physics._engines.stepping import (
     engine_for,
     forward,

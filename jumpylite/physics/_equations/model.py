@@ -103,6 +103,8 @@ class Model:
 
     def inertial_frame(self, body: int) -> Frame:
         """A body's centre of mass and principal axes, in the body."""
+        if "body_iquat" in self.varied:
+            return Frame(self.body_ipos[body], rotation_of(self.body_iquat[body]))
         frame = Frame(self.body_ipos[body], _rotation(self.body_iquat[body]))
         if "body_ipos" in self.varied:
             return frame
@@ -117,7 +119,7 @@ class Model:
         if f"{kind}_quat" in self.varied:
             return Frame(pos, rotation_of(quat))
         frame = Frame(pos, _rotation(quat))
-        shifts = self.varied & {"body_ipos", f"{kind}_pos"}
+        shifts = self.varied & {"body_ipos", "body_iquat", f"{kind}_pos"}
         return frame if shifts else self._aligned(frame, same, body)
 
     def _aligned(self, frame: Frame, same: int, body: int) -> Frame:

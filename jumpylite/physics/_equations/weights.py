@@ -14,7 +14,8 @@ from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.tendons import tendon_paths
 from jumpylite.physics._equations.vectors import UNTURNED, force_at
 
-_INERTIAL = {"body_mass", "body_inertia", "body_ipos", "body_pos", "dof_armature", "qpos0"}
+_INERTIAL = {"body_mass", "body_inertia", "body_ipos", "body_iquat", "body_pos"}
+_INERTIAL |= {"dof_armature", "qpos0"}
 _ONLY_SLIDES = 2  # In `body_simple`.
 
 
