@@ -168,7 +168,7 @@ def test_every_package_is_installed():
 
 
 PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts", "training"]
-PUBLIC += ["interop.mjx"]
+PUBLIC += ["interop.mjx", "interop.mujoco"]
 
 
 @pytest.mark.parametrize(

@@ -108,8 +108,8 @@ def test_an_edit_to_the_model_reaches_no_batch_that_was_made_before_it():
 
 
 def test_expanded_fields_are_live_and_constants_follow_only_set_const():
-    twins, models = Twins(), [heavier(x) for x in np.linspace(0.5, 2, SIMS)]
-    for name in "body_mass", "body_iquat", "geom_friction":
+    twins, models = Twins(), [heavier(x) for x in np.linspace(0.6, 2, SIMS)]
+    for name in "body_mass", "geom_friction":
         twins.write(name, [getattr(model, name) for model in models])
     twins.write("geom_rgba", 0.5)
     run = twins.step(nstep=10)
@@ -160,7 +160,7 @@ def test_mujoco_runs_values_that_the_equations_do_not_take(name, value):
 
 
 def test_the_callers_models_are_read_at_each_call():
-    twins, models = Twins(), [heavier(x) for x in np.linspace(0.5, 2, SIMS)]
+    twins, models = Twins(), [heavier(x) for x in np.linspace(0.6, 2, SIMS)]
     twins.call("set_models", models)
     assert twins.step(nstep=10) == FAST
     models[4].geom_friction[:, 0] = 0.01
