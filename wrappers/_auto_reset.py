@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 import jumpylite as jp
+from jumpylite._core import is_tracer
 from jumpylite._core.leaves import maybe_any, select, settle
 from jumpylite._env import info_keys, ownership, stack
 from jumpylite._env.description import Declaration, Keep, declaration, describe, layers
 from jumpylite._env.restarts import kept_keys, next_episode_key, reset_after, restart
-from jumpylite._env.states import replace, require, with_info, without_info
+from jumpylite._env.states import replace, require, with_info, with_rows, without_info
 from jumpylite._util.checks import key_batch_shape, one_of
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
 from jumpylite._xla import noise
@@ -80,6 +81,8 @@ class AutoResetWrapper(stack.Layer):
         key: PyTree = state.info["reset_key"] if self._declaration.fresh else None
         # A batched env may take one key for all its members. A vmap inside must not see that key.
         shared = key is not None and state.done.ndim and key_batch_shape(key) != state.done.shape
+        if not shared and (batch := self._inside_the_batch(state)) is not None:
+            return batch.step(state, action)
         going_on = self._going_on(state)
         if shared:
             going_on = without_info(going_on, {"reset_key"})
@@ -91,6 +94,13 @@ class AutoResetWrapper(stack.Layer):
         if shared:
             new.info["reset_key"] = select(ended.any(), next_episode_key(key), key)
         return new
+
+    def _inside_the_batch(self, state: State) -> EnvLike | None:
+        """A like stack in which compiled code can reset the envs one by one, if there is one."""
+        if not (self._declaration.fresh and is_tracer(state.done) and state.done.ndim == 1):
+            return None
+        all_have_rows = len(with_rows(state.info, len(state.done))) == len(state.info)
+        return stack.with_batch_outside(self) if all_have_rows else None
 
     def _going_on(self, state: State) -> State:
         """`state` without its report that an episode ended on the last step."""

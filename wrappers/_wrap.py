@@ -21,8 +21,8 @@ def wrap(
 
     Pass it to a brax trainer as `wrap_env_fn`. The result's `reset` takes `N` keys, and its `step`
     takes actions of shape `(N, action_size)`. A fresh start replaces the env's `info`, except for
-    the keys in `keep`, such as the level of a curriculum. With `keep=True` all of it carries over,
-    as under brax's own wrappers.
+    the keys in `keep`, such as a count of all steps. With `keep=True` all of it carries over, as
+    under brax's own wrappers.
     """
     if randomization_fn is None:
         env = VmapWrapper(env)

@@ -53,6 +53,20 @@ def with_inside(env: EnvLike, layer: Wrapper, inner: EnvLike) -> EnvLike:
     return swapped(env, layer, copy_with(layer, env=inner))
 
 
+def with_batch_outside(env: EnvLike) -> EnvLike | None:
+    """A view of `env` with its batch outermost, if only our time limit and auto-reset hold that.
+
+    Those two treat each env alone, so they give the same states on either side of the batch.
+    """
+    for layer in layers(env):
+        role = layer._declaration.role if is_ours(layer) else None
+        if role == "batch":
+            return copy_with(layer, env=swapped(env, layer, layer.env))
+        if role not in ("auto_reset", "time_limit"):
+            break
+    return None
+
+
 def with_base(env: AnyEnv, change: Callable[[Any], EnvLike]) -> AnyEnv:
     """The wrappers of `env` around `change(innermost env)`."""
     return rebuild(env, lambda x: x if is_wrapper(x) else change(x))

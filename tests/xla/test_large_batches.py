@@ -24,6 +24,7 @@ from jumpylite.interop import playground
 from jumpylite.rollouts import random_policy, rollout
 from tests.interop.playground.slider import Slider
 from tests.modes import tiers
+from tests.wrappers.counter import stack
 
 SIZE = 530  # No multiple of a round's room, or of 32.
 KEYS = jax.random.split(jax.random.PRNGKey(0), SIZE)
@@ -80,6 +81,46 @@ def test_it_gives_what_eager_jax_gives_by_resetting_all(mode_name, typed):
         assert_array_equal(np.flatnonzero(state.pipeline_state["age"] == 0), members)
 
 
+def each_its_own_mass(sys):
+    masses = sys.body_mass * np.linspace(1, 2, SIZE, dtype=np.float32)[:, None]
+    return sys.replace(body_mass=masses), jax.tree.map(lambda _: None, sys).replace(body_mass=0)
+
+
+@pytest.mark.parametrize("repeat", tiers([1, 2], quick=[1]))
+def test_wrap_gives_what_eager_jax_gives_by_resetting_all(repeat):
+    env = wrappers.wrap(Board(), 3, repeat)
+    state, step = jax.jit(env.reset)(KEYS), jax.jit(env.step)
+    for members in ENDINGS:
+        action = actions_that_end(members)
+        expected, state = env.step(state, action), step(state, action)
+        assert jax.tree.structure(state) == jax.tree.structure(expected)
+        assert_same(state, expected)
+
+
+@pytest.mark.slow
+def test_wrap_resets_each_env_with_its_own_model():
+    class Weighing(envs.InvertedPendulum):
+        def observe(self, data):
+            return self.sys.body_mass[1:2]
+
+    env = wrappers.wrap(task := Weighing(backend="mujoco"), 9, 1, each_its_own_mass)
+    state = jax.jit(env.reset)(KEYS)
+    state = state.replace(info={**state.info, "steps": 8 * actions_that_end([3, 300])[:, 0]})
+    state = jax.jit(env.step)(state, np.zeros((SIZE, 1), np.float32))
+    assert_array_equal(np.flatnonzero(state.pipeline_state.time == 0), [3, 300])
+    assert_allclose(state.obs[:, 0], task.sys.body_mass[1] * np.linspace(1, 2, SIZE), rtol=1e-6)
+
+
+def test_a_wrapper_between_the_batch_and_the_auto_reset_sees_the_whole_batch():
+    class Placing(envs.Wrapper):
+        def reset(self, rng):
+            return self.env.reset(rng).replace(obs=places(rng)[:, None])
+
+    env = wrappers.AutoResetWrapper(Placing(wrappers.VmapWrapper(Board())))
+    obs = jax.jit(lambda action: env.step(env.reset(KEYS), action).obs)(actions_that_end([7, 300]))
+    assert_array_equal(obs[:, 0], np.arange(SIZE))
+
+
 @pytest.mark.parametrize("count", [1, 41, 120])
 def test_endings_that_are_known_while_compiling(count):
     env, state = started(Board())
@@ -87,7 +128,8 @@ def test_endings_that_are_known_while_compiling(count):
     assert_array_equal(ages(state)["age"], np.arange(SIZE) >= count)
 
 
-def test_only_the_envs_that_have_ended_are_reset():
+@pytest.mark.parametrize("order", ["AV", "VEA"])
+def test_only_the_envs_that_have_ended_are_reset(order):
     seen = []
 
     def on_start(tag):
@@ -98,8 +140,8 @@ def test_only_the_envs_that_have_ended_are_reset():
 
         return buffer_callback(note, jax.typeof(tag), vmap_method="expand_dims")(tag)
 
-    env, state = started(Board(on_start=on_start))
-    step = jax.jit(env.step)
+    env = stack(Board(on_start=on_start), order, limit=99, size=SIZE)
+    state, step = jax.jit(env.reset)(KEYS), jax.jit(env.step)
     for members in ENDINGS:
         jax.block_until_ready(state)
         seen.clear()
