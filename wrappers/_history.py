@@ -64,9 +64,10 @@ class HistoryWrapper(stack.Layer):
         rows = (slice(None),) * axis
 
         def pushed(obs: PyTree) -> PyTree:
-            return jax.tree.map(
-                lambda past, x: jp.concatenate([past[*rows, 1:], x[*rows, None]], axis), old, obs
-            )
+            def push(past: Array, x: Array) -> Array:
+                return jp.concatenate([past[*rows, 1:], jp.expand_dims(x, axis)], axis)
+
+            return jax.tree.map(push, old, obs)
 
         # The env may read its last observation, so it gets that back as it left it.
         last = jax.tree.map(lambda past: past[*rows, -1, ...], old)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._env import settings
+from jumpylite._env import curricula, settings
 from jumpylite._env.states import State
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 
@@ -22,7 +22,7 @@ class Env(abc.ABC):
 
     Attributes:
         lasting_info: keys of `info` that `reset` reads from the episode before, as a curriculum
-            reads its level.
+            reads its level. Declare it in the class.
         last_info: in `reset`, what those keys held as that episode ended. It is empty in the first.
     """
 
@@ -41,8 +41,15 @@ class Env(abc.ABC):
         cls._static = cls._static if static is None else static
         if cls._static:
             jax.tree_util.register_static(cls)
+        if cls.lasting_info:
+            curricula.check_each_step(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
+        if name == "lasting_info" and value and not type(self).lasting_info:
+            raise AttributeError(
+                f"{type(self).__name__} declares no lasting_info. Write lasting_info = {value!r} "
+                "in the body of the class whose reset reads those keys."
+            )
         settings.refuse_fixed(self, name)
         settings.change(self, name, value, self._traced_with())
         super().__setattr__(name, value)

@@ -2,11 +2,10 @@
 
 Running statistics, and the keys in `keep` and `lasting_info`, outlive an episode, whoever starts
 the next. To copy them into the new state would be too late, because `reset` has used them by then,
-and the wrappers further out have seen the result.
-So the reset runs on a copy of the stack that holds them.
+and the wrappers further out have seen the result. So it runs on a copy of the stack that has them.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +23,7 @@ from jumpylite._env.description import (
     is_wrapper,
     lasting_info,
 )
-from jumpylite._env.ownership import users_keys
+from jumpylite._env.ownership import shared_keys, users_keys
 from jumpylite._env.states import State, info_of, require, with_info, with_rows
 from jumpylite._util.checks import key_batch_shape
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
@@ -92,8 +91,27 @@ def continuing(env: Any, state: State, forgets: Array | bool = False) -> EnvLike
             f"{type(env).__name__}.lasting_info names {name!r}, which its reset does not put in "
             f"info. The keys there are {sorted(state.info)}."
         )
-    view = copy_with(view, last_info=info_of(state, names))
+    last = info_of(state, names)
+    if np.ndim(state.done):
+        rows = with_rows(last, len(state.done)).keys() - shared_keys(env, state)
+        for name in sorted(last.keys() - rows):
+            raise ValueError(
+                f"{type(env).__name__}.lasting_info names {name!r}, which the whole batch shares, "
+                "but its envs start their episodes one by one. Give it a row for each env and set "
+                f"info_axes = {{{name!r}: 0}}, or put that wrapper inside the batch."
+            )
+    view = copy_with(view, last_info=last)
     return view if forgets is False else _Forgetting(view, forgets)
+
+
+def with_last_info(env: EnvLike, last: Mapping[str, PyTree]) -> EnvLike:
+    """A view of `env` whose resets read `last`, which is empty for a first episode."""
+
+    def reading(layer: Any) -> EnvLike:
+        own = {name: last[name] for name in lasting_info(layer) if name in last}
+        return copy_with(layer, last_info=own) if lasting_info(layer) else layer
+
+    return stack.rebuild(env, reading)
 
 
 def _with_what_wrappers_keep(env: Any, state: State, forgets: Array | bool) -> EnvLike:
@@ -163,7 +181,7 @@ class _Forgetting(stack.Layer):
         self._forgets = forgets
 
     def reset(self, rng: Key) -> State:
-        first = stack.reset(copy_with(self.env, last_info={}), noise.spare(rng))
+        first = stack.reset(with_last_info(self.env, {}), noise.spare(rng))
         return select(self._forgets, first, stack.reset(self.env, rng))
 
 

@@ -3,12 +3,16 @@
 import jax
 import numpy as np
 import pytest
+from brax.envs.wrappers import training as brax_wrappers
 from gymnasium.vector import AutoresetMode
+from mujoco_playground import wrapper as playground_wrappers
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jumpylite as jp
 from jumpylite import envs, rollouts, training, wrappers
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
+from jumpylite.interop.playground import adapt
+from tests.interop.playground.slider import Slider
 from tests.modes import Mode, tiers
 from tests.wrappers.counter import ORDERS, play, stack
 
@@ -64,6 +68,26 @@ class Ladder(envs.Env):
         return state.replace(reward=state.obs[0], done=jp.asarray(action[0] > 0, float))
 
 
+class Rising(envs.Wrapper):
+    """Starts a pendulum half a radian further each time."""
+
+    lasting_info = ("angle",)
+
+    def reset(self, rng):
+        angle = self.last_info.get("angle", jp.zeros(1)) + 0.5
+        state = self.env.reset_to(rng, angle, jp.zeros(1))
+        return state.replace(info={**state.info, "angle": angle})
+
+
+class Stairs(Slider):
+    """Each step adds 1 to the level, and each reset after the first adds 10."""
+
+    lasting_info = ("level",)
+
+    def reset(self, rng):
+        return super().reset(rng).replace(info={"level": self.last_info.get("level", -10.0) + 10})
+
+
 TILE = np.array([1, 0, 0.1, 0, 0, 0, 0])
 CASES = [(order, "mujoco", "numpy") for order in ORDERS] + [("EAV", "simd", "jit")]
 MORE = [("VEA", "mujoco", "jit"), ("VEA", "simd", "vmap"), ("EAV", "simd", "numpy")]
@@ -91,21 +115,14 @@ def test_it_works_beneath_a_randomization_and_beside_keep():
 
 
 def test_a_wrapper_can_hold_the_level_and_start_its_env_at_a_pose():
-    class Rising(envs.Wrapper):
-        lasting_info = ("angle",)
-
-        def reset(self, rng):
-            angle = self.last_info.get("angle", jp.zeros(1)) + 0.5
-            state = self.env.reset_to(rng, angle, jp.zeros(1))
-            return state.replace(info={**state.info, "angle": angle})
-
     states = play(stack(Rising(envs.Pendulum()), "VEA", 1), Mode("numpy"), 3)
     assert_array_equal(states.pipeline_state.q[:, 0, 0], [1, 1.5, 2])
 
 
-def test_each_env_of_a_large_batch_has_its_own_level():
+@pytest.mark.parametrize("order", ["AV", "VEA"])
+def test_each_env_of_a_large_batch_has_its_own_level(order):
     ends = np.random.default_rng(0).random((4, 512, 1)) < 0.05
-    states = play(stack(Ladder(), "AV", size=512), Mode("jit"), 4, actions=np.float32(ends))
+    states = play(stack(Ladder(), order, 9, size=512), Mode("jit"), 4, actions=np.float32(ends))
     assert_array_equal(states.obs, 1 + ends.cumsum(0))
 
 
@@ -126,6 +143,21 @@ def test_the_gymnasium_adapters_go_on_from_it_until_they_are_seeded():
     assert_array_equal(batch.reset(seed=[None, 0])[0][:, 0], [3, 1])
 
 
+def test_setting_a_pose_stays_on_the_level():
+    class Showing(envs.Wrapper):
+        lasting_info = ("level",)
+
+        def reset(self, rng):
+            state, level = self.env.reset(rng), self.last_info.get("level", 0.0) + 1
+            return state.replace(obs=jp.full(3, level), info={**state.info, "level": level})
+
+    env = GymEnv(Showing(envs.Pendulum()))
+    for seed, level in (0, 1), (None, 2), (0, 1):
+        env.reset(seed=seed)
+        env.set_state([0.0], [0.0])
+        assert env.state.obs[0] == env.state.info["level"] == level
+
+
 def test_what_cannot_work_is_refused():
     with pytest.raises(ValueError, match=r"\['level'\].*mode='fresh'"):
         wrappers.AutoResetWrapper(Ladder(), "first")
@@ -133,6 +165,60 @@ def test_what_cannot_work_is_refused():
     env.lasting_info = ("levle",)
     with pytest.raises(ValueError, match="lasting_info names 'levle'"):
         wrappers.reset_after(env, env.reset(key), key)
+
+
+def test_it_is_declared_in_the_class():
+    with pytest.raises(AttributeError, match="in the body of the class"):
+        envs.Wrapper(Ladder()).lasting_info = ("level",)
+
+
+def one_step(env):
+    keys, action = np.zeros((2, 2), np.uint32), np.zeros((2, env.action_size), np.float32)
+    return jax.eval_shape(lambda keys: env.step(env.reset(keys), action), keys)
+
+
+@pytest.mark.parametrize(
+    "make", [Ladder, lambda: Tiles(backend="mujoco"), lambda: Rising(envs.Pendulum())]
+)
+def test_braxs_auto_reset_is_refused(make):
+    with pytest.raises(ValueError, match=r"from the last episode.*wrap_env_fn=wrappers\.wrap"):
+        one_step(brax_wrappers.wrap(make(), 3))
+
+
+@pytest.mark.slow
+def test_an_adapted_env_climbs_under_our_auto_reset_and_refuses_playgrounds():
+    env = adapt(Stairs(), "mujoco")
+    for full_reset in False, True:
+        with pytest.raises(ValueError, match=r"Stairs.*wrap_env_fn=wrappers\.wrap"):
+            one_step(playground_wrappers.wrap_for_brax_training(env, full_reset=full_reset))
+    states = play(stack(env, "VEA", 2), Mode("jit"), 4, actions=np.zeros((4, 2, 2), np.float32))
+    assert_array_equal(states.info["level"][:, 0], [1, 12, 13, 24])
+
+
+def test_a_wrapper_that_holds_the_level_outside_the_auto_reset_is_refused():
+    with pytest.raises(ValueError, match="auto_reset=False"):
+        play(Rising(envs.create("pendulum", 1)), Mode("numpy"), 1)
+    env = wrappers.AutoResetWrapper(Rising(envs.create("pendulum", 1, auto_reset=False)))
+    assert_array_equal(play(env, Mode("numpy"), 2).info["angle"][:, 0], [1, 1.5])
+
+
+def test_a_level_outside_the_batch_needs_a_row_for_each_env():
+    class Counting(envs.Wrapper):
+        lasting_info, shape = ("starts",), ()
+
+        def reset(self, rng):
+            starts = self.last_info.get("starts", jp.zeros(self.shape)) + 1
+            state = self.env.reset(rng)
+            return state.replace(info={**state.info, "starts": starts})
+
+    class InRows(Counting):
+        info_axes, shape = {"starts": 0}, (2,)
+
+    batch, ends = stack(Ladder(), "V"), np.array([[[1.0], [0.0]]] * 2)
+    with pytest.raises(ValueError, match="'starts', which the whole batch shares"):
+        play(stack(Counting(batch), "A"), Mode("numpy"), 2, actions=ends)
+    states = play(stack(InRows(batch), "A"), Mode("numpy"), 2, actions=ends)
+    assert_array_equal([states.info["starts"], states.info["level"]], [[[2, 1], [3, 1]]] * 2)
 
 
 @pytest.mark.slow

@@ -189,6 +189,16 @@ def test_sizes_follow_for_arrays_of_any_shape():
     assert both(envs.Pendulum()).observation_size == 3 * LENGTH
 
 
+def test_an_observation_may_be_a_python_number():
+    class Plain(Echo):
+        def step(self, state, action):
+            return state.replace(obs={**state.obs, "count": 7.0})
+
+    counts = play(wrappers.HistoryWrapper(Plain(), 2), Mode("numpy"), 2).obs["count"]
+    assert counts.dtype == np.float32 and counts[0, 0] < 1
+    assert_array_equal(counts.ravel()[1:], 7)
+
+
 WHEEL = """<mujoco><option timestep=".125"/><worldbody><body><joint name="axle"/><geom size=".3"/>
 </body></worldbody><actuator><motor joint="axle" ctrlrange=".25 1" {}/></actuator></mujoco>"""
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite._env import drawn_model, settings
+from jumpylite._env import curricula, drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, take_over
 from jumpylite._env.description import is_wrapper
 from jumpylite._env.guard import guard
@@ -22,7 +22,7 @@ from jumpylite._env.simulated import Simulated
 from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.interop._shared.adapted_data import survey
 from jumpylite.interop._shared.adapted_model import Adaptation
-from jumpylite.protocol import Wrapper
+from jumpylite.protocol import Env, Wrapper
 
 
 class Adapted(Simulated, CopiesWhole):
@@ -32,6 +32,7 @@ class Adapted(Simulated, CopiesWhole):
     """
 
     _adaptation: Adaptation
+    last_info = Env.last_info
 
     @classmethod
     def _copy_of(
@@ -98,6 +99,7 @@ def _joined(users: Any, adapters: Any) -> type:
 
         @functools.wraps(users.step)
         def step(self, state: PyTree, action: Array, *args: object, **kwargs: object) -> PyTree:
+            curricula.refuse_if_stuck(self, state)
             with self._around_its_code():
                 return super().step(self._as_its_code_reads(state), action, *args, **kwargs)
 

@@ -1,5 +1,6 @@
 """One env behind Gymnasium's API."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
@@ -12,7 +13,7 @@ from jumpylite._core import is_jax
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with
 from jumpylite._env.description import describe
-from jumpylite._env.restarts import continuing, lasts, next_episode_key
+from jumpylite._env.restarts import continuing, lasts, next_episode_key, with_last_info
 from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import info_of, physics_of, replace, with_info, with_physics
 from jumpylite._util.types import ArrayLike, EnvLike, Json, PyTree
@@ -55,6 +56,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         self.render_mode = render_mode
         self.state: PyTree = None
         self._key: PyTree = starts.key_for(0)  # That of the current episode.
+        self._last_info: Mapping[str, PyTree] = {}  # What its reset was given.
         self._seeded: list[object] | None = None
 
     @property
@@ -84,6 +86,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         else:
             self._key, self._seeded = starts.random_keys(self.np_random), None
         last = self.state if lasts(self._view.env) else None
+        self._last_info = {} if last is None or seeded else dict(last.info)
         if self._view.runs_numpy:
             self.state = starts.reset(self._view.env, jp.array(self._key), scale, last, seeded)
         else:
@@ -111,6 +114,7 @@ class GymEnv(gymnasium.Env[Any, Any]):
         state = self._started()
         key = jp.to_jax(self._key) if is_jax(state.done) else jp.asarray(self._key)
         env = continuing(stack.in_episode(self._view.env, state), state)
+        env = with_last_info(env, self._last_info)
         q, qd, old = jp.array(qpos, float), jp.array(qvel, float), physics_of(state)
         # Only a reset can tell what an env observes without a step.
         if (setup := setup_of(env)) and isinstance(old, physics.State):
