@@ -26,6 +26,10 @@ _CURES = {
     "opengl": "they draw pictures, and OpenGL does not start here (apt-get install libosmesa6)",
     "xvfb": "they open a window, and there is no virtual display (apt-get install xvfb)",
     "gymnax": 'gymnax is not installed (pip install ".[gymnax]")',
+    "torch": 'PyTorch is not installed (pip install torch==2.13.0 ".[torch]")',
+    "tensordict": 'TensorDict is not installed (pip install torch==2.13.0 ".[torch]")',
+    "rsl_rl": "rsl_rl is not installed (pip install torch==2.13.0 rsl-rl-lib)",
+    "stable_baselines3": 'Stable-Baselines3 is not installed (pip install torch==2.13.0 ".[sb3]")',
     "torchrl": "TorchRL is not installed (pip install torch==2.13.0 torchrl)",
     "sphinx": 'Sphinx is not installed (pip install ".[docs]")',
 }

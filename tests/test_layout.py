@@ -168,7 +168,7 @@ def test_every_package_is_installed():
 
 
 PUBLIC = ["nn", "math", "base", "physics", "wrappers", "envs", "rollouts", "training"]
-PUBLIC += ["interop.mjx", "interop.mujoco"]
+PUBLIC += ["interop.mjx", "interop.mujoco", "interop.sb3", "interop.torch"]
 
 
 @pytest.mark.parametrize(
