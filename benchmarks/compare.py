@@ -3,11 +3,12 @@
     pip install ".[test]" envpool
     python benchmarks/compare.py [PART ...]
 
-The parts are batch, large, pendulums, single, start, scale and memory; all of them take half an
-hour on two cores. Run it on a machine that is doing nothing else.
+The parts are batch, large, simd32, pendulums, single, start, scale and memory; all of them take
+half an hour on two cores. Run it on a machine that is doing nothing else.
 """
 
 import argparse
+import functools
 import os
 import statistics
 
@@ -62,6 +63,24 @@ def batch(args):
 
 def large(args):
     _side_by_side(args, LOCOMOTION, 1024)
+
+
+def simd32(args):
+    ours = {
+        f"{name}, `{backend}`": functools.partial(way, backend=backend)
+        for backend in ("simd32", "simd")
+        for name, way in (("scan", c.scan), ("rollout", c.our_rollout))
+    }
+    header(f"Times EnvPool, 1,024 envs{', AVX2' * args.avx2}", "task", *ours)
+    table = []
+    for task in args.tasks or LOCOMOTION:
+        runs = {name: make(task, 1024) for name, make in (ours | {"EnvPool": c.envpool}).items()}
+        *rates, theirs = take_turns(runs, args.rounds, args.seconds).values()
+        table.append([ratio(x, theirs) for x in rates])
+        row(task, *(f"{x:.1f}" for x in table[-1]))
+    row(
+        "geometric mean", *(f"{statistics.geometric_mean(x):.1f}" for x in zip(*table, strict=True))
+    )
 
 
 def pendulums(args):
@@ -131,7 +150,8 @@ def _chart(results, path):
 
 def main():
     parts = {
-        part.__name__: part for part in (batch, large, pendulums, single, start, scale, memory)
+        part.__name__: part
+        for part in (batch, large, simd32, pendulums, single, start, scale, memory)
     }
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))

@@ -74,8 +74,29 @@ def _rollouts(env, policy, num_envs, steps):
     return run
 
 
-def our_rollout(task, num_envs):
-    env = envs.create(task, batch_size=num_envs)
+def scan(task, num_envs, backend="auto"):
+    """A jitted `lax.scan` of `env.step` that records observations and rewards."""
+    env = envs.create(task, batch_size=num_envs, backend=backend)
+    state = jax.jit(env.reset)(jax.random.PRNGKey(0))
+    draws = np.random.default_rng(0).uniform(*env.action_range, (50, num_envs, env.action_size))
+    actions = jax.numpy.asarray(draws, np.float32)
+
+    def step(state, action):
+        state = env.step(state, action)
+        return state, (state.obs, state.reward)
+
+    steps = jax.jit(lambda state, actions: jax.lax.scan(step, state, actions))
+
+    def run():
+        nonlocal state
+        state, _ = jax.block_until_ready(steps(state, actions))
+        return len(actions) * num_envs
+
+    return run
+
+
+def our_rollout(task, num_envs, backend="auto"):
+    env = envs.create(task, batch_size=num_envs, backend=backend)
     return _rollouts(env, random_policy(env), num_envs, 200 if "pendulum" in task else 50)
 
 

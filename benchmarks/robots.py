@@ -4,6 +4,7 @@
 
 A folder stands for each `*/scene.xml` in it, or for its own `.xml` files if it has no such scenes.
 Single model files may be given too. Stacks of 4 and of 10 boxes are always added.
+With --simd32, a last table has the speed of that engine over 'simd'.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def stack(count):
     return mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{floor}{boxes}</worldbody></mujoco>")
 
 
-def sampled(mj):
+def sampled(mj, count=SIMULATIONS):
     """Inputs along runs from the first keyframe. The last run's controls span half their range."""
     rng, batch = np.random.default_rng(0), mujoco.batch.Batch(mj, RUNS, nthread=1)
     batch.reset(keyframe=0 if mj.nkey else -1)
@@ -48,7 +49,7 @@ def sampled(mj):
     low, high = np.where(mj.actuator_ctrllimited[:, None], mj.actuator_ctrlrange, [-1, 1]).T
     rest, reach = views["ctrl"].copy(), np.outer(np.arange(1, RUNS + 1) / RUNS, (high - low) / 4)
     seen = []
-    for _ in range(SIMULATIONS // RUNS):
+    for _ in range(count // RUNS):
         views["ctrl"][:] = np.clip(rest + rng.uniform(-reach, reach), low, high)
         batch.step(nstep=APART)
         seen.append({name: view.copy() for name, view in views.items()})
@@ -64,12 +65,12 @@ def on_mujoco(batch, inputs, timesteps):
     return batch.bind("qvel").copy()
 
 
-def on_ours(sys, inputs, timesteps):
+def on_ours(sys, inputs, timesteps, backend="auto"):
     """A function that gives the velocities after so many timesteps."""
     start = physics.init(sys, sys.qpos0, np.zeros(sys.nv))
     states = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], SIMULATIONS, axis=0), start)
     given = states.replace(**{k: x for k, x in inputs.items() if k != "ctrl"}), inputs["ctrl"]
-    step = jax.jit(jax.vmap(lambda state, ctrl: physics.step(sys, state, ctrl, timesteps)))
+    step = jax.jit(jax.vmap(lambda state, ctrl: physics.step(sys, state, ctrl, timesteps, backend)))
     given = jax.device_put(given)
     return lambda: np.asarray(step(*given).qvel)
 
@@ -78,12 +79,18 @@ def error(got, expected):
     return np.abs(got - expected).max(axis=1) / (1 + np.abs(expected).max(axis=1))
 
 
-def wrong_steps(sys, mj, inputs, engine):
-    """How many states it steps wrongly, of those in which MuJoCo agrees with itself."""
-    mj, rng = copy.copy(mj), np.random.default_rng(1)
-    if engine != "mujoco" and mj.opt.iterations >= 20 and mj.opt.ls_iterations >= 10:
+def converged(mj):
+    """The model with a solver that runs to the end, unless its own is meant to stop short."""
+    mj = copy.copy(mj)
+    if mj.opt.iterations >= 20 and mj.opt.ls_iterations >= 10:
         mj.opt.solver = mujoco.mjtSolver.mjSOL_NEWTON
         mj.opt.tolerance, mj.opt.iterations = 1e-15, 200
+    return mj
+
+
+def wrong_steps(sys, mj, inputs, engine):
+    """How many states it steps wrongly, of those in which MuJoCo agrees with itself."""
+    mj, rng = mj if engine == "mujoco" else converged(mj), np.random.default_rng(1)
     batch = mujoco.batch.Batch(mj, SIMULATIONS, nthread=1)
     expected, q = on_mujoco(batch, inputs, 1), inputs["qpos"]
     nudged = (inputs | {"qpos": q + nudge} for nudge in rng.normal(0, 1e-14, (8, *q.shape)))
@@ -107,16 +114,37 @@ def measure(name, mj, rounds):
     return engine, wrong, speed, seconds
 
 
+def in_32_bit(files, rounds):
+    header("Robots in 32-bit, on one thread", "model", "speed of `simd32` over `simd`")
+    gains = []
+    for file in files:
+        sys = physics.load(file)
+        if not physics.obstacles(sys)["simd"]:
+            inputs = sampled(sys.mj_model)
+            steps = {x: on_ours(sys, inputs, TIMESTEPS, x) for x in ("simd32", "simd")}
+            runs = {name: lambda step=step: len(step()) for name, step in steps.items()}
+            gains.append(ratio(*take_turns(runs, rounds, 0.05).values()))
+            row(name_of(file), f"{gains[-1]:.2f}x")
+        gc.collect()
+    if gains:
+        row(f"**all {len(gains)}**", f"{np.exp(np.log(gains).mean()):.2f}x in the geometric mean")
+
+
 def model_files(path):
     return (
         sorted(path.glob("*/scene.xml")) or sorted(path.glob("*.xml")) if path.is_dir() else [path]
     )
 
 
+def name_of(file):
+    return file.resolve().parent.name if file.stem == "scene" else file.stem
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("paths", type=Path, nargs="*", help="folders of models, or model files")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--simd32", action="store_true")
     args = parser.parse_args()
     cache_no_kernels()
     if empty := [path for path in args.paths if not (path.exists() and model_files(path))]:
@@ -128,10 +156,9 @@ def main():
     if not args.paths:
         return
     header("Robots, on one thread", *COLUMNS)
-    found = []
-    for file in (file for path in args.paths for file in model_files(path)):
-        name = file.resolve().parent.name if file.stem == "scene" else file.stem
-        found.append(measure(name, physics.load(file).mj_model, args.rounds))
+    found, files = [], [file for path in args.paths for file in model_files(path)]
+    for file in files:
+        found.append(measure(name_of(file), physics.load(file).mj_model, args.rounds))
     engines, wrong, speeds, seconds = zip(*found, strict=True)
     row(
         f"**all {len(found)}**",
@@ -140,6 +167,8 @@ def main():
         f"{np.exp(np.log(speeds).mean()):.1f}x in the geometric mean, {min(speeds):.1f}x at least",
         f"{max(seconds):.1f} at most",
     )
+    if args.simd32:
+        in_32_bit(files, args.rounds)
 
 
 if __name__ == "__main__":

@@ -9,12 +9,14 @@ from jumpylite.physics._engines.analytic import AnalyticEngine
 from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.mjx import MjxEngine
 from jumpylite.physics._engines.mujoco import C_ENGINE
-from jumpylite.physics._engines.simd import SimdEngine
+from jumpylite.physics._engines.simd import Simd32Engine, SimdEngine
 from jumpylite.physics._model.plan import Plan
 
 Backend = str | Engine
 
-ENGINES = {e.name: e for e in (SimdEngine(), C_ENGINE, MjxEngine(), AnalyticEngine())}
+ENGINES = {
+    e.name: e for e in (SimdEngine(), Simd32Engine(), C_ENGINE, MjxEngine(), AnalyticEngine())
+}
 _AUTO = (AnalyticEngine(only_small=True), SimdEngine(warns=True), C_ENGINE)
 _BRAX_BACKENDS = ("generalized", "spring", "positional")
 

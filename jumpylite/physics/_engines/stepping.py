@@ -49,8 +49,8 @@ def init(
             `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
             `'xfrc_applied'` acts on each step, and is set with `state.replace`. `'contact'` gives
             `state.contact`, and `'contact:16'` gives it 16 rows.
-        backend: an `Engine`, the name of one (`'simd'`, `'mujoco'`, `'mjx'` or `'analytic'`), or
-            `'auto'`, which is the first of `physics.engines()` that can run the model.
+        backend: an `Engine`, the name of one (`'simd'`, `'simd32'`, `'mujoco'`, `'mjx'` or
+            `'analytic'`), or `'auto'`, the first of `physics.engines()` that can run the model.
     """
     plan = _plan(sys, fields, 0, starts=True)
     mj = plan.mj

@@ -70,9 +70,10 @@ def listed(d: Dynamics) -> Iterator[tuple[list[Pair], Iterator[Listed]]]:
             body, (twists, rank, margin, side, *geoms) = table[on.pair]
             count[0] += vec(where(there := is_there(on.depth), 1.0, 0.0))
             arm, normal, motion = on.point - origins[body], axes[0].linear, on.relative(velocities)
+            tangent = tangent_of(normal, on.along, flow.narrow)
             yield Listed(
                 *(there, on.pair, vec(rank + on.order, *count[0]), Vec(geoms), side),
-                *(margin - on.depth, on.point, normal, tangent_of(normal, on.along) * side),
+                *(margin - on.depth, on.point, normal, tangent * side),
                 wrench.linear,
                 (wrench.angular - cross(arm, wrench.linear)) * twists,
                 spatial(motion.angular, velocity_at(arm, motion)),

@@ -26,9 +26,9 @@ def cross(a: Numbers, b: Numbers) -> Vec:
     return vec(a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0])
 
 
-def direction(v: Vec, otherwise: Vec) -> tuple[Vec, Number]:
+def direction(v: Vec, otherwise: Vec, least: float = TINY) -> tuple[Vec, Number]:
     """`v` as a unit vector and a length. If it is too short to have a direction, `otherwise`."""
-    short = (square := v @ v) < TINY * TINY
+    short = (square := v @ v) < least * least
     length = sqrt(where(short, 1.0, square))  # The root has no derivative at zero.
     return pick(short, otherwise, v * divide(1.0, length)), where(short, 0.0, length)
 

@@ -22,7 +22,7 @@ from jumpylite.physics._engines.simd.kernel import Kernel
 
 
 def compiled(program, values, number=DOUBLE, routines=None):
-    graph, target = Lanes(), Target(number, len(values), host())
+    graph, target = Lanes(narrow=number == FLOAT), Target(number, len(values), host())
     source, sink = Region(graph, 1), Region(graph, 1)
     sink.store(0, 0, program(graph, source.load(0, 0)))
     function = llvm.Function(graph, target, (source, 1), (sink, 1))

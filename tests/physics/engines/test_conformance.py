@@ -79,7 +79,7 @@ class Traced(AnalyticEngine):
     advance = physics.Engine.advance
 
 
-NAMES = ("simd", "mujoco", "mjx", "analytic")
+NAMES = ("simd", "simd32", "mujoco", "mjx", "analytic")
 SLOW = ("mjx", "traced")
 ENGINES = [
     *(engine for name in NAMES for engine in physics.engines(name)),

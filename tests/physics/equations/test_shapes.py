@@ -15,10 +15,8 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import physics
-from jumpylite.physics._compiler.target import FLOAT, Target
-from jumpylite.physics._engines import stepping
 from jumpylite.physics._engines.mujoco.c_api import library
-from jumpylite.physics._engines.simd import SimdEngine, kernel
+from jumpylite.physics._engines.simd import kernel
 from jumpylite.physics._equations import collision
 from tests.physics.engines.test_simd import assert_same_bits, kernel_of
 from tests.physics.random_models import random_xml
@@ -271,16 +269,6 @@ def test_the_scratch_goes_with_the_model():
     del sys
     gc.collect()
     assert routine() is None
-
-
-def test_lanes_of_floats_call_mujoco_too():
-    sys = rock_on_hills()
-    plan = stepping._plan(sys, (), 1)
-    got = {name: np.empty((1, *shape)) for name, shape in plan._outputs.items()}
-    inputs = {"qpos": sys.mj_model.qpos0[None], "qvel": np.ones((1, 6))}
-    SimdEngine(target=Target.native(FLOAT)).kernel(plan).run_batch(plan, inputs, got)
-    expected = by_mujoco(sys.mj_model, sys.qpos0, np.ones(6)).qvel
-    np.testing.assert_allclose(got["qvel"][0], expected, atol=1e-2)
 
 
 def test_the_analytic_engine_names_the_shapes_that_it_lacks():

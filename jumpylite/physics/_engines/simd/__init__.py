@@ -6,11 +6,13 @@ import warnings
 
 import jax
 import mujoco
+import numpy as np
 
+import jumpylite as jp
 from jumpylite._core import holds_jax
 from jumpylite._util.types import Array, Arrays
 from jumpylite.physics import _equations
-from jumpylite.physics._compiler.target import DOUBLE, Real, Target
+from jumpylite.physics._compiler.target import DOUBLE, FLOAT, Real, Target
 from jumpylite.physics._engines.derivatives import differentiable
 from jumpylite.physics._engines.engine import Engine, joined
 from jumpylite.physics._engines.simd import check, linear, xla
@@ -21,6 +23,7 @@ from jumpylite.physics._model.plan import INPUTS, Plan, plan_for
 
 # A thread's tape grows with the timesteps of a call, so a longer call is differentiated in pieces.
 _LONGEST_TAPE = 64
+_MOST_FRAMES = 2**24  # A 32-bit float has every whole number up to this.
 
 
 class SimdEngine(Engine):
@@ -32,7 +35,7 @@ class SimdEngine(Engine):
         target: what kernels are compiled for, or only their type of number.
     """
 
-    name = "simd"
+    name, _narrow = "simd", False
 
     def __init__(
         self, *, warns: bool = False, fused: bool = True, target: Target | Real = DOUBLE
@@ -84,6 +87,26 @@ class SimdEngine(Engine):
         return _kernel(plan._model, plan._one_step, self._fused, self._target, mode)
 
 
+class Simd32Engine(SimdEngine):
+    """The same in 32-bit, with twice the lanes."""
+
+    name, _narrow = "simd32", True
+
+    def __init__(self, target: Target | Real = FLOAT) -> None:
+        super().__init__(target=target)
+
+    def obstacle(self, plan: Plan) -> str | None:
+        too_long = f"it counts at most {_MOST_FRAMES} timesteps in a call"
+        return too_long if plan.n_frames > _MOST_FRAMES else super().obstacle(plan)
+
+    def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        after = super().advance(plan, inputs, before)
+        if "time" not in inputs or after["time"].dtype != np.float64:
+            return after
+        time = inputs["time"] + plan.n_frames * plan.mj.opt.timestep  # With all its digits.
+        return {**after, "time": jp.where(after["diverged"] != 0, after["time"], time)}
+
+
 @kept_with_model
 def _kernel(model: Model, plan: Plan, fused: bool, target: Target | Real, mode: Mode) -> Kernel:
     return Kernel(plan, fused, target, mode)
@@ -94,7 +117,7 @@ def _obstacle(model: Model, plan: Plan, engine: SimdEngine) -> str | None:
     if reason := _equations.obstacle(plan):
         return reason
     try:
-        fault = check.disagreement(engine.kernel(plan), plan)
+        fault = check.disagreement(engine.kernel(plan), plan, engine._narrow)
     except ArithmeticError:
         return "one of the model's parameters is too extreme to compute with"
     except mujoco.FatalError as error:

@@ -8,7 +8,7 @@ import string
 from collections.abc import Callable
 
 from jumpylite.physics._compiler.machine import lasting
-from jumpylite.physics._compiler.target import Target
+from jumpylite.physics._compiler.target import FLOAT, Target
 from jumpylite.physics._engines.simd import transfers
 from jumpylite.physics._engines.simd.native import (
     TYPES,
@@ -54,8 +54,26 @@ def _claim(name: str, lanes: int) -> str:
 """
 
 
+def _flushing(target: Target) -> tuple[str, str, str]:
+    """Declarations, and the instructions that start and stop taking denormal numbers for zero.
+
+    XLA's threads do so anyway. 32-bit numbers are often that small, which is slow, and would make
+    the bits depend on the mode.
+    """
+    if target.number != FLOAT or "+sse" not in target.processor.features:
+        return "", "", ""
+    get, put = (f"void @llvm.x86.sse.{x}mxcsr(ptr" for x in ("st", "ld"))
+    start = f"""call {get} %control)
+  %before.flushing = load i32, ptr %control
+  %flushing = or i32 %before.flushing, {0x8040}
+  store i32 %flushing, ptr %control
+  call {put} %control)"""
+    stop = f"store i32 %before.flushing, ptr %control\ncall {put} %control)"
+    return f"declare {get})\ndeclare {put})", start, stop
+
+
 def _source(target: Target) -> str:
-    lanes = target.lanes
+    lanes, (declarations, start_flushing, stop_flushing) = target.lanes, _flushing(target)
     chunk = f"""store $V %framed, ptr %workspace
   call void %gather({transfers.ARGUMENTS})
   br label %attempt
@@ -79,10 +97,12 @@ deliver:
     default += "%place = getelementptr $V, ptr %workspace, i64 %i\nstore $V %defaulted, ptr %place"
     text = f"""{TYPES}
 {transfers.source(target)}
+{declarations}
 
 define void @work(ptr %job) #0 {{
   %tape.at = alloca ptr
   %room.at = alloca i64
+  %control = alloca i32
   store ptr null, ptr %tape.at
   store i64 0, ptr %room.at
   {members("Job", "job", sims="i64", parts="i64", entry="ptr", layout="ptr", buffers="ptr")}
@@ -90,6 +110,7 @@ define void @work(ptr %job) #0 {{
   {_claim("opening", lanes)} %late = icmp sge i64 %opening, %sims
   br i1 %late, label %leave, label %prepare
 prepare:
+  {start_flushing}
   {members("Entry", "entry", code="ptr", defaults="ptr", slots="i64", inputs="i64", flag="i64")}
   {members("Entry", "entry", routines="ptr")} {
         members("layout", "layout", frames="i64", wide="i64")
@@ -116,6 +137,7 @@ claim:
   {_claim("following", lanes)} %more = icmp slt i64 %following, %sims
   br i1 %more, label %claim, label %finish
 finish:
+  {stop_flushing}
   call void @free(ptr %memory)
   %last.tape = load ptr, ptr %tape.at
   call void @free(ptr %last.tape)

@@ -19,11 +19,11 @@ from jumpylite.physics._model.plan import INPUTS, Plan
 
 _STATES, _WILD = 12, 1e10
 # Some ties last only within the last bit, where MuJoCo has a third result.
-_NUDGES = (1e-13, 2e-16) * 16
+_NUDGES = (1e-13, 2e-16) * 16, (1e-6, 1e-7) * 16
 _OFTEN_ZERO = {"dof_armature", "dof_damping", "dof_frictionloss", "jnt_stiffness"}
 
 
-def disagreement(kernel: Kernel, plan: Plan) -> str | None:
+def disagreement(kernel: Kernel, plan: Plan, narrow: bool = False) -> str | None:
     """How one timestep of the kernel differs from MuJoCo's, or None if it does not.
 
     The states are scattered widely, so that joints pass their limits and geoms overlap.
@@ -35,6 +35,9 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     if "site_quat" in varied:
         turns = rng.normal(size=(plan.mj.nsite, 4))
         varied["site_quat"] = (turns / np.linalg.norm(turns, axis=1, keepdims=True)).ravel()
+    if "body_iquat" in varied:  # A frame that is not turned stays so, as a simple body's must.
+        turns = varied["body_iquat"].reshape(-1, 4)
+        turns /= np.linalg.norm(turns, axis=1, keepdims=True)
     shaped = {name: varied[name].reshape(x.shape) for name, x in plan._own_values.items()}
     mj = plan._model.edited(shaped).mj
     if not (cut := is_cut_short(outline(plan))):
@@ -53,7 +56,7 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
     quiet.run(MUTED.set, True)
     quiet.run(kernel.run_batch, plan, inputs, got)
 
-    data, tolerance = mujoco.MjData(mj), 1e-4 if cut else 1e-6
+    data, tolerance = mujoco.MjData(mj), 1e-2 if narrow else 1e-4 if cut else 1e-6
     poses = {"geom_pos": mj.geom_pos.copy(), "geom_quat": mj.geom_quat.copy()}
     sameframe = mj.geom_sameframe.copy()
 
@@ -74,14 +77,14 @@ def disagreement(kernel: Kernel, plan: Plan) -> str | None:
         """The largest that is no tie, in which MuJoCo differs from itself if it is nudged."""
         expected = mujocos(state)
         errors = {name: _errors(got[name][state], x) for name, x in expected.items()}
-        for nudge in _NUDGES:
+        for nudge in _NUDGES[narrow]:
             worst = max((x.max(initial=0), name) for name, x in errors.items())
             if worst[0] < tolerance:
                 break
             for name, nudged in mujocos(state, nudge).items():
                 own = _errors(nudged, expected[name])
                 # A line search that cycles has many places to stop at, and few are seen here.
-                if cut and own.max(initial=0) > 1e-6:
+                if cut and own.max(initial=0) > (1e-3 if narrow else 1e-6):
                     return 0.0, name
                 errors[name] = np.where(errors[name] < 10 * own, 0.0, errors[name])
         return worst

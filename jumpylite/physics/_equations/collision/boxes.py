@@ -25,6 +25,7 @@ from jumpylite.physics._compiler.numbers import (
 from jumpylite.physics._compiler.vec import Vec, either, total, vec
 from jumpylite.physics._equations.collision.bounds import extent
 from jumpylite.physics._equations.collision.shapes import (
+    NOTHING,
     Shape,
     Touch,
     Touches,
@@ -228,14 +229,14 @@ def box_box(flow: Flow, a: Shape, b: Shape, margin: Number) -> Touches:
             least, edges = either(wins, (amount, _Edges(own, other, normal)), (least, edges))
         # An axis that is nearly the face's must overlap clearly less, or a stack would flicker.
         nearly = (abs(edges.normal @ face_normal) > 0.99) & (
-            least > at_face - 0.05 * abs(at_face) - TINY
+            least > at_face - 0.05 * abs(at_face) - NOTHING[flow.narrow]
         )
         touches = is_there(least + margin)
         for _ in flow.when(crossed := touches & no(nearly)):
             yield from if_there(flow, 12, _edge_on_edge(a, seen, edges, margin), crossed)
         for _ in flow.when(flat := touches & nearly):
             below, above = either(is_second > 0.5, (b, a), (a, b))
-            for which, touch, counts in _face_on_face(below, above, face, margin):
+            for which, touch, counts in _face_on_face(below, above, face, margin, flow.narrow):
                 normal = touch.normal * (1.0 - 2.0 * is_second)
                 yield from if_there(flow, which, touch._replace(normal=normal), flat & counts)
 
@@ -272,7 +273,7 @@ def _turned_to(box: Shape, face: Vec) -> Shape:
 
 
 def _face_on_face(
-    below: Shape, above: Shape, face: Vec, margin: Number
+    below: Shape, above: Shape, face: Vec, margin: Number, narrow: bool
 ) -> Iterable[tuple[int, Touch, Mask]]:
     """The corners of the overlap of a face of `below` with the face of `above` that opposes it."""
     below = _turned_to(below, face)
@@ -284,9 +285,10 @@ def _face_on_face(
     centre = below.axes.turn_back(above.centre - below.centre) - w * _sign(w[2])
 
     width, length, height = below.size
-    close = 1e-14 * (width * width + length * length)
+    close = 1e-12 if narrow else 1e-14 * (width * width + length * length)
+    corners = _overlap_corners(centre, u, v, width, length, NOTHING[narrow])
     earlier: list[tuple[Vec, Mask]] = []
-    for which, (corner, counts) in enumerate(_overlap_corners(centre, u, v, width, length)):
+    for which, (corner, counts) in enumerate(corners):
         gap = corner[2] - height
         counts &= is_there(margin - gap)
         for other, counted in earlier:
@@ -298,7 +300,7 @@ def _face_on_face(
 
 
 def _overlap_corners(
-    centre: Vec, u: Vec, v: Vec, width: Number, length: Number
+    centre: Vec, u: Vec, v: Vec, width: Number, length: Number, nothing: float
 ) -> Iterable[tuple[Vec, Mask]]:
     """Twelve points of a parallelogram, and whether each is a corner of its part over a rectangle.
 
@@ -309,12 +311,12 @@ def _overlap_corners(
         end: Number = 1.0
         over: Mask = True
         for x, step, limit in zip(centre + middle, side, (width, length), strict=False):
-            level = abs(step) < TINY
+            level = abs(step) < nothing
             per_step = divide(1.0, where(level, 1.0, step))
             crossing, span = -x * per_step, limit * abs(per_step)
             start = maximum(start, where(level, -1.0, crossing - span))
             end = minimum(end, where(level, 1.0, crossing + span))
-            over &= no(level & (abs(x) > limit + TINY))
+            over &= no(level & (abs(x) > limit + nothing))
         over &= no(end < start)
         yield centre + middle + side * clip(start, -1.0, 1.0), over
         yield centre + middle + side * clip(end, -1.0, 1.0), over & (end < 1.0)

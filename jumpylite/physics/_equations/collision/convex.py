@@ -26,7 +26,8 @@ _FAR = 1e30
 # The tolerance and the iterations with which round shapes collide smoothly enough for differences.
 _PRECISE = 1e-15, 200
 # Even so their contacts are only good to the root of that, so they need the longer first nudge.
-_ROUND, _FLAT, _SHORTER, _NUDGES = 1e-3, 1e-6, 1 / 20, 3.0
+_ROUND, _SHORTER = 1e-3, 1 / 20
+_FLAT, _NUDGES = (1e-6, 2e-4), (3.0, 2.0)
 _CURVED = 100.0  # A second derivative up to this is no sign of a corner within the nudge.
 _STEEPEST = 300.0  # A steeper difference is a jump to another of several equally good points.
 
@@ -63,6 +64,11 @@ class Meeting(NamedTuple):
 
 def touches(flow: Flow, m: Model, meeting: Meeting, wanted: Mask) -> Touches:
     """Each contact, after its place among them. A lane fails if MuJoCo raises an error."""
+    origin = zeros(3)
+    if flow.narrow:  # Far from the origin, 32 bits would lose a nudge.
+        origin, _ = _smaller(flow, meeting)
+        a, b = (x._replace(centre=x.centre - origin) for x in meeting[:2])
+        meeting = meeting._replace(a=a, b=b)
     rows = meeting.rows(flow, wanted, m.opt.ccd_tolerance, m.opt.ccd_iterations)
     flow.fail(rows.count < 0.0, MUJOCO_FAILED)
     if flow.differentiates:
@@ -73,7 +79,7 @@ def touches(flow: Flow, m: Model, meeting: Meeting, wanted: Mask) -> Touches:
             row = flow.with_slopes_of(row, functools.partial(changes.__getitem__, which))
         distance, point, normal, tangent = _parts(row)
         along = pick(tangent @ tangent < 0.25, sideways(normal), tangent)
-        touch = Touch(meeting.terms.margin - distance, point, normal, along)
+        touch = Touch(meeting.terms.margin - distance, origin + point, normal, along)
         yield from if_there(flow, which, touch, there)
 
 
@@ -81,14 +87,21 @@ def _parts(row: Vec) -> tuple[Number, Vec, Vec, Vec]:
     return row[0], Vec(row[1:4]), Vec(row[4:7]), Vec(row[7:])
 
 
+def _smaller(flow: Flow, meeting: Meeting) -> tuple[Vec, Number]:
+    """The centre and the radius of the smaller geom, without slopes."""
+    a, b = meeting[:2]
+    is_less = (a.radius > 0.0) & (a.radius < b.radius)
+    *centre, radius = flow.held(pick(is_less, (*a.centre, a.radius), (*b.centre, b.radius)))
+    return Vec(centre), radius
+
+
 def _changes(flow: Flow, meeting: Meeting, rows: Rows, sized: bool) -> Memory:
     """For each row, numbers that change with the geoms as it does."""
     a, b = meeting[:2]
     changes = flow.memory(NARROW_PHASE.most, NARROW_PHASE.width)
     for _ in flow.when(found := rows.count > 0.5):
-        is_less = (a.radius > 0.0) & (a.radius < b.radius)
-        *centre, length = flow.held(pick(is_less, (*a.centre, a.radius), (*b.centre, b.radius)))
-        (spin, shift), (b_spin, b_shift) = (_motion(flow, x, Vec(centre)) for x in (a, b))
+        centre, length = _smaller(flow, meeting)
+        (spin, shift), (b_spin, b_shift) = (_motion(flow, x, centre) for x in (a, b))
         for which, _, row in rows:
             _, point, normal, tangent = _parts(row)
             carried = shift + cross(spin, point - centre)
@@ -99,7 +112,7 @@ def _changes(flow: Flow, meeting: Meeting, rows: Rows, sized: bool) -> Memory:
             *vec(*(b_shift - shift), *a.size, *b.size) * divide(1.0, length),
         ]
         units = [Vec(float(i == j) for j in range(12)) for i in range(12 if sized else 6)]
-        nudging = _Nudging(flow, meeting, rows, found, Vec(centre), length)
+        nudging = _Nudging(flow, meeting, rows, found, centre, length)
         for way, amount in flow.table(list(zip(units, amounts, strict=False))):
             slopes = nudging.slopes(way)
             for which, there, _ in rows:
@@ -132,14 +145,14 @@ class _Nudging:
     def slopes(self, way: Vec) -> Memory:
         """Each number of each row takes the nudge over which it bends least."""
         flow, (_, most, width) = self._flow, NARROW_PHASE
-        first = where(self._meeting.terms.is_flat > 0.5, _FLAT, _ROUND)
+        first = where(self._meeting.terms.is_flat > 0.5, _FLAT[flow.narrow], _ROUND)
         straight = _CURVED * first
         slopes, bends = flow.memory(most, width), flow.memory(most, width)
         for which, _, row in self._rows:  # What jumps at every nudge stays with the first geom.
             _, point, normal, _ = _parts(row)
             parting = normal @ (cross(way[:3], point - self._pivot) + Vec(way[3:6]) * self._length)
             slopes[which], bends[which] = vec(parting, *zeros(9)), Vec([0.5] * width)
-        for turn in flow.loop(_NUDGES, (first, self._wanted)):
+        for turn in flow.loop(_NUDGES[flow.narrow], (first, self._wanted)):
             nudge, going = turn.state
             sides = [self._nudged(way * x).rows(flow, going, *_PRECISE) for x in (nudge, -nudge)]
             rough = flow.sums([vec(0.0)])

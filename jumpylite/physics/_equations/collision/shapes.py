@@ -13,6 +13,8 @@ from jumpylite.physics._equations.vectors import Rotation, X, Y, Z, cross, direc
 
 # The depth of a contact that is not there.
 APART = -1.0
+# A length that is only rounding, in 64 bits and in 32.
+NOTHING = TINY, 3e-7
 
 
 class Shape(NamedTuple):
@@ -68,9 +70,11 @@ def sideways(normal: Vec) -> Vec:
     return pick(abs(normal[1]) < 0.5, Y, Z)
 
 
-def tangent_of(normal: Vec, along: Vec) -> Vec:
+def tangent_of(normal: Vec, along: Vec, narrow: bool) -> Vec:
     """The first tangent of a contact's frame."""
     spare, _ = direction(X - normal * normal[0], Y)  # For a capsule that stands on its end.
+    if narrow:  # However short, this is square to the normal.
+        return direction(cross(normal, cross(along, normal)), spare)[0]
     return direction(along - normal * (normal @ along), spare)[0]
 
 
@@ -102,7 +106,9 @@ def _between(
     centre = a.centre + a.axis * x
     line, reach = b.centre + b.axis * y - centre, a.radius + b.radius + margin
     for _ in flow.when(close := counts & (line @ line < reach * reach + TINY)):
-        normal, length = direction(line, direction(cross(a.axis, b.axis), X)[0])
+        normal, length = direction(
+            line, direction(cross(a.axis, b.axis), X)[0], NOTHING[flow.narrow]
+        )
         gap = length - (a.radius + b.radius)
         point = centre + normal * (a.radius + gap * 0.5)
         yield which, Touch(where(close, margin - gap, APART), point, normal, sideways(normal))
@@ -151,9 +157,12 @@ def capsule_capsule(flow: Flow, a: Shape, b: Shape, margin: Number) -> Touches:
     def on_b(x: Number) -> Number:
         return clip(v + cosine * x, -b.half, b.half)
 
-    skew = 1.0 - cosine * cosine
+    skew, crossing = 1.0 - cosine * cosine, u + cosine * v
+    if flow.narrow:  # The same, without the differences that lose a small angle.
+        across = cross(a.axis, b.axis)
+        skew, crossing = across @ across, across @ cross(apart, b.axis)
     parallel = skew < 1e-8
-    y = on_b(clip(divide(u + cosine * v, where(parallel, 1.0, skew)), -a.half, a.half))
+    y = on_b(clip(divide(crossing, where(parallel, 1.0, skew)), -a.half, a.half))
     yield from _between(flow, a, on_a(y), b, y, margin, no(parallel))
     for _ in flow.when(parallel):  # Then both ends of their overlap count.
         for which, end in enumerate((-b.half, b.half), 1):

@@ -82,7 +82,8 @@ class Surfaces:
             latest[0] = vec(self._numbers[pair])
             place = touch.point, touch.depth, touch.along, touch.order
             on = Contact(pair, sides.link, sides.other_link, shift, *place, step)
-            axes, velocity = _axes(touch, origin, material.friction), on.relative(velocities)
+            axes = _axes(touch, origin, material.friction, flow.narrow)
+            velocity = on.relative(velocities)
             if self.materials.can_idle:
                 sides = self.materials.with_arms(sides, Vec(x @ axles[sides.link] for x in axes))
             law, rest = self.materials.law(sides, material, touch.depth)
@@ -92,9 +93,9 @@ class Surfaces:
         return found
 
 
-def _axes(touch: Touch, origin: Vec, friction: Vec) -> tuple[Vec, ...]:
+def _axes(touch: Touch, origin: Vec, friction: Vec, narrow: bool) -> tuple[Vec, ...]:
     normal, point = touch.normal, touch.point - origin
-    tangent = tangent_of(normal, touch.along)
+    tangent = tangent_of(normal, touch.along, narrow)
     frame = normal, tangent, cross(normal, tangent)
     ways = [way * scale for way, scale in zip(frame * 2, (1.0, *friction), strict=False)]
     return *(force_at(point, way) for way in ways[:3]), *(spatial(x, zeros(3)) for x in ways[3:])

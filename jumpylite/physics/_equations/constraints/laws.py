@@ -5,7 +5,7 @@ methods:
 
 - `stiffened(residuals, parts)` is `H @ parts`, where each row has a part: a number or a vector.
 - `offset(residuals)` is the constant part of the forces.
-- `differs(old, new)` tells whether the linear law at `old` is wrong at `new`.
+- `differs(old, new, narrow)` tells whether the linear law at `old` is wrong at `new`.
 - `tamed(old, new)` is where to take the law next, after a Newton step from `old` to `new`. Friction
   that has turned round has most likely stepped over the narrow range in which it sticks.
 - `along(residuals, change)` is the cost, with its slope and its curvature as the residuals change.
@@ -32,7 +32,7 @@ from jumpylite.physics._compiler.numbers import (
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 
 _FAR = 1e30  # No residual is as large as this, and it is finite in 32-bit too.
-_CLOSE = 1e-10  # The share of a sliding contact's force that its linear law may be wrong by.
+_CLOSE = 1e-10, 1e-6  # The share of a sliding contact's force that its linear law may be wrong by.
 
 
 class Clipped(NamedTuple):
@@ -52,7 +52,7 @@ class Clipped(NamedTuple):
         floor = where(residuals[0] > self.low, 0.0, self.low)
         return vec(-self.stiffness * where(residuals[0] < self.high, floor, self.high))
 
-    def differs(self, old: Vec, new: Vec) -> Mask:
+    def differs(self, old: Vec, new: Vec, narrow: bool) -> Mask:
         (x,), (y,) = old, new
         return ((x < self.high) ^ (y < self.high)) | ((x > self.low) ^ (y > self.low))
 
@@ -88,7 +88,7 @@ class Pyramid(NamedTuple):
     def offset(self, residuals: Vec) -> Vec:
         return zeros(len(residuals))
 
-    def differs(self, old: Vec, new: Vec) -> Mask:
+    def differs(self, old: Vec, new: Vec, narrow: bool) -> Mask:
         both = zip(self._edges(old), self._edges(new), strict=True)
         return functools.reduce(operator.or_, ((x < 0.0) ^ (y < 0.0) for (_, x), (_, y) in both))
 
@@ -138,13 +138,13 @@ class Cone(NamedTuple):
     def offset(self, residuals: Vec) -> Vec:
         return zeros(len(residuals))
 
-    def differs(self, old: Vec, new: Vec) -> Mask:
+    def differs(self, old: Vec, new: Vec, narrow: bool) -> Mask:
         (was, before, start), (firm, across, way) = self._linear(old), self._linear(new)
         turn, drift = (way - start) @ (way - start), across - before
         # The error is of the second order. Written so, it has no rounding error of the first.
         error = turn * (firm * firm * turn + drift * drift)
         other_zone = (firm < was) | (was < firm) | (turn > 0.5) & (firm > 0.0)
-        return other_zone | (error > _CLOSE * _CLOSE * across * across)
+        return other_zone | (error > _CLOSE[narrow] * _CLOSE[narrow] * across * across)
 
     def tamed(self, old: Vec, new: Vec) -> Vec:
         turned = (self._linear(old)[2] @ new[1:] < 0.0) & (self._linear(new)[0] > 0.0)

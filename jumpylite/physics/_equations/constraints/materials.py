@@ -27,13 +27,17 @@ from jumpylite.physics._equations.model import Model
 
 # The least that the edge of a pyramid yields to a force, over what its bodies do.
 _STIFFEST = 1e-8
+# In 32 bits, the least that friction may scale that by. It is reached at a friction of 0.07.
+_SLICKEST = 0.01
 # MuJoCo scales a contact's softness by how readily the centres of mass move, and that of a wheel on
 # a fixed axle cannot. Among several joints, so stiff a contact would round the inertia away, so the
 # centres count as moving by this share of what the rims do.
 _RIGID = 1e-8
 # On one joint it does harm only if the joint cannot move it, as at the tip of a spindle. Then its
 # arms are below this, and no motion depends on its stiffness, so it counts as an ordinary contact.
-_NO_ARM = 1e-12
+_NO_ARM = 1e-12, 1e-6
+# In 32 bits that share is so many times as great, and holds for one joint too.
+_SOFTER = 1e4
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -83,7 +87,7 @@ class Materials:
 
     def __init__(self, flow: Flow, m: Model, members: list[Pair]) -> None:
         dimensions = [pair.dimension(m) for pair in members]
-        self._m, self.size = m, max(dimensions, default=1)
+        self._m, self._narrow, self.size = m, flow.narrow, max(dimensions, default=1)
         self._gives = flow.table([weights[0] for weights in m.body_invweight0])
         self._least, bodies = least_gives(m), m.geom_bodyid
         twos = zip((pair.sides(m) for pair in members), dimensions, strict=True)
@@ -106,7 +110,8 @@ class Materials:
 
     def with_arms(self, sides: Sides, arms: Vec) -> Sides:
         """The sides of a contact whose rows have these arms at the last joint of its link."""
-        is_idle = (arms @ arms < _NO_ARM**2) & (self._gives[sides.body] < _RIGID * sides.idle)
+        is_idle = arms @ arms < _NO_ARM[self._narrow] ** 2
+        is_idle &= self._gives[sides.body] < _RIGID * sides.idle
         return sides._replace(least=where(is_idle, sides.idle, sides.least))
 
     def law(self, sides: Sides, material: Material, depth: Number) -> tuple[Law, Number]:
@@ -123,7 +128,9 @@ class Materials:
                 law = Pyramid(0.0, Vec(where(rough, x, 0.5 / len(sides.rubs)) for x in sides.rubs))
                 edge = give * (1.0 + square) * square * (2 / m.opt.impratio)
                 # The edges stiffen as friction vanishes, until rounding picks those that push.
-                if not m.stops_short():  # Where a solver stops depends on the very stiffness.
+                if self._narrow:
+                    edge = maximum(edge, give * _SLICKEST)
+                elif not m.stops_short():  # Where a solver stops depends on the very stiffness.
                     most = soft.least + maximum(soft.rise, 0.0)
                     edge = maximum(edge, give * divide(_STIFFEST, 1.0 - most))
                 give, scale = pick(rough, (edge, square * (2 / m.opt.impratio)), (give, 1.0))
@@ -136,7 +143,7 @@ class Materials:
         links = m.link_of(body), m.link_of(other) if m.chain[other] else len(m.links)
         rubs = Vec(float(row < dimension) for row in range(1, self.size))
         several = len({*m.chain[body], *m.chain[other]}) > 1
-        least = several * (self._least[body] + self._least[other])
+        least = (_SOFTER if self._narrow else several) * (self._least[body] + self._least[other])
         return Sides(body, other, *links, rubs, least, self._idle(body, other))
 
     def _idle(self, body: int, other: int) -> float:

@@ -14,7 +14,7 @@ import itertools
 from collections.abc import Iterable
 
 from jumpylite.physics._compiler.flow import Bag
-from jumpylite.physics._compiler.numbers import Mask, no, sqrt, where
+from jumpylite.physics._compiler.numbers import Mask, Number, no, sqrt, where
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 from jumpylite.physics._equations.collision.pairs import candidate_geoms
 from jumpylite.physics._equations.constraints import count_rows
@@ -33,6 +33,11 @@ _ENOUGH_FOR_TWO_LIMITS = {"iterations": 10, "ls_iterations": 5}
 _MOST_ROUNDS = 100
 # Whole steps nearly always settle in so many rounds. They can cycle, so later ones are searched.
 _BOLD_ROUNDS, _BOLD_ROUNDS_IF_TAMED = 4, 10
+# A row that is just at its corner may change sides for ever, by rounding alone. From each of these
+# rounds on, a step counts as none if its square is this share of the acceleration's. The first are
+# for 64 bits, or for the 32 that JAX may run them in.
+_STALLED = {0.0: 1e-22, 50.0: 1e-10}, {0.0: 1e-11, 15.0: 1e-9, 25.0: 1e-7, 50.0: 1e-5}
+_IDLE = 1e-20, 1e-10
 
 
 def is_simple(m: Model) -> bool:
@@ -79,8 +84,9 @@ def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
         for _ in p.flow.when(wary := not simple and going & (turn.number > bold - 0.5)):
             step, everything = whole - guess, Vec([1.0] * p.m.ntree)
             line = Line(p.flow, _terms(p, whole), everything, step @ p.times_inertia(step))
-            # A row that is just at its corner may change sides for ever, by rounding alone.
-            rounding = where(turn.number < _MOST_ROUNDS / 2, 1e-22, 1e-10)  # In 64-bit, or in 32.
+            rounding: Number = 0.0
+            for since, share in _STALLED[p.flow.narrow].items():
+                rounding = where(turn.number < since, rounding, share) if since else share
             stalled = wary & (step @ step < (least := rounding * (1.0 + guess @ guess)))
             length, _ = search(p.flow, line, 1e-9 * line.decrement, 20, wary & no(stalled))
             cut = where(wary & no(stalled), 1.0 - length, 0.0)
@@ -138,7 +144,7 @@ def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
             length, gain = search(p.flow, line, flat, opt.ls_iterations, going)
             move = step * where(going, length, 0.0)
             # A start that is the optimum already is kept, where any start beside it would be moved.
-            idle = going & (step @ step < 1e-20 * (1.0 + guess @ guess))
+            idle = going & (step @ step < _IDLE[p.flow.narrow] * (1.0 + guess @ guess))
             results.add(0, p.flow.with_slopes_of(move, functools.partial(pick, idle, step, move)))
             still.add(0, island * where(going & (gain > tolerance), 1.0, 0.0))
         result, unfinished = results[0], still[0]
@@ -154,7 +160,7 @@ def _move_to(p: Problem, acceleration: Vec, wanted: Mask, tames: Mask = False) -
         for (*_, law, slot), memory, (residuals,) in group:
             new = pick(wanted & (law.stiffness > 0.0), residuals, old := memory[slot])
             memory[slot] = pick(tames, law.tamed(old, new), new)
-            differs |= law.differs(old, new)
+            differs |= law.differs(old, new, p.flow.narrow)
         changes.add(0, vec(where(differs, 1.0, 0.0)))
     return wanted & (changes[0][0] > 0.0)
 

@@ -25,7 +25,8 @@ from jumpylite.physics._equations.constraints.laws import Law
 _UNBOUNDED = 1e30
 # Newton's steps often lead to the other end of the bracket, and a secant often just halves it.
 # MuJoCo leaves such ties to rounding. This margin settles them as it most often does.
-_TIE = 1e-9
+_TIE = 1e-9, 1e-5
+_NOISE = 2e-6  # In 32 bits, the share of its parts by which a slope may be wrong.
 _LEAST_SHARE = 0.1  # Of the bracket, that a secant keeps from either end.
 
 
@@ -56,6 +57,7 @@ class Line:
 
     Attributes:
         decrement: `step @ H @ step`, which is minus the slope at the start.
+        noise: a slope that is too small to tell from zero in 32 bits.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class Line:
         _, slope, bend = self._of_constraints(0.0, True)
         self.decrement = curvature + bend
         self._smooth_slope = -slope - self.decrement
+        self.noise = _NOISE * (abs(slope) + self.decrement)
 
     def start(self) -> Point:
         return Point(0.0, 0.0, -self.decrement, self.decrement)
@@ -98,15 +101,16 @@ def search(
     tried. If none fits or they are slow, it takes the secant by the Illinois rule, and it bisects
     after a secant that did not halve the bracket.
     """
-    start = line.start()
-    far = start._replace(length=_UNBOUNDED, slope=_UNBOUNDED)
+    start, tie = line.start(), _TIE[flow.narrow]
+    far = start._replace(length=_UNBOUNDED, slope=1.0)
+    flat = maximum(flat, line.noise) if flow.narrow else flat
     state = (start, start, far, vec(1.0, 1.0), 0.0, False, True, True, False, False, wanted)
     for turn in flow.loop(float(budget - 1), state):
         latest, low, high, weights, slow_steps = turn.state[:5]
         low_tried, high_tried, opening, secant, bisects, going = turn.state[5:]
         bounded, width = high.length < _UNBOUNDED, high.length - low.length
         tries = _newton(low), _newton(high)
-        fit = tries[0] < high.length - _TIE, tries[1] > low.length + _TIE
+        fit = tries[0] < high.length - tie, tries[1] > low.length + tie
         low_fits, high_fits = no(bounded) | fit[0] & no(low_tried), fit[1] & no(high_tried)
         from_low = low_fits & no(high_fits & (high.slope < -low.slope))
         secant |= no(low_fits | high_fits | bisects)
@@ -127,7 +131,7 @@ def search(
         high_tried = short & (high_tried | opening | plain & no(from_low))
         kept = weights * where(opening, 1.0, 0.5)
         weights = pick(short, (1.0, kept[1]), (kept[0], 1.0))
-        slow = no(opening | bisects) & (high.length - low.length > (0.5 + _TIE) * width)
+        slow = no(opening | bisects) & (high.length - low.length > (0.5 + tie) * width)
         secant, bisects = slow & plain & (creeps | (slow_steps > 1.5)), slow & secant
         slow_steps = where(slow, slow_steps + 1.0, 0.0)
         arrived = abs(latest.slope) < flat
