@@ -21,7 +21,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from contenders import GYMNASIUM_IDS
-from timing import header, row
+from timing import cache_no_kernels, header, row
 
 import jumpylite as jp
 from jumpylite import rollouts
@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--episodes", type=int, default=20)
     parser.add_argument("--results", type=Path, default=Path("build/train.jsonl"))
     args = parser.parse_args()
+    cache_no_kernels()
     args.results.parent.mkdir(parents=True, exist_ok=True)
     args.results.touch()
 
