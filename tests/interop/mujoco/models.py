@@ -48,6 +48,7 @@ def heavier(scale):
     """The arm with another inertia and friction, and its constants up to date."""
     model = arm()
     model.body_mass[1:3] *= scale
+    model.body_iquat[1] = np.array([1, scale, 0.3, 0]) / np.linalg.norm([1, scale, 0.3])
     model.geom_friction[:, 0] /= scale
     mujoco.mj_setConst(model, mujoco.MjData(model))
     return model

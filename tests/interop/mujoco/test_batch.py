@@ -109,7 +109,7 @@ def test_an_edit_to_the_model_reaches_no_batch_that_was_made_before_it():
 
 def test_expanded_fields_are_live_and_constants_follow_only_set_const():
     twins, models = Twins(), [heavier(x) for x in np.linspace(0.6, 2, SIMS)]
-    for name in "body_mass", "geom_friction":
+    for name in "body_mass", "body_iquat", "geom_friction":
         twins.write(name, [getattr(model, name) for model in models])
     twins.write("geom_rgba", 0.5)
     run = twins.step(nstep=10)
