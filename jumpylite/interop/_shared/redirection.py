@@ -16,6 +16,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 import jax
 
 from jumpylite._util.types import PyTree
+from jumpylite._xla import noise
 
 Place = tuple[types.ModuleType, str]
 StandIns = Mapping[Place, Callable[..., PyTree]]
@@ -29,7 +30,11 @@ _rebinding: list[Collection[Place]] = []  # An entry for each open block, in any
 
 @contextlib.contextmanager
 def redirected(stand_ins: StandIns, kind: Hashable) -> Iterator[None]:
-    """Send this thread's calls to `stand_ins`. Those of equal `kind` must trace alike."""
+    """Send this thread's calls to `stand_ins`. Those of equal `kind` must trace alike.
+
+    `jax.random` gets versions that give the same numbers, and compile in less time.
+    """
+    stand_ins = {**{(jax.random, name): x for name, x in noise.STAND_INS.items()}, **stand_ins}
     for module in {module for module, _ in stand_ins}:
         module.__class__ = _Module
     token = _stand_ins.set(stand_ins)

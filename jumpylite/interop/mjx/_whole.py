@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Collection, Mapping
-from typing import Self
+from typing import Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._util.checks import suggestion
-from jumpylite._util.types import Array, ArrayLike, PyTree, Shape
+from jumpylite._util.types import Array, ArrayLike, Arrays, PyTree, Shape
 from jumpylite._xla.pruning import Names, Pruned
 from jumpylite.interop._shared.adapted_contacts import Contact, LazySlots, in_slots
 from jumpylite.interop._shared.adapted_data import MATRICES
@@ -166,20 +167,42 @@ def _after(
     if asked & CONTACTS:
         asked |= {*CONTACTS, "contact_force"}
     shapes = shapes | {"contact_force": (*shapes["contact_dist"], 6)}
-    # The engine leaves these as they are if the simulation diverges.
-    before = {
-        name: jnp.full((shapes[name][0], 9) if name in MATRICES else shapes[name], np.nan, float)
-        for name in asked - INPUTS - CAMERAS
+    derived = {
+        name: jnp.zeros((shapes[name][0], 9) if name in MATRICES else shapes[name])
+        for name in {*asked, "diverged"} - INPUTS - CAMERAS
     }
-    state = physics.State(inputs | before | {"diverged": jnp.zeros(())})
+    state, mj = physics.State(inputs | derived), sys._model.mj
+    fields = [*state._fields, *[f"contact:{shapes['contact_dist'][0]}"] * ("ncon" in asked)]
+    engine = _Forgetful(physics.engine_for(sys, fields=fields, backend=m._backend))
     if n_frames:
-        after = physics.step(sys, state, inputs.get("ctrl", jnp.zeros(0)), n_frames, m._backend)
+        after = physics.step(sys, state, inputs.get("ctrl", jnp.zeros(0)), n_frames, engine)
     else:
-        after = physics.forward(sys, state, m._backend)
-    found, diverged, mj = dict(after._fields), after.diverged != 0, sys._model.mj
-    for name in found.keys() & {"qpos", "qvel", "act"}:
-        found[name] = jnp.where(diverged, np.nan, found[name])
-    found["time"] += diverged * (n_frames * mj.opt.timestep)
-    if asked & CAMERAS:
-        found |= cameras(mj, after)
-    return [found[name].reshape(shapes[name]) for name in wanted]
+        after = physics.forward(sys, state, engine)
+    found = after._fields | (cameras(mj, after) if asked & CAMERAS else {})
+    # As under MJX, a simulation that has diverged goes on once it is given a new qpos and qvel.
+    instead = {k: inputs[k] for k in _ADVANCED & inputs.keys() - {"qpos", "qvel", "act"}}
+    instead |= {
+        "time": inputs["time"] + n_frames * float(mj.opt.timestep),
+        "diverged": jnp.ones(()),
+    }
+    return [
+        jnp.where(after.diverged != 0, instead.get(k, np.nan), found[k].reshape(shapes[k]))
+        for k in wanted
+    ]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Forgetful(physics.Engine):
+    """It keeps nothing of a simulation that diverges, and so needs no earlier derived fields."""
+
+    engine: physics.Engine
+    name = "forgetful"
+
+    def derivatives(self, plan: physics.Plan) -> Literal["exact", "differences"]:
+        return self.engine.derivatives(plan)
+
+    def run(self, plan: physics.Plan, inputs: Arrays) -> Arrays:
+        return self.engine.run(plan, inputs)
+
+    def advance(self, plan: physics.Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+        return self.engine.advance(plan, inputs, None)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Iterable
 from types import ModuleType
 from typing import Self
 
-import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
@@ -17,7 +16,6 @@ from mujoco_playground._src import mjx_env
 from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._util.types import Array, ArrayLike, PyTree
-from jumpylite._xla import noise
 from jumpylite.interop import mjx as ours
 from jumpylite.interop._shared.adapted_data import noted, survey_token
 from jumpylite.interop._shared.adapted_model import Adaptation
@@ -71,8 +69,7 @@ class Simulation(Adaptation):
             (mjx_env, "step"): steps,  # Its own loop over `mjx.step` would be slower.
             **{(mjx, name): functools.partial(self._stage, name) for name in (*_STAGES, "ray")},
         }
-        random = {(jax.random, name): function for name, function in noise.STAND_INS.items()}
-        stand_ins = random | {place: functools.partial(call, *place) for place in answers}
+        stand_ins = {place: functools.partial(call, *place) for place in answers}
         return redirected(stand_ins, (self.kind, survey_token()))
 
     def given(self, sys: physics.System, model: mjx.Model) -> Self:
