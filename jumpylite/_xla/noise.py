@@ -127,10 +127,15 @@ _WRITTEN_OUT = jax.extend.random.define_prng_impl(
 
 def _stand_in(name: str, key: Key, *args: object, **named: object) -> Array:
     function = vars(jax.random)[name]
-    if getattr(key, "shape", None) != (2,) or key.dtype != np.uint32:
+    kind = getattr(key, "shape", None), getattr(key, "dtype", None)
+    typed = kind == ((), jax.random.key_dtype("threefry2x32"))
+    if not typed and kind != ((2,), np.uint32):
         return function(key, *args, **named)
-    result = function(written_out(jnp.asarray(key)), *args, **named)
-    return jax.random.key_data(result) if name == "split" else result
+    result = function(written_out(key if typed else jnp.asarray(key)), *args, **named)
+    if name != "split":
+        return result
+    words = jax.random.key_data(result)
+    return jax.random.wrap_key_data(words, impl="threefry2x32") if typed else words
 
 
 # For functions of `jax.random`. The reset and step of Playground's Go1 make 39 draws and splits,

@@ -164,6 +164,8 @@ def _after(
     asked = {*wanted, "xpos", "xquat", "cvel", "subtree_com"}  # Every state has these.
     if not solves:  # The stages share one kernel.
         asked |= (KINEMATICS | COM_POS | COM_VEL) & shapes.keys()
+    if 2 * len(asked) > len(shapes):  # So do programs that return nearly everything.
+        asked |= shapes.keys() - CONTACTS - CAMERAS - {"sensordata"}
     if asked & CONTACTS:
         asked |= {*CONTACTS, "contact_force"}
     shapes = shapes | {"contact_force": (*shapes["contact_dist"], 6)}

@@ -146,6 +146,8 @@ def test_the_envs_random_numbers_are_jaxs(setting, value):
         return [
             jax.random.uniform(jax.random.key(3)),
             keys,
+            jax.random.key_data(jax.random.split(typed := jax.random.wrap_key_data(key), 3)),
+            jax.random.normal(jax.random.split(typed)[1], (2,)),
             jax.random.uniform(key=keys[0], shape=(2, 3)),
             jax.random.normal(keys[1], (3,)),
             jax.random.exponential(keys[2]),
