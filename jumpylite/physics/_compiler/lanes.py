@@ -20,7 +20,7 @@ from jumpylite.physics._compiler.flow import (
 )
 from jumpylite.physics._compiler.graph import Graph, Node, kind_of
 from jumpylite.physics._compiler.numbers import Index, Mask, Number
-from jumpylite.physics._compiler.operations import Op
+from jumpylite.physics._compiler.operations import SPELLED_OUT, Op
 from jumpylite.physics._compiler.vec import Vec, leaves, pick, rebuilt, zeros
 
 # Up to so many rows are sooner cleared all at once than asked at each use whether they are new.
@@ -88,12 +88,12 @@ class Lanes(Graph):
         self.lanes, self.narrow, self._faults = lanes, narrow, Region(self, 1)
 
     def shared(self, op: Op, *operands: Any) -> Any:
+        if op not in SPELLED_OUT:
+            return Graph.shared(self, op, *operands)
         if op in (Op.SIN, Op.COS):
             return (numbers.sine if op is Op.SIN else numbers.cosine)(operands[0], self.narrow)
-        if op in (Op.MIN, Op.MAX):
-            x, y = operands
-            return numbers.where(y < x if op is Op.MIN else x < y, y, x)
-        return super().shared(op, *operands)
+        x, y = operands
+        return numbers.where(y < x if op is Op.MIN else x < y, y, x)
 
     def when(self, mask: Mask) -> Iterator[None]:
         if isinstance(mask, Node):

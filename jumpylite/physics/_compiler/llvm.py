@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 from jumpylite.physics._compiler.graph import Kind, Node, kind_of
 from jumpylite.physics._compiler.lanes import Frames, Lanes, Region, Zeroed
-from jumpylite.physics._compiler.operations import Op
+from jumpylite.physics._compiler.operations import BLOCKS, Op
 from jumpylite.physics._compiler.order import by_first_use
+from jumpylite.physics._compiler.parts import Parts, Run, is_redone, reads
 from jumpylite.physics._compiler.target import DOUBLE, Real, Target
 
 _INSTRUCTIONS = {
@@ -30,6 +31,10 @@ _INSTRUCTIONS = {
     Op.NEXT: "add i64 {0}, {1}",
 }
 _INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
+_OF_A_KERNEL = "ptr noalias %workspace, ptr noalias %tape, i64 %room, ptr %routines"
+_OF_A_PART = "ptr noalias %workspace, ptr noalias %homes, ptr %routines"
+# A value that was last read so many lines ago has lost its register, and is read from its home.
+_STALE = 100
 
 
 class Function:
@@ -40,6 +45,7 @@ class Function:
     call on a workspace. The result is 0, or else the room with which to call it again.
 
     Attributes:
+        texts: a module with this function, and one for each of the parts that it calls.
         slots: how many of them it needs.
         routines: the names of those that it calls, in the order of the addresses in `routines`.
     """
@@ -47,8 +53,9 @@ class Function:
     def __init__(
         self, graph: Lanes, target: Target, inputs: tuple[Region, int], outputs: tuple[Region, int]
     ) -> None:
-        self._target, self._lines, self._label = target, ["entry:"], "entry"
+        self._target, self._lines, self._label = target, list[str](), "entry"
         self._types = {"number": target.vector, "mask": target.mask, "index": "i64"}
+        self._wide_mask = f"<{target.lanes} x i{8 * target.number.size}>"
         names = {"V": target.vector, "M": target.mask, "S": target.suffix}
         self._instructions = {
             op: text.format("{0}", "{1}", "{2}", **names) for op, text in _INSTRUCTIONS.items()
@@ -67,42 +74,57 @@ class Function:
             # A row that nothing is read from still tells that its branch was taken.
             self._columns.setdefault(node.detail, {0: 0})
         self.slots, self._starts = 0, {}
-        tables: list[str] = []
+        self._tables: list[str] = []
         for region, columns in self._columns.items():
             if region.constants is None:
                 self._starts[region] = self.slots
                 self.slots += region.rows * len(columns)
             else:
-                self._starts[region] = len(tables)
+                self._starts[region] = len(self._tables)
                 constants = [region.constants[i] for i in columns]
-                tables.append(_table(len(tables), constants, target.number))
+                self._tables.append(_table(len(self._tables), constants, target.number))
 
         self.routines: list[str] = []
         self._set_aside: dict[object, str] = {}
+        self._opening: list[str] = []  # The lines that each function starts with.
         for node in sorted((x for x in self._live if x.op in (Op.FIRST, Op.CALL)), key=_id):
             self._make_room(node)
 
         frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
         if frames:
             self._open_tape(max(frames))
-            tables.append(f"@wanted = private global i64 {2 * sum(frames)}")
         self._taped = bool(frames)
-        self._bodies = by_first_use(graph.body, self._live)
+        parts = Parts(by_first_use(graph.body, self._live), self._live, self._taped)
+        self._bodies, self._homes, self.texts = parts.bodies, parts.homes, list[str]()
+        self._own: set[Node] = set()  # What the function that is being written has made.
+        self._at_hand: dict[Node, tuple[str, int]] = {}  # Its name there, and its latest line.
         self._write(self._bodies[None])
-        declarations = [
-            f"declare {names['V']} @llvm.{name}.{names['S']}({', '.join([names['V']] * count)})"
-            for name, count in _INTRINSICS.items()
-        ]
-        declarations.append("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-        declarations.append("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
-        parameters = "ptr noalias %workspace, ptr noalias %tape, i64 %room, ptr %routines"
-        head = f"define i64 @kernel({parameters}) #0 {{"
+        if self.texts:
+            homes = max(self._homes.values(), default=0) + 1
+            self._lines.insert(0, f"%homes = alloca [{homes} x {target.vector}]")
+        known = [f"declare void @part{i}({_OF_A_PART})" for i in range(len(self.texts))]
+        known += [f"@wanted = private global i64 {2 * sum(frames)}"] * self._taped
+        self.texts.append(self._module(f"i64 @kernel({_OF_A_KERNEL})", "i64 0", known))
+
+    def _module(self, signature: str, result: str, known: Iterable[str] = ()) -> str:
+        """The lines that were written, as a function with all that it needs."""
+        target, body = self._target, "\n".join([*self._opening, *self._lines])
+        vector = target.vector
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
         wide = f"alignstack={target.slot_size} {target.full_width}"
-        attributes = f"attributes #0 = {{ nounwind {wide} }}"
-        self.text = "\n".join(
-            [*tables, *declarations, head, *self._lines, "ret i64 0 }", attributes]
-        )
+        lines = [
+            *(table for i, table in enumerate(self._tables) if f"@table{i}," in body),
+            *known,
+            *(
+                f"declare {vector} @llvm.{name}.{target.suffix}({', '.join([vector] * count)})"
+                for name, count in _INTRINSICS.items()
+            ),
+            "declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)",
+            "declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)",
+            f"define {signature} #0 {{\nentry:\n{body}\nret {result} }}",
+            f"attributes #0 = {{ nounwind {wide} }}",
+        ]
+        return "\n".join(lines)
 
     def _make_room(self, node: Node) -> None:
         """Set bytes of the workspace aside: a flag for each row, or the words of a call."""
@@ -112,7 +134,7 @@ class Function:
         lanes = self._target.lanes
         size = 8 * (lanes * _words(node) + len(node.operands)) if calls else node.detail.rows
         self._set_aside[owner] = name
-        self._lines.append(
+        self._opening.append(
             f"{name} = getelementptr {self._target.vector}, ptr %workspace, i64 {self.slots}"
         )
         self.slots += -(-size // self._target.slot_size)
@@ -121,9 +143,11 @@ class Function:
         elif node.detail.name not in self.routines:
             self.routines.append(node.detail.name)
 
-    def _name(self, value: Node | float) -> str:
+    def _name(self, value: Node | float | str) -> str:
         if isinstance(value, Node):
-            return f"%v{value.id}"
+            return self._at_hand[value][0] if value in self._at_hand else f"%v{value.id}"
+        if isinstance(value, str):
+            return value
         kind = kind_of(value)
         if (text := self._constants.get((kind, value))) is None:
             real = self._target.number
@@ -136,14 +160,71 @@ class Function:
             self._constants[kind, value] = text
         return text
 
-    def _write(self, body: list[Node]) -> None:
+    def _write(self, body: Iterable[Node | Run]) -> None:
         for node in body:
-            if node not in self._live and not (node.op is Op.TURN_BACK and self._taped):
-                continue
-            if text := self._instructions.get(node.op):
-                self._lines.append(f"%v{node.id} = {text.format(*map(self._name, node.operands))}")
-            else:
+            if isinstance(node, list):
+                self._part(node)
+            elif node.op in BLOCKS and node in self._live:
+                self._fetch(reads(node, self._live)[0])
                 _WRITERS[node.op](self, node, f"%v{node.id}")
+            elif node in self._live or (node.op is Op.TURN_BACK and self._taped):
+                self._operation(node, f"%v{node.id}")
+                self._keep(node)
+
+    def _operation(self, node: Node, name: str) -> None:
+        self._fetch(node.operands)
+        if text := self._instructions.get(node.op):
+            self._lines.append(f"{name} = {text.format(*map(self._name, node.operands))}")
+        else:
+            _WRITERS[node.op](self, node, name)
+
+    def _part(self, run: Run) -> None:
+        """Write a function of its own, and a call of it."""
+        outer = self._lines, self._label, self._own
+        self._lines, self._label, self._own, self._at_hand = [], "entry", set(), {}
+        self._write(run)
+        signature = f"void @part{len(self.texts)}({_OF_A_PART})"
+        self.texts.append(self._module(signature, "void"))
+        (self._lines, self._label, self._own), self._at_hand = outer, {}
+        self._lines.append(f"call {signature}")
+
+    def _home(self, node: Node, name: str) -> str:
+        slot = f"{self._target.vector}, ptr %homes, i64 {self._homes[node]}"
+        self._lines.append(f"{name}.home = getelementptr {slot}")
+        return f"ptr {name}.home"
+
+    def _keep(self, node: Node) -> None:
+        """Store a new value if it has a home. Volatile, or LLVM spends long on moving the store."""
+        if node not in self._homes:
+            self._own.add(node)
+            return
+        name = f"%v{node.id}"
+        kind, stored = self._types[node.kind], name
+        if node.kind == "mask":  # As wide as the numbers, since packing it into bits takes time.
+            kind, stored = self._wide_mask, f"{name}.wide"
+            self._lines.append(f"{stored} = sext {self._target.mask} {name} to {kind}")
+        self._lines.append(f"store volatile {kind} {stored}, {self._home(node, name)}")
+        self._at_hand[node] = name, len(self._lines)
+
+    def _fetch(self, values: Iterable[object]) -> None:
+        """Give a name here to each of these that has none."""
+        for x in values:
+            if type(x) is not Node or x in self._own:
+                continue
+            name, line = self._at_hand.get(x, ("", -_STALE))
+            if len(self._lines) - line >= _STALE:
+                name = f"%v{x.id}.{len(self._lines)}.anew"
+                (self._operation if is_redone(x) else self._load_from_home)(x, name)
+            self._at_hand[x] = name, len(self._lines)
+
+    def _load_from_home(self, node: Node, name: str) -> None:
+        """Volatile, or LLVM would merge it with an earlier load, and spill that value again."""
+        home, wide = self._home(node, name), self._wide_mask
+        if node.kind == "mask":
+            self._lines.append(f"{name}.wide = load {wide}, {home}")
+            self._lines.append(f"{name} = icmp slt {wide} {name}.wide, zeroinitializer")
+        else:
+            self._lines.append(f"{name} = load volatile {self._types[node.kind]}, {home}")
 
     def _begin(self, label: str) -> None:
         self._label = label.removeprefix("%")
@@ -157,45 +238,59 @@ class Function:
         ]
 
     def _block(
-        self, node: Node, enters: list[str], again: list[str], handed_in: dict[Node, list[str]]
+        self,
+        node: Node,
+        enters: list[str],
+        again: Callable[[], list[str]],
+        handed_in: dict[Node, Sequence],
     ) -> None:
         """Write a branch or a loop, where `%v7` is the name of `node`.
 
         Args:
             enters: the instructions that set `%v7.enters`. With none, the body always runs.
-            again: those that set `%v7` if it is to run again. With none, it runs once.
+            again: gives those that set `%v7` if it is to run again. With none, it runs once.
             handed_in: the first value of each such node, and its later one if it has one.
         """
         name, before = f"%v{node.id}", f"%{self._label}"
         ways = f"label {name}.body, label {name}.end"
+        sources = {x: f"[{self._name(values[0])}, {before}]" for x, values in handed_in.items()}
         self._lines += (
             *enters,
             f"br i1 {name}.enters, {ways}" if enters else f"br label {name}.body",
         )
         self._begin(f"{name}.body")
-        for x, values in handed_in.items():
-            sources = ", ".join(map("[{}, {}]".format, values, (before, f"{name}.again")))
-            self._lines.append(f"%v{x.id} = phi {self._types[x.kind]} {sources}")
-        self._write([x for x in self._bodies[node] if x not in handed_in])
-        self._lines.append(f"br label {name}.{'again' if again else 'end'}")
-        if again:
+        self._at_hand, start = {}, len(self._lines)
+        self._lines += [""] * len(handed_in)  # The names of their later values are not known yet.
+        for x in handed_in:
+            self._keep(x)
+        self._write(x for x in self._bodies[node] if type(x) is list or x not in handed_in)
+        self._fetch(reads(node, self._live)[1])
+        for line, (x, (_, *later)) in enumerate(handed_in.items(), start):
+            sources[x] += "".join(f", [{self._name(y)}, {name}.again]" for y in later)
+            self._lines[line] = f"%v{x.id} = phi {self._types[x.kind]} {sources[x]}"
+        test = again()
+        self._lines.append(f"br label {name}.{'again' if test else 'end'}")
+        if test:
             self._begin(f"{name}.again")
-            self._lines += *again, f"br i1 {name}, {ways}"
+            self._lines += *test, f"br i1 {name}, {ways}"
         self._begin(f"{name}.end")
+        self._at_hand = {}
 
     def _when(self, node: Node, name: str) -> None:
-        self._block(node, self._any(node.operands[0], f"{name}.enters"), [], {})
+        self._block(node, self._any(node.operands[0], f"{name}.enters"), list, {})
 
     def _loop(self, node: Node, name: str) -> None:
-        wanted, allowed = (self._any(x, f"{name}.{i}") for i, x in enumerate(node.operands))
-        carried = {x: list(map(self._name, x.operands)) for x in node.carried if x in self._live}
-        self._block(node, [], [*wanted, *allowed, f"{name} = and i1 {name}.0, {name}.1"], carried)
+        def again() -> list[str]:
+            wanted, allowed = (self._any(x, f"{name}.{i}") for i, x in enumerate(node.operands))
+            return [*wanted, *allowed, f"{name} = and i1 {name}.0, {name}.1"]
+
+        self._block(node, [], again, {x: x.operands for x in node.carried if x in self._live})
 
     def _each(self, node: Node, name: str) -> None:
         count, position, later = self._name(node.operands[0]), node.body[0], f"{name}.next"
         enters = [f"{name}.enters = icmp ne i64 {count}, 0"]
         again = [f"{later} = add i64 %v{position.id}, 1", f"{name} = icmp ne i64 {later}, {count}"]
-        self._block(node, enters, again, {position: ["0", later]})
+        self._block(node, enters, lambda: again, {position: [0, later]})
 
     def _open_tape(self, largest: int) -> None:
         """On a new workspace, clear what must be zero, and ask for what the last call needed."""
@@ -248,10 +343,12 @@ class Function:
 
     def _rewind(self, node: Node, name: str) -> None:
         """Run the body for a row of the tape, unless that is 0, and for the next if it has one."""
-        rows = list(map(self._name, node.operands))
-        enters = [f"{name}.enters = icmp ne i64 {rows[0]}, 0"]
-        again = [f"{name} = icmp ne i64 {earlier}, 0" for earlier in rows[1:]]
-        self._block(node, enters, again, {node.body[0]: rows})
+        enters = [f"{name}.enters = icmp ne i64 {self._name(node.operands[0])}, 0"]
+
+        def again() -> list[str]:
+            return [f"{name} = icmp ne i64 {self._name(x)}, 0" for x in node.operands[1:]]
+
+        self._block(node, enters, again, {node.body[0]: node.operands})
 
     def _first(self, node: Node, name: str) -> None:
         flags, mask = self._set_aside[node.detail], self._target.mask
@@ -373,7 +470,7 @@ class Function:
 
     def _address(self, node: Node, name: str) -> str:
         (region, column), row = node.detail, node.operands[0]
-        base, offset = f"%v{row.id}", self._columns[region][column]
+        base, offset = self._name(row), self._columns[region][column]
         if region.constants is None and type(region) is not Frames:
             offset += self._starts[region]
             if type(index := row.operands[1]) is not Node:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import ctypes
 import sys
 from collections.abc import Callable, Sequence
 
 import llvmlite.binding as llvm
 
+from jumpylite._util.checks import usable_cores
 from jumpylite.physics._compiler import cache
 from jumpylite.physics._compiler.target import Processor
 
@@ -28,15 +31,29 @@ def _machine(processor: Processor) -> llvm.TargetMachine:
 
 
 def _emit(text: str, processor: Processor) -> bytes:
-    # A context of its own, because a context keeps every constant that it has seen.
-    with _new_context() as context, llvm.parse_assembly(text, context) as module:
+    """llvmlite's `emit_object` holds one lock, which threads that share no context do not need."""
+    lib = llvm.ffi.lib
+    # A context also keeps every constant that it has seen.
+    with (
+        _new_context() as context,
+        llvm.parse_assembly(text, context) as module,
+        _machine(processor) as machine,
+        llvm.ffi.OutputString() as error,
+    ):
         module.verify()
-        return _machine(processor).emit_object(module)
+        if not (buffer := lib.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, error)):
+            raise RuntimeError(str(error))
+    file = ctypes.string_at(lib.LLVMPY_GetBufferStart(buffer), lib.LLVMPY_GetBufferSize(buffer))
+    lib.LLVMPY_DisposeMemoryBuffer(buffer)
+    return file
 
 
 def object_files(texts: Sequence[str], processor: Processor) -> list[bytes]:
-    """The machine code of each module."""
-    return [_emit(text, processor) for text in texts]
+    """The machine code of each module, the longest first. They are compiled on all cores."""
+    if len(texts) == 1:
+        return [_emit(texts[0], processor)]
+    with concurrent.futures.ThreadPoolExecutor(usable_cores(), "jumpylite") as pool:
+        return list(pool.map(lambda x: _emit(x, processor), sorted(texts, key=len, reverse=True)))
 
 
 class Code:

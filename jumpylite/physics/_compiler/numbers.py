@@ -7,21 +7,20 @@ ask which kind they hold, and never branch on a number with `if`.
 
 from __future__ import annotations
 
-import abc
 import math
 from collections.abc import Sequence
 
 from jumpylite.physics._compiler.operations import Op
 
 
-class Symbol(abc.ABC):
+class Symbol:  # No ABC, since `isinstance` is slow on one.
     """A number, a truth value or an index that will be known only when the code runs."""
 
     __slots__ = ()
 
-    @abc.abstractmethod
     def apply(self, operation: Op, *operands: Number) -> Symbol:
         """Record an operation. One of the operands is this symbol. The result may be a float."""
+        raise NotImplementedError
 
     def __add__(self, other: Number) -> Symbol:
         return self.apply(Op.ADD, self, other)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import ctypes
 import dataclasses
 import functools
+import gc
 import hashlib
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Literal, NamedTuple, Protocol
 
@@ -94,6 +96,18 @@ def _all_that_decides(plan: Plan) -> tuple:
     return model._digest, request, mujoco.__version__, mujoco.mj_versionString(), Target.native()
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """A graph is not garbage until it is written, and looking for some takes a fifth of that."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class Kernel:
     """Steps a simulation in each lane of `target`. A mere type gets the lanes that suit this host.
 
@@ -157,6 +171,7 @@ class Kernel:
         )
         self._packed: dict[tuple, tuple[np.ndarray, int]] = {}
 
+    @_without_collections()
     def _compile(
         self, equations: ModuleType, plan: Plan, fused: bool, target: Target | Real, mode: Mode
     ) -> list[bytes]:
@@ -180,13 +195,13 @@ class Kernel:
                 sink.store(0, slot - self._given, value)
         regions = (source, self._given), (sink, self._returned)
         function = Function(graph, chosen, *regions)
-        instructions = function.text.count("\n")
+        instructions = sum(text.count("\n") for text in function.texts)
         cost = instructions / chosen.lanes
         if chosen is not target and chosen.slot_size == 32 and instructions < _WORTH_TWO_VECTORS:
             function = Function(graph, chosen := two_vectors, *regions)
-        digest = hashlib.sha256(function.text.encode()).hexdigest()
+        digest = hashlib.sha256("".join(function.texts).encode()).hexdigest()
         program = _Program(digest, cost, chosen.lanes, function.slots, function.routines)
-        return [json.dumps(program).encode(), *object_files([function.text], chosen.processor)]
+        return [json.dumps(program).encode(), *object_files(function.texts, chosen.processor)]
 
     def layout(
         self, plan: Plan, dtype: np.dtype, inputs: list[range], outputs: list[range], contains: bool
