@@ -72,6 +72,21 @@ def numpy_start(task):
     return time.perf_counter() - start
 
 
+def making(name):
+    """Seconds to make a task, or to adapt an env of Playground's, with its kernel."""
+    if name in envs.names():
+        make, source = envs.get_environment, name
+    else:
+        from playground_models import load
+
+        from jumpylite.interop.playground import adapt
+
+        make, source = adapt, load(name)
+    start = time.perf_counter()
+    assert make(source).backend != "mujoco"
+    return time.perf_counter() - start
+
+
 def _resident_mib():
     gc.collect()
     with open("/proc/self/statm") as file:
