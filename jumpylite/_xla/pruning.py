@@ -50,7 +50,8 @@ def _shapes(first: jax.core.ShapedArray, *_: object, call: Pruned, wanted: Names
     return [first.update(shape=call.shapes[name], weak_type=False) for name in wanted]
 
 
-def _without_unused(used: list[bool], equation: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
+def _without_unused(used: list[bool], *others: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
+    equation = others[-1]  # JAX 0.12 passes another argument before it.
     if not any(used):
         return [False] * len(equation.invars), None
     wanted, results = (

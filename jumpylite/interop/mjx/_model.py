@@ -128,7 +128,9 @@ class Model:
             raise TypeError(f"opt takes model.opt.replace(...), got a {type(options).__name__}.")
         old, new = self._sys, options._model._sys
         paths = [f"opt.{x}" for x in _OPTIONS if hasattr(old._model.mj.opt, x)]
-        values = [{k: x._varied.get(k, read(x._model.mj, k)) for k in paths} for x in (old, new)]
+        values: list[dict] = [
+            {k: x._varied.get(k, read(x._model.mj, k)) for k in paths} for x in (old, new)
+        ]
         return {
             path: value
             for path, value in values[1].items()
