@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import mujoco
+import numpy as np
 
 from jumpylite._core.leaves import unshared
 from jumpylite._env import settings
@@ -56,13 +57,14 @@ def with_inside(env: EnvLike, layer: Wrapper, inner: EnvLike) -> EnvLike:
 def with_batch_outside(env: EnvLike) -> EnvLike | None:
     """A view of `env` with its batch outermost, if only our time limit and auto-reset hold that.
 
-    Those two treat each env alone, so they give the same states on either side of the batch.
+    Those two treat each env alone, so they give the same states on either side of the batch,
+    unless the limit has a length for each env.
     """
     for layer in layers(env):
         role = layer._declaration.role if is_ours(layer) else None
         if role == "batch":
             return copy_with(layer, env=swapped(env, layer, layer.env))
-        if role not in ("auto_reset", "time_limit"):
+        if role != "auto_reset" and (role != "time_limit" or np.ndim(layer.episode_length)):
             break
     return None
 

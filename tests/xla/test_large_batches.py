@@ -97,6 +97,15 @@ def test_wrap_gives_what_eager_jax_gives_by_resetting_all(repeat):
         assert_same(state, expected)
 
 
+def test_wrap_takes_a_traced_length_for_each_env():
+    @jax.jit
+    def ages(lengths):
+        env = wrappers.wrap(Board(), lengths)
+        return env.step(env.reset(KEYS[:3]), np.zeros((3, 1), np.float32)).pipeline_state["age"]
+
+    assert ages(np.array([2, 1, 3])).tolist() == [1, 0, 1]
+
+
 @pytest.mark.slow
 def test_wrap_resets_each_env_with_its_own_model():
     class Weighing(envs.InvertedPendulum):
