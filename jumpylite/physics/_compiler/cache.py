@@ -28,11 +28,11 @@ _OURS = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{32})?")  # An entry, or one that is
 _PACKAGE = Path(__file__).parent.parent
 
 
-def _source() -> bytes | None:
-    """A digest of the package that writes the code, if its source can be read."""
+def _source(fact: Callable[[Path], bytes]) -> bytes | None:
+    """A digest of a fact about each file of the package that writes the code, if it has files."""
     try:
         files = [
-            (path.relative_to(_PACKAGE).as_posix(), hashlib.sha256(path.read_bytes()).digest())
+            (path.relative_to(_PACKAGE).as_posix(), hashlib.sha256(fact(path)).digest())
             for path in sorted(_PACKAGE.rglob("[!.]*.py"))
         ]
     except OSError:
@@ -40,8 +40,13 @@ def _source() -> bytes | None:
     return hashlib.sha256(repr(files).encode()).digest() if files else None
 
 
-# Taken before the rest of the package is imported. While the files stay so, they are what runs.
-_IMPORTED = _source()
+def _last_change(path: Path) -> bytes:
+    return str(path.stat().st_ctime_ns).encode()
+
+
+# Taken before the rest of the package is imported. Until a file is written, they are what runs.
+# Contents could not tell that: an edit may have been reloaded and then undone.
+_WRITTEN, _IMPORTED = _source(_last_change), _source(Path.read_bytes)
 
 
 def kept(key: object, make: Callable[[], list[bytes]]) -> list[bytes]:
@@ -49,7 +54,7 @@ def kept(key: object, make: Callable[[], list[bytes]]) -> list[bytes]:
 
     The `repr` of `key` must tell all that it depends on, but for our source and what that runs on.
     """
-    if not (path := _path()) or not _IMPORTED or _source() != _IMPORTED:
+    if not (path := _path()) or not _IMPORTED or _source(_last_change) != _WRITTEN:
         return make()
     compiler = llvmlite.__version__, llvm.llvm_version_info, llvm.get_default_triple()
     whole = key, _IMPORTED, compiler, np.__version__, sys.version

@@ -261,6 +261,11 @@ def _read(model: Model, field: str, precision: np.dtype) -> Any:
     if not hasattr(owner, name):
         raise AttributeError(f"The model has no field {field!r}.{suggestion(name, dir(owner))}")
     value = getattr(owner, name)
+    if callable(value):  # Such as `bind`, which could write to the model that kernels are named by.
+        raise AttributeError(
+            f"A System has MjModel's fields, but not its method {name!r}. Read by name, as in "
+            "sys.body('torso').mass, and change values with sys.tree_replace."
+        )
     if not isinstance(value, np.ndarray):
         return value
     array: Any = jp.array(value, precision if value.dtype.kind == "f" else None)

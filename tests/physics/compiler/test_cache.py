@@ -1,6 +1,8 @@
 """Kernels on disk: what finds them, what misses, and what the cache survives."""
 
 import concurrent.futures
+import contextlib
+import copy
 import errno
 import json
 import os
@@ -21,6 +23,7 @@ from jumpylite import physics
 from jumpylite.physics._compiler import cache, target
 from jumpylite.physics._compiler.target import FLOAT, Target, host
 from jumpylite.physics._engines.simd.kernel import Kernel
+from jumpylite.physics._model.compiled import Model
 from jumpylite.physics._model.plan import plan_for
 
 pytestmark = pytest.mark.usefixtures("own_kernels")
@@ -55,10 +58,16 @@ def compiled(monkeypatch):
     return made
 
 
+def import_again(monkeypatch):
+    monkeypatch.setattr(cache, "_WRITTEN", cache._source(cache._last_change))
+    monkeypatch.setattr(cache, "_IMPORTED", cache._source(Path.read_bytes))
+
+
 @pytest.fixture
 def source(tmp_path, monkeypatch):
     """A copy of our source, which stands for what was imported."""
     monkeypatch.setattr(cache, "_PACKAGE", shutil.copytree(PACKAGE, tmp_path / "physics"))
+    import_again(monkeypatch)
     return tmp_path / "physics"
 
 
@@ -123,14 +132,45 @@ def test_other_source_misses_and_an_edit_after_the_import_keeps_nothing(
     (source / file).write_text((source / file).read_text().replace("e", "a", 1))
     kernel_of()
     assert (len(compiled), set(own_kernels.iterdir())) == (2, before)
-    monkeypatch.setattr(cache, "_IMPORTED", cache._source())  # As in the next process.
+    import_again(monkeypatch)
     kernel_of(), kernel_of()
     assert len(compiled) == 3
 
 
+def test_an_edit_that_was_undone_may_have_been_reloaded(source, monkeypatch):
+    assert misses("before")
+    file = source / "_equations" / "forces.py"
+    text, written = file.read_bytes(), file.stat().st_ctime_ns
+    while file.stat().st_ctime_ns == written:  # A disk's clock is coarse.
+        file.write_bytes(b"edited")
+        file.write_bytes(text)
+    assert misses("after")
+    import_again(monkeypatch)
+    assert misses("after") and not misses("before")
+
+
+def test_every_number_of_a_model_is_in_its_digest():
+    model, changed = plan_of()._model, set()
+    for field in (*dir(model.mj), *(f"opt.{name}" for name in dir(model.mj.opt))):
+        other = Model(copy.copy(model.mj))
+        value = getattr(*other.owner(field))
+        if isinstance(value, np.ndarray | int | float) and np.size(value):
+            with contextlib.suppress(AttributeError):  # A size cannot be set.
+                setattr(*other.owner(field), np.logical_not(value).tolist())
+                changed.add(field)
+                assert other != model, field
+    assert {"body_mass", "geom_sameframe", "opt.timestep", "opt.gravity"} <= changed
+
+
+def test_a_system_has_no_method_that_could_write_to_its_model():
+    spec = mujoco.MjSpec.from_string(SLIDER.format(-10))
+    with pytest.raises(AttributeError, match="tree_replace"):
+        physics.load(spec.compile()).bind(spec.joints[0]).stiffness = 1e-4
+
+
 def test_nothing_is_kept_without_the_source(source, monkeypatch):
     shutil.rmtree(source)
-    monkeypatch.setattr(cache, "_IMPORTED", cache._source())
+    import_again(monkeypatch)
     assert misses() and misses()
 
 
