@@ -32,7 +32,7 @@ from jumpylite.physics._compiler.numbers import (
 from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 
 _FAR = 1e30  # No residual is as large as this, and it is finite in 32-bit too.
-_CLOSE = 1e-10, 1e-6  # The share of a sliding contact's force that its linear law may be wrong by.
+_CLOSE = 1e-10, 1e-4  # The share of a sliding contact's force that its linear law may be wrong by.
 
 
 class Clipped(NamedTuple):
