@@ -80,6 +80,8 @@ def test_random_robots_have_mujocos_steps_and_the_gradients_of_64_bits(seed, opt
     states = [random_inputs(sys.mj_model, rng) for _ in range(32)]
     q, qd = (np.float32([x[name] for x in states]) for name in ("qpos", "qvel"))
     assert np.quantile(errors(sys, 2, q, qd), 0.9) < 1e-4
+    step = advance(sys, 2)
+    assert_same_bits(jax.jit(jax.vmap(step))(q, qd), jp.vmap(step)(q, qd))
 
     def slopes(backend):
         speed = jax.grad(lambda q, qd: advance(sys, 2, backend)(q, qd).qvel.sum())

@@ -82,8 +82,12 @@ def _to_the_optimum(p: Problem, simple: bool) -> tuple[Vec, Mask]:
         whole, inverse = p.newton_step(going | p.flow.differentiates)
         result, flags = p.flow.sums([whole]), p.flow.sums([zeros(2)])
         for _ in p.flow.when(wary := not simple and going & (turn.number > bold - 0.5)):
-            step, everything = whole - guess, Vec([1.0] * p.m.ntree)
-            line = Line(p.flow, _terms(p, whole), everything, step @ p.times_inertia(step))
+            step, end = whole - guess, whole
+            if p.flow.narrow:  # A step from the imbalance is wrong only by a share of itself.
+                end = guess + (step := inverse(_imbalance(p, guess)))
+                result.add(0, pick(wary, end - whole, zeros(p.m.nv)))
+            everything = Vec([1.0] * p.m.ntree)
+            line = Line(p.flow, _terms(p, end), everything, step @ p.times_inertia(step))
             rounding: Number = 0.0
             for since, share in _STALLED[p.flow.narrow].items():
                 rounding = where(turn.number < since, rounding, share) if since else share
@@ -108,10 +112,15 @@ def _correction(p: Problem, inverse: Inverse, optimum: Vec) -> Vec:
     """
     if is_elliptic(p.m):  # A cone's Hessian has changed a little over the last step.
         _, inverse = p.newton_step()
-    torques, _, contacts = p.constraints.forces(optimum := p.flow.held(optimum))
+    return inverse(_imbalance(p, p.flow.held(optimum)))
+
+
+def _imbalance(p: Problem, acceleration: Vec) -> Vec:
+    """The forces at the joints that are left over at this acceleration."""
+    torques, _, contacts = p.constraints.forces(acceleration)
     loads = [smooth + contact for smooth, contact in zip(p.forces, contacts, strict=True)]
     excess = p.torques + torques + joint_forces(p.m, p.pose, loads)
-    return inverse(excess - p.times_inertia(optimum))
+    return excess - p.times_inertia(acceleration)
 
 
 def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
