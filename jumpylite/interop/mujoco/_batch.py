@@ -28,35 +28,32 @@ class Batch(MujocoBatch):
     """A `mujoco.batch.Batch` whose `step`, `forward` and `rollout` run on the fast engine.
 
     MuJoCo runs whatever that engine cannot, and `last_run` tells which ran. The first call with a
-    new model, or after more fields have been bound or expanded, compiles. With `forward`, each
-    step ends with `mj_forward`, as in mjbatch.
+    new model, or after more fields have been bound or expanded, compiles. The keywords are
+    mjbatch's: its names for `nsim` and `nthread`, and `forward` to end each step with `mj_forward`.
     """
 
     def __init__(
         self,
         model: mujoco.MjModel,
-        nsim: int,
+        nsim: int | None = None,
         nthread: int = 0,
         persistent: bool = False,
         *,
+        num_sims: int | None = None,
+        num_threads: int = 0,
         forward: bool = False,
     ) -> None:
-        super().__init__(model, nsim, nthread, persistent)
+        if (nsim is None) == (num_sims is None) or (nthread and num_threads):
+            raise TypeError(
+                "Batch takes nsim or num_sims, and at most one of nthread and num_threads."
+            )
+        super().__init__(model, nsim or num_sims or 0, nthread or num_threads, persistent)
+        self.num_sims, self.num_threads = self.nsim, self.nthread
         self._own_model = copy.copy(model)  # As in MuJoCo, later edits do not reach the batch.
         self._last_stage = ACC if forward else NONE
         self._inputs = dict(_fields.series(model, mujoco.mjtState.mjSTATE_INTEGRATION, self.state))
         self._outputs: Held = {}
         self._watched = Expanded(self._own_model, self.nsim)
-
-    @property
-    def num_sims(self) -> int:
-        """mjbatch's name for `nsim`."""
-        return int(self.nsim)
-
-    @property
-    def num_threads(self) -> int:
-        """mjbatch's name for `nthread`."""
-        return int(self.nthread)
 
     def bind(self, name: str) -> np.ndarray:
         """Return a live `(nsim, ...)` array of a field of `MjData`, or `state` or `warning`."""
@@ -212,8 +209,8 @@ class Batch(MujocoBatch):
             ran_on_mujoco(str(obstacle))
         else:
             fast(stepper, held)
-            if (diverged := (held["diverged"] != 0) & ~left).any():
-                left, reasons = left | diverged, [*reasons, DIVERGED]
+            if np.count_nonzero(held["diverged"][~left]):
+                left, reasons = left | (held["diverged"] != 0), [*reasons, DIVERGED]
             self._deliver(which, held, left, reasons, steered, slow)
             return
         slow(ids, None)
@@ -222,9 +219,9 @@ class Batch(MujocoBatch):
         if self.persistent:
             raise _variants.Obstacle("a persistent batch keeps each simulation's whole MjData")
         left = self.status[which] != 0  # Only a call of MuJoCo's clears the error.
-        reasons = ["their last call failed"] if left.any() else []
+        reasons = ["their last call failed"] if np.count_nonzero(left) else []
         for mask, reason in self._watched.obstacles(which):
-            if mask.any():
+            if np.count_nonzero(mask):
                 left, reasons = left | mask, [*reasons, reason]
         if reasons and left.all():
             raise _variants.Obstacle("; ".join(reasons))
@@ -271,7 +268,7 @@ class Batch(MujocoBatch):
         steered: Collection[str],
         slow: Callable[[ArrayLike | None, np.ndarray | None], None],
     ) -> None:
-        places = ids = np.flatnonzero(left)
+        places = ids = left.nonzero()[0]
         done: Rows = slice(None)
         if reasons:
             every, done = np.arange(self.nsim)[which], ~left
@@ -302,17 +299,20 @@ def _buffer(given: object, count: int, like: np.ndarray) -> np.ndarray:
     return given
 
 
-class _Sensor:
-    """MuJoCo's view of a sensor, which can be indexed and stacked as its `data` can."""
+class _Sensor(np.lib.mixins.NDArrayOperatorsMixin):
+    """MuJoCo's view of a sensor, which also acts as its `data`."""
 
     def __init__(self, named: Any) -> None:
         vars(self).update(_named=named, _data=named.data)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._named, name)
+        return getattr(self._named if hasattr(self._named, name) else self._data, name)
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._named, name, value)
+
+    def __len__(self) -> int:
+        return len(self._data)
 
     def __getitem__(self, index: Any) -> np.ndarray:
         return np.asarray(self._data[index])

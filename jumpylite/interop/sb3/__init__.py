@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from jumpylite._env import stack
+from jumpylite._env.copies import copy_with
 from jumpylite._util.checks import import_extra, one_of, positive_int
 from jumpylite._util.types import EnvLike, Json
-from jumpylite.interop._shared.batch import time_limit
 from jumpylite.interop._shared.starts import key_for
 from jumpylite.interop._shared.view import View
 
@@ -30,8 +31,8 @@ def make_vec_env(
 
     It gives what Stable-Baselines3's own function gives for `n_envs` of `GymEnv`, to rounding:
     each `info` has the env's metrics and `TimeLimit.truncated`, and at the end of an episode
-    `terminal_observation` and the record `episode`. The envs share one object, so `set_attr` and
-    `env_method` act on all of them at once, and the step after either is compiled again.
+    `terminal_observation` and the record `episode`. The envs share one shallow copy of the env, so
+    `set_attr` and `env_method` act on all at once, and the step after either is compiled again.
 
     Args:
         env_id: a task's name or its Gymnasium spelling, a single env with brax's `reset` and
@@ -66,11 +67,11 @@ def make_vec_env(
     if callable(env_id):
         env_id, options = env_id(**options), {}
     view = View(env_id, mode, **options)
-    limit = None if steps == -1 else time_limit(view.env, "max_episode_steps", steps)
+    view.env = stack.rebuild(view.env, copy_with)  # `set_attr` must reach no other user of the env.
     spaces, path = view.spaces(), None
     if monitor_dir is not None:
         path = os.path.join(monitor_dir, str(start_index))
     records = Records(n_envs, path, env_id, **(monitor_kwargs or {}))
-    env = BatchVecEnv(view, n_envs, spaces, limit, mode, records)
+    env = BatchVecEnv(view, n_envs, spaces, steps, mode, records)
     env.action_space.seed(int(env.seed(seed)[0] + start_index))
     return env

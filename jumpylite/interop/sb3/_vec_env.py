@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 from jumpylite._env.description import describe, holds
 from jumpylite._util.types import Json, PyTree
 from jumpylite.interop._shared import starts
-from jumpylite.interop._shared.batch import Batch, Episodes
+from jumpylite.interop._shared.batch import Batch, Episodes, time_limit
 from jumpylite.interop._shared.view import View, checked_action, fresh
 
 # What a Gymnasium env would have, and ours leave to their adapter.
@@ -62,19 +62,21 @@ class BatchVecEnv(VecEnv):
         view: View,
         size: int,
         spaces: tuple[gymnasium.Space, gymnasium.Space],
-        limit: int | None,
+        steps: int | None,
         render_mode: str | None,
         records: Records,
     ) -> None:
-        self._view, self._limit, self._records, self.render_mode = view, limit, records, render_mode
+        self._view, self._steps, self._records, self.render_mode = view, steps, records, render_mode
+        self._compile_anew()
         super().__init__(size, *spaces)
         self.metadata: Json = view.metadata() | self.metadata
         self._action_rows = batch_space(self.action_space, size)
         self._episodes: Episodes | None = None
-        self._compile_anew()
 
     def _compile_anew(self) -> None:
-        self._batch = Batch(self._view, AutoresetMode.SAME_STEP, self._limit)
+        env, steps = self._view.env, self._steps
+        limit = None if steps == -1 else time_limit(env, "max_episode_steps", steps)
+        self._batch = Batch(self._view, AutoresetMode.SAME_STEP, limit)
 
     def reset(self) -> PyTree:
         options = self._options[0]
@@ -157,4 +159,4 @@ def _rows(tree: PyTree, chosen: np.ndarray | slice = slice(None), numbers: bool 
     leaves, structure = jax.tree.flatten(tree)
     columns = (np.asarray(x)[chosen] for x in leaves)
     lists = [x.tolist() if numbers and x.ndim == 1 else x.copy() for x in columns]
-    return [jax.tree.unflatten(structure, row) for row in zip(*lists, strict=True)]
+    return list(map(structure.unflatten, zip(*lists, strict=True)))

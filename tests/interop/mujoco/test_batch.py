@@ -241,15 +241,26 @@ def test_a_rollout_records_and_goes_on_as_mujocos():
 
 
 def test_the_names_of_mjbatch():
-    batch, theirs = Batch(arm(), 3, 2, forward=True), mujoco.batch.Batch(arm(), 3)
+    batch = Batch(arm(), num_sims=3, num_threads=2, forward=True)
+    theirs = mujoco.batch.Batch(arm(), 3)
     assert (batch.num_sims, batch.num_threads) == (3, 2)
     assert batch.bind("warning") is batch.warning and batch.bind("state") is batch.state
     spin, expected = batch.sensor("spin"), theirs.sensor("spin").data
     batch.step(nstep=4)
     theirs.step(nstep=4, stage=Stage.mjSTAGE_ACC)
     assert expected.any() and spin.name == "spin"
-    for got in spin.data, spin[:, :3], np.concatenate([spin], 1, dtype=float):
+    for got in (
+        spin.data,
+        spin[:, :3],
+        np.concatenate([spin], 1, dtype=float),
+        spin.copy(),
+        1 * spin,
+    ):
         assert_near(got, expected)
+    assert last_run() == FAST and len(spin) == 3
+    np.testing.assert_array_equal(spin == spin.data, np.ones((3, 3), bool), strict=True)
+    with pytest.raises(TypeError, match="nsim or num_sims"):
+        Batch(arm(), 3, num_sims=4)
 
 
 BALL = """<mujoco><size nuserdata="{}"/><worldbody>

@@ -161,6 +161,24 @@ def test_a_change_to_the_env_acts_on_the_next_step():
     assert env.get_attr("wage", 1) == [6] and not env.has_attr("salary")
 
 
+def test_a_change_reaches_neither_the_callers_env_nor_another_batch_of_it():
+    env, action = brax.envs.Wrapper(Paying()), np.zeros((2, 1))
+    training, judging = make_vec_env(env, 2), make_vec_env(env, 2)
+    training.set_attr("wage", 3.0)
+    training.env_method("double")
+    for batch, wage in (training, 6), (judging, 1):
+        batch.reset()
+        assert list(batch.step(action)[1]) == [wage] * 2
+    assert env.wage == 1
+
+
+def test_the_envs_own_time_limit_can_be_raised():
+    env = make_vec_env(wrappers.EpisodeWrapper(Seeing(), 2), 1)
+    env.set_attr("episode_length", 4)
+    env.reset()
+    assert [env.step(np.zeros((1, 1)))[2][0] for _ in range(4)] == [False, False, False, True]
+
+
 def test_render_tiles_a_picture_of_each_env():
     size = {"width": 16, "height": 12}
     env, single = (
