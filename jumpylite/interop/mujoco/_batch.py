@@ -73,7 +73,7 @@ class Batch(MujocoBatch):
 
     def sensor(self, key: int | str) -> _Sensor:
         """A sensor's attributes, such as `data`. As in mjbatch, it also reads as that array."""
-        return _Sensor(super().sensor(key))
+        return _Sensor(super().sensor(key))  # type: ignore[abstract]  # `__array__` serves.
 
     def set_const(self, ids: ArrayLike | None = None) -> None:
         """Run `mj_setConst` for these simulations, as a change to a mass or a size calls for."""

@@ -156,6 +156,7 @@ class BatchVecEnv(VecEnv):
 
 def _rows(tree: PyTree, chosen: np.ndarray | slice = slice(None), numbers: bool = True) -> list:
     """A copy of the `chosen` envs' parts of `tree`, with Python's `numbers` for its scalars."""
+    structure: PyTree
     leaves, structure = jax.tree.flatten(tree)
     columns = (np.asarray(x)[chosen] for x in leaves)
     lists = [x.tolist() if numbers and x.ndim == 1 else x.copy() for x in columns]
