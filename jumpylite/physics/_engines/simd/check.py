@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import itertools
 
 import mujoco
@@ -10,7 +9,7 @@ import numpy as np
 
 from jumpylite.physics import _equations
 from jumpylite.physics._engines.simd.kernel import Kernel
-from jumpylite.physics._engines.simd.reports import MUTED
+from jumpylite.physics._engines.simd.reports import reports
 from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.model import outline
 from jumpylite.physics._equations.solver import is_cut_short
@@ -52,9 +51,8 @@ def disagreement(kernel: Kernel, plan: Plan, narrow: bool = False) -> str | None
         inputs["eq_active"] = (rng.random((_STATES, mj.neq)) < 0.75).astype(float)
     inputs.update({name: np.tile(x, (_STATES, 1)) for name, x in varied.items()})
     got = {name: np.empty((_STATES, *x)) for name, x in plan._outputs.items()}
-    quiet = contextvars.copy_context()  # These states are not the user's.
-    quiet.run(MUTED.set, True)
-    quiet.run(kernel.run_batch, plan, inputs, got)
+    with reports(plan._model):  # These states are not the user's.
+        kernel.run_batch(plan, inputs, got)
 
     data, tolerance = mujoco.MjData(mj), 1e-2 if narrow else 1e-4 if cut else 1e-6
     poses = {"geom_pos": mj.geom_pos.copy(), "geom_quat": mj.geom_quat.copy()}

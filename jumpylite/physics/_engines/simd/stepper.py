@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import ctypes
 import dataclasses
 import functools
@@ -14,7 +13,7 @@ from jumpylite.physics._compiler.machine import lasting
 from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.simd.kernel import Kernel, _address
 from jumpylite.physics._engines.simd.native import TYPES, item, least, loop, members, new_job, when
-from jumpylite.physics._engines.simd.reports import MUTED
+from jumpylite.physics._engines.simd.reports import reports
 from jumpylite.physics._engines.threads import num_threads, workers
 from jumpylite.physics._model.plan import Plan
 
@@ -28,8 +27,6 @@ _MOVE = ("source", "source.sim", "source.step", "sink", "sink.sim", "sink.step",
 # A thread takes whole vectors, and few enough that their numbers stay in its cache.
 _LANES, _MOST_SHARE = 8, 64
 _FLOAT64 = np.dtype(np.float64)
-_QUIET = contextvars.Context()
-_QUIET.run(MUTED.set, True)
 
 
 def _moves(m: str, start: str, stop: str) -> str:
@@ -81,7 +78,7 @@ class Stepper:
     """A kernel, for a caller that keeps each field in an array with a row for each simulation."""
 
     def __init__(self, kernel: Kernel, plan: Plan) -> None:
-        self.kernel, self.plan = kernel, plan
+        self.kernel, self.plan, self._muted = kernel, plan, reports(plan._model)
         self._layouts: dict[tuple, tuple[list[str], np.ndarray, int]] = {}
 
     def _layout(self, names: tuple[str, ...], frames: int) -> tuple[list[str], np.ndarray, int]:
@@ -131,7 +128,8 @@ class Stepper:
 
         # If the caller is interrupted, a thread that is still at work keeps its memory alive.
         def drive(_: object = (self, held, task, controls, records)) -> None:
-            _QUIET.copy().run(_driver(), *arguments, first)
+            with self._muted:
+                _driver()(*arguments, first)
 
         helpers = [workers().submit(drive) for _ in range(threads - 1)]
         drive()
