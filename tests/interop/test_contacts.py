@@ -3,6 +3,7 @@
 import brax.envs
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 from brax.io import mjcf
@@ -10,7 +11,9 @@ from brax.mjx import pipeline
 from mujoco import mjx
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jumpylite import physics
 from jumpylite.interop import brax as our_brax
+from jumpylite.interop import mjx as our_mjx
 from jumpylite.interop import playground
 from tests.interop.playground.slider import XML, Slider
 
@@ -22,6 +25,10 @@ RODS = """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
   <body pos=".1 0 .05"><freejoint/>
     <geom size=".06" condim="1"/><geom size=".05" pos="0 .1 0"/>
   </body>
+</worldbody></mujoco>"""
+HOVERING = """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+  <body pos="0 0 .3"><freejoint/><geom size=".1"/></body>
+  <body pos="2 0 .5"><freejoint/><geom type="box" size=".1 .1 .1"/></body>
 </worldbody></mujoco>"""
 
 
@@ -49,9 +56,28 @@ def test_each_contact_is_in_the_slot_that_brax_has_for_it():
     assert touches.any(axis=0).all() and not touches.all(axis=0).any()
     for name in ("geom", "geom1", "geom2", "link_idx"):
         assert_array_equal(getattr(got, name), getattr(expected, name))
-    assert_allclose(got.dist, np.where(touches, expected.dist, 1), atol=1e-5)
-    assert_allclose(got.pos[touches], expected.pos[touches], atol=1e-5)
-    assert_allclose(got.frame[touches, 0], expected.frame[touches, 0], atol=1e-3)
+    assert_allclose(got.dist, expected.dist, atol=1e-5)
+    assert_allclose(got.pos, expected.pos, atol=1e-5)
+    assert_allclose(got.frame[..., 0, :], expected.frame[..., 0, :], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_distance_of_geoms_that_are_apart_follows_their_sizes():
+    mj = mujoco.MjModel.from_xml_string(HOVERING)
+    model, radii = our_mjx.put_model(mj, backend="mujoco"), np.array([0.1, 0.2, 0.35])
+
+    def gaps(radius):
+        own = model.replace(geom_size=model.geom_size.at[1, 0].set(radius))
+        data, _ = jax.lax.scan(
+            lambda d, _: (our_mjx.step(own, d), None), our_mjx.make_data(model), length=1
+        )
+        return data.contact
+
+    got = jax.jit(jax.vmap(gaps))(radii)
+    pairs = got.geom[0].tolist()
+    assert_allclose(got.dist[:, pairs.index([0, 1])], 0.3 - radii, atol=1e-6)
+    assert_allclose(got.dist[:, pairs.index([0, 2])], 0.4, atol=1e-6)
+    assert_array_equal(got.dist[:, pairs.index([1, 2])], 1)  # As in MJX, for a ball and a box.
 
 
 @pytest.mark.slow
@@ -86,4 +112,5 @@ def test_a_playground_env_that_reads_contacts_gets_them(read, custom, rows):
     assert_allclose(read(start.data).dist.min(), expected.min(), atol=1e-6)
     after = jax.jit(adapted.step)(start, jnp.zeros(2))
     assert after.reward == after.data.contact_dist.min()
+    assert physics.forward(adapted.sys, after.data, "mujoco").ncon > 0
     assert jax.tree.structure(after.data) == jax.tree.structure(start.data)

@@ -4,7 +4,9 @@ MJX keeps a few slots for each pair of geoms that may touch, and code may index 
 """
 
 import functools
+import hashlib
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,33 +15,25 @@ import mujoco
 import numpy as np
 
 from jumpylite import physics
-from jumpylite._util.types import Array
+from jumpylite._core import is_jax
+from jumpylite._util.types import Array, ArrayLike, Arrays, PyTree
 from jumpylite.interop._shared.redirection import undisturbed
 
+SIZES = "geom_size"  # The one field of a model that a state can hold, and that a step hands on.
 # A model with one of these has MJX keep only its nearest pairs, in no fixed slots.
 _CULLING = "max_contact_points", "max_geom_pairs"
 _PAIRING = """geom_type geom_contype geom_conaffinity geom_condim geom_priority geom_bodyid pair_dim
-    pair_geom1 pair_geom2 exclude_signature body_parentid body_weldid""".split()  # noqa: SIM905
+    pair_geom1 pair_geom2 exclude_signature body_parentid body_weldid geom_dataid
+    mesh_vert""".split()  # noqa: SIM905
 _Off = mujoco.mjtDisableBit
 _SWITCHES = int(_Off.mjDSBL_CONSTRAINT) | int(_Off.mjDSBL_CONTACT) | int(_Off.mjDSBL_FILTERPARENT)
-_LYING = int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)
-
-
-class Slots(NamedTuple):
-    """Where MJX keeps a model's contacts.
-
-    Attributes:
-        bodies: the body of each geom.
-        fixed: for each slot, its two geoms, its place among theirs, and whether they are a plane
-            and a capsule. It is None if the slots are not fixed.
-    """
-
-    bodies: tuple[int, ...]
-    fixed: tuple[tuple[int, int, int, bool], ...] | None
+_NUMERIC, _Geom = mujoco.mjtObj.mjOBJ_NUMERIC, mujoco.mjtGeom
+_PLANE, _CAPSULE = int(_Geom.mjGEOM_PLANE), int(_Geom.mjGEOM_CAPSULE)
+_POLYHEDRA = {int(_Geom.mjGEOM_BOX), int(_Geom.mjGEOM_MESH), int(_Geom.mjGEOM_HFIELD)}
 
 
 class Contact(NamedTuple):
-    """Stands for `mjx.Contact`, and has brax's `link_idx`. Geoms that are apart have `dist` 1."""
+    """Stands for `mjx.Contact`, and has brax's `link_idx`."""
 
     dist: Array
     pos: Array
@@ -50,15 +44,20 @@ class Contact(NamedTuple):
     link_idx: tuple[Array, Array]
 
 
-class LazySlots:
-    """Asks MJX only if the slots are read. Two are equal if their models pair geoms alike."""
+class Slots:
+    """Where MJX keeps a model's contacts. It is asked only if they are read.
+
+    This is in the structure of a state, so two are equal if their models pair geoms alike.
+    """
 
     def __init__(self, mj: mujoco.MjModel) -> None:
-        pairing = tuple(getattr(mj, name).tobytes() for name in _PAIRING)
-        self._mj, self._key = mj, (pairing, mj.opt.disableflags & _SWITCHES, _culls(mj))
+        self.mj = mj
+        self._culls = any(mujoco.mj_name2id(mj, _NUMERIC, x) >= 0 for x in _CULLING)
+        pairing = hashlib.sha256(b"".join(getattr(mj, name).tobytes() for name in _PAIRING))
+        self._key = pairing.digest(), mj.opt.disableflags & _SWITCHES, self._culls
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, LazySlots) and self._key == other._key
+        return isinstance(other, Slots) and self._key == other._key
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -66,60 +65,86 @@ class LazySlots:
     def __repr__(self) -> str:
         return "<pairs of geoms>"
 
+    def __reduce__(self) -> tuple:
+        return Slots, (self.mj,)
+
     @functools.cached_property
-    def slots(self) -> Slots:
-        return _slots(self._mj)
+    def pairs(self) -> np.ndarray | None:
+        """The two geoms of each slot, or None if the slots are not fixed."""
+        if self._culls:
+            return None
+        # Compiled ahead, it gives values even within a trace. No test of two geoms is left in it.
+        geoms = jax.jit(lambda: _by_mjx(self.mj).geom)
+        try:
+            return np.asarray(undisturbed(geoms.lower).compile()(), np.int32).reshape(-1, 2)
+        except NotImplementedError:  # MJX cannot run this model, so no code counts on its slots.
+            return None
+
+    @functools.cached_property
+    def apart(self) -> Callable[[Array, Array, Array], tuple[Array, Array, Array]]:
+        """From the places, turns and sizes of the geoms to each slot's `dist`, `pos` and `frame`.
+
+        MJX has no distance between polyhedra that are apart, and their tests are slow, so each is
+        left out unless it meets a plane.
+        """
+        mj, runs, start = self.mj, [], 0
+        for types, same in itertools.groupby(mj.geom_type[self.pairs].tolist()):
+            is_measured = types[0] == _PLANE or _POLYHEDRA.isdisjoint(types)
+            runs.append((start, start := start + len(list(same)), is_measured))
+
+        @jax.jit
+        @functools.partial(jnp.vectorize, signature="(g,a),(g,a,a),(g,a)->(s),(s,a),(s,b)")
+        def apart(*geoms: Array) -> tuple[Array, ...]:
+            found = undisturbed(_by_mjx, mj, *geoms)
+            table = [found.dist, found.pos, found.frame.reshape(-1, 9)]
+            return tuple(
+                jnp.concatenate([x[a:b] if on else jnp.zeros_like(x[a:b]) for a, b, on in runs])
+                for x in table
+            )
+
+        return apart
 
 
-def _culls(mj: mujoco.MjModel) -> bool:
-    return any(mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, x) >= 0 for x in _CULLING)
+def _by_mjx(mj: mujoco.MjModel, *geoms: Array) -> PyTree:
+    from mujoco import mjx
+
+    model = mjx.put_model(mj, impl="jax")
+    data = mjx.make_data(model)
+    if geoms:
+        data = data.replace(geom_xpos=geoms[0], geom_xmat=geoms[1])
+        model = model.replace(geom_size=geoms[2])
+    return mjx.collision(model, data)._impl.contact
 
 
 def slots_of(sys: physics.System) -> Slots:
     """The slots that MJX would give this model."""
     shelf = sys._model.shelf
-    return shelf.get(Slots) or shelf.setdefault(Slots, _slots(sys._model.mj))  # type: ignore[return-value]
+    return shelf.get(Slots) or shelf.setdefault(Slots, Slots(sys._model.mj))  # type: ignore[return-value]
 
 
-def _slots(mj: mujoco.MjModel) -> Slots:
-    from mujoco import mjx
-
-    bodies = tuple(mj.geom_bodyid.tolist())
-    if _culls(mj):
-        return Slots(bodies, None)
-
-    def geoms() -> Array:
-        theirs = mjx.put_model(mj, impl="jax")
-        return mjx.collision(theirs, mjx.make_data(theirs))._impl.contact.geom
-
-    # Compiled ahead, it gives values even within a trace. No test of two geoms is left in it.
-    try:
-        pairs = np.asarray(undisturbed(jax.jit(geoms).lower).compile()()).tolist()
-    except NotImplementedError:  # MJX cannot run this model, so no code counts on its slots.
-        return Slots(bodies, None)
-    fixed = (
-        (pair[0], pair[1], place, tuple(mj.geom_type[pair]) == _LYING)
-        for pair, same in itertools.groupby(pairs)
-        for place, _ in enumerate(same)
-    )
-    return Slots(bodies, tuple(fixed))
+def sizes_of(sys: physics.System, like: Array) -> Arrays:
+    """What a state holds of its model, for `in_slots`."""
+    return {SIZES: (jnp if is_jax(like) else np).asarray(sys.geom_size, like.dtype)}
 
 
 def in_slots(state: physics.State, slots: Slots) -> Contact:
     """The contacts of a state, or of a batch. If a pair has too few slots, the deepest get them.
 
-    If the state's list was too short for them, every `dist` is NaN.
+    A slot without a contact has MJX's numbers if its geoms are apart, and otherwise a `dist` of 1.
+    If the state's list was too short for its contacts, every `dist` is NaN.
     """
     dist, pos, frame, geom = (
         jnp.asarray(state._fields[f"contact_{name}"]) for name in ("dist", "pos", "frame", "geom")
     )
     rows, geom = jnp.arange(dist.shape[-1]), geom.astype(jnp.int32)
     used = rows < state._fields["ncon"][..., None]
-    if slots.fixed is None:
+    spare: list[ArrayLike] = [1, 0, 0]
+    if (pairs := slots.pairs) is None:
         geom = jnp.where(used[..., None], geom, -1)
     else:
-        table = np.array(slots.fixed, np.int32).reshape(-1, 4)
-        pairs, places, lying = table[:, :2], table[:, 2:3], table[:, 3:] > 0
+        runs = (same for _, same in itertools.groupby(pairs.tolist()))
+        places = np.array([place for same in runs for place, _ in enumerate(same)], int)[:, None]
+        lying = (slots.mj.geom_type[pairs] == (_PLANE, _CAPSULE)).all(-1, keepdims=True)
         # From here on, the last axis is that of the rows, after that of other rows or of the slots.
         same = (geom[..., None, :] == geom[..., None, :, :]).all(-1) & used[..., None, :]
         own, other, earlier = dist[..., None], dist[..., None, :], rows < rows[:, None]
@@ -134,12 +159,18 @@ def in_slots(state: physics.State, slots: Slots) -> Contact:
         dist = jnp.take_along_axis(dist, row, -1)
         pos, frame = (jnp.take_along_axis(x, row[..., None], -2) for x in (pos, frame))
         geom = jnp.broadcast_to(pairs, (*row.shape, 2))
-    links = jnp.array((*slots.bodies, 0))[geom] - 1
+        if len(pairs):
+            gap, *rest = slots.apart(state.geom_xpos, state.geom_xmat, state._fields[SIZES])
+            spare = [
+                jnp.where(gap > 0, gap, 1),
+                *(jnp.where(gap[..., None] > 0, x, 0) for x in rest),
+            ]
+    links = jnp.array(np.append(slots.mj.geom_bodyid, [0]))[geom] - 1
     listed = state._fields["ncon"][..., None] <= len(rows)
     return Contact(
-        jnp.where(listed, jnp.where(used, dist, 1), np.nan),
-        jnp.where(used[..., None], pos, 0),
-        jnp.where(used[..., None], frame, 0).reshape(*used.shape, 3, 3),
+        jnp.where(listed, jnp.where(used, dist, spare[0]), np.nan),
+        jnp.where(used[..., None], pos, spare[1]),
+        jnp.where(used[..., None], frame, spare[2]).reshape(*used.shape, 3, 3),
         geom,
         geom[..., 0],
         geom[..., 1],

@@ -17,7 +17,7 @@ from mujoco.batch import DATA_FIELDS
 import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, PyTree
-from jumpylite.interop._shared.adapted_contacts import Contact, in_slots, slots_of
+from jumpylite.interop._shared.adapted_contacts import Contact, in_slots, sizes_of, slots_of
 
 # MjData holds these as rows of 9, and MJX as matrices.
 MATRICES = frozenset(name for name in DATA_FIELDS if name.endswith("xmat")) | {"ximat"}
@@ -37,7 +37,8 @@ class AdaptedData(physics.State):
         if "ncon" in fields:
             # The env's code cannot know that a list may be too short for its contacts.
             full = fields["ncon"] > fields["contact_dist"].shape[-1]
-            fields = {**fields, "diverged": jp.where(full, 1.0, fields["diverged"])}
+            diverged = jp.where(full, 1.0, fields["diverged"])
+            fields = {**fields, "diverged": diverged, **sizes_of(sys, fields["qpos"])}
             layout = layout._replace(slots=slots_of(sys))
         return cls(fields, layout)
 

@@ -31,7 +31,7 @@ class Adaptation(Managed, abc.ABC):
         changed = copy.copy(self)
         changed.fields = self.fields.union([fields] if isinstance(fields, str) else fields)
         if any(x.startswith("contact") or x == "ncon" for x in changed.fields):
-            changed.fields |= {"geom_xmat"}  # It tells which end of a capsule touches.
+            changed.fields |= {"geom_xpos", "geom_xmat"}  # For the geoms that are apart.
         changed.backend = backend
         return changed
 

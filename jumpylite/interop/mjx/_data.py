@@ -14,6 +14,7 @@ import numpy as np
 from jumpylite import physics
 from jumpylite._core.leaves import as_float
 from jumpylite._util.types import Array, ArrayLike, Arrays, Shape
+from jumpylite.interop._shared.adapted_contacts import SIZES
 from jumpylite.interop._shared.adapted_data import AdaptedData, noted
 from jumpylite.interop._shared.redirection import is_redirected, undisturbed
 from jumpylite.interop.mjx._model import Model, real
@@ -72,7 +73,7 @@ class Data(AdaptedData):
         new = self.of(undisturbed(physics.forward, m._sys, self, m._backend), m._sys)
         if names is None:
             return new
-        found = {k: x for k, x in new._fields.items() if k in names or k == "diverged"}
+        found = {k: x for k, x in new._fields.items() if k in {*names, "diverged", SIZES}}
         return type(self)(self._fields | found, self._links)
 
     def _absent(self, name: str) -> Array:

@@ -10,13 +10,14 @@ import numpy as np
 from jumpylite import physics
 from jumpylite._core import float_dtype, is_jax
 from jumpylite._util.types import Arrays
+from jumpylite.interop._shared.adapted_contacts import SIZES
 from jumpylite.interop._shared.adapted_model import loaded
 from jumpylite.interop.mjx._data import TIMES, Data
 from jumpylite.interop.mjx._functions import ours
 from jumpylite.interop.mjx._model import Model, checked
 from jumpylite.interop.mjx._whole import CONTACTS, INPUTS, WholeData, blank_of
 
-_NOT_MUJOCOS = CONTACTS | {"diverged", "remainder"}
+_NOT_MUJOCOS = CONTACTS | {"diverged", "remainder", SIZES}
 
 
 def put_model(

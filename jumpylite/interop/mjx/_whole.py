@@ -17,7 +17,7 @@ from jumpylite._core import is_tracer
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, ArrayLike, Arrays, PyTree, Shape
 from jumpylite._xla.pruning import Names, Pruned
-from jumpylite.interop._shared.adapted_contacts import Contact, LazySlots, in_slots
+from jumpylite.interop._shared.adapted_contacts import SIZES, sizes_of, slots_of
 from jumpylite.interop._shared.adapted_data import MATRICES
 from jumpylite.interop._shared.redirection import undisturbed
 from jumpylite.interop.mjx._cameras import cameras
@@ -49,11 +49,6 @@ class WholeData(Data):
 
     __slots__ = ()
     _AS_ROWS = frozenset()
-
-    @property
-    def contact(self) -> Contact:  # type: ignore[override]
-        """The contacts, each in the slot that MJX has for it."""
-        return in_slots(self, self._links.slots.slots)  # type: ignore[attr-defined]
 
     @property
     def _impl(self) -> _Impl:
@@ -100,7 +95,7 @@ class WholeData(Data):
         given |= {"_rest": m._rest} if is_tracer(m._rest) else {}
         key = _after, blank, tuple(given), m._backend, n_frames, names
         if key not in (shelf := sys._model.shelf):
-            sizes = {k: x.shape for k, x in blank._fields.items() if x.size}
+            sizes = {k: x.shape for k, x in blank._fields.items() if x.size and k != SIZES}
             written = (names or sizes.keys() - INPUTS) | (_ADVANCED if n_frames else set())
             shapes = {k: shape for k, shape in sizes.items() if k in written}
             plain = Model(physics.System(sys._model), m._backend)
@@ -108,7 +103,7 @@ class WholeData(Data):
             shelf[key] = Pruned(run, shapes)
         first, *others = given.values()
         found = shelf[key](jnp.asarray(first, float), *others)  # type: ignore[operator]
-        return type(self)(held | found, blank._links)
+        return type(self)(held | found | sizes_of(sys, jnp.asarray(first, float)), blank._links)
 
 
 class _Impl:
@@ -132,8 +127,8 @@ def blank_of(sys: physics.System, rows: int | None) -> WholeData:
             for name, x in state._fields.items()
             if name != "contact_force"
         }
-        layout = sys._model.layout._replace(slots=LazySlots(sys._model.mj))
-        shelf.setdefault(key, WholeData(fields, layout))
+        layout = sys._model.layout._replace(slots=slots_of(sys))
+        shelf.setdefault(key, WholeData(fields | {SIZES: sys._model.mj.geom_size.copy()}, layout))
     return shelf[key]  # type: ignore[return-value]
 
 

@@ -47,8 +47,7 @@ class Simulation(Adaptation):
     def holding(self, fields: Iterable[str], backend: physics.Backend) -> Self:
         changed, sys = super().holding(fields, backend), self._first[1]
         changed.kind = self._outline, changed.fields, backend
-        state = Data._blank(sys, changed.fields)
-        changed._blank = Data(state._fields, Data.of(state, sys)._links)
+        changed._blank = Data.of(Data._blank(sys, changed.fields), physics.System(sys._model))
         return changed
 
     def answering(self) -> contextlib.AbstractContextManager[None]:

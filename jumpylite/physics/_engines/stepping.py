@@ -20,7 +20,7 @@ from jumpylite.physics._engines.engine import Engine
 from jumpylite.physics._engines.mujoco import differences
 from jumpylite.physics._model.clock import REMAINDER, on_the_tick
 from jumpylite.physics._model.compiled import Model, kept_with_model
-from jumpylite.physics._model.contacts import requests
+from jumpylite.physics._model.contacts import SIZES, requests
 from jumpylite.physics._model.data import inputs_in
 from jumpylite.physics._model.plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._model.state import State
@@ -179,6 +179,9 @@ def model_inputs(sys: System) -> Arrays:
 
 
 def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+    if before and SIZES in before:
+        after = _run(plan, sys, inputs, {k: x for k, x in before.items() if k != SIZES}, backend)
+        return State({**after._fields, SIZES: before[SIZES]}, after._links)
     if sys._varied or sys._retired:
         inputs |= model_inputs(sys)
     traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))

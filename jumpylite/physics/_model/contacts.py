@@ -22,6 +22,8 @@ FIELDS = frozenset({"ncon", *COLUMNS})
 # Engines gather a contact's numbers in one row.
 SPANS = dict(zip(COLUMNS, np.s_[0:1, 1:4, 4:13, 13:15, 15:21], strict=True))
 UNUSED_ROW = (1.0, *[0.0] * 12, -1.0, -1.0, *[0.0] * 6)
+# The list of an adapted env comes with the model's field of this name, which a step hands on.
+SIZES = "geom_size"
 _MOST_ROWS = 1024
 
 
@@ -66,4 +68,4 @@ def shapes_for(mj: mujoco.MjModel, fields: Collection[str]) -> dict[str, Shape]:
 def requests(shapes: Mapping[str, Shape]) -> frozenset[str]:
     """The `fields` that give these shapes."""
     size = [f"contact:{shapes['contact_dist'][-1]}"] if "ncon" in shapes else []
-    return frozenset([*shapes, *size])
+    return frozenset([*shapes, *size]) - {SIZES}
