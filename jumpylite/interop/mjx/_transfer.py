@@ -71,7 +71,7 @@ def put_data(
     for name in CONTACTS - {"ncon"}:
         rows = values[name] = blank._fields[name].copy()
         rows[: d.ncon] = getattr(d.contact, name.removeprefix("contact_"))[: len(rows)]
-    data = _filled(blank, values | {"ncon": d.ncon}, device)  # type: ignore[operator]
+    data = _filled(blank, values | {"ncon": d.ncon}, device)
     if "remainder" not in data._fields:
         return data
     return jax.device_put(data.replace(**{k: np.array(values[k]) for k in TIMES}), device)
