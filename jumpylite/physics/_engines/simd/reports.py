@@ -72,7 +72,7 @@ class Reports:
         functions = ctypes.pythonapi.Py_AddPendingCall, _tell
         self._self = _Self(None, *(ctypes.cast(x, ctypes.c_void_p) for x in functions))
 
-    @property
+    @functools.cached_property
     def address(self) -> int:
         self._self.code = _code().address("report")
         return ctypes.addressof(self._self)
