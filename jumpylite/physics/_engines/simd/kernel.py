@@ -57,7 +57,8 @@ _NO_BYTES = ctypes.c_char * 0
 
 
 class _Routine(Protocol):
-    address: int
+    @property
+    def address(self) -> int: ...
 
 
 _ROUTINES: dict[str, Callable[[Model], _Routine]] = {
