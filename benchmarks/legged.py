@@ -96,7 +96,8 @@ def climb(model, controller, rng, watch=lambda data: None):
     """Cross the flight at 0.5 m/s, steered along its middle. Gives the outcome."""
     data = standing(model, rng)
     for _ in range(round(EPISODE / page().DT)):
-        heading, points = np.arctan2(data.xmat[1, 3], data.xmat[1, 0]), page().around(data.qpos)
+        points = page().around(data.qpos, np.array([data.geom(x).xpos for x in page().FEET]))
+        heading = np.arctan2(data.xmat[1, 3], data.xmat[1, 0])
         turn = np.clip(-2 * heading - data.qpos[1], -1, 1)
         controller.step(data, (0.5, 0, turn), points[:, 2] - flight(points))
         watch(data)

@@ -57,7 +57,7 @@ def test_the_controller_observes_what_the_policy_was_trained_on(script, stairs, 
     controller = page.Controller(constant_policy(stairs, 0, tmp_path / "p.onnx"), data.model)
     controller.action = action
 
-    points = np.asarray(page.around(data.qpos), float)
+    points = np.asarray(page.around(data.qpos, np.array([data.geom(x).xpos for x in page.FEET])))
     steps = (abs(points[:, :2]).max(1, keepdims=True) < 1.8 - 0.3 * np.arange(5)).sum(1)
     assert len(set(steps)) > 1 and points[:, 0].max() < 2.2  # On the first tile's slope.
     theirs = controller.observe(data, state.info["command"], points[:, 2] - 0.02 * steps)
@@ -73,7 +73,7 @@ def test_the_controllers_torques_hold_the_pose_that_the_servos_do(script, robot,
     data.qpos[0] = -5  # Beside the tiles.
     ours = stairs.pipeline_init(data.qpos, data.qvel)
     for _ in range(100):
-        controller.step(data, np.zeros(3), np.zeros(30))
+        controller.step(data, np.zeros(3), np.zeros(32))
         ours = stairs.pipeline_step(ours, stairs.home[7:] + page.REACH * controller.action)
     assert abs(data.qpos[7:] - stairs.home[7:]).max() > 0.2
     np.testing.assert_allclose(ours.q[7:], data.qpos[7:], atol=0.02)
@@ -88,7 +88,8 @@ def test_the_score_chooses_the_next_tile(stairs, level, score, expected):
     state = wrappers.reset_after(stairs, state, KEY)
     assert state.info["level"] == expected and state.info["score"] == 0
     assert abs(state.pipeline_state.q[0] - 4 * expected) <= 2
-    assert stairs.scan(state.pipeline_state).min() == pytest.approx(stairs.home[2], abs=1e-5)
+    lowest = stairs.heights(state.pipeline_state)[1:].min()
+    assert -1e-3 < lowest < 0.02 * (expected + 1) + 1e-3  # At most a step above the ground.
 
 
 def test_a_model_with_other_motors_is_refused(script, robot, tmp_path):
@@ -109,17 +110,17 @@ def test_the_judges_scan_is_that_of_its_stairs(script, robot):
 class Carried:
     """In place of a controller: moves the trunk as commanded, at a height above the ground."""
 
-    def __init__(self, model, height, share=1.0):
-        self.model, self.height, self.share = model, height, share
+    def __init__(self, model, height, share=1.0, ground=lambda point: 0):
+        self.model, self.height, self.share, self.ground = model, height, share, ground
 
-    def step(self, data, command, scan=None):
+    def step(self, data, command, scan=()):
         x, y, turn = self.share * np.array(command)
         data.qvel[:6] = 0, 0, 0, 0, 0, turn
         mujoco.mj_integratePos(self.model, data.qpos, data.qvel, 0.02)
         mujoco.mj_kinematics(self.model, data)
         data.qvel[:3] = data.xmat[1].reshape(3, 3) @ (x, y, 0)
         data.qpos[:2] += 0.02 * data.qvel[:2]
-        data.qpos[2] += self.height - (data.qpos[2] if scan is None else scan[10])
+        data.qpos[2] = self.height + self.ground(data.qpos[:3])
 
 
 def test_the_judge_tells_following_from_standing_and_from_falling(script, robot):
@@ -141,7 +142,8 @@ def test_the_judge_tells_following_from_standing_and_from_falling(script, robot)
 )
 def test_the_judge_tells_how_a_climb_ends(script, robot, height, share, outcome):
     model = script.world(robot, "stairs")
-    assert script.climb(model, Carried(model, height, share), np.random.default_rng(0)) == outcome
+    carried = Carried(model, height, share, script.flight)
+    assert script.climb(model, carried, np.random.default_rng(0)) == outcome
 
 
 def run_script(robot, out, *flags):
