@@ -211,6 +211,13 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
     )
     yield from _some(
         m,
+        'a contact with <option cone="elliptic"> would be infinitely stiff, as neither body\'s '
+        "centre of mass can move",
+        "geom",
+        (geom for pair in ties.rigid_cones(m, touching) for geom in pair.geoms),
+    )
+    yield from _some(
+        m,
         "a tendon's range or equality would be infinitely stiff, as no joint changes its length in "
         "the pose that the model file gives",
         "tendon",

@@ -10,7 +10,7 @@ import numpy as np
 from jumpylite.physics._equations.collision.pairs import Pair
 from jumpylite.physics._equations.constraints import equalities
 from jumpylite.physics._equations.constraints.limits import limited_tendons
-from jumpylite.physics._equations.constraints.materials import least_gives
+from jumpylite.physics._equations.constraints.materials import is_elliptic, least_gives
 from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.model import Model
 
@@ -29,6 +29,15 @@ def rigid_equalities(m: Model) -> Iterator[int]:
             bodies = equalities.bodies_of(m, number)
             if any(m.chain[body] for body in bodies) and spare[bodies].sum() < 1e-12:
                 yield number
+
+
+def rigid_cones(m: Model, touching: list[Pair]) -> Iterator[Pair]:
+    """The elliptic contacts on several joints, between bodies whose centres of mass stay put."""
+    spare = m.mj.body_invweight0[:, 0] - least_gives(m)
+    for pair in touching if is_elliptic(m) else ():
+        a, b = (m.geom_bodyid[geom] for geom in pair.geoms)
+        if spare[a] + spare[b] < 0 and len({*m.chain[a], *m.chain[b]}) > 1 < pair.dimension(m):
+            yield pair
 
 
 def rigid_tethers(m: Model) -> list[int]:

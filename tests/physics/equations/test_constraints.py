@@ -188,6 +188,19 @@ def test_a_contact_of_a_body_whose_centre_of_mass_cannot_move(bodies, within):
     np.testing.assert_allclose(got["qvel"], data.qvel, atol=within, rtol=0)
 
 
+def test_an_elliptic_cone_on_a_gimbal_is_left_to_the_c_engine():
+    model = mujoco.MjModel.from_xml_string(WHEELS.format(PADDLE.format("0 0 .1", 'type="ball"')))
+    model.opt.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    data, sys = mujoco.MjData(model), physics.load(model)
+    assert "infinitely stiff" in physics.obstacles(sys)["simd"]
+    mujoco.mj_integratePos(model, data.qpos, np.array([0.1, 0.3, 0.2]), 1.5)
+    data.qvel = 1
+    got = physics.step(sys, physics.from_data(sys, data), np.zeros(0))
+    mujoco.mj_step(model, data)
+    assert data.efc_D.min() > 1e10
+    np.testing.assert_array_equal(got.qvel, data.qvel)
+
+
 @pytest.mark.parametrize(("axis", "condim"), [("0 0 1", 3), ("0 1 0", 1)], ids=["spindle", "slick"])
 def test_a_joint_spins_freely_if_it_cannot_move_an_infinitely_stiff_contact(axis, condim):
     sys = physics.load(
