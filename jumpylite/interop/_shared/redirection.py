@@ -4,6 +4,7 @@ Python lets a module's class decide what a name such as `mjx.step` gives. Outsid
 gives what it always did.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
@@ -26,6 +27,7 @@ _stand_ins: contextvars.ContextVar[StandIns] = contextvars.ContextVar("stand_ins
 _answering = jax.make_user_context()
 _lock = threading.Lock()
 _rebinding: list[Collection[Place]] = []  # An entry for each open block, in any thread.
+_open = collections.Counter[types.ModuleType]()  # The blocks, in any thread, that redirect each.
 
 
 @contextlib.contextmanager
@@ -35,14 +37,22 @@ def redirected(stand_ins: StandIns, kind: Hashable) -> Iterator[None]:
     `jax.random` gets versions that give the same numbers, and compile in less time.
     """
     stand_ins = {**{(jax.random, name): x for name, x in noise.STAND_INS.items()}, **stand_ins}
-    for module in {module for module, _ in stand_ins}:
-        module.__class__ = _Module
+    modules = {module for module, _ in stand_ins}
+    _count(modules, 1)
     token = _stand_ins.set(stand_ins)
     try:
         with _answering(kind):
             yield
     finally:
         _stand_ins.reset(token)
+        _count(modules, -1)
+
+
+def _count(modules: Collection[types.ModuleType], change: int) -> None:
+    with _lock:
+        for module in modules:
+            _open[module] += change
+            module.__class__ = _Module if _open[module] else types.ModuleType
 
 
 def is_redirected() -> bool:

@@ -33,6 +33,7 @@ _ADVANCED = _names("time qpos qvel act history qacc_warmstart plugin_state plast
 INPUTS = _ADVANCED | _names(
     "ctrl qfrc_applied xfrc_applied eq_active mocap_pos mocap_quat userdata"
 )
+_FORCES = _names("ctrl act qfrc_applied xfrc_applied qacc_warmstart")
 KINEMATICS = _names(
     "xpos xquat xmat xipos ximat xanchor xaxis geom_xpos geom_xmat site_xpos site_xmat"
 )
@@ -157,8 +158,10 @@ def _after(
     sys = m._sys._with_leaves({k: x for k, x in given.items() if k not in INPUTS})
     inputs = {k: x for k, x in given.items() if k in INPUTS}
     asked = {*wanted, "xpos", "xquat", "cvel", "subtree_com"}  # Every state has these.
-    if not solves:  # The stages share one kernel.
+    if not solves:  # The stages share one kernel, and a NaN that one does not read is harmless.
         asked |= (KINEMATICS | COM_POS | COM_VEL) & shapes.keys()
+        unread = _FORCES if COM_VEL & {*wanted} else _FORCES | {"qvel"}
+        inputs = {k: jnp.zeros_like(x) if k in unread else x for k, x in inputs.items()}
     if 2 * len(asked) > len(shapes):  # So do programs that return nearly everything.
         asked |= shapes.keys() - CONTACTS - CAMERAS - {"sensordata"}
     if asked & CONTACTS:
@@ -170,7 +173,9 @@ def _after(
     }
     state, mj = physics.State(inputs | derived), sys._model.mj
     fields = [*state._fields, *[f"contact:{shapes['contact_dist'][0]}"] * ("ncon" in asked)]
-    engine = _Forgetful(physics.engine_for(sys, fields=fields, backend=m._backend))
+    needed = {"time", *wanted, *(("xpos", "xquat", "subtree_com") if asked & CAMERAS else ())}
+    chosen = physics.engine_for(sys, fields=fields, backend=m._backend)
+    engine = _Forgetful(chosen, tuple(sorted(needed - CAMERAS - {"diverged"})))
     if n_frames:
         after = physics.step(sys, state, inputs.get("ctrl", jnp.zeros(0)), n_frames, engine)
     else:
@@ -178,21 +183,19 @@ def _after(
     found = after._fields | (cameras(mj, after) if asked & CAMERAS else {})
     # As under MJX, a simulation that has diverged goes on once it is given a new qpos and qvel.
     instead = {k: inputs[k] for k in _ADVANCED & inputs.keys() - {"qpos", "qvel", "act"}}
-    instead |= {
-        "time": inputs["time"] + n_frames * float(mj.opt.timestep),
-        "diverged": jnp.ones(()),
+    instead["time"] = inputs["time"] + n_frames * float(mj.opt.timestep)
+    found |= {
+        k: jnp.where(after.diverged != 0, instead[k], found[k]) for k in wanted if k in instead
     }
-    return [
-        jnp.where(after.diverged != 0, instead.get(k, np.nan), found[k].reshape(shapes[k]))
-        for k in wanted
-    ]
+    return [found[k].reshape(shapes[k]) for k in wanted]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Forgetful(physics.Engine):
-    """It keeps nothing of a simulation that diverges, and so needs no earlier derived fields."""
+    """It gives only `fields`, which are NaN if it diverges, and so needs no earlier ones."""
 
     engine: physics.Engine
+    fields: Names
     name = "forgetful"
 
     def derivatives(self, plan: physics.Plan) -> Literal["exact", "differences"]:
@@ -202,4 +205,4 @@ class _Forgetful(physics.Engine):
         return self.engine.run(plan, inputs)
 
     def advance(self, plan: physics.Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        return self.engine.advance(plan, inputs, None)
+        return self.engine._only(self.fields, plan, inputs)

@@ -84,15 +84,14 @@ def _(
     (inputs, before), (directions, kept) = primals, tangents
     outputs = differentiable(advance, changes, plan, inputs, before)
     diverged = outputs["diverged"] != 0
+    names = [name for name in plan.shapes if name in outputs]
     moved = {
         name: direction
         for name, direction in directions.items()
         if not isinstance(direction, SymbolicZero) and direction.size
     }
-    if moved:
-        found = changes(plan, inputs, moved, diverged)
-    else:
-        found = {name: jnp.zeros_like(outputs[name]) for name in plan.shapes}
+    found = changes(plan, inputs, moved, diverged) if moved else {}
+    found = {k: found[k] if moved else jnp.zeros_like(outputs[k]) for k in names}
     # A simulation that diverges keeps its fields, and so their derivatives.
     for name, change in found.items():
         own = 0 if kept is None or isinstance(kept[name], SymbolicZero) else kept[name]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 import jax
+import jax.numpy as jnp
 
 from jumpylite._core import holds_jax
 from jumpylite._core.leaves import as_float, maybe_any, select
@@ -68,6 +69,12 @@ class Engine(abc.ABC):
             return contain(before, self.run(plan, inputs))
         after = self.run(plan, shielded(self.run, plan, inputs))
         return contain(before or jax.lax.stop_gradient(after), after)
+
+    def _only(self, names: Iterable[str], plan: Plan, inputs: Arrays) -> Arrays:
+        """`advance` on JAX values, for the flag and these fields, which are NaN if it diverges."""
+        after = self.advance(plan, inputs, None)
+        flag = after["diverged"]
+        return {k: jnp.where(flag != 0, jnp.nan, after[k]) for k in names} | {"diverged": flag}
 
     def __repr__(self) -> str:
         return f"<engine {self.name!r}>"

@@ -243,8 +243,24 @@ def test_a_change_to_the_model_acts_or_is_refused(puck):
             call()
 
 
-def test_a_step_that_diverges_gives_nan_and_a_new_pose_recovers(puck):
-    m, d = puck
+def test_a_stage_is_not_spoilt_by_what_it_does_not_read(puck):
+    m, d = mjx.put_model(PUCK, backend="mujoco"), puck[1].replace(qpos=[3], ctrl=[np.nan])
+    assert_allclose(mjx.kinematics(m, d.replace(qvel=[np.nan])).site_xpos, [[3, 0, 1]])
+    assert_allclose(mjx.com_vel(m, d.replace(qvel=[2])).cvel[1], [0, 0, 0, 2, 0, 0])
+
+
+@pytest.mark.parametrize("backend", tiers(["simd", "simd32", "mujoco"], quick=["simd"]))
+def test_a_member_that_diverges_is_nan_and_leaves_the_others_alone(puck, backend):
+    m, d = mjx.put_model(PUCK, backend=backend), puck[1]
+    run = jax.value_and_grad(lambda ctrl: speed(m, d.replace(ctrl=ctrl)))
+    speeds, slopes = jax.jit(jax.vmap(run))(np.array([[1], [np.nan], [3]], np.float32))
+    assert_allclose(speeds, [0.02, np.nan, 0.06], 1e-5)
+    assert_allclose(slopes[:, 0], [0.02, 0, 0.02], 1e-3)
+
+
+@pytest.mark.parametrize("backend", tiers(["auto", "simd", "mujoco"], quick=["auto"]))
+def test_a_step_that_diverges_gives_nan_and_a_new_pose_recovers(puck, backend):
+    m, d = mjx.put_model(PUCK, backend=backend), puck[1]
     step = jax.jit(mjx.step)
     bad = step(m, step(m, d).replace(ctrl=[np.nan]))
     for name in ("qpos", "qvel", "xpos", "site_xmat", "sensordata"):
@@ -304,7 +320,7 @@ def test_redirect_reaches_earlier_imports_and_leaves_all_as_it_was(monkeypatch):
     assert_allclose(end.qvel, 0.01, 1e-6)
     assert isinstance(end, mjx.Data) and not isinstance(end, real.Data)
     assert type(seen[0]) is type(start()) is real.Data
-    assert real.step is late.step is usual
+    assert real.step is late.step is usual and type(real) is type(jax.random) is type(sys)
     assert all(vars(rover)[name] is value for name, value in names.items())
 
 

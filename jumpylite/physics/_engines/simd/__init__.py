@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 
 import jax
 import mujoco
@@ -59,6 +60,15 @@ class SimdEngine(Engine):
             return differentiable(self._in_xla, self._changes, plan, inputs, before)
         return super().advance(plan, inputs, before)
 
+    def _only(self, names: Iterable[str], plan: Plan, inputs: Arrays) -> Arrays:
+        if jax.default_backend() != "cpu":
+            return super()._only(names, plan, inputs)
+
+        def advance(plan: Plan, inputs: Arrays, _: Arrays | None) -> Arrays:
+            return xla.advance(self.kernel(plan), plan, inputs, None, names)
+
+        return differentiable(advance, self._changes, plan, inputs, None)
+
     def _in_xla(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
         return xla.advance(self.kernel(plan), plan, inputs, before)
 
@@ -100,7 +110,12 @@ class Simd32Engine(SimdEngine):
         return too_long if plan.n_frames > _MOST_FRAMES else super().obstacle(plan)
 
     def advance(self, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-        after = super().advance(plan, inputs, before)
+        return self._timed(plan, inputs, super().advance(plan, inputs, before))
+
+    def _only(self, names: Iterable[str], plan: Plan, inputs: Arrays) -> Arrays:
+        return self._timed(plan, inputs, super()._only(names, plan, inputs))
+
+    def _timed(self, plan: Plan, inputs: Arrays, after: Arrays) -> Arrays:
         if "time" not in inputs or after["time"].dtype != np.float64:
             return after
         time = inputs["time"] + plan.n_frames * plan.mj.opt.timestep  # With all its digits.

@@ -91,7 +91,7 @@ grow:
   store i64 %granted, ptr %room.at
   br i1 %longer.none, label %first.end, label %attempt
 deliver:
-  call void @clean(ptr %workspace, i64 %inputs, i64 %flag)
+  call void @clean(ptr %workspace, ptr %layout, i64 %inputs, i64 %flag)
   call void %scatter({transfers.ARGUMENTS}, ptr %diverged, ptr %spare)"""
     default = item("default", "$R", "defaults", "%i") + splat("defaulted", "%default")
     default += "%place = getelementptr $V, ptr %workspace, i64 %i\nstore $V %defaulted, ptr %place"

@@ -205,13 +205,19 @@ class Kernel:
         return [json.dumps(program).encode(), *object_files(function.texts, chosen.processor)]
 
     def layout(
-        self, plan: Plan, dtype: np.dtype, inputs: list[range], outputs: list[range], contains: bool
+        self,
+        plan: Plan,
+        dtype: np.dtype,
+        inputs: list[range],
+        outputs: list[range],
+        contains: bool,
+        spoils: bool = False,
     ) -> np.ndarray:
         """The layout of a call whose buffers go to and come from these slots."""
         frames, wide = -1 if plan.starts else plan.n_frames, dtype == np.float64
-        header = [self.key, frames, wide, self._least(plan), len(inputs), len(outputs), contains]
+        header = [self.key, frames, wide, self._least(plan), len(inputs), len(outputs)]
         places = [x for slots in (*inputs, *outputs) for x in (slots.start, len(slots))]
-        return np.array(header + places, np.int64)
+        return np.array([*header, contains, spoils, *places], np.int64)
 
     def _least(self, plan: Plan) -> int:
         return math.ceil(_WORTH_A_THREAD / (self._cost * max(1, plan.n_frames)))

@@ -2,13 +2,13 @@
 
 A *layout* is an array of 64-bit integers that describes one kind of call:
 
-    key, frames, wide, least, inputs, outputs, contains, (first slot, size) for each buffer
+    key, frames, wide, least, inputs, outputs, contains, spoils, (first slot, size) for each buffer
 
 `key` names the kernel. `frames` is the number of timesteps, or -1 for an `init`. The buffers hold
 doubles if `wide` is set, and otherwise floats. A thread is not worth waking for fewer than `least`
 simulations. There are so many `inputs` and `outputs`, of which the last is the flag of divergence.
 If `contains` is set, the outputs already hold the fields from before the step, and a simulation
-that diverges keeps those.
+that diverges keeps those. If `spoils` is set, it gets NaN.
 
 In the text, `$R` stands for the target's number type, `$W` for its lanes, `$V` for its vector and
 `$S` for the suffix of an intrinsic on that.
@@ -42,7 +42,7 @@ declare void @free(ptr)
 _MEMBERS = {
     "Entry": [field[0] for field in Entry._fields_],
     "Job": ["claimed", "done", "failed", "holders", "sims", "parts", "entry", "layout", "buffers"],
-    "layout": ["key", "frames", "wide", "least", "inputs", "outputs", "contains"],
+    "layout": ["key", "frames", "wide", "least", "inputs", "outputs", "contains", "spoils"],
 }
 HEADER = len(_MEMBERS["layout"])
 

@@ -76,18 +76,22 @@ define private void @scatter.{kind}({ARGUMENTS}, ptr %diverged, ptr %spare) #0 {
 
 
 def _clean() -> str:
-    """Make zeros of the results that are NaN or huge, in each lane that has diverged."""
+    """In each lane that has diverged, make zeros of the NaN or huge results, or NaN of all."""
     slot = f"""{item("x", "$V", "workspace", "%k")} %abs = call $V @llvm.fabs.$S($V %x)
   %huge = fcmp ugt $V %abs, %largest
   %spoilt = and <$W x i1> %huge, %diverged
   %y = select <$W x i1> %spoilt, $V zeroinitializer, $V %x
-  store $V %y, ptr %x.at"""
+  %lost = select <$W x i1> %diverged, $V %nan, $V %x
+  %z = select i1 %is.spoiling, $V %lost, $V %y
+  store $V %z, ptr %x.at"""
     return f"""
-define private void @clean(ptr %workspace, i64 %inputs, i64 %flag) #0 {{
+define private void @clean(ptr %workspace, ptr %layout, i64 %inputs, i64 %flag) #0 {{
   {item("flags", "$V", "workspace", "%flag")} %diverged = fcmp une $V %flags, zeroinitializer
   %bits = bitcast <$W x i1> %diverged to i$W
   %any = icmp ne i$W %bits, 0
   %stop = select i1 %any, i64 %flag, i64 0
+  {members("layout", "layout", spoils="i64")} %is.spoiling = icmp ne i64 %spoils, 0
+  {splat("nan", "0x7FF8000000000000")}
   {splat("largest", "1.0e10")} {loop("k", "%inputs", "%stop", slot)} ret void
 }}"""
 

@@ -13,7 +13,7 @@ import math
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import jax
 import jax.extend
@@ -266,16 +266,30 @@ def _lower_hold(context: mlir.LoweringRuleContext, kernel: Callable[[], Kernel])
 mlir.register_lowering(_hold, _lower_hold)
 
 
-def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
-    """`Engine.advance` on JAX values. All enclosing `vmap`s become one batch."""
+def advance(
+    kernel: Kernel,
+    plan: Plan,
+    inputs: Arrays,
+    before: Arrays | None,
+    only: Iterable[str] | None = None,
+) -> Arrays:
+    """`Engine.advance` on JAX values, or `Engine._only`. Enclosing `vmap`s become one batch."""
     dtype, shapes = _dtype(inputs), plan._outputs
+    if only is not None:
+        shapes = {name: shapes[name] for name in (*only, "diverged")}
     given = {name: inputs[name].astype(dtype) for name in kernel.inputs if name in inputs}
     kept = {k: _like(before[k], shape, dtype, k) for k, shape in shapes.items()} if before else {}
-    return settle(call(kernel, plan, given, shapes, kept), [*given.values(), *kept.values()])
+    after = call(kernel, plan, given, shapes, kept, spoils=only is not None)
+    return settle(after, [*given.values(), *kept.values()])
 
 
 def call(
-    kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, Shape], kept: Arrays
+    kernel: Kernel,
+    plan: Plan,
+    inputs: Arrays,
+    shapes: Mapping[str, Shape],
+    kept: Arrays,
+    spoils: bool = False,
 ) -> Arrays:
     """The outputs in `shapes`, or those in `kept`, if any, for a simulation that diverges.
 
@@ -290,7 +304,7 @@ def call(
     sizes = [(x.size, x.dtype) for x in inputs.values()]
     if sizes != [(sims * len(x), dtype) for x in slots[0]] or dtype.char not in "fd":
         raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
-    layout = kernel.layout(plan, dtype, *slots, contains=bool(kept))
+    layout = kernel.layout(plan, dtype, *slots, contains=bool(kept), spoils=spoils)
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
     operands = [*inputs.values(), *kept.values()]
     operands = settle([*operands, _hold.bind(kernel=lambda: kernel)], operands)
