@@ -16,6 +16,7 @@ import numpy as np
 
 from jumpylite import physics
 from jumpylite._core import is_jax
+from jumpylite._core.leaves import settle
 from jumpylite._util.types import Array, ArrayLike, Arrays, PyTree
 from jumpylite.interop._shared.redirection import undisturbed
 
@@ -124,7 +125,7 @@ def slots_of(sys: physics.System) -> Slots:
 
 def sizes_of(sys: physics.System, like: Array) -> Arrays:
     """What a state holds of its model, for `in_slots`."""
-    return {SIZES: (jnp if is_jax(like) else np).asarray(sys.geom_size, like.dtype)}
+    return settle({SIZES: (jnp if is_jax(like) else np).asarray(sys.geom_size, like.dtype)}, like)
 
 
 def in_slots(state: physics.State, slots: Slots) -> Contact:
