@@ -325,6 +325,13 @@ def test_redirect_reaches_earlier_imports_and_leaves_all_as_it_was(monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_mjx_engine_is_still_mjx_within_redirect():
+    with mjx.redirect():
+        start = jax.jit(lambda q: physics.init(physics.load(PUCK), q, q, backend="mjx"))
+        assert_allclose(start(jnp.ones(1)).xpos[1], [1, 0, 0])
+
+
+@pytest.mark.slow
 def test_a_playground_env_runs_alike_redirected_and_adapted():
     class Staged(Slider):
         def reward(self, data):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +20,8 @@ from jumpylite.physics._model.model_fields import DERIVED
 # MJX prints that it cannot import Warp, which we do not use.
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
+if not TYPE_CHECKING:  # Its own functions, even while `interop.mjx.redirect` stands in for them.
+    mjx = SimpleNamespace(**vars(mjx))
 
 
 def put(mj: mujoco.MjModel, varied: Arrays) -> tuple[mjx.Model, mjx.Data]:
