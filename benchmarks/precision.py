@@ -35,6 +35,8 @@ def far_away(mj, inputs):
     for body in np.unique(mj.body_rootid[mj.jnt_bodyid]):
         if not mj.body_jntnum[body] or (joint := mj.joint(mj.body_jntadr[body])).limited:
             return None
+        if joint.id in mj.actuator_trnid[mj.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT, 0]:
+            return None  # A servo would pull it back.
         if joint.type == mujoco.mjtJoint.mjJNT_FREE:
             shift[joint.qposadr + np.arange(2)] = FAR * np.array([0.8, 0.6])
         elif joint.type == mujoco.mjtJoint.mjJNT_SLIDE and not joint.axis[2]:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import mujoco
+import numpy as np
+
 from jumpylite.physics._compiler.vec import Vec, zeros
 from jumpylite.physics._equations.joints import BALL, FREE, HINGE, SLIDE, Joint
 from jumpylite.physics._equations.model import Frame, Model
@@ -20,6 +23,8 @@ from jumpylite.physics._equations.vectors import (
     unit_quaternion,
 )
 
+_NEAR = 2.0  # In metres.
+
 
 class Mocap(NamedTuple):
     """The poses of the mocap bodies."""
@@ -32,7 +37,7 @@ class Pose(NamedTuple):
     """A configuration. Positions are relative to the origin of the body's tree.
 
     Attributes:
-        origins: for each body, where the root of its tree is in the world.
+        origins: for each body, where the origin of its tree is in the world.
         frames: each body's frame.
         anchors, axes: those of each joint.
         motions: for each degree of freedom, the spatial velocity that a unit of it gives.
@@ -75,13 +80,33 @@ def pose_at(m: Model, q: Vec, q0: Vec, mocap: Mocap) -> Pose:
                 pos = anchor - rot.turn(pivot)
             pose.anchors.append(anchor)
             pose.axes.append(axis)
-        pose.origins.append(pose.origins[parent] if parent else pos)
-        pose.frames.append(Frame(pos if parent else zeros(3), rot))
+        offset = zeros(3) if parent else rot.turn(_origin_in(m, body))
+        pose.origins.append(pose.origins[parent] if parent else pos + offset)
+        pose.frames.append(Frame(pos if parent else zeros(3) - offset, rot))
         for joint in m.joints_in(body):
             if not parent:
-                pose.anchors[joint.number] -= pos
+                pose.anchors[joint.number] -= pose.origins[body]
             pose.motions.extend(_motions(pose, joint))
     return pose
+
+
+def _origin_in(m: Model, root: int) -> Vec:
+    """The origin of a tree in the frame of its root. It is zero, unless the links are far away.
+
+    An inertia about a distant point loses its digits to the square of that distance.
+    """
+    mj, points = m.mj, []
+    if any(joint.kind == FREE for joint in m.joints_in(root)):
+        return zeros(3)
+    for body in m.links:
+        if mj.body_rootid[body] == root and not m.chain[m.body_parentid[body]]:
+            point = mj.body_ipos[body].copy()
+            while body != root:
+                mujoco.mju_rotVecQuat(point, point.copy(), mj.body_quat[body])
+                point, body = point + mj.body_pos[body], m.body_parentid[body]
+            points.append(point)
+    mean = np.mean(points or [np.zeros(3)], axis=0)
+    return Vec(mean.tolist()) if np.linalg.norm(mean) > _NEAR else zeros(3)
 
 
 def _motions(pose: Pose, joint: Joint) -> list[Vec]:

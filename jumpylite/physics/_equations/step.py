@@ -50,6 +50,8 @@ def simulate(
         sound &= stepped.sound
         frame.hand_on((*after, sound))
 
+    if flow.narrow:  # Late in a run, each timestep would be rounded off the sum.
+        after = inputs["time"] + vec(n_frames * m.opt.timestep), *after[1:]
     for name, value in zip(_ADVANCED, after, strict=True):
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])

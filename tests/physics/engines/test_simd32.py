@@ -105,14 +105,63 @@ def test_bits_depend_on_neither_mode_nor_neighbours_nor_lanes(lanes):
     assert np.float32(1e-30) * np.float32(1e-10) * np.float32(1e10) > 0  # This thread still can.
 
 
-def test_a_contact_without_friction_is_not_too_stiff():
+@pytest.mark.parametrize("iterations", [100, pytest.param(4, marks=pytest.mark.slow)])
+def test_a_contact_without_friction_is_not_too_stiff(iterations):
     rod = '<geom type="capsule" size=".05 .2" euler="0 80 0" friction="0"/>'
     bodies = FLOOR.format('friction="0"') + f'<body pos="0 0 .08"><freejoint/>{rod}</body>'
-    state = advance(sys := load(bodies), 500)(sys.qpos0, np.array([1.0, 0.5, 0, 0, 0, 0]))
+    sys = load(bodies, f'<option iterations="{iterations}"/>')
+    state = advance(sys, 500)(sys.qpos0, np.array([1.0, 0.5, 0, 0, 0, 0]))
     assert not state.diverged
     assert_allclose([*state.qvel[:3], state.qpos[2]], [1, 0.5, 0, 0.05], atol=2e-3)
-    # Where a short solver stops depends on that stiffness.
-    assert "differs" in physics.obstacles(load(bodies, '<option iterations="4"/>'))["simd32"]
+
+
+def stiff_hand(fingers, ground=""):
+    link = (
+        '<body pos="0 0 .04"><joint axis="{}" range="-70 70" damping=".003"/>'
+        '<geom type="capsule" size=".012" fromto="0 0 0 0 0 .04" mass=".03"/>'
+    )
+    finger = "".join(map(link.format, ["0 1 0", "1 0 0"] * 2)) + "</body>" * 4
+    palm = '<joint axis="0 1 0" damping=".1"/><geom size=".01" mass=".2"/>'
+    palm += "".join(f'<body pos="{x} 0 .1">{finger}</body>' for x in fingers)
+    return load(
+        f"{ground}<body>{palm}</body>",
+        '<option cone="elliptic" impratio="100" integrator="implicitfast"/>'
+        '<default><geom solimp=".999 .999 .001"/></default>',
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fingers", "ground"),
+    [((-0.015, 0.015), ""), ((0,), FLOOR.format('pos=".03 0 0" euler="0 -90 0"'))],
+    ids=["on each other", "on a wall"],
+)
+def test_the_solver_settles_on_stiff_contacts_of_light_links(fingers, ground):
+    sys, rng = stiff_hand(fingers, ground), np.random.default_rng(0)
+    q, qd = (rng.normal(0, x, (256, sys.nv)).astype(np.float32) for x in (0.2, 3))
+    q[:, 0] *= not ground
+    assert np.quantile(errors(sys, 1, q, qd), 0.9) < 3e-4
+    batch = jax.vmap(advance(sys, 50))(q, qd)
+    assert not batch.diverged.any()
+    assert_same_bits(jp.vmap(advance(sys, 50))(q[:16], qd[:16]).qvel, batch.qvel[:16])
+
+
+@pytest.mark.parametrize("backend", ["simd32", pytest.param("simd", marks=pytest.mark.slow)])
+def test_links_may_be_far_from_the_frame_of_their_root(backend):
+    ball = '<joint axis="0 1 0" pos="{0} 0 0"/><geom size=".05" pos="{0}.2 0 0"/>'
+    mounted = f'<body euler="0 0 30"><body pos="100 0 1">{ball.format(0)}</body></body>'
+    sys = load(f'{mounted}<body pos="0 0 1">{ball.format(10)}</body>')
+    q, qd = np.float32([0.3, -0.5]), np.float32([1, 2])
+    got = advance(sys, 20, backend, ["subtree_com", "cvel", "xanchor"])(q, qd)
+    data = by_mujoco(sys.mj_model, 20, q, qd)
+    for name in "qvel", "xpos", "subtree_com", "cvel", "xanchor":
+        assert_allclose(getattr(got, name), getattr(data, name), atol=5e-5)
+
+
+def test_a_late_time_between_timesteps_advances():
+    sys = arm(option='gravity="0 0 0"')
+    state = advance(sys, 1)(np.zeros(2), np.zeros(2)).replace(time=1000.001)
+    assert_allclose(physics.step(sys, state, np.zeros(0), 1000, "simd32").time, 1002.001, atol=2e-4)
 
 
 def test_a_wheel_on_a_fixed_axle_stops_as_in_mujoco():

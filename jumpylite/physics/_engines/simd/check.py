@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 
 import mujoco
@@ -58,7 +59,7 @@ def disagreement(kernel: Kernel, plan: Plan, narrow: bool = False) -> str | None
     poses = {"geom_pos": mj.geom_pos.copy(), "geom_quat": mj.geom_quat.copy()}
     sameframe = mj.geom_sameframe.copy()
 
-    def mujocos(state: int, nudge: float = 0.0) -> dict[str, np.ndarray]:
+    def mujocos(state: int, nudge: float = 0.0, mj: mujoco.MjModel = mj) -> dict[str, np.ndarray]:
         for name in INPUTS & inputs.keys():
             value = inputs[name][state].reshape(np.shape(getattr(data, name)))
             setattr(data, name, value * (1 + nudge * rng.normal(size=value.shape)))
@@ -75,6 +76,13 @@ def disagreement(kernel: Kernel, plan: Plan, narrow: bool = False) -> str | None
         """The largest that is no tie, in which MuJoCo differs from itself if it is nudged."""
         expected = mujocos(state)
         errors = {name: _errors(got[name][state], x) for name, x in expected.items()}
+        if narrow and cut and max(x.max(initial=0) for x in errors.values()) >= tolerance:
+            # A softened contact changes where the solver stops, which may be as far from the end.
+            patient = copy.copy(mj)
+            patient.opt.iterations, patient.opt.ls_iterations = 100, 50
+            for name, best in mujocos(state, mj=patient).items():
+                short = _errors(expected[name], best).max(initial=0)
+                errors[name] = np.where(errors[name] < 2 * short, 0.0, errors[name])
         for nudge in _NUDGES[narrow]:
             worst = max((x.max(initial=0), name) for name, x in errors.items())
             if worst[0] < tolerance:

@@ -188,6 +188,26 @@ def least_gives(m: Model) -> list[float]:
     return (_RIGID * mj.body_invweight0[:, 1] * reach**2).tolist()
 
 
+def stiffness_over_inertia(m: Model, pair: Pair) -> float:
+    """Roughly, for a contact a millimetre deep with the ground, about the root of its tree."""
+    mj, geom = m.mj, pair.sides(m)[0]
+    solimp = mj.geom_solimp[pair.governing(m)].mean(axis=0)
+    friction = mj.geom_friction[pair.governing(m), 0].max()
+    if pair.listed is not None:
+        solimp, friction = mj.pair_solimp[pair.listed], mj.pair_friction[pair.listed, 0]
+    impedance = min(np.interp(1e-3, [0, solimp[2]], solimp[:2]), mujoco.mjMAXIMP)
+    stiffness = impedance / (1 - impedance)
+    if pair.dimension(m) > 1:
+        square = 1.0 if is_elliptic(m) else friction * friction
+        stiffness *= mj.opt.impratio / max(square, _SLICKEST)
+    body, place = mj.geom_bodyid[geom], mj.geom_pos[geom]
+    give, turn = mj.body_invweight0[body]
+    reach = np.linalg.norm(place) + mj.geom_rbound[geom]
+    while mj.body_parentid[body]:
+        reach, body = reach + np.linalg.norm(mj.body_pos[body]), mj.body_parentid[body]
+    return float(stiffness * reach * reach * turn / max(give, TINY))
+
+
 def _once_each(
     flow: Flow, keys: list[_Key], make: Callable[[_Key], _Value]
 ) -> Callable[[Index], _Value]:

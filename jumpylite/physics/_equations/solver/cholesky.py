@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Bag, Flow
 from jumpylite.physics._compiler.numbers import Index, Number, divide
-from jumpylite.physics._compiler.vec import Vec, total, vec, zeros
+from jumpylite.physics._compiler.vec import Vec, pick, total, vec, zeros
 from jumpylite.physics._equations.inertia import applied
 from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.kinematics import Pose, subtree_sums
@@ -75,6 +75,11 @@ class Cholesky:
         # After the numbers of a block comes one that tells whether it was filled.
         self._blocks = flow.memory(_row(len(runs)), size * size + 1)
 
+        if flow.narrow:
+            turns = m.mj.body_invweight0[:, 1].tolist()
+            places = [(turns[x], pose.frames[x].pos, pose.origins[x]) for x in m.links]
+            self._places = flow.table([*places, (-1.0, zeros(3), zeros(3))])  # And the ground.
+
         carried = subtree_sums(m, inertias)
         forces = [applied(carried[m.dof_bodyid[i]], x) for i, x in enumerate(pose.motions)]
         self._motions = flow.table(self._by_run(pose.motions, zeros(6)))
@@ -101,26 +106,37 @@ class Cholesky:
         for place, block in blocks.items():
             self._blocks.add(place, vec(*block, 1.0))
 
-    def couple(self, couplings: Iterable[tuple[Index, Index, Vec, Vec]]) -> Vec:
-        """Add spatial stiffnesses, each on the motion of one link against another.
+    def centre(self, link: Index, other: Index) -> Vec:
+        """The point in the first link's tree about which a coupling of the two is given.
 
-        Each comes with a spatial force on the first link, whose opposite is on the second. Returns
-        what those come to at the joints.
+        In 32 bits it is at the lighter link. About a distant point, the rounding of a stiff contact
+        would be more than all that link's inertia.
+        """
+        if not self._flow.narrow:
+            return zeros(3)
+        (one, here, home), (two, there, away) = self._places[link], self._places[other]
+        return pick(one > two, here, away - home + there)
+
+    def couple(self, couplings: Iterable[tuple[Index, Index, Vec, Vec]]) -> Vec:
+        """Add spatial stiffnesses, each on the motion of one link against another or the ground.
+
+        Each comes with a spatial force on the first link, whose opposite is on the second, and both
+        are about the `centre` of the two. Returns what the forces come to at the joints.
         """
         flow, m, count = self._flow, self._m, len(self._runs)
-        moves = [[float(dof in m.chain[body]) for dof in range(m.nv)] for body in m.links]
+        moves = [[float(dof in m.chain[body]) for dof in range(m.nv)] for body in (*m.links, 0)]
         moved_by = flow.table([Vec(run) for each in moves for run in self._by_run(each, 0.0)])
-        starts = flow.table(range(0, count * len(m.links), count))
+        starts = flow.table(range(0, count * len(moves), count))
         origins = flow.table([self._pose.origins[body] for body in m.links])
         homes = flow.table([self._pose.origins[m.dof_bodyid[run[0]]] for run in self._dofs])
         runs, torques = flow.table(self._runs), flow.sums([zeros(self._size)] * count)
         for link, other, stiffness, force in couplings:
             moving: Bag[tuple[Index, tuple[Vec, ...]]] = flow.bag(count)
-            one, two = starts[link], starts[other]
+            one, two, centre = starts[link], starts[other], self.centre(link, other)
             for number, row in runs:
                 signs = moved_by[one + number] - moved_by[two + number]
                 for _ in flow.when(signs @ signs > 0.5):
-                    shift = origins[link] - homes[number]
+                    shift = origins[link] - homes[number] + centre
                     motions = tuple(
                         spatial(motion.angular, velocity_at(shift, motion)) * sign
                         for motion, sign in zip(self._motions[number], signs, strict=True)

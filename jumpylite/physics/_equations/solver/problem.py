@@ -10,14 +10,15 @@ from jumpylite.physics._compiler.numbers import Index, Mask, Number, divide, no,
 from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations.constraints import Constraints
 from jumpylite.physics._equations.constraints.constraint import Constraint
-from jumpylite.physics._equations.constraints.contacts import Contact
+from jumpylite.physics._equations.constraints.contacts import Contact, Surfaces
 from jumpylite.physics._equations.constraints.laws import Pyramid
-from jumpylite.physics._equations.constraints.materials import is_elliptic
+from jumpylite.physics._equations.constraints.materials import is_elliptic, stiffness_over_inertia
 from jumpylite.physics._equations.inertia import Factors, factor, outer, times_inertia
 from jumpylite.physics._equations.kinematics import Pose, joint_forces
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.solver.cholesky import Cholesky
 from jumpylite.physics._equations.solver.links import Links
+from jumpylite.physics._equations.vectors import cross, spatial
 
 # Solves with a Hessian, through which no derivative passes.
 Inverse = Callable[[Vec], Vec]
@@ -25,6 +26,7 @@ _Entries = dict[tuple[int, int], Number]
 # Up to so many edges that push, it is quicker to solve for each than to use `Cholesky`, except in a
 # tree of so few degrees of freedom that all its blocks are cheap.
 _FEW_EDGES, _SMALL_TREE = 8, 18
+_SWAMPS = 1e6  # Beside so many times itself, a 32-bit number keeps one digit.
 
 
 class Problem(NamedTuple):
@@ -55,6 +57,9 @@ class Problem(NamedTuple):
         """
         flow, m, c = self.flow, self.m, self.constraints
         mutual, (entries, torques) = c.rows.mutual, self._from_paths()
+        if self._ground_swamps_a_link():
+            self.links.load(())
+            return self._in_blocks(entries, torques, with_ground=True)
         self.links.load((x.on.link, *_as_inertia(x, c.rows.ground.seen)) for x in c.ground)
         is_tree = len(entries) == m.nv and (m.ntree == 1 or not mutual.pairs.members)
         if is_tree and mutual.materials.size == 1:
@@ -73,10 +78,16 @@ class Problem(NamedTuple):
             result.add(0, pick(own, self._in_blocks(entries, torques)[0], zeros(m.nv)))
         return result[0], lambda x: self._in_blocks(entries, torques)[1](x)
 
-    def _in_blocks(self, entries: _Entries, torques: Vec) -> tuple[Vec, Inverse]:
+    def _in_blocks(
+        self, entries: _Entries, torques: Vec, with_ground: bool = False
+    ) -> tuple[Vec, Inverse]:
         inertias, forces = self.links.loaded()
         matrix = Cholesky(self.flow, self.m, self.pose, inertias, entries)
-        torques += matrix.couple(self._couplings()) + joint_forces(self.m, self.pose, forces)
+        ground, mutual = self.constraints.contacts()
+        if with_ground:
+            torques += matrix.couple(self._couplings(matrix, *ground))
+        pushes = matrix.couple(self._couplings(matrix, *mutual))
+        torques += pushes + joint_forces(self.m, self.pose, forces)
         matrix.factor()
         return matrix.solve(torques), lambda x: matrix.solve(x, self.flow.held)
 
@@ -137,18 +148,28 @@ class Problem(NamedTuple):
                     entries[i, j] = entries.get((i, j), 0.0) + slope * arm * path.arms[j]
         return entries, Vec(torques)
 
-    def _couplings(self) -> Iterable[tuple[Index, Index, Vec, Vec]]:
-        """The contacts between moving links, with those of each pair of geoms summed."""
-        mutual, nothing = self.constraints.rows.mutual, (zeros(21), zeros(6))
-        most = min(mutual.pairs.capacity, len(mutual.pairs.members))
+    def _couplings(
+        self, matrix: Cholesky, surfaces: Surfaces, contacts: Iterable[Constraint[Contact]]
+    ) -> Iterable[tuple[Index, Index, Vec, Vec]]:
+        """The contacts, with those of each pair of geoms summed."""
+        nothing = zeros(21), zeros(6)
+        most = min(surfaces.pairs.capacity, len(surfaces.pairs.members))
         found: Bag[tuple[Index, Index, Vec, Vec]] = self.flow.bag(most, like=(0, 0, *nothing))
-        for contact in self.constraints.mutual:
+        for contact in contacts:
             links = contact.on.link, contact.on.other
             for _ in self.flow.when(abs(contact.on.step) > 0.5):
                 found.append((*links, *nothing))
-            (stiffness, force), (*_, before, pushed) = _as_inertia(contact, mutual.seen), found[-1]
+            centre = matrix.centre(*links)
+            axes = (spatial(x.angular - cross(centre, x.linear), x.linear) for x in contact.axes)
+            stiffness, force = _as_inertia(contact._replace(axes=tuple(axes)), surfaces.seen)
+            *_, before, pushed = found[-1]
             found[-1] = *links, before + stiffness, pushed + force
         return found if most else ()
+
+    def _ground_swamps_a_link(self) -> bool:
+        """Whether a contact with the ground, added to a link's inertia, could round that away."""
+        pairs = self.constraints.rows.ground.pairs.members if self.flow.narrow else ()
+        return any(stiffness_over_inertia(self.m, pair) > _SWAMPS for pair in pairs)
 
 
 def _as_inertia(contact: Constraint[Contact], seen: Memory) -> tuple[Vec, Vec]:
