@@ -7,6 +7,7 @@ formed. A joint limit only adds to the diagonal, and a contact with the ground o
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -75,13 +76,25 @@ def times_inertia(m: Model, pose: Pose, inertias: list[Vec], rates: Vec) -> Vec:
     return joint_forces(m, pose, momenta) + rates.times(m.dof_armature)
 
 
-def diagonal_of(m: Model, pose: Pose, inertias: list[Vec]) -> Vec:
-    """The diagonal of `M`."""
-    carried = subtree_sums(m, inertias)
-    return Vec(
-        motion @ applied(carried[m.dof_bodyid[dof]], motion) + m.dof_armature[dof]
-        for dof, motion in enumerate(pose.motions)
-    )
+class Composite:
+    """`M`, kept as the spatial force that a unit acceleration of each joint alone would take."""
+
+    def __init__(self, m: Model, pose: Pose, inertias: list[Vec]) -> None:
+        self._m, self._motions, carried = m, pose.motions, subtree_sums(m, inertias)
+        self._forces = [applied(carried[m.dof_bodyid[i]], x) for i, x in enumerate(pose.motions)]
+        self.diagonal = Vec(map(operator.matmul, pose.motions, self._forces)) + m.dof_armature
+
+    def square(self, rates: Vec) -> Vec:
+        """A term of `rates @ M @ rates` for each degree of freedom, from its own tree alone."""
+        m, found = self._m, list(rates)
+        carried = [zeros(6)] * m.nbody
+        for body in m.moving:
+            carried[body] = carried[m.body_parentid[body]]
+            for dof in m.dofs[body]:
+                across = self._forces[dof] @ carried[body]
+                found[dof] *= self.diagonal[dof] * rates[dof] + 2.0 * across
+                carried[body] += self._motions[dof] * rates[dof]
+        return Vec(found)
 
 
 class Factors(NamedTuple):

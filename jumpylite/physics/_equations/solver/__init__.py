@@ -22,7 +22,7 @@ from jumpylite.physics._equations.constraints.contacts import Contact
 from jumpylite.physics._equations.constraints.laws import Clipped, Cone, Pyramid
 from jumpylite.physics._equations.constraints.limits import limited_joints, rubbing_dofs
 from jumpylite.physics._equations.constraints.materials import is_elliptic
-from jumpylite.physics._equations.inertia import diagonal_of
+from jumpylite.physics._equations.inertia import Composite
 from jumpylite.physics._equations.kinematics import joint_forces
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.solver.islands import islands
@@ -125,27 +125,24 @@ def _imbalance(p: Problem, acceleration: Vec) -> Vec:
 
 def _as_far_as_mujoco(p: Problem, warm_start: Vec) -> Vec:
     """Follow MuJoCo's start, line search and stop."""
-    start, opt = p.unconstrained(), p.m.opt
+    start, opt, inertia = p.unconstrained(), p.m.opt, Composite(p.m, p.pose, p.links.inertias())
     if not p.m.disables("WARMSTART"):
         warm, cold = p.constraints.cost(warm_start, start)
-        warm += 0.5 * ((warm_start - start) @ p.times_inertia(warm_start - start))
+        warm += 0.5 * total(inertia.square(warm_start - start))
         start = pick(warm > cold, start, warm_start)
     # Each island has a search and a stop of its own. A Newton step serves them all.
-    table, masses = (
-        p.flow.table(islands(p.constraints)),
-        diagonal_of(p.m, p.pose, p.links.inertias()),
-    )
+    table = p.flow.table(islands(p.constraints))
     for turn in p.flow.loop(float(opt.iterations), (start, Vec([1.0] * p.m.ntree))):
         guess, unfinished = turn.state
         _move_to(p, guess, wanted := total(unfinished) > 0.5)
         onset = p.constraints.onset_of_friction(guess)
         whole, _ = p._replace(torques=p.torques + onset).newton_step(wanted)
-        terms, momentum = _terms(p, whole), p.times_inertia(whole - guess)
+        terms, squares = _terms(p, whole), inertia.square(whole - guess)
         results, still = p.flow.sums([guess]), p.flow.sums([zeros(p.m.ntree)])
         for island in (x for x in table for _ in p.flow.when(x @ unfinished > 0.5)):
             part = [island[tree] for tree in p.m.dof_treeid]
-            step, tolerance = (whole - guess).times(part), opt.tolerance * (masses @ part)
-            line = Line(p.flow, terms, island, step @ momentum)
+            step, tolerance = (whole - guess).times(part), opt.tolerance * (inertia.diagonal @ part)
+            line = Line(p.flow, terms, island, squares @ part)
             going = (island @ unfinished > 0.5) & (
                 (turn.number < 0.5) | (0.5 * line.decrement > tolerance)
             )
