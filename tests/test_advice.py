@@ -144,7 +144,7 @@ CASES = {
     ),
     "a batch for Gymnasium": (
         "env, num_envs = envs.create('pendulum'), 2; GymEnv(envs.create('pendulum', batch_size=2))",
-        r"use (.*) for",
+        r"as in (.*)\.",
         "assert @.reset()[0].shape == (2, 3)",
     ),
 }
