@@ -77,8 +77,8 @@ class Cholesky:
 
         if flow.narrow:
             turns = m.mj.body_invweight0[:, 1].tolist()
-            places = [(turns[x], pose.frames[x].pos, pose.origins[x]) for x in m.links]
-            self._places = flow.table([*places, (-1.0, zeros(3), zeros(3))])  # And the ground.
+            centres = [(turns[x], pose.frames[x].pos, pose.origins[x]) for x in m.links]
+            self._places = flow.table([*centres, (-1.0, zeros(3), zeros(3))])  # And the ground.
 
         carried = subtree_sums(m, inertias)
         forces = [applied(carried[m.dof_bodyid[i]], x) for i, x in enumerate(pose.motions)]
