@@ -21,7 +21,6 @@ from jumpylite.interop.mjx._functions import (
     forward,
     kinematics,
     ray,
-    rne_postconstraint,
     step,
 )
 from jumpylite.interop.mjx._model import Model, Option, real
@@ -44,7 +43,6 @@ __all__ = [
     "put_model",
     "ray",
     "redirect",
-    "rne_postconstraint",
     "step",
 ]
 

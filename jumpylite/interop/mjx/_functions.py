@@ -61,12 +61,6 @@ def collision(m: Model, d: Data) -> Data:
     return ours(d)._updated(checked(m), CONTACTS)
 
 
-def rne_postconstraint(m: Model, d: Data) -> Data:
-    """Return `d`, because `step` and `forward` compute `cfrc_ext`."""
-    checked(m)
-    return ours(d)
-
-
 def ray(
     m: Model,
     d: Data,

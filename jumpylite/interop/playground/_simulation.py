@@ -24,7 +24,7 @@ from jumpylite.interop.mjx import Data
 from jumpylite.interop.playground._model import outline, updated
 
 _TIMES = ("time", "history")
-_STAGES = "kinematics", "com_pos", "com_vel", "camlight", "collision", "rne_postconstraint"
+_STAGES = "kinematics", "com_pos", "com_vel", "camlight", "collision"
 
 
 class Simulation(Adaptation):

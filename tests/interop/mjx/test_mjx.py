@@ -112,7 +112,7 @@ def test_a_stage_computes_its_own_fields_and_no_others():
         assert_same(d, plain, [*PUBLIC, "cinert"])
     assert_allclose(d.contact_dist[: plain.ncon], plain.contact.dist, rtol=1e-5)
     mujoco.mj_forward(mj, plain)
-    assert_same(mjx.rne_postconstraint(m, mjx.forward(m, d)), plain, PUBLIC)
+    assert_same(mjx.forward(m, d), plain, PUBLIC)
 
 
 @pytest.mark.slow
@@ -290,6 +290,7 @@ def test_what_we_lack_is_named(puck):
     theirs = real.put_model(PUCK, impl="jax")
     for call, error, text in [
         (lambda: mjx.inverse(m, d), NotImplementedError, r"no mjx\.inverse"),
+        (lambda: mjx.rne_postconstraint(m, d), NotImplementedError, "no mjx.rne_postconstraint"),
         (lambda: d.qfrc_inverse, AttributeError, "no 'qfrc_inverse'"),
         (lambda: d._impl.efc_force, AttributeError, r"no '_impl\.efc_force'"),
         (lambda: d.replace(cacc=0), AttributeError, "no 'cacc'"),
