@@ -104,6 +104,11 @@ def lasting_info(layer: Any) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def usual_length(env: object) -> int:
+    """The steps in an episode of an env that is given no time limit."""
+    return getattr(env, "default_episode_length", None) or 1000
+
+
 def is_ours(env: object) -> bool:
     """Whether this is one of our wrappers. A subclass of one is not: it may do anything."""
     return getattr(type(env), "_is_ours", False)

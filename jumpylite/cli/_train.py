@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jumpylite import envs, rollouts, training, wrappers
+from jumpylite._env.description import usual_length
 from jumpylite._util.checks import import_extra
 from jumpylite._util.files import atomic
 from jumpylite.cli import _interrupts, _names
@@ -53,13 +54,12 @@ def command(arguments: argparse.Namespace) -> int:
     say(f"wrote policy.npz and curve.csv to {out}")
     _plot(result.curve, arguments.name, out / "curve.png")
 
-    usual = getattr(env, "default_episode_length", None) or 1000  # As in training.
     scores = rollouts.evaluate(
         wrappers.VmapWrapper(env, _EPISODES),
         result.policy,
         jax.random.PRNGKey(arguments.seed ^ 1),
         _EPISODES,
-        max_timestep=getattr(env, "episode_length", usual),
+        max_timestep=getattr(env, "episode_length", usual_length(env)),
     )
     left_out = result.curve["diverged"].sum()
     print_fields(

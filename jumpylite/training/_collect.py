@@ -8,7 +8,7 @@ import numpy as np
 
 from jumpylite import wrappers
 from jumpylite._env import stack
-from jumpylite._env.description import declaration, describe
+from jumpylite._env.description import declaration, describe, usual_length
 from jumpylite._env.restarts import without_auto_reset
 from jumpylite._env.states import endings, with_info
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
@@ -48,7 +48,7 @@ def episodic(env: EnvLike, key: Key) -> tuple[EnvLike, PyTree, int]:
     # Outermost, an auto-reset records `final_obs` as all the other wrappers have left it.
     env = without_auto_reset(env)
     start = jax.eval_shape(lambda key: stack.reset(env, key), key)
-    usual = getattr(env, "default_episode_length", None) or 1000
+    usual = usual_length(env)
     if "truncation" not in start.info:  # Every time limit reports there, even an env's own.
         env = wrappers.EpisodeWrapper(env, usual)
     return wrappers.AutoResetWrapper(env), start.obs, describe(env).max_actions or usual

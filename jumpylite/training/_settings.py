@@ -130,12 +130,14 @@ def _checked(name: str, value: PyTree, entries: list[str]) -> PyTree:
     if name == "hidden":
         return tuple(positive_int("A hidden width", x) for x in np.atleast_1d(value).tolist())
     if name == "inputs":
-        places = np.asarray([0] if value is None else value)
+        if value is None:
+            return None
+        places = np.asarray(value)
         if places.ndim != 1 or places.dtype.kind not in "iu" or places.min(initial=0) < 0:
             raise ValueError(
                 f"inputs must list places in the observation, such as [0, 1, 5], got {value!r}."
             )
-        return None if value is None else tuple(np.unique(places).tolist())
+        return tuple(np.unique(places).tolist())
     if name == "activation":
         one_of(name, value, tuple(ACTIVATIONS))
         return value

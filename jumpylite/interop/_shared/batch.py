@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode
 
 from jumpylite._core.leaves import select
 from jumpylite._env import stack
-from jumpylite._env.description import describe
+from jumpylite._env.description import describe, usual_length
 from jumpylite._env.restarts import next_episode_key, restart
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, EnvLike, Key, PyTree
@@ -34,7 +34,7 @@ def time_limit(env: EnvLike, name: str, given: int | None) -> int:
     """The most actions in an episode: as `given` by the argument `name`, or else as is usual."""
     own = describe(env).max_actions
     if given is None:
-        return own or getattr(env, "default_episode_length", None) or 1000
+        return own or usual_length(env)
     return min(positive_int(name, given), own or given)
 
 
