@@ -80,7 +80,15 @@ TASKS: dict[tuple[str, int], Json] = {
         activation="tanh", kl=0.03, learning_rate=1e-3, noise=0.5, final_noise=0.15
     ),
     # The ant observes its joints first. To read the rest would slow the learner down.
-    ("ant", 105): dict(inputs=range(27), discount=0.98, gae_lambda=0.8, noise=0.3, final_noise=0.1),
+    ("ant", 105): dict(
+        inputs=range(27),
+        unroll=16,
+        hidden=(128, 64),
+        discount=0.98,
+        gae_lambda=0.75,
+        noise=0.3,
+        final_noise=0.1,
+    ),
     ("humanoid", 348): dict(
         inputs=_HUMANOID_INPUTS,
         unroll=8,
