@@ -95,13 +95,14 @@ def main():
 
     def outcome(learner, task):
         """Against our median as it stands. Nothing for a peer that stopped at a lower one."""
-        run = runs(learner, task).get(0)
-        for point in run["curve"] if run else []:
+        if not (run := runs(learner, task).get(0)):
+            return ""
+        for point in run["curve"]:
             if point["return"] >= median(task):
                 return f"{point['seconds']:.0f} s"
-            if point["seconds"] >= run["limit"]:
-                return f"{point['return']:,.0f} after {point['seconds']:.0f} s"
-        return ""
+        if run["return"] >= run["goal"]:
+            return ""
+        return f"not reached: {run['return']:,.0f} after {run['seconds']:.0f} s"
 
     def record(learner, task, seed, run):
         with args.results.open("a") as file:

@@ -50,22 +50,25 @@ class Referee:
 
     def __init__(self, task, goal, seconds, episodes):
         self.task, self.goal, self.limit, self.episodes = task, goal, seconds, episodes
-        self.curve = []
+        self.curve, self.updated = [], None
 
     def start(self):
         """Start the clock, which for our learner too does not count the imports."""
         self.began = time.perf_counter()
 
     def __call__(self, steps, make_act):
-        """The last score is that of the first update to end after the limit."""
+        """Called after each update. The last is the one that leaves no time for another like it."""
         seconds = time.perf_counter() - self.began
+        # The first update includes compiling, so it says nothing about the length of the next.
+        over = 2 * seconds - (self.updated or seconds) >= self.limit
+        self.updated = seconds
         last = self.curve[-1]["seconds"] if self.curve else 0
-        if seconds < min(last + SECONDS_BETWEEN_SCORES, self.limit):
+        if seconds < last + SECONDS_BETWEEN_SCORES and not over:
             return
         found = score(self.task, make_act(), self.episodes)
         self.curve.append({"seconds": seconds, "steps": int(steps), "return": found})
         print(self.curve[-1], file=sys.stderr)
-        if found >= self.goal or seconds >= self.limit:
+        if found >= self.goal or over:
             raise Finished
         self.began = time.perf_counter() - seconds
 
