@@ -2,9 +2,8 @@
 
     python benchmarks/arrays.py
 
-Each side evaluates the same expression on its own float32 arrays. The targets: on 3 elements, at
-most 1 microsecond more than NumPy and at least 8 times quicker than JAX; on a million, within 10%
-of NumPy; under `jit`, the jaxpr of jax.numpy.
+Each side evaluates the same expression on its own float32 arrays, of 3 elements and of a million.
+The last column says whether the call has the jaxpr of jax.numpy under `jit`.
 """
 
 import argparse

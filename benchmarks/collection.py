@@ -2,7 +2,7 @@
 
     python benchmarks/collection.py [--scale 0.1] [lengths hopper scaling memory evaluate search]
 
-Each figure is a ratio to a peer in the same run, beside its target. Times are medians of rounds
+Each figure is a ratio to a peer in the same run. Times are medians of rounds
 that alternate between the sides. Memory is the resident size of a fresh process, read from Linux's
 /proc, above its size after a small warm-up call.
 """
@@ -71,10 +71,9 @@ def lengths(args):
     row(
         "`collect` with views, for episodes of 1,000 steps",
         f"{1e9 * long / steps:.0f} ns a step",
-        "",
     )
     for name, seconds in zip(("2", "10", "61 with memory and padding"), short, strict=True):
-        row(f"the same for episodes of {name}", f"{seconds / long:.2f} times that", "2 at most")
+        row(f"the same for episodes of {name}", f"{seconds / long:.2f} times that")
 
 
 def hopper(args):
@@ -90,7 +89,6 @@ def hopper(args):
     row(
         f"speed of `collect` on hopper, {steps:,} steps",
         f"{plain / whole:.0%} of `rollout`'s",
-        "85% at least",
     )
 
 
@@ -100,7 +98,7 @@ def scaling(args):
     few, many = medians(
         args.rounds, lambda: run(n_trajectories=count), lambda: run(n_trajectories=10 * count)
     )
-    row(f"time for ten times {count:,} episodes", f"{many / few:.1f} times", "11 at most")
+    row(f"time for ten times {count:,} episodes", f"{many / few:.1f} times")
 
 
 def resident(field="VmRSS"):
@@ -132,7 +130,7 @@ def memory(args):
     for length in (2, 1000):
         peak, returned = in_fresh_process(collect_peak, length, round(8e6 * args.scale))
         what = f"peak memory for {returned / MIB:.0f} MiB of episodes of {length:,} steps"
-        row(what, f"{peak / returned:.2f} times that", "2.5 at most")
+        row(what, f"{peak / returned:.2f} times that")
 
 
 def evaluate_peak(length):
@@ -144,7 +142,7 @@ def evaluate_peak(length):
 def evaluation(args):
     for length in (round(3000 * args.scale), round(30_000 * args.scale)):
         peak = in_fresh_process(evaluate_peak, length)
-        row(f"peak memory of `evaluate`, {NUM_ENVS * length:,} steps", f"{peak / MIB:.1f} MiB", "")
+        row(f"peak memory of `evaluate`, {NUM_ENVS * length:,} steps", f"{peak / MIB:.1f} MiB")
 
 
 def search_peak(num_steps):
@@ -163,11 +161,11 @@ def search(args):
         assert find_first(*job) is None  # Or it would take fewer steps than the rollout.
         sides = (functools.partial(function, *job) for function in (rollout, find_first))
         plain, found = medians(args.rounds, *sides)
-        row(f"`find_first` on {name}", f"{found / plain:.2f} rollouts", "1.3 at most")
+        row(f"`find_first` on {name}", f"{found / plain:.2f} rollouts")
     for num_steps in (round(100 * args.scale), round(1000 * args.scale)):
         peak, size = in_fresh_process(search_peak, num_steps)
         what = f"peak memory of `find_first`, {num_steps:,} steps of 1,024 ants"
-        row(what, f"{peak / size:.1f} states", "")
+        row(what, f"{peak / size:.1f} states")
 
 
 PARTS = {
@@ -189,7 +187,7 @@ def main():
     for name in args.parts or PARTS:
         if name not in PARTS:
             parser.error(f"there is no part {name!r}")
-    header(f"Collecting, {NUM_ENVS} envs", "what", "measured", "target")
+    header(f"Collecting, {NUM_ENVS} envs", "what", "measured")
     for name in args.parts or PARTS:
         PARTS[name](args)
 

@@ -19,8 +19,7 @@ from jumpylite import physics, wrappers
 from jumpylite.interop.playground import adapt
 
 GO1 = "Go1JoystickFlatTerrain"
-SPEEDUPS = {GO1: 5, "CheetahRun": 25}
-PHYSICS_SPEEDUP, START_SPEEDUP = 8, 6
+TASKS = GO1, "CheetahRun"
 # Enough for the robot to land, and for some to fall.
 LEAD_IN = 40
 
@@ -97,7 +96,7 @@ def main():
 
     # Go1 comes first, and our side before MJX's, so that nothing has been warmed up for us.
     runs, waits = {}, {}
-    for name in SPEEDUPS:
+    for name in TASKS:
         env = load(name)
         runs[name], waits[name] = started(env, args, adapt)
         if not args.without_mjx:
@@ -109,23 +108,19 @@ def main():
     rates = take_turns(runs, args.rounds, args.seconds)
     rates["Playground's wrappers"] = rates[GO1]
 
-    header(
-        f"Playground, {args.envs:,} envs", "what", "engine", "adapted", "peer", "ratio", "target"
-    )
-    rows = [(f"{name}, steps/s beside MJX", name, (name, "mjx"), x) for name, x in SPEEDUPS.items()]
-    rows.append(
-        ("Go1's physics, steps/s beside the C engine", "physics", "C engine", PHYSICS_SPEEDUP)
-    )
-    for title, ours, theirs, target in rows:
-        engine, peer = runs[ours if ours in SPEEDUPS else GO1].env.backend, ("-", "-")
+    header(f"Playground, {args.envs:,} envs", "what", "engine", "adapted", "peer", "ratio")
+    rows = [(f"{name}, steps/s beside MJX", name, (name, "mjx")) for name in TASKS]
+    rows.append(("Go1's physics, steps/s beside the C engine", "physics", "C engine"))
+    for title, ours, theirs in rows:
+        engine, peer = runs[ours if ours in TASKS else GO1].env.backend, ("-", "-")
         if theirs in rates:
             peer = rate(rates[theirs]), f"{ratio(rates[ours], rates[theirs]):.1f}x"
-        row(title, engine, rate(rates[ours]), *peer, f"{target}x")
-    for name, target in ((GO1, f"{START_SPEEDUP}x"), ("CheetahRun", "")):
+        row(title, engine, rate(rates[ours]), *peer)
+    for name in TASKS:
         ours, theirs = waits[name], waits.get((name, "mjx"))
         peer = (f"{theirs:.1f}", f"{theirs / ours:.1f}x") if theirs else ("-", "-")
         title = f"{name}, seconds to the first reset and step beside MJX"
-        row(title, runs[name].env.backend, f"{ours:.1f}", *peer, target)
+        row(title, runs[name].env.backend, f"{ours:.1f}", *peer)
 
     header("Where a step of Go1 goes", "part", "µs for each env", "share")
     times = {name: 1e6 / values for name, values in rates.items()}
