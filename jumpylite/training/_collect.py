@@ -1,5 +1,6 @@
 """The first half of an iteration: the agent acts in a batch of envs."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -48,6 +49,12 @@ def episodic(env: EnvLike, key: Key) -> tuple[EnvLike, PyTree, int]:
     # Outermost, an auto-reset records `final_obs` as all the other wrappers have left it.
     env = without_auto_reset(env)
     start = jax.eval_shape(lambda key: stack.reset(env, key), key)
+    for entry in jax.tree.leaves(start.obs, is_leaf=lambda x: not isinstance(x, Mapping)):
+        if not isinstance(entry, jax.ShapeDtypeStruct):
+            raise TypeError(
+                f"The observation has a {type(entry).__name__}, which no policy can read. Make it "
+                "an array, or a dict of arrays."
+            )
     usual = usual_length(env)
     if "truncation" not in start.info:  # Every time limit reports there, even an env's own.
         env = wrappers.EpisodeWrapper(env, usual)

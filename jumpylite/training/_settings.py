@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jumpylite import rollouts
+from jumpylite._env.description import usual_length
 from jumpylite._util.checks import one_of, positive_int, suggestion
 from jumpylite._util.types import EnvLike, Json, PyTree
 
@@ -103,9 +104,10 @@ TASKS: dict[tuple[str, int], Json] = {
 def settings_for(env: EnvLike, obs: PyTree, limit: int, changes: Json) -> Settings:
     """The defaults, then those for `env`, then the user's `changes`. `obs` is one observation."""
     entries = list(obs) if isinstance(obs, Mapping) else []
-    # No return anchors a value that looks far beyond the time limit, so it may run away.
-    row: Json = {"discount": min(Settings.discount, limit / (limit + 1))}
-    row |= TASKS.get((rollouts._task_name(env), _size(obs)), {})
+    row = dict(TASKS.get((rollouts._task_name(env), _size(obs)), {}))
+    if "discount" not in row or limit < usual_length(env):
+        # No return anchors a value that looks far beyond the time limit, so it may run away.
+        row["discount"] = min(row.get("discount", Settings.discount), limit / (limit + 1))
     if entries:  # A wrapper may have made an array of the dict that the env speaks of.
         row["actor_obs"], row["critic_obs"] = getattr(env, "actor_critic_obs", (None, None))
     chosen = Settings(**{name: _checked(name, x, entries) for name, x in (row | changes).items()})

@@ -59,9 +59,11 @@ def test_train_writes_a_policy_that_run_plays_and_names_the_extra_for_its_plot(c
 
 
 @pytest.mark.slow
-def test_a_killed_run_goes_on_to_the_same_bits(cli):
-    line = f"train inverted_pendulum --set backend=mujoco --steps 2560 --seed 3 {SMALL} --out"
+@pytest.mark.parametrize("backend", ["mujoco", "simd"])
+def test_a_killed_run_goes_on_to_the_same_bits(cli, backend):
+    line = f"train inverted_pendulum --set backend={backend} --steps 2560 --seed 3 {SMALL} --out"
     environment = os.environ | {"PYTHONPATH": os.fspath(Path(__file__).parents[2])}
+    environment["JUMPYLITE_CACHE"] = "off"  # A kernel that is made anew must count as the same.
     killed = subprocess.run([sys.executable, "-c", KILLED, *line.split(), "a"], env=environment)
     assert killed.returncode == -signal.SIGKILL
     resumed, whole = cli(line, "a"), cli(line, "b")

@@ -125,6 +125,11 @@ class Count(envs.Env):
         return state.replace(obs=obs, done=((obs[0] == 2) & (action[0] > 0)).astype(float))
 
 
+class InATuple(Count):
+    def reset(self, rng):
+        return super().reset(rng).replace(obs={"pair": (jp.zeros(1), jp.zeros(2))})
+
+
 class Shifted(envs.Wrapper):
     def reset(self, rng):
         state = self.env.reset(rng)
@@ -256,6 +261,7 @@ def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations
     assert chosen == vars(training.Settings()) | row | {"discount": 0.5}
     assert settings_for(env, np.zeros(size + 1), 1000, {}) == training.Settings()
     assert settings_for(env, np.zeros(size + 1), 9, {}).discount == 0.9
+    assert settings_for(env, np.zeros(size), 9, {}).discount == 0.9
 
 
 @pytest.mark.parametrize(
@@ -275,6 +281,7 @@ def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations
         (Aim(), {"critic_obs": "all"}, r"has the entries \['privileged_state', 'state'\]"),
         (wrappers.VmapWrapper(Count(), 2), {}, "takes a single env"),
         (wrappers.NormalizeObservationWrapper(Count()), {}, "Leave out NormalizeObservation"),
+        (InATuple(), {}, "has a tuple, which no policy can read"),
         ("hoper", {}, "Did you mean 'hopper'"),
     ],
 )

@@ -10,8 +10,10 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, rollouts, training, wrappers
+from jumpylite.interop import brax
 from jumpylite.interop.playground import adapt
 from jumpylite.training import _folder, _ppo
+from tests.interop.brax.test_adapt import Arm
 from tests.interop.playground.slider import Slider
 from tests.training.toys import SMALL, Aim
 
@@ -77,6 +79,19 @@ def test_of_two_processes_with_one_run_only_the_first_to_save_goes_on(begun, tmp
     with pytest.raises(FileExistsError, match="Another process"):
         save(second, 2)
     assert contents(tmp_path) == before and opened(tmp_path)[1] == [3]
+
+
+def test_a_run_is_known_by_the_model_of_an_adapted_env_too(tmp_path):
+    def of_mass(mass):
+        folder = _folder.Folder(tmp_path, {})
+        arm = Arm({"body_mass": jax.numpy.array([0.0, mass])})
+        folder.identify(brax.adapt(arm, "mujoco"), "text")
+        return folder
+
+    save(of_mass(1), 1)
+    assert of_mass(1).load([0]) == [1]
+    with pytest.raises(FileExistsError, match="the env's options, model or code"):
+        of_mass(2).load([0])
 
 
 def test_a_run_that_an_upgrade_has_changed_names_the_releases_to_go_on_with(monkeypatch, tmp_path):
