@@ -3,6 +3,7 @@
 For most models the time is only a reading, and is set to the whole number of timesteps that it
 stands for. Delays, sampling intervals and plugins act on the time to its last bit. Their states get
 a further field, `remainder`, with what rounding took from the fields that hold times.
+The whole number is found for the first million timesteps of an episode.
 """
 
 from __future__ import annotations

@@ -167,6 +167,10 @@ class System:
         masses and inertias, gravity, the friction, softness, size and place of geoms, and the like.
         The error for any other lists them all. A change that needs the model to be compiled again
         raises an error, and one that MuJoCo would ignore gives a warning.
+
+        Derived constants are recomputed, as by `mj_setConst`. What the compiler filled in stays
+        until you replace it: a damping from `dampratio`, a spring from `springdamper`, the rest
+        length of a tendon, `qpos_spring`, keyframes and `stat`.
         """
         varied, given = dict(self._varied), {}
         for field, value in changes.items():

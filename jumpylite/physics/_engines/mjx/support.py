@@ -150,7 +150,7 @@ def _joins_branches(mj: mujoco.MjModel, tendon: int) -> bool:
 
 
 def _may_touch_the_unmoving(mj: mujoco.MjModel) -> Iterator[bool]:
-    """For each geom, whether MJX looks for contacts of it that MuJoCo has no use for."""
+    """For each geom, whether MJX seeks contacts of it that MuJoCo skips. `<exclude>` cures it."""
     bodies, excluded = mj.geom_bodyid, mj.exclude_signature
     welds = mj.body_weldid[bodies]
     unmoving = mj.body_dofnum[welds] == 0

@@ -50,6 +50,7 @@ def hooks_for_a_batch() -> Iterator[None]:
 
     MuJoCo's Python bindings install a clock in the global `mjcb_time`, and have no way to remove
     it. The engine then times every stage of every substep, which is a sixth of pusher's step.
+    The pause holds for the whole process, so another thread's `MjData.timer` is wrong meanwhile.
     """
     for name, getter in _GETTERS.items():
         if (callback := getter()) is not None and not isinstance(callback, _IN_C):
