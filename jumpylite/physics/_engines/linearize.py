@@ -32,7 +32,8 @@ def linearize(
     Small changes `dx` in `state` and `du` in `action` change the next state by `A @ dx + B @ du`.
     As in `mjd_transitionFD`, `dx` holds the change of position in the `nv` coordinates of the
     velocity, then that of the velocity, then that of the activations. A control at the very end
-    of its range has the slope from within the range. Use `vmap` for a batch.
+    of its range has the slope from within the range. Use `vmap` for a batch. Unlike MuJoCo's
+    function, this takes RK4. NumPy values give NumPy matrices, though JAX computes them.
     """
     n_frames = positive_int("n_frames", n_frames)
     plan, _ = _resumed(sys, state, n_frames)

@@ -23,6 +23,7 @@ from jumpylite.physics._model.contacts import requests
 from jumpylite.physics._model.plan import INPUTS, Plan, plan_for
 
 # A thread's tape grows with the timesteps of a call, so a longer call is differentiated in pieces.
+# In 32-bit, the state is rounded between those.
 _LONGEST_TAPE = 64
 _MOST_FRAMES = 2**24  # A 32-bit float has every whole number up to this.
 
