@@ -2,7 +2,8 @@
 
     import jumpylite as jp
 
-Importing this module, and calling it on NumPy values, does not import JAX.
+Importing this module, and calling it on NumPy values, does not import JAX. Until something else
+does, the environment variable `JAX_ENABLE_X64` turns 64-bit on.
 """
 
 import os as _os

@@ -1,6 +1,7 @@
 """`jax.nn` for both backends: NumPy values run NumPy, JAX values run JAX.
 
 No function overflows on the way to a finite result, so `np.errstate` stops at real faults only.
+`scaled_matmul` is left out, because JAX cannot run it on a CPU.
 """
 
 from __future__ import annotations

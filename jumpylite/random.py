@@ -1,6 +1,10 @@
 """`jax.random` for both backends: the same key gives the same draw in NumPy and in JAX.
 
-A NumPy key is raw, uint32 of shape (2,). A JAX key, raw or typed, runs `jax.random`.
+A NumPy key is raw, uint32 of shape (2,). A JAX key, raw or typed, runs `jax.random`. Typed keys
+exist only in JAX, so there is no `key` here, and `jax_debug_key_reuse` finds nothing in NumPy mode.
+
+JAX draws for a NumPy key too if the dtype is complex or has 16 bits, if `mode` is not `'low'`, or
+if one of its settings has changed its random numbers.
 """
 
 from __future__ import annotations
@@ -149,7 +153,10 @@ def truncated_normal(
     shape: ShapeLike | None = None,
     dtype: DTypeLike | None = None,
 ) -> Array:
-    """Draws standard normal floats within (lower, upper). The shape defaults to the bounds'."""
+    """Draws standard normal floats within (lower, upper). The shape defaults to the bounds'.
+
+    Far in a tail the two modes round apart, by about 0.01 between 4 and 5 in float32.
+    """
     dtype, shape = as_float(dtype), as_shape(shape, lower, upper)
     lower, upper = np.asarray(lower, dtype), np.asarray(upper, dtype)
     u = sampling.uniform(key, shape, dtype, *map(sampling.uniform_from_normal, (lower, upper)))
