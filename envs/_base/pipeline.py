@@ -20,7 +20,13 @@ class PipelineEnv(GuardedEnv, Simulated, CopiesWhole):
     """An env on a MuJoCo model. As in brax, a subclass defines `reset` and `step`.
 
     If the physics diverges, the subclass's `step` returns the last good observation, reward 0,
-    `done` 1 and `info['diverged']` 1, with no code of its own.
+    `done` 1 and `info['diverged']` 1, with no code of its own, so do not use that key for anything
+    else. Any NaN that the action put into the observation becomes 0.
+
+    A new `sys`, assigned or randomized, reaches the methods, closures and helper objects that the
+    env keeps. One that has the model itself built in cannot follow, and raises an error. A second
+    name for the model, as in `self.nominal = self.sys`, keeps the old values for reading. To
+    simulate it too, store `self.sys.replace()`.
 
     Args:
         sys: the model, from `physics.load`.

@@ -67,7 +67,10 @@ class Env(abc.ABC):
         """Return the state that follows an action of shape `(action_size,)`."""
 
     def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> State:
-        """Start an episode at the positions `q` `(nq,)` with the velocities `qd` `(nv,)`."""
+        """Start an episode at the positions `q` `(nq,)` with the velocities `qd` `(nv,)`.
+
+        If yours has this name but other arguments, call it as `env.unwrapped.reset_to`.
+        """
         raise cannot_start_at_a_pose(self)
 
     @settings.derived
