@@ -27,6 +27,13 @@ class AutoResetWrapper(stack.Layer):
     On that step `obs`, the physics and the env's own `info` belong to the new episode, while
     `reward`, `done`, `metrics` and the counts of `EpisodeWrapper` describe the one that ended.
     `info['final_obs']` is always the observation that the step led to, before any reset.
+    An env's `info['time_out']`, for the `bootstrap_on_timeout` of brax's trainers, describes the
+    episode that ended too, and is cleared before the next one's first step.
+
+    On a CPU a large batch resets only the envs that ended, with the same results to rounding,
+    unless a `jit`, `scan` or other `vmap` lies between the batch and this wrapper. All are reset
+    under a gradient, if a reset changes fewer than 32 numbers, or if it calls anything but our
+    physics and ordinary operations on arrays and default keys, so a callback sees the whole batch.
 
     Args:
         env: a single or batched env.

@@ -12,6 +12,7 @@ class ClipActionWrapper(stack.Layer):
     """Clip each action to `env.action_range`, or to [-1, 1] if the env states none.
 
     MuJoCo clips the force of a motor by itself, but a task's control cost sees the whole action.
+    It keeps the env's `action_range`, whereas Gymnasium's wrapper reports an unbounded one.
     """
 
     keeps_observations = True

@@ -19,6 +19,16 @@ class NormalizeObservationWrapper(_running.Normalizer, stack.Layer):
     The statistics are `info['obs_statistics']`, and last from one episode to the next. Around a
     batch they cover all its envs, and inside a batch each env has its own. `info['final_obs']` is
     normalized as `obs` is, and `info['raw_obs']` is the observation as `env` gave it.
+    The first observation of a later episode is not counted, whereas Gymnasium counts it.
+
+    The statistics stay right in 32-bit however long the run is. When a simulation diverges, or its
+    observation leaps a hundredfold as its episode ends, its latest values are taken out again.
+    While most other envs are sound, its next values then count only after some 100 steps.
+
+    A burst of values that lie 1,000 to 10,000 standard deviations out, the fewer the longer it
+    lasts, is taken out within some 130 steps of its end. A deviation counts as at least 1 for this,
+    and a change that lasts for 200 steps is learned. Unless the statistics are frozen, a finite
+    value that is left out is clipped to about `sqrt(count)`. A NaN or an infinity is passed on.
 
     Args:
         env: a single or batched env. Its observation may be a dict of arrays.

@@ -24,6 +24,10 @@ class NormalizeRewardWrapper(_running.Normalizer, stack.Layer):
     batch they cover all its envs, and inside a batch each env has its own. `info['raw_reward']` is
     the reward as `env` gave it.
 
+    The return starts from zero in each episode, as in Gymnasium's vector wrapper but not in its
+    single one. Wild values are left out as in `NormalizeObservationWrapper`, but a return must lie
+    100 times as far out, because a prize may be huge and rare.
+
     Args:
         env: a single or batched env.
         gamma: the discount, which should be the trainer's.
