@@ -62,11 +62,12 @@ class Episodes:
         diverged: `(E,)`, true if a diverged simulation did.
         key: `(E, 2)`, the key with which a single env's `reset` starts each episode.
         aborted: whether collection stopped before it had all that was asked for.
-        timing: the seconds that each part of collection took.
+        timing: the seconds spent on `compile`, `simulate` and `assemble`. NumPy mode also times the
+            parts of `simulate`, which are `policy`, each transform and `env`.
         env_name: the registered name of the task that they came from, or None if it is not known.
         env_options: the task's options that differ from their defaults, with `episode_length` and
             `action_repeat` if it had a time limit; or None unless `envs.create` makes the env
-            from them.
+            from them. Paths are made absolute.
     """
 
     offsets: np.ndarray
