@@ -100,7 +100,7 @@ class Sweep:
         return table | {"error": [result.error for result in results]}
 
     def to_csv(self, path: PathLike) -> Path:
-        """Write `table()` and return the path. Text like a formula gets a leading `'`.
+        """Write `table()` in UTF-8 and return the path. Text like a formula gets a leading `'`.
 
         If every run failed, `results.csv` is not replaced: the table goes to `results.failed.csv`.
         """

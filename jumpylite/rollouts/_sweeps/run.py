@@ -51,7 +51,9 @@ class RunResult(Outcome, Run):
     """One run of a sweep, with its `E` episodes; none if it failed.
 
     Attributes:
-        id: depends only on the env's name, `options`, `repeat` and the sweep's key.
+        id: depends only on the env's name, `options`, `repeat` and the sweep's key. Of runs that
+            differ only in a model given as an option, the first has the id that it would have
+            alone. So add new models at the end of a range, where they change no other id.
         seed: follows from `id`. The run's key is `PRNGKey(seed)`.
         repeat: counts from 0.
         varied: the value that each range took, by dotted path, such as `{'body.mass': 2.0}`.
