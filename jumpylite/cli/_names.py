@@ -49,6 +49,7 @@ def register(name: str) -> None:
 
 
 def _is_users_own(module: str, attribute: str) -> bool:
+    """Whether a module of the user's has this name. Their `playground` goes before MuJoCo's."""
     _search_first(os.getcwd())
     return bool(importlib.util.find_spec(module)) and hasattr(_import_module(module), attribute)
 

@@ -30,7 +30,7 @@ from jumpylite.rollouts import (
 )
 
 _FILM_FRAMES = 500
-_FILM_FPS = 50
+_FILM_FPS = 50  # At most. A film plays in real time.
 
 
 def command(arguments: argparse.Namespace) -> int:

@@ -42,7 +42,7 @@ def command(arguments: argparse.Namespace) -> int:
         physics.render(sys, start, height=16, width=16)
 
     stride = min(math.ceil(1 / (_RATE * mj.opt.timestep)), arguments.steps)
-    total = stride * math.ceil(arguments.steps / stride)
+    total = stride * math.ceil(arguments.steps / stride)  # Up to the next change of controls.
     controls = _controls(mj, data.ctrl, count, arguments.seed)
     step = jax.jit(jax.vmap(lambda state, ctrl: physics.step(sys, state, ctrl, stride)))
     states = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, axis=0), start)
