@@ -33,7 +33,9 @@ class Moment:
     Attributes:
         step: its index on the time axis of a rollout with the same key.
         member: the env's index in the batch; 0 for a single env.
-        cause: what went wrong, such as `"obs['imu'][2] is nan"`, or None if nothing did.
+        cause: what went wrong, such as `"obs['imu'][2] is nan"`, or None if nothing did. Of
+            several faults it names the first of: the action, a divergence, `obs`, `reward`, `done`,
+            `metrics` and the rest. `next_state` shows all that no reset has replaced.
         env: this env alone, with its wrappers and its own model.
         state: its state before the step.
         action: the action that it got.
@@ -58,6 +60,7 @@ class Moment:
         """Repeat in NumPy the call in which `cause` arose, and return its result.
 
         That is the step, unless the fault came from the run's first reset or from the policy.
+        The policy gets the whole batch's observations, and the same noise as before.
         """
         return self._call()
 
@@ -73,6 +76,8 @@ def find_first(
 
     An env goes wrong if its physics diverges, or if a value in its state or from the policy is
     not finite. An infinity in a place where a reset has put one is no fault. No history is kept.
+    The search looks after each whole step and just before an auto-reset, so with `action_repeat` it
+    misses a NaN that is gone by the last repeat. It takes up to an eighth of `num_steps` twice.
 
     Args:
         env: as for `rollout`.
