@@ -23,6 +23,10 @@ def adapt(env: AnyEnv, backend: str = "auto", fields: Iterable[str] = ()) -> Any
     wrapper replaces it. Its code is brax's, so it runs JAX even on a NumPy key. Its attribute
     `backend` keeps brax's name, because that code may read it.
 
+    You can assign `env.sys` through brax's wrappers. `reset`, `step` and `render` see a change
+    under both MuJoCo's name and brax's, and if both are changed, MuJoCo's wins. A state's
+    `contact` has `dist`, `pos`, `frame`, `geom`, `geom1`, `geom2` and `link_idx`.
+
     Args:
         env: a `brax.envs.PipelineEnv` on any of brax's backends, bare or wrapped.
         backend: the engine; see `physics.init`.
