@@ -58,6 +58,7 @@ def redirect(backend: physics.Backend = "auto") -> Iterator[None]:
 
     It may have been imported before, but its models must be made inside. Ours count there as
     instances of MJX's `Model` and `Data`. For `backend`, see `physics.init`.
+    On a CPU, `jax.random` compiles sooner there, and gives the same numbers.
     """
     physics.engines(backend)  # Refuses an unknown name.
     ours = {name: globals().get(name) or _refusal(name) for name in _REPLACED}

@@ -32,7 +32,11 @@ _EMPTY: dict[str, Shape] = {
 
 @jax.tree_util.register_pytree_with_keys_class
 class Data(AdaptedData):
-    """Stands for `mjx.Data`. That of an adapted env holds only the fields that the env uses."""
+    """Stands for `mjx.Data`. That of an adapted env holds only the fields that the env uses.
+
+    Any other has all of MJX's fields but `qfrc_inverse`, and they are NaN if a step diverges. Its
+    `_impl` has `cinert`, `cfrc_ext`, `ten_velocity`, `actuator_velocity`, `ncon` and `contact`.
+    """
 
     __slots__ = ()
     _WITHOUT_MJX = (

@@ -30,6 +30,10 @@ class Batch(MujocoBatch):
     MuJoCo runs whatever that engine cannot, and `last_run` tells which ran. The first call with a
     new model, or after more fields have been bound or expanded, compiles. The keywords are
     mjbatch's: its names for `nsim` and `nthread`, and `forward` to end each step with `mj_forward`.
+
+    Simulations may also differ in `body_iquat`. A callback, `persistent=True` or a bound field such
+    as `cfrc_ext` or `energy` leaves the call to MuJoCo. An edit to a field that cannot vary makes a
+    new model, and if you keep making those, MuJoCo runs each until it has taken 50,000 timesteps.
     """
 
     def __init__(
