@@ -87,6 +87,9 @@ def ppo(
 ) -> Result:
     """Train a policy with PPO, for a budget of either `seconds` or `steps`.
 
+    Its auto-reset replaces the env's own, but honours its `keep`. An episode that ends with
+    `info['truncation']` or `info['time_out']` set is valued as if it went on.
+
     Args:
         env: a task's name, or a single env with any wrappers. Without a time limit, it gets its
             `default_episode_length`, or else 1000.

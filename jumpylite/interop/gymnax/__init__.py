@@ -21,6 +21,8 @@ def make(
     The step that ends an episode starts the next from its `key`. `info` has the env's metrics,
     `terminated`, `truncated`, `discount` and `final_observation`. `params.max_steps_in_episode` is
     the time limit, and `state.env_state` is the state of our env, `env.env`.
+    As in gymnax, gradients stop at the observation and the state, unless you use
+    `env.with_transition_gradients()`.
 
     Args:
         env: a task's name, or any single env with brax's `reset` and `step`. Its auto-reset is left
