@@ -25,6 +25,8 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics
+from jumpylite._env.simulated import setup_of
+from jumpylite._util.types import EnvLike
 from jumpylite.rollouts._policies.introspection import free_variables, globals_read, is_users
 from jumpylite.rollouts._policies.policy import FIELDS, Policy
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
@@ -129,6 +131,14 @@ def _data(value: Any) -> object:
     is_code = isinstance(inspect.unwrap(value), (types.FunctionType, functools.partial))
     is_data = isinstance(value, _DATA) or dataclasses.is_dataclass(value)
     return value if is_code or is_data or is_users(type(value).__module__) else None
+
+
+def env_model_digest(env: EnvLike) -> str:
+    """That of the model which `env` simulates, or `''` if it has physics of its own."""
+    model = getattr(env, "sys", None)
+    if not isinstance(model, physics.System) and (setup := setup_of(env)):
+        model = setup.sys  # An adapted env keeps its library's model under that name.
+    return model_digest(model) if isinstance(model, physics.System) else ""
 
 
 def model_digest(model: physics.System | mujoco.MjModel) -> str:

@@ -13,14 +13,14 @@ import mujoco
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import envs, physics
+from jumpylite import envs
 from jumpylite._util.types import ArrayLike, EnvLike
 from jumpylite.rollouts._collection.chunks import default_max_timestep
 from jumpylite.rollouts._collection.collect import collect
 from jumpylite.rollouts._policies.policy import Policy, made_for_another, stored_kind, stored_parts
 from jumpylite.rollouts._policies.standard import random_policy
 from jumpylite.rollouts._storage.episodes import Episode, Episodes
-from jumpylite.rollouts._sweeps.digest import digest, model_digest
+from jumpylite.rollouts._sweeps.digest import digest, env_model_digest
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import leaves
 from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
@@ -123,8 +123,7 @@ def _model_of(env: EnvLike) -> dict[str, str]:
 
     Some of a model, such as the friction of a body that seldom touches, shows in no few steps.
     """
-    sys = getattr(env, "sys", None)
-    return {mujoco.__version__: model_digest(sys)} if isinstance(sys, physics.System) else {}
+    return {mujoco.__version__: found} if (found := env_model_digest(env)) else {}
 
 
 def _reduce(name: str, measure: Measure, reduce: Reducer, episodes: Episodes) -> float:

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from jumpylite import envs, physics, wrappers
+from jumpylite.interop import brax
 from jumpylite.rollouts import Range
+from tests.interop.brax.test_adapt import Arm
 from tests.rollouts.data.dial import Dial
 from tests.rollouts.data.released import FOLDER, short_sweep
 from tests.rollouts.sweeps.test_sweep import KEY, dials
@@ -139,6 +141,25 @@ def test_an_edited_model_file_is_noticed_though_no_step_shows_it(tmp_path):
     path.write_text(SLIDER.format(mass=1, reach=6))
     with pytest.raises(ValueError, match="the model differs"):
         dials({"model": path}, env=slider, out=tmp_path)
+
+
+def test_a_change_to_the_model_of_an_adapted_env_is_noticed_too(tmp_path, monkeypatch):
+    def arm():  # Two steps do not take it to its joint's limits.
+        changes = {"jnt_range": CONFIG.scale * jax.numpy.array([[-2.0, 2.0]])}
+        return wrappers.EpisodeWrapper(brax.adapt(Arm(changes), "mujoco"), 2)
+
+    def start(out):
+        return dials(policy=None, env=arm, n_episodes=1, out=tmp_path / out)
+
+    table = start("new").table()
+    assert table["error"] == [None] and "1 finished" in repr(start("new"))
+    with monkeypatch.context() as patch:  # As the release saved it, with no digest of this model.
+        patch.setattr("jumpylite.rollouts._sweeps.job._model_of", lambda env: {})
+        start("released").table()
+    assert "1 finished" in repr(start("released"))
+    monkeypatch.setattr(CONFIG, "scale", 2.0)
+    with pytest.raises(ValueError, match="the model differs"):
+        start("new")
 
 
 def test_a_range_of_models_runs_each(tmp_path):
