@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NoReturn, Self
 
 import jax
+import numpy as np
 from brax.base import Motion, System, Transform
 from brax.base import State as BraxState
 from brax.envs import base
@@ -153,6 +154,11 @@ def adapted(env: base.Env, backend: str, fields: Iterable[str]) -> _OurPipeline:
     """A shallow copy of the bare brax env `env`, on our engines."""
     if not isinstance(env, base.PipelineEnv) or not hasattr(env, "sys"):
         raise wrong_kind(env, "a brax PipelineEnv with a sys, such as get_environment('hopper')")
+    if env.backend in ("spring", "positional") and np.any(env.sys.elasticity):
+        raise ValueError(
+            f"On brax's {env.backend!r} backend this env bounces by sys.elasticity, and MuJoCo has "
+            "no such field. Leave that at 0, and lower the damping ratio in 'geom_solref'."
+        )
     held = {*env._adaptation.fields} if isinstance(env, Adapted) else set()
     if getattr(env, "_debug", False):  # It is how brax's users ask for contacts.
         held.add("contact")

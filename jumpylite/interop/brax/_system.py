@@ -28,21 +28,14 @@ from jumpylite._util.types import ArrayLike, PyTree
 from jumpylite.interop._shared.adapted_model import Adaptation, differs, held_like, loaded, read
 from jumpylite.interop.brax._own_fields import LIMIT_ENDS, own_fields
 
-# These tune brax's own solvers, and mean nothing to MuJoCo.
+# These only tune how near brax's own solvers come to the physics, which MuJoCo solves itself.
 _TUNING = (
-    "ang_damping",
     "baumgarte_erp",
     "collide_scale",
-    "dof.invweight",
-    "elasticity",
-    "enable_fluid",
     "joint_scale_",
-    "link.constraint_",
-    "link.invweight",
+    "link.constraint_stiffness",
     "matrix_inv_iterations",
     "solver_",
-    "spring_",
-    "vel_damping",
 )
 
 
@@ -123,7 +116,9 @@ def _updated(model: physics.System, old: base.System, new: base.System) -> physi
     changed = {path: value for path, value in _fields(new) if differs(before.get(path), value)}
     changed.pop("init_q", None)  # Only the env's own code reads it.
     if not changed.keys().isdisjoint(("body_mass", "link.inertia.mass")):
-        changed.pop("body_subtreemass", None)  # It follows.
+        for path in ("body_subtreemass", "link.invweight", "dof.invweight"):
+            changed.pop(path, None)  # It follows.
+    has_no_fluid = not changed.pop("enable_fluid", True)
     named = {path: changed.pop(path) for path in list(changed) if _is_mujocos(model, path)}
     for path, value in changed.items():
         if field := own_fields(new, model).get(path):
@@ -132,9 +127,16 @@ def _updated(model: physics.System, old: base.System, new: base.System) -> physi
         elif is_tracer(value) or not path.startswith(_TUNING):
             raise ValueError(
                 f"sys.{path} has been changed, and MuJoCo has no such field. Change one with an "
-                "MjModel name instead, such as 'jnt_axis', 'geom_solref' or 'geom_friction'."
+                "MjModel name instead, such as 'geom_solref' for a bounce, 'dof_damping' or "
+                "'jnt_axis'."
             )
-    return model.tree_replace(named)
+    model = model.tree_replace(named)
+    if has_no_fluid and (model.opt.density > 0 or model.opt.viscosity > 0):
+        raise ValueError(
+            "sys.enable_fluid has been turned off, and MuJoCo has no such switch. Set "
+            "'opt.density' and 'opt.viscosity' to 0 too."
+        )
+    return model
 
 
 def _fields(node: PyTree, prefix: str = "") -> Iterator[tuple[str, ArrayLike]]:

@@ -1,6 +1,7 @@
 """brax's env objects on our engines."""
 
 import json
+import operator
 
 import brax.envs
 import jax
@@ -269,6 +270,46 @@ def test_bad_input_names_the_cause():
         _ = state.pipeline_state.cinert
     with pytest.raises(ValueError, match=r"Arm takes an action of shape \(1,\), got \(4, 1\)"):
         env.step(state, jnp.zeros((4, 1)))
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "elasticity",
+        "vel_damping",
+        "ang_damping",
+        "spring_mass_scale",
+        "link.constraint_ang_damping",
+    ],
+)
+def test_a_change_to_physics_that_mujoco_lacks_is_refused(path):
+    env = Arm()
+    env.sys = mjcf.loads(XML.format(**DEFAULTS).replace("<site", '<geom size=".1"/><site'))
+    adapted = adapt(env, "mujoco")
+    env.sys = env.sys.tree_replace({path: operator.attrgetter(path)(env.sys) + 0.5})
+    with pytest.raises(ValueError, match=f"sys.{path} has been changed"):
+        adapt(env, "mujoco")
+    with pytest.raises(ValueError, match=f"sys.{path} has been changed"):
+        adapted.sys = env.sys
+        adapted.reset(KEY)
+
+
+def test_a_bounce_that_the_model_file_asks_of_brax_is_refused():
+    custom = '<geom size=".1"/></worldbody><custom><numeric name="elasticity" data="1"/></custom>'
+    env, sys = Arm(), mjcf.loads(XML.format(**DEFAULTS).replace("</worldbody>", custom))
+    brax.envs.PipelineEnv.__init__(env, sys, "spring")
+    with pytest.raises(ValueError, match=r"bounces by sys\.elasticity"):
+        adapt(env, "mujoco")
+
+
+def test_a_fluid_is_turned_off_by_its_viscosity():
+    env = Arm()
+    env.sys = mjcf.loads(XML.format(**DEFAULTS | {"viscosity": 9})).replace(enable_fluid=False)
+    with pytest.raises(ValueError, match="enable_fluid has been turned off"):
+        adapt(env, "mujoco")
+    env.sys = env.sys.tree_replace({"opt.viscosity": 0.0})
+    got, expected = (x.step(x.reset(KEY), jnp.ones(1)).obs for x in map(adapt, (env, Arm())))
+    np.testing.assert_array_equal(got, expected)
 
 
 def test_the_advice_for_missing_contacts_works():
