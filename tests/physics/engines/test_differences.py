@@ -209,21 +209,32 @@ def test_frames_that_coincide_come_apart():
 
 
 @pytest.mark.parametrize(
-    ("integrator", "within"),
-    tiers([("Euler", 1e-4), ("implicitfast", 1e-2), ("RK4", 1e-4)], quick=[("Euler", 0.0001)]),
+    ("option", "joint", "is_refused"),
+    tiers(
+        [
+            ("", 'type="free"', False),
+            ("", 'type="free" damping="30"', True),
+            ('integrator="implicitfast"', 'type="free"', True),
+            ('integrator="RK4"', 'type="free"', True),
+            ('integrator="RK4"', 'type="ball" damping="1"', False),
+            ('iterations="1" ls_iterations="4"', 'type="free"', True),
+        ],
+        quick=[("", 'type="free"', False)],
+    ),
 )
-def test_the_centre_of_mass_of_a_body_compiled_as_simple(integrator, within):
+def test_the_centre_of_mass_of_a_body_compiled_as_simple(option, joint, is_refused):
     """A force stands in for part of its inertia, which is exact only for an explicit Euler step."""
-    xml = ON_A_FLOOR.format(f'integrator="{integrator}"', PLANE, BOX)
+    floor = PLANE if "free" in joint else f'{PLANE} pos="0 0 -1"'
+    xml = ON_A_FLOOR.format(option, floor, BOX).replace("<freejoint", f"<joint {joint}")
     simple, full = map(physics.load, (xml, xml.replace("<body", '<body simple="false"')))
     assert simple.body_simple[1] and not full.body_simple[1]
-    values = {"qpos": full.qpos0 - 0.001 * np.eye(7)[2], "body_ipos": full.body_ipos}
-    values["qvel"] = np.array([0.3, 0.1, -0.2, 1, 2, 3])
-    if integrator == "RK4":
-        with pytest.raises(UserWarning, match='simple="false"'):
+    values = {"qpos": full.qpos0 - 0.001 * np.eye(full.nq)[2], "body_ipos": full.body_ipos}
+    values["qvel"] = np.array([0.3, 0.1, -0.2, 1, 2, 3])[-full.nv :]
+    if is_refused:
+        with pytest.raises(ValueError, match='simple="false"'):
             jacobian(simple, "mujoco", 5)(values)
-    got = jacobian(full if integrator == "RK4" else simple, "mujoco", 5)(values)
-    assert_agree(got, jacobian(full, "simd", 5)(values), within)
+    got = jacobian(full if is_refused else simple, "mujoco", 5)(values)
+    assert_agree(got, jacobian(full, "simd", 5)(values), 1e-4)
 
 
 def test_a_control_that_is_delayed_and_filtered():

@@ -45,7 +45,7 @@ def changes(plan: Plan, inputs: Arrays, directions: Arrays, _: Array) -> Arrays:
     if not wrt:
         return {name: jnp.zeros(shape, inputs["qpos"].dtype) for name, shape in plan.shapes.items()}
     if "body_ipos" in wrt:
-        sensitive.warn_if_rough(plan)
+        sensitive.refuse_if_rough(plan)
     direction = jnp.concatenate([directions[name].ravel() for name in wrt])
     shapes = {name: (*shape, direction.size) for name, shape in plan.shapes.items()}
     fill = functools.partial(_jacobians, *sensitive.plans_like(plan, wrt), wrt)

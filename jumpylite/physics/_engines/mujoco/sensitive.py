@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import warnings
 from collections.abc import Collection
 
 import mujoco
@@ -22,7 +21,7 @@ from jumpylite._xla.callbacks import Batch
 from jumpylite.physics._engines.mujoco import run_batch
 from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.elements import describe
-from jumpylite.physics._model.plan import Plan
+from jumpylite.physics._model.plan import INPUTS, KINEMATIC, Plan
 
 # A cost is a square, so this leaves an error of about 1e-12. At zero, no solver would stop early.
 _TOLERANCE = 1e-24
@@ -34,6 +33,7 @@ _ROUND_A_GEOM = int(mujoco.mjtWrap.mjWRAP_SPHERE), int(mujoco.mjtWrap.mjWRAP_CYL
 _TILT = np.array([1, 2e-6, 0, 0]) / np.hypot(1, 2e-6)
 _TWIST = _TILT[[0, 2, 3, 1]]  # About the axis of a cylinder.
 _TURNS = 1  # In `body_simple`, where 2 is a body that only slides.
+_EULER, _BALL = mujoco.mjtIntegrator.mjINT_EULER, mujoco.mjtJoint.mjJNT_BALL
 
 
 def converges(mj: mujoco.MjModel) -> bool:
@@ -86,19 +86,26 @@ def _twin(model: Model, plan: Plan, moving: frozenset[str], newton: bool) -> Pla
 
 
 def _turning(mj: mujoco.MjModel) -> np.ndarray:
-    return np.flatnonzero((mj.body_simple == _TURNS) & (mj.body_dofnum > 1))
+    """The simple bodies that both slide and turn."""
+    bodies = np.flatnonzero((mj.body_simple == _TURNS) & (mj.body_dofnum > 1))
+    return bodies[mj.jnt_type[mj.body_jntadr[bodies]] != _BALL]
 
 
-def warn_if_rough(plan: Plan) -> None:
-    """RK4 has an acceleration in each of its stages, and one force cannot stand in for them all."""
-    mj = plan.mj
-    if plan.n_frames and mj.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
-        for body in _turning(mj)[:1]:
-            warnings.warn(
-                f"Under RK4, the slope by the 'body_ipos' of {describe(mj, 'body_ipos', body)} "
-                "can be off by a tenth or more, because MuJoCo compiled it as simple. Give it "
-                'simple="false" in the model file, as you must to move its centre of mass.',
-                stacklevel=2,
+def refuse_if_rough(plan: Plan) -> None:
+    """One force stands in for the inertia only in a step that has one acceleration, solved for."""
+    mj, opt = plan.mj, plan.mj.opt
+    if not plan.n_frames and plan.shapes.keys() <= KINEMATIC | INPUTS:
+        return
+    damped = (mj.dof_damping != 0) | mj.dof_dampingpoly.any(axis=1) | ("dof_damping" in plan.varied)
+    damped |= mj.jnt_actuatorid[mj.dof_jntid] >= 0  # An actuator may add to it.
+    for body in _turning(mj):
+        is_explicit = opt.integrator == _EULER and not damped[mj.dof_bodyid == body].any()
+        is_solved = min(opt.iterations, opt.ls_iterations) >= _ENOUGH_ITERATIONS
+        if not is_solved or (plan.n_frames and not is_explicit):
+            raise ValueError(
+                f"Differences cannot give the slope by the 'body_ipos' of "
+                f"{describe(mj, 'body_ipos', body)}, because MuJoCo compiled it as simple. Give it "
+                'simple="false" in the model file, as you must to move its centre of mass.'
             )
 
 
@@ -132,8 +139,6 @@ def _coupled(plan: Plan, inputs: Batch, bodies: np.ndarray) -> dict[str, np.ndar
             (trial["qvel"] - inputs["qvel"]) / mj.opt.timestep if plan.n_frames else trial["qacc"]
         )
         force, axes = applied.copy(), trial["cdof"]
-        if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:  # One force serves all its stages.
-            axes = (axes + _run(_short(plan._model, plan, 0), inputs)["cdof"]) / 2
         for body in bodies:
             dofs = mj.dof_bodyid == body
             spin, drift = np.split(axes[:, dofs], 2, axis=2)
