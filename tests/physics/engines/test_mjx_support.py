@@ -61,6 +61,10 @@ WARNED_OF = {
         IMPLICIT + actuator('<damper name="brake" joint="j" kv="30" ctrlrange="0 1"/>'),
     ),
     "mocap body.*'hand'": (BALL.format(0.099, "") + MOCAP, ""),
+    "points of contact.*'ball'": (
+        BALL.format(0.099, 'type="box"').replace('".1"', '".1 .1 .1"'),
+        "",
+    ),
 }
 
 
@@ -71,6 +75,7 @@ def test_what_mjx_would_ignore_is_refused(words):
 
 
 @pytest.mark.parametrize("words", WARNED_OF)
+@pytest.mark.filterwarnings("error:MJX differs")
 def test_what_mjx_does_in_its_own_way_draws_a_warning(words):
     model = load(*WARNED_OF[words])
     start = physics.init(model, model.qpos0, np.zeros(model.nv), backend="mujoco")

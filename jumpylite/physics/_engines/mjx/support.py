@@ -113,14 +113,20 @@ def _in_what_varies(plan: Plan) -> Iterator[str]:
         yield "geom_size cannot vary in a model with a height field or with max_geom_pairs"
 
 
-def differences(mj: mujoco.MjModel) -> Iterator[str]:
+def differences(plan: Plan) -> Iterator[str]:
     """What MJX simulates in this model otherwise than the C engine does, in some states."""
+    mj, touching = plan.mj, candidate_geoms(outline(plan))
     if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
         yield from _in_implicitfast(mj)
     anchored = "the force of a connect or weld constraint between moving bodies"
     yield from _some(mj, anchored, "equality", np.isin(mj.eq_type, _ANCHORED))
     stuck = "the solver, which fails while a mocap body touches a geom that has no joints either"
     yield from _some(mj, stuck, "geom", _may_touch_the_unmoving(mj))
+    own_way = np.isin(mj.geom_type, [_HFIELD, _ELLIPSOID, _CYLINDER, _BOX, _MESH])
+    own_way &= np.isin(np.arange(mj.ngeom), touching)
+    yield from _some(
+        mj, "the points of contact of shapes but spheres and capsules", "geom", own_way
+    )
 
 
 def _in_implicitfast(mj: mujoco.MjModel) -> Iterator[str]:
