@@ -70,6 +70,7 @@ def test_counts_and_flags_stay_out_of_derivatives(name):
         ("reacher", AxisType.Auto),
         pytest.param("inverted_pendulum", AxisType.Auto, marks=pytest.mark.slow),
         pytest.param("inverted_pendulum", AxisType.Explicit, marks=pytest.mark.slow),
+        pytest.param("hopper", AxisType.Explicit, marks=pytest.mark.slow),
     ],
 )
 def test_a_sharded_batch_steps_as_a_whole_one(name, kind):
