@@ -1,12 +1,20 @@
-"""Why a simulation can count as diverged though its numbers are sound."""
+"""What can be wrong with a simulation though its numbers are sound."""
 
 from __future__ import annotations
 
 from jumpylite.physics._compiler.flow import Flow, Routine
+from jumpylite.physics._compiler.lanes import Lanes
 from jumpylite.physics._compiler.numbers import Mask
 
-NO_ROOM, MUJOCO_FAILED = 1.0, 2.0
+NO_ROOM, MUJOCO_FAILED, RIGID, FEW_ROWS = 1.0, 2.0, 3.0, 4.0
 REPORT = Routine("report", 0, 0)  # It takes a cause, and always fails.
+
+
+def tell(flow: Flow, mask: Mask, cause: float) -> None:
+    """In a kernel, report the cause if any of these lanes has it. Call it before `has_failed`."""
+    for _ in flow.when(mask) if isinstance(flow, Lanes) else ():
+        # A call is compiled only if its result is used, and this count is never positive.
+        flow.fail(mask & (flow.call(REPORT, mask, [cause]).count > 0.0), cause)
 
 
 def has_failed(flow: Flow, is_sound: Mask) -> Mask:

@@ -10,9 +10,9 @@ import numpy as np
 from jumpylite.physics._compiler.flow import Flow
 from jumpylite.physics._compiler.numbers import Mask, Number, no, where
 from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
-from jumpylite.physics._equations import contact_list
+from jumpylite.physics._equations import contact_list, ties
 from jumpylite.physics._equations.dynamics import Scene
-from jumpylite.physics._equations.failures import has_failed
+from jumpylite.physics._equations.failures import FEW_ROWS, RIGID, has_failed, tell
 from jumpylite.physics._equations.fields import Fields, Nested
 from jumpylite.physics._equations.integrators import timestep, within_bounds
 from jumpylite.physics._equations.model import Model
@@ -56,12 +56,15 @@ def simulate(
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])
     sound &= scene.has_inertia | no(advances)
+    tell(flow, rigid := ties.has_turned_rigid(m) & solves & usable & scene.has_inertia, RIGID)
+    sound &= no(rigid)
+    known = inputs
+    if "ncon" in plan.shapes:
+        known = inputs | contact_list.fields(stepped.last, most := plan.shapes["contact_dist"][0])
+        tell(flow, usable & sound & (known["ncon"][0] > most + 0.5), FEW_ROWS)
     sound &= no(has_failed(flow, usable & sound))
     acceleration = pick(advances, stepped.acceleration, stepped.last.acceleration)
     outputs, fields = {}, Fields(stepped.last, acceleration, stepped.sensed)
-    known = inputs
-    if "ncon" in plan.shapes:
-        known = inputs | contact_list.fields(stepped.last, *plan.shapes["contact_dist"])
     for name in plan.shapes:
         value = known[name] if name in known else Vec(_flat(getattr(fields, name)()))
         outputs[name] = pick(starts, zeros(len(value)), value) if name in STEP_FORCES else value

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import collections
 import copy
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import mujoco
 import numpy as np
 
+from jumpylite.physics._compiler.numbers import Mask
 from jumpylite.physics._equations import attributes, collision, sensors, ties
 from jumpylite.physics._equations.collision import pairs
 from jumpylite.physics._equations.constraints import count_rows
@@ -35,6 +37,7 @@ _SET_CONST = """geom_rbound geom_aabb bvh_aabb body_contype body_conaffinity bod
     body_subtreemass body_invweight0 dof_invweight0 dof_M0 tendon_invweight0"""
 _SENSOR_TAGS = {"tendonactfrc": "tendonactuatorfrc", "geomdist": "distance"}
 _SENSOR_TAGS |= {"geomnormal": "normal", "geomfromto": "fromto"}
+_Element = TypeVar("_Element")
 
 
 def obstacle(plan: Plan) -> str | None:
@@ -207,21 +210,21 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
         m,
         "an equality would be infinitely stiff, as neither body's centre of mass can move",
         "equality",
-        ties.rigid_equalities(m),
+        _rigid(ties.rigid_equalities(m)),
     )
     yield from _some(
         m,
         'a contact with <option cone="elliptic"> would be infinitely stiff, as neither body\'s '
         "centre of mass can move",
         "geom",
-        (geom for pair in ties.rigid_cones(m, touching) for geom in pair.geoms),
+        (geom for pair in _rigid(ties.rigid_cones(m, touching)) for geom in pair.geoms),
     )
     yield from _some(
         m,
         "a tendon's range or equality would be infinitely stiff, as no joint changes its length in "
         "the pose that the model file gives",
         "tendon",
-        ties.rigid_tethers(m),
+        _rigid(ties.rigid_tethers(m)),
     )
     known = [x for x in touching if (m.geom_type[x[0]], m.geom_type[x[1]]) in collision.KNOWN]
     yield from _some(
@@ -231,6 +234,10 @@ def _left_to_rounding(m: Model) -> Iterator[str]:
         "geom",
         (geom for pair in ties.grazing(m, known) for geom in pair.geoms),
     )
+
+
+def _rigid(constraints: Mapping[_Element, Mask]) -> list[_Element]:
+    return [element for element, is_rigid in constraints.items() if is_rigid]
 
 
 def _gapped(m: Model) -> list[pairs.Pair]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Iterable, Iterator
 
 import mujoco
 import numpy as np
 
-from jumpylite.physics._equations.collision.pairs import Pair
+from jumpylite.physics._compiler.numbers import Mask, Number
+from jumpylite.physics._compiler.vec import Vec, total
+from jumpylite.physics._equations.collision.pairs import Pair, candidates
 from jumpylite.physics._equations.constraints import equalities
 from jumpylite.physics._equations.constraints.limits import limited_tendons
 from jumpylite.physics._equations.constraints.materials import is_elliptic, least_gives
-from jumpylite.physics._equations.joints import FREE
+from jumpylite.physics._equations.joints import FREE, SLIDE
 from jumpylite.physics._equations.model import Model
 
 # MuJoCo scales a constraint's softness by how readily it gives way at `qpos0`. Below this share
@@ -21,33 +25,41 @@ _EXACT = 1e-13
 _POSES = 8
 
 
-def rigid_equalities(m: Model) -> Iterator[int]:
-    """Each `connect` and `weld` of bodies that can turn, though their centres of mass stay put."""
-    spare = m.mj.body_invweight0[:, 0] - least_gives(m)
+def rigid_equalities(m: Model) -> dict[int, Mask]:
+    """For each `connect` and `weld` of bodies that can turn, if their centres of mass stay put."""
+    spare, found = _spare_gives(m), {}
     for number in equalities.enabled(m):
         if m.eq_type[number] in (equalities.CONNECT, equalities.WELD):
-            bodies = equalities.bodies_of(m, number)
-            if any(m.chain[body] for body in bodies) and spare[bodies].sum() < 1e-12:
-                yield number
+            a, b = equalities.bodies_of(m, number)
+            if m.chain[a] or m.chain[b]:
+                found[number] = spare[a] + spare[b] < 1e-12
+    return found
 
 
-def rigid_cones(m: Model, touching: list[Pair]) -> Iterator[Pair]:
-    """The elliptic contacts on several joints, between bodies whose centres of mass stay put."""
-    spare = m.mj.body_invweight0[:, 0] - least_gives(m)
+def rigid_cones(m: Model, touching: Iterable[Pair]) -> dict[Pair, Mask]:
+    """The same for each elliptic contact on several joints."""
+    spare, found = _spare_gives(m), {}
     for pair in touching if is_elliptic(m) else ():
         a, b = (m.geom_bodyid[geom] for geom in pair.geoms)
-        if spare[a] + spare[b] < 0 and len({*m.chain[a], *m.chain[b]}) > 1 < pair.dimension(m):
-            yield pair
+        if len({*m.chain[a], *m.chain[b]}) > 1 < pair.dimension(m):
+            found[pair] = spare[a] + spare[b] < 0.0
+    return found
 
 
-def rigid_tethers(m: Model) -> list[int]:
-    """The constrained tendons whose length no joint changes at `qpos0`, as where it is least."""
+def _spare_gives(m: Model) -> list[Number]:
+    return [
+        give - least for (give, _), least in zip(m.body_invweight0, least_gives(m), strict=True)
+    ]
+
+
+def rigid_tethers(m: Model) -> dict[int, Mask]:
+    """For each constrained tendon, if no joint changes its length at `qpos0`, as at its least."""
     mj, tendons = m.mj, [[limit.number] for limit in limited_tendons(m)]
     for number in equalities.enabled(m):
         if m.eq_type[number] == equalities.TENDON:
             tendons.append([x for x in (m.eq_obj1id[number], m.eq_obj2id[number]) if x >= 0])
     if not tendons:
-        return []
+        return {}
     gives, jacobian = np.zeros(mj.ntendon), np.zeros((mj.ntendon, mj.nv))
     for data in _poses(mj):
         mujoco.mj_comPos(mj, data)
@@ -56,8 +68,22 @@ def rigid_tethers(m: Model) -> list[int]:
             jacobian, data.ten_J, mj.ten_J_rownnz, mj.ten_J_rowadr, mj.ten_J_colind
         )
         gives = np.maximum(gives, jacobian**2 @ mj.dof_invweight0)
-    spare = mj.tendon_invweight0 - _RIGID * gives
-    return [x for together in tendons if spare[together].sum() < 0 for x in together]
+    spare, found = m.tendon_invweight0 - Vec((_RIGID * gives).tolist()), dict[int, Mask]()
+    for together in tendons:
+        for x in together:
+            found[x] = found.get(x, False) | (total(spare[y] for y in together) < 0.0)
+    return found
+
+
+def has_turned_rigid(m: Model) -> Mask:
+    """Whether the places that vary make one of these rigid, which no obstacle can foresee."""
+    if m.varied.isdisjoint(("body_ipos", "body_pos", "qpos0", "site_pos")):
+        return False
+    slides = [any(m.jnt_type[m.dof_jntid[x]] in (FREE, SLIDE) for x in chain) for chain in m.chain]
+    pairs = candidates(m) if is_elliptic(m) else []
+    turning = (x for x in pairs if not any(slides[m.geom_bodyid[geom]] for geom in x.geoms))
+    masks = *rigid_equalities(m).values(), *rigid_tethers(m).values()
+    return functools.reduce(operator.or_, (*masks, *rigid_cones(m, turning).values()), False)
 
 
 def grazing(m: Model, touching: list[Pair]) -> list[Pair]:

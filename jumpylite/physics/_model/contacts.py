@@ -25,6 +25,10 @@ UNUSED_ROW = (1.0, *[0.0] * 12, -1.0, -1.0, *[0.0] * 6)
 # The list of an adapted env comes with the model's field of this name, which a step hands on.
 SIZES = "geom_size"
 _MOST_ROWS = 1024
+TOO_SHORT = (
+    "A simulation has more contacts than its list has rows. The last are left out of the list, and "
+    "an adapted env counts as diverged. Ask for more rows, as in fields=['contact:256']."
+)
 
 
 class Contacts(NamedTuple):

@@ -19,6 +19,7 @@ from jumpylite.physics._equations.collision.pairs import candidates
 from jumpylite.physics._equations.constraints.materials import Materials
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._model.system import VARIABLE
+from tests.modes import tiers
 from tests.physics.engines import test_derivatives
 from tests.physics.engines.test_simd import assert_same_bits
 from tests.physics.equations.test_drives import CONVERGED, SEEDS, assert_floats_agree
@@ -199,6 +200,45 @@ def test_an_elliptic_cone_on_a_gimbal_is_left_to_the_c_engine():
     mujoco.mj_step(model, data)
     assert data.efc_D.min() > 1e10
     np.testing.assert_array_equal(got.qvel, data.qvel)
+
+
+@pytest.mark.parametrize(
+    "tie",
+    tiers(
+        [
+            '<option cone="elliptic"/>',
+            '<equality><connect body1="paddle" anchor=".2 0 0"/></equality>',
+        ],
+        quick=['<option cone="elliptic"/>'],
+    ),
+    ids=["cone", "connect"],
+)
+def test_a_centre_of_mass_that_is_randomized_onto_its_joint_is_refused(tie, caplog):
+    paddle = PADDLE.format('0 0 .1" name="paddle', 'type="ball"').replace(
+        "zax", 'pos=".02 0 0" zax'
+    )
+    xml = WHEELS.format(paddle).replace("</mujoco>", f"{tie}</mujoco>")
+    sys, q = physics.load(xml), np.array([0.9, 0.1, 0.3, 0.2]) / 0.95**0.5
+
+    def step(ipos, backend="simd"):
+        own = sys.replace(body_ipos=np.array([[0, 0, 0], ipos]))
+        start = physics.init(own, q, np.ones(3), backend=backend)
+        return physics.step(own, start, np.zeros(0), 1, backend)
+
+    def expected(ipos):
+        data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(xml))
+        model.body_ipos[1] = ipos
+        mujoco.mj_setConst(model, data)
+        data.qpos, data.qvel = q, 1
+        mujoco.mj_step(model, data)
+        assert data.nefc
+        return data.qvel
+
+    np.testing.assert_allclose(step([0.05, 0, 0]).qd, expected([0.05, 0, 0]), atol=1e-7)
+    assert not caplog.text
+    assert step([0.0, 0, 0]).diverged
+    assert "infinitely stiff" in caplog.text and "backend='mujoco'" in caplog.text
+    np.testing.assert_array_equal(step([0.0, 0, 0], "mujoco").qd, expected(0))
 
 
 @pytest.mark.parametrize(("axis", "condim"), [("0 0 1", 3), ("0 1 0", 1)], ids=["spindle", "slick"])

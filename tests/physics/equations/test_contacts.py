@@ -197,3 +197,13 @@ def test_a_model_in_which_nothing_can_touch_has_an_empty_list():
 def test_a_bad_size_is_refused(field):
     with pytest.raises(ValueError, match=r"from 1 to 1024 rows.*contact:16"):
         physics.engine_for(scene(), fields=[field])
+
+
+@pytest.mark.parametrize("backend", ["simd", "mujoco"])
+def test_a_list_that_is_too_short_is_logged_once(backend, caplog):
+    sys = physics.load(f"""<mujoco model="{backend}"><worldbody><geom type="plane" size="1 1 1"/>
+      <body><joint type="slide"/><geom type="box" size=".1 .1 .1"/></body></worldbody></mujoco>""")
+    for height, ncon, logged in (1.0, 0, 0), (0.09, 4, 1), (0.08, 4, 1):
+        state = stepped(sys, np.array([height]), np.zeros(1), 1, ["contact:3"], backend)
+        assert state.ncon == ncon and not state.diverged
+        assert caplog.text.count("more contacts than its list has rows") == logged

@@ -13,6 +13,8 @@ from jumpylite._xla.callbacks import Batch, on_host
 from jumpylite.physics._engines.engine import Derivatives, Engine
 from jumpylite.physics._engines.mujoco.scratch import Scratch, borrow, give_back, hooks_for_a_batch
 from jumpylite.physics._model.clock import REMAINDER, remainder_of, restore
+from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.contacts import TOO_SHORT
 from jumpylite.physics._model.plan import MAX_VALUE, Plan
 
 _Warning = mujoco.mjtWarning
@@ -109,6 +111,10 @@ def _simulate(
                 'Raise <size memory="..."/> in the model.'
             )
     _mark_out_of_bounds(diverged, state)
+    if (rows_of_list := plan.shapes.get("contact_dist")) and not nudged:
+        too_many = scratch.outputs["ncon"][:count] > rows_of_list[0]
+        if np.count_nonzero(too_many) and (too_many & ~diverged).any():
+            _tell_once(plan._model, TOO_SHORT)
 
     if (failed := diverged.nonzero()[0]).size:
         for rows in scratch.outputs.values():
@@ -116,6 +122,11 @@ def _simulate(
     scratch.outputs["diverged"][:count] = diverged
     if REMAINDER in plan.shapes:
         scratch.outputs[REMAINDER][:] = remainder_of(scratch.inputs, dtype)
+
+
+@kept_with_model
+def _tell_once(_: Model, message: str) -> None:
+    logging.getLogger("jumpylite").warning(message)
 
 
 def _mark_out_of_bounds(diverged: np.ndarray, rows: np.ndarray) -> bool:

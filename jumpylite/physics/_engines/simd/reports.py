@@ -1,4 +1,4 @@
-"""The routine by which a kernel tells the logger why a simulation has failed.
+"""The routine by which a kernel tells the logger what is wrong with a simulation.
 
 A kernel must never wait for Python, which at exit holds its lock while it waits for XLA's threads.
 So the routine only queues a call, which Python's main thread makes when it next runs.
@@ -17,23 +17,28 @@ from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.mujoco.c_api import loads
 from jumpylite.physics._engines.simd.native import when
 from jumpylite.physics._equations.collision import ROOM
-from jumpylite.physics._equations.failures import MUJOCO_FAILED, NO_ROOM
+from jumpylite.physics._equations.failures import FEW_ROWS, MUJOCO_FAILED, NO_ROOM, RIGID
 from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.contacts import TOO_SHORT
 
+_DIVERGED = "A simulation counts as diverged because"
 _CAUSES = {
-    NO_ROOM: f"it found more than {ROOM} contacts with what stands still or between moving bodies, "
-    "which is all that the fast engine has room for. Pass backend='mujoco' to allow more",
-    MUJOCO_FAILED: "MuJoCo failed in its search for the contacts of two geoms. Pass "
-    "backend='mujoco' to see MuJoCo's own message",
+    NO_ROOM: f"{_DIVERGED} it found more than {ROOM} contacts with what stands still or between "
+    "moving bodies, which is all that the fast engine has room for. Pass backend='mujoco' to allow "
+    "more.",
+    MUJOCO_FAILED: f"{_DIVERGED} MuJoCo failed in its search for the contacts of two geoms. Pass "
+    "backend='mujoco' to see MuJoCo's own message.",
+    RIGID: f"{_DIVERGED} its body_ipos, body_pos, qpos0 or site_pos makes an elliptic contact, an "
+    "equality or a tendon's range infinitely stiff, as a centre of mass on a joint does. Pass "
+    "backend='mujoco' to simulate that.",
+    FEW_ROWS: TOO_SHORT,
 }
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 def _tell(cause: int, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> int:
     if not is_finalizing():
-        logging.getLogger("jumpylite").warning(
-            "A simulation counts as diverged because %s.", _CAUSES[cause]
-        )
+        logging.getLogger("jumpylite").warning(_CAUSES[cause])
     return 0
 
 
