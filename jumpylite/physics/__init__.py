@@ -16,6 +16,9 @@ from jumpylite.physics._engines.stepping import (
     step,
 )
 from jumpylite.physics._engines.threads import set_num_threads
+from jumpylite.physics._model import clock as _clock  # noqa: F401
+from jumpylite.physics._model import contacts as _contacts  # noqa: F401
+from jumpylite.physics._model import plan as _plan  # noqa: F401
 from jumpylite.physics._model.data import to_data
 from jumpylite.physics._model.load import load
 from jumpylite.physics._model.plan import Plan

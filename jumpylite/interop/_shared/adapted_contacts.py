@@ -20,7 +20,7 @@ from jumpylite._core.leaves import settle
 from jumpylite._util.types import Array, ArrayLike, Arrays, PyTree
 from jumpylite.interop._shared.redirection import undisturbed
 
-SIZES = "geom_size"  # The one field of a model that a state can hold, and that a step hands on.
+SIZES = physics._contacts.SIZES  # The one field of a model that a state can hold.
 # A model with one of these has MJX keep only its nearest pairs, in no fixed slots.
 _CULLING = "max_contact_points", "max_geom_pairs"
 _PAIRING = """geom_type geom_contype geom_conaffinity geom_condim geom_priority geom_bodyid pair_dim

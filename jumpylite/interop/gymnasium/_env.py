@@ -22,10 +22,7 @@ from jumpylite.interop._shared.view import fresh
 from jumpylite.protocol import State, Wrapper
 
 # What a step reads besides the pose.
-_NOT_POSE = (
-    *("time", "remainder", "act", "history", "plastic", "plugin_state", "qacc_warmstart"),
-    *("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata"),
-)
+_NOT_POSE = sorted({*physics._plan.INPUTS, physics._clock.REMAINDER} - {"qpos", "qvel"})
 
 
 class GymEnv(gymnasium.Env[Any, Any]):

@@ -19,7 +19,6 @@ from jumpylite.interop._shared.adapted_data import AdaptedData, noted
 from jumpylite.interop._shared.redirection import is_redirected, undisturbed
 from jumpylite.interop.mjx._model import Model, real
 
-TIMES = ("time", "history")
 # A state holds these whenever the model has any, so they are empty if it does not.
 _EMPTY: dict[str, Shape] = {
     "act": (0,),
@@ -110,7 +109,7 @@ class Data(AdaptedData):
             return value  # An entry of vmap's in_axes.
         # A float as a step returns it, so that a scan can carry it. But `physics.State` must see
         # all the digits of a time.
-        exact = name in TIMES and isinstance(value, (np.ndarray, np.floating))
+        exact = name in physics._clock.TIMED and isinstance(value, (np.ndarray, np.floating))
         return value if exact else as_float(value)
 
 

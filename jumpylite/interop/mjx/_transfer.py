@@ -12,7 +12,7 @@ from jumpylite._core import float_dtype, is_jax
 from jumpylite._util.types import Arrays
 from jumpylite.interop._shared.adapted_contacts import SIZES
 from jumpylite.interop._shared.adapted_model import loaded
-from jumpylite.interop.mjx._data import TIMES, Data
+from jumpylite.interop.mjx._data import Data
 from jumpylite.interop.mjx._functions import ours
 from jumpylite.interop.mjx._model import Model, checked
 from jumpylite.interop.mjx._whole import CONTACTS, INPUTS, WholeData, blank_of
@@ -74,7 +74,8 @@ def put_data(
     data = _filled(blank, values | {"ncon": d.ncon}, device)
     if "remainder" not in data._fields:
         return data
-    return jax.device_put(data.replace(**{k: np.array(values[k]) for k in TIMES}), device)
+    times = {name: np.array(values[name]) for name in physics._clock.TIMED}
+    return jax.device_put(data.replace(**times), device)
 
 
 def _filled(blank: WholeData, values: Arrays, device: jax.Device | None) -> Data:

@@ -17,11 +17,10 @@ from jumpylite.interop.mujoco import _fields
 from jumpylite.interop.mujoco._expanded import Expanded, Rows
 from jumpylite.interop.mujoco._fields import ACC, FORCES, NONE, STAGES, STATE, USER, is_whole
 from jumpylite.interop.mujoco._runs import DIVERGED, UNUSUAL, ran_fast, ran_on_mujoco
-from jumpylite.physics import _variants
+from jumpylite.physics import _plan, _variants
 
 Held = dict[str, np.ndarray]
 Item = str | int  # A field's name, or the `mjtState` of a vector.
-_ADVANCED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 
 
 class Batch(MujocoBatch):
@@ -277,7 +276,7 @@ class Batch(MujocoBatch):
         if reasons:
             every, done = np.arange(self.nsim)[which], ~left
             ids, which = every[places], every[done]
-        changed = (x for x in (*_ADVANCED, "eq_active", *steered) if x in self._inputs)
+        changed = (x for x in (*_plan.ADVANCED, "eq_active", *steered) if x in self._inputs)
         for name, rows in (*((x, self._inputs[x]) for x in changed), *self._outputs.items()):
             rows[which] = held[name][done]
         ran_fast(ids, reasons)

@@ -35,18 +35,14 @@ STAGES = {
 }
 
 
-def columns(model: mujoco.MjModel, spec: int) -> dict[str, slice]:
-    """Where each field is in a vector of `mj_getState`. Empty ones are left out."""
-    found, start, spec = {}, 0, int(spec)
+def series(model: mujoco.MjModel, spec: int, vectors: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """Each field's name, with its view of these vectors of `mj_getState`, unless it is empty."""
+    found, start, spec = [], 0, int(spec)
     for name, bit in _PARTS.items():
         if spec & bit and (size := mujoco.mj_stateSize(model, bit)):
-            found[name] = slice(start, start := start + size)
+            found.append((name, vectors[..., start : start + size]))
+            start += size
     return found
-
-
-def series(model: mujoco.MjModel, spec: int, vectors: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    """Each field's name, with its view of these vectors."""
-    return [(name, vectors[..., part]) for name, part in columns(model, spec).items()]
 
 
 def request(derived: Iterable[str], forces: Iterable[str]) -> frozenset[str]:

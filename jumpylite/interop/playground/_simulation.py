@@ -23,7 +23,6 @@ from jumpylite.interop._shared.redirection import redirected
 from jumpylite.interop.mjx import Data
 from jumpylite.interop.playground._model import outline, updated
 
-_TIMES = ("time", "history")
 _STAGES = "kinematics", "com_pos", "com_vel", "camlight", "collision"
 
 
@@ -134,12 +133,10 @@ class Simulation(Adaptation):
                 raise self._blank._missing(name)
         names = self._blank._fields.keys() & vars(data).keys()
         values = {name: getattr(data, name) for name in names}
-        return self._blank_with().replace(
-            **{
-                k: np.array(x) if k in _TIMES and not is_tracer(x) else jnp.array(x, float)
-                for k, x in values.items()
-            }
-        )
+        for name, x in values.items():
+            is_exact = name in physics._clock.TIMED and not is_tracer(x)
+            values[name] = np.array(x) if is_exact else jnp.array(x, float)
+        return self._blank_with().replace(**values)
 
 
 class Posing(Simulation):

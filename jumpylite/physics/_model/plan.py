@@ -31,6 +31,8 @@ _MODEL_STATE = (
 )
 # The fields that a step reads. All others are derived from them.
 INPUTS = frozenset({*_ALWAYS[:4], *_MODEL_STATE, "ctrl", "qfrc_applied", "xfrc_applied"})
+# The inputs that a timestep of any model changes.
+ADVANCED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
 _OUR_OWN = frozenset({"diverged", REMAINDER})
 # Forces of the step just taken, which are zero before the first one.
 STEP_FORCES = frozenset({"cacc", "cfrc_ext", "cfrc_int"})
