@@ -10,14 +10,7 @@ import jax
 
 from jumpylite import physics
 from jumpylite._core import is_jax
-from jumpylite._core.leaves import (
-    AnyState,
-    as_float,
-    copy_containers,
-    maybe_any,
-    settle,
-    strong,
-)
+from jumpylite._core.leaves import AnyState, as_float, copy_containers, maybe_any, settle, strong
 from jumpylite._util.types import Array, Key, PyTree, StateLike
 
 

@@ -6,12 +6,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from jumpylite.physics._compiler.numbers import (
-    Mask,
-    Number,
-    Numbers,
-    where,
-)
+from jumpylite.physics._compiler.numbers import Mask, Number, Numbers, where
 
 _Record = TypeVar("_Record")
 

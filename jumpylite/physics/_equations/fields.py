@@ -10,11 +10,7 @@ from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations import sensors
 from jumpylite.physics._equations.dynamics import Dynamics
 from jumpylite.physics._equations.inertia import body_inertia, entry
-from jumpylite.physics._equations.kinematics import (
-    joint_forces,
-    quaternions,
-    subtree_sums,
-)
+from jumpylite.physics._equations.kinematics import joint_forces, quaternions, subtree_sums
 from jumpylite.physics._equations.model import Frame
 from jumpylite.physics._equations.vectors import cross, cross_motion, spatial, velocity_at
 

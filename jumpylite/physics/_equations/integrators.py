@@ -16,12 +16,7 @@ from jumpylite.physics._equations.joints import FREE
 from jumpylite.physics._equations.kinematics import subtree_sums
 from jumpylite.physics._equations.model import Model
 from jumpylite.physics._equations.solver import is_cut_short
-from jumpylite.physics._equations.vectors import (
-    cross,
-    quaternion_of,
-    quaternion_product,
-    spatial,
-)
+from jumpylite.physics._equations.vectors import cross, quaternion_of, quaternion_product, spatial
 
 _Integrator = mujoco.mjtIntegrator
 # A damping that joins several degrees of freedom, and the Jacobian of what it acts along.

@@ -8,15 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jumpylite.physics._compiler.numbers import (
-    TINY,
-    Number,
-    Numbers,
-    divide,
-    sin_cos,
-    sqrt,
-    where,
-)
+from jumpylite.physics._compiler.numbers import TINY, Number, Numbers, divide, sin_cos, sqrt, where
 from jumpylite.physics._compiler.vec import Vec, pick, vec
 
 X, Y, Z = vec(1.0, 0.0, 0.0), vec(0.0, 1.0, 0.0), vec(0.0, 0.0, 1.0)

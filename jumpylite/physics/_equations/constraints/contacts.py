@@ -12,12 +12,7 @@ from jumpylite.physics._equations.collision.shapes import Touch, tangent_of
 from jumpylite.physics._equations.constraints.constraint import Constraint, Instant
 from jumpylite.physics._equations.constraints.materials import Materials
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._equations.vectors import (
-    cross,
-    force_at,
-    spatial,
-    velocity_at,
-)
+from jumpylite.physics._equations.vectors import cross, force_at, spatial, velocity_at
 
 
 class Contact(NamedTuple):
