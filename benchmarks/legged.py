@@ -6,7 +6,8 @@
 The code that trains is the page's own. Each run has a process to itself, and its time includes
 making the env and compiling. The judge is plain MuJoCo, on the file as it is. Each finished run is
 appended to `results.jsonl` in `--out`, beside its policy, and is not run again, so the benchmark
-can be done in pieces. The tables show all runs there that have this file and this budget.
+can be done in pieces. The tables show all runs there that have this file, this budget and the
+page's present code.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import multiprocessing
 import re
 import time
 import types
+import zlib
 from pathlib import Path
 
 import mujoco
@@ -37,12 +39,15 @@ def examples(text):
     return re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
+def definitions():
+    """The page's code before it tries anything."""
+    return "".join(examples(PAGE.read_text(encoding="utf-8").partition("\n## Try it\n")[0]))
+
+
 @functools.cache
 def page():
-    """What the page defines before it tries anything."""
     module = types.ModuleType("legged_page")
-    definitions = PAGE.read_text(encoding="utf-8").partition("\n## Try it\n")[0]
-    exec("".join(examples(definitions)), vars(module))
+    exec(definitions(), vars(module))
     return module
 
 
@@ -190,6 +195,7 @@ def main():
         budget = {"steps": args.steps} if args.steps else {"seconds": args.seconds or SECONDS[task]}
         episodes = args.episodes or (10 if task == "stairs" else 32)
         about = {"robot": str(args.robot.resolve()), "task": task, "budget": budget}
+        about["code"] = zlib.crc32(definitions().encode())
         for seed in args.seeds:
             if seed not in runs(about):
                 # The line of its results gives a policy a name that no other run has.

@@ -92,6 +92,20 @@ def test_the_score_chooses_the_next_tile(stairs, level, score, expected):
     assert -1e-3 < lowest < 0.02 * (expected + 1) + 1e-3  # At most a step above the ground.
 
 
+@pytest.mark.parametrize(
+    ("turn", "pitch", "expected"),
+    [(0, 0, 0.3 - 0.16), (np.pi, 0, 0.3), (0, -0.2, 0.3 - 0.16 + 0.35 * np.sin(0.2))],
+    ids=["facing the steps", "facing away", "with its nose up"],
+)
+def test_the_trunk_is_as_low_as_its_nose(stairs, turn, pitch, expected):
+    q = np.array(stairs.home)
+    q[:3] = 12 - 1.82, 0, 0.3  # Just before the steps of 8 cm, so the nose is above the second.
+    mujoco.mju_euler2Quat(quat := np.zeros(4), [0, pitch, turn], "xyz")
+    q[3:7] = quat
+    data = stairs.pipeline_init(q, np.zeros(stairs.sys.nv))
+    assert stairs.heights(data)[0] == pytest.approx(expected, abs=1e-5)
+
+
 def test_a_model_with_other_motors_is_refused(script, robot, tmp_path):
     geared = tmp_path / "geared.xml"
     geared.write_text(robot.read_text().replace('joint="FR1"', 'joint="FR1" gear="2"'))
@@ -105,6 +119,17 @@ def test_the_judges_scan_is_that_of_its_stairs(script, robot):
     drops = [mujoco.mj_ray(model, data, x, [0, 0, -1], None, True, -1, None) for x in points]
     np.testing.assert_allclose(script.flight(points), 1 - np.array(drops), atol=1e-9)
     assert np.unique(script.flight(points)) == pytest.approx(0.08 * np.arange(6))
+
+
+@pytest.mark.parametrize(
+    ("height", "roll", "fallen"), [(0.27, 0, False), (0.03, 0, True), (1, 1, False), (1, 1.1, True)]
+)
+def test_a_trunk_that_touches_or_tilts_has_fallen(script, robot, height, roll, fallen):
+    model = script.world(robot, "flat")
+    data = script.standing(model, np.random.default_rng(0))
+    data.qpos[2:7] = height, np.cos(roll / 2), np.sin(roll / 2), 0, 0
+    mujoco.mj_forward(model, data)
+    assert script.has_fallen(model, data, ground=-1) == fallen  # So it is never too low.
 
 
 class Carried:
@@ -159,5 +184,7 @@ def test_the_script_trains_once_and_prints_a_table_that_the_manual_has_a_place_f
     assert run["steps"] == 4096 and run["outcomes"] in (["stuck"], ["fell"])
     assert (tmp_path / run["policy"]).exists()
     assert run_script(robot, tmp_path, *flags) == (printed, [run])
+    (tmp_path / "results.jsonl").write_text(json.dumps(run | {"code": run["code"] + 1}))
+    assert "|" not in run_script(robot, tmp_path, *flags, "--seeds")[0]  # Another page's run.
     manual = (BENCHMARKS.parent / "docs" / "performance.md").read_text(encoding="utf-8")
     assert f"<!-- table: {printed.strip().splitlines()[0]} -->" in manual
