@@ -36,6 +36,7 @@ def command(arguments: argparse.Namespace) -> int:
         env.unwrapped._default_camera() if isinstance(env.unwrapped, envs.PipelineEnv) else None
     )
     sys, latest = _model_of(env), _Latest(arguments.policy)
+    varies = describe(env).randomizations
     policy = latest.newer() or rollouts.random_policy(env)
     if obstacle := physics._Window.obstacle():
         raise RuntimeError(
@@ -50,13 +51,15 @@ def command(arguments: argparse.Namespace) -> int:
     dt = float(env.dt) * describe(env).action_repeat
     stride = math.ceil(1 / (_MOST_FPS * dt))  # The steps in a frame.
     run = rollouts.rollout(env, policy, key, stride)
+    if varies:  # All draws may differ from `sys` in what cannot change later, such as a terrain.
+        sys = _model_of(stack.in_episode(env, run.final_state))
     frames = range(math.ceil(arguments.steps / stride)) if arguments.steps else itertools.count()
     total, length, due = 0.0, 0, time.monotonic()
     with _interrupts.deferred() as interrupted, physics._Window.opened(sys, camera) as window:
         say("close the window or press Ctrl-C to stop.")
         for frame in frames:
             state, ends = run.final_state, np.asarray(run.done)
-            if (not frame or ends.any()) and describe(env).randomizations:
+            if varies and ends.any():
                 window.change_model(_model_of(stack.in_episode(env, state)))
             window.show(physics_of(state))
             for reward, ended in zip(np.asarray(run.reward), ends, strict=True):

@@ -7,7 +7,6 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import jax
@@ -18,7 +17,8 @@ import jumpylite as jp
 from jumpylite import envs, rollouts
 from jumpylite.cli import _view
 
-# Each action is the reward, and where the ball is put. Each episode draws the ball's size.
+# Each action is the reward, and where the ball is put. Each episode draws the ball's size, and
+# has a green terrain that the model itself keeps beneath the floor.
 TASK = '''
 import jumpylite as jp
 from jumpylite import envs, wrappers
@@ -27,7 +27,9 @@ from jumpylite import envs, wrappers
 class Ball(envs.Task):
     xml_file = """<mujoco><option timestep=".01"/><statistic extent="2"/>
       <visual><quality shadowsize="0" offsamples="0"/></visual>
-      <worldbody><camera name="track" pos="0 0 4"/>
+      <asset><hfield name="hill" nrow="2" ncol="2" size="1 1 .3 .1"/></asset>
+      <worldbody><camera name="track" pos="0 0 4"/><geom type="plane" size="2 2 1" pos="0 0 -1"/>
+      <geom type="hfield" hfield="hill" pos="0 0 -1.1" rgba="0 1 0 1"/>
       <body><joint name="x" type="slide" axis="1 0 0"/><geom size=".01" rgba="1 0 0 1"/></body>
       </worldbody><actuator><motor joint="x" ctrlrange="-1 1"/></actuator></mujoco>"""
     frame_skip, default_episode_length = 1, 20
@@ -47,10 +49,21 @@ class Ball(envs.Task):
 
 def make():
     def sample(sys, key):
-        return sys.replace(geom_size=sys.geom_size * jp.random.uniform(key, minval=40, maxval=50))
+        size = sys.geom_size.at[2, 0].set(jp.random.uniform(key, minval=0.4, maxval=0.5))
+        return sys.replace(hfield_data=jp.ones(4), geom_size=size)
 
     return wrappers.RandomizeWrapper(Ball(backend="mujoco"), sample)
 '''
+CLOCKED = """
+import time
+from jumpylite import envs
+
+
+class Clocked(envs.Pendulum):
+    def step(self, state, action):
+        print("step at", time.monotonic())
+        return super().step(state, action)
+"""
 
 
 class Sizes:
@@ -91,12 +104,13 @@ def display(tmp_path):
         yield f":{int(server.stdout.readline())}"
 
 
-def red_columns(folder):
+def columns_of(colour, folder):
+    """The column of each pixel that is green (1) or red (2)."""
     picture = (folder / "Xvfb_screen0").read_bytes()  # In the XWD format.
     header = struct.unpack(">25I", picture[:100])
     pixels = np.frombuffer(picture, np.uint8, offset=header[0] + 12 * header[19])
-    blue, green, red, _ = pixels.reshape(360, 480, 4).T.astype(int)
-    return np.nonzero(red > np.maximum(blue, green) + 50)[0]
+    planes = pixels.reshape(360, 480, 4).T[:3].astype(int)
+    return np.nonzero(planes[colour] > np.delete(planes, colour, 0).max(0) + 50)[0]
 
 
 def until(child, words):
@@ -115,7 +129,7 @@ def test_the_window_shows_each_newer_policy(display, tmp_path):
     def place_of_the_ball(beyond):
         for _ in range(100):  # A frame may be drawn some episodes late.
             until(child, "return")
-            if len(columns := red_columns(tmp_path)) > 500 and beyond(columns.mean()):
+            if len(columns := columns_of(2, tmp_path)) > 500 and beyond(columns.mean()):
                 return columns.mean()
         pytest.fail(f"The window has red in the columns {set(columns)}.")
 
@@ -125,6 +139,7 @@ def test_the_window_shows_each_newer_policy(display, tmp_path):
         constant(-1).save(tmp_path / "run/policy.npz")
         until(child, "return -20 in 20 steps")
         left = place_of_the_ball(lambda x: True)
+        assert len(columns_of(1, tmp_path)) > 500
         constant(1).save(tmp_path / "run/policy.npz")
         until(child, "took up a newer policy")
         until(child, "return 20 in 20 steps")
@@ -139,12 +154,14 @@ def test_the_window_shows_each_newer_policy(display, tmp_path):
 @pytest.mark.slow
 @pytest.mark.needs("xvfb")
 def test_it_runs_no_faster_than_life_and_ends_after_its_steps(display, tmp_path):
-    arguments = "pendulum --numpy --steps 40 --set episode_length=10"
-    began = time.monotonic()
+    (tmp_path / "clocked.py").write_text(CLOCKED)
+    arguments = "clocked.py:Clocked --numpy --steps 40 --set episode_length=10"
     with viewer(arguments, tmp_path, display) as child:
-        times = [time.monotonic() for line in child.stdout if "in 10 steps" in line]
+        lines = list(child.stdout)
         assert child.wait() == 0
-    assert len(times) == 4 and times[-1] - began > 38 * 0.05
+    assert sum("in 10 steps" in x for x in lines) == 4
+    times = [float(x.split()[-1]) for x in lines if x.startswith("step at")]
+    assert times[-1] - times[-31] > 28 * 0.05  # A step that comes late may be followed at once.
 
 
 @pytest.mark.slow

@@ -67,14 +67,9 @@ class Window:
     def change_model(self, sys: System) -> None:
         """Show a model that differs from the first only in fields that can vary."""
         new = sys.mj_model
-        reshaped = not np.array_equal(self._mj.hfield_data, new.hfield_data)
         with self._viewer.lock():
             for field in {*VARIABLE, *DERIVED} - {"opt.gravity"}:
                 setattr(self._mj, field, getattr(new, field))
-        if reshaped:
-            self._viewer.sync()
-            for index in range(new.nhfield):
-                self._viewer.update_hfield(index)
 
     def show(self, state: PyTree) -> None:
         """Draw the physics state of one simulation."""
