@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from jumpylite._util.checks import usable_cores
 from jumpylite.physics._compiler import cache
-from jumpylite.physics._compiler.target import Processor
+from jumpylite.physics._compiler.target import Processor, host
 
 
 def _new_context() -> llvm.ContextRef:
@@ -82,10 +82,11 @@ class Code:
 _lasting: dict[tuple[str, Processor], Code] = {}
 
 
-def lasting(text: str, processor: Processor) -> Code:
-    """Code that is never freed, so its addresses can be kept.
+def lasting(text: str, processor: Processor | None = None) -> Code:
+    """Code that is never freed, so its addresses can be kept. By default it is for this machine.
 
     `functools.cache` alone would not do: of two threads that fill it at once, one's result is lost.
     """
+    processor = processor or host()
     files = cache.kept((text, processor), lambda: object_files([text], processor))
     return _lasting.setdefault((text, processor), Code(files, processor))

@@ -16,9 +16,7 @@ from jumpylite.physics._equations.failures import FEW_ROWS, RIGID, has_failed, t
 from jumpylite.physics._equations.fields import Fields, Nested
 from jumpylite.physics._equations.integrators import timestep, within_bounds
 from jumpylite.physics._equations.model import Model
-from jumpylite.physics._model.plan import STEP_FORCES, Plan
-
-_ADVANCED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+from jumpylite.physics._model.plan import ADVANCED, STEP_FORCES, Plan
 
 
 def defaults(plan: Plan) -> dict[str, np.ndarray]:
@@ -42,7 +40,7 @@ def simulate(
     solves = advances | bool(solved) | (no(starts) & bool(STEP_FORCES & plan.shapes.keys()))
     scene = Scene(flow, m, inputs, "sensordata" in plan.shapes, solves)
 
-    for frame in flow.loop(n_frames, (*(inputs[name] for name in _ADVANCED), True)):
+    for frame in flow.loop(n_frames, (*(inputs[name] for name in ADVANCED), True)):
         time, q, qd, act, warm_start, sound = frame.state
         stepped = timestep(scene, q, qd, act, warm_start, advances)
         time += vec(m.opt.timestep)
@@ -52,7 +50,7 @@ def simulate(
 
     if flow.narrow:  # Late in a run, each timestep would be rounded off the sum.
         after = inputs["time"] + vec(n_frames * m.opt.timestep), *after[1:]
-    for name, value in zip(_ADVANCED, after, strict=True):
+    for name, value in zip(ADVANCED, after, strict=True):
         inputs[name] = pick(advances, value, inputs[name])
         sound &= within_bounds(inputs[name])
     sound &= scene.has_inertia | no(advances)

@@ -25,12 +25,10 @@ from jumpylite.physics._equations.wording import elements, lacking, listing, row
 from jumpylite.physics._model import contacts
 from jumpylite.physics._model.compiled import Model as Loaded
 from jumpylite.physics._model.compiled import kept_with_model
-from jumpylite.physics._model.plan import Plan
+from jumpylite.physics._model.plan import INPUTS, Plan
 
 MAX_DOFS, MAX_BODIES, MAX_GEOMS, MAX_PAIRS = 64, 128, 512, 20_000
 
-_INPUTS = {"time", "qpos", "qvel", "qacc_warmstart", "ctrl", "qfrc_applied", "xfrc_applied"}
-_INPUTS |= {"mocap_pos", "mocap_quat", "userdata", "act", "eq_active"}
 # A state has these for the sake of a feature, which is then the obstacle.
 _STATE_OF_A_FEATURE = {"history", "plastic", "plugin_state", "remainder"}
 _SET_CONST = """geom_rbound geom_aabb bvh_aabb body_contype body_conaffinity body_margin
@@ -54,7 +52,7 @@ def _obstacle(model: Loaded, plan: Plan) -> str | None:
     if "ncon" in plan.shapes:
         gapped = (geom for pair in _gapped(m) for geom in pair.geoms)
         found += _some(m, "it has no list of contacts for geoms with a gap", "geom", gapped)
-    fields = plan.shapes.keys() - _INPUTS - DERIVED - contacts.FIELDS
+    fields = plan.shapes.keys() - (INPUTS - _STATE_OF_A_FEATURE) - DERIVED - contacts.FIELDS
     fields -= _STATE_OF_A_FEATURE if features else set()
     if names := [repr(name) for name in sorted(fields)]:
         found.append(f"it does not compute the field{'s' * (len(names) > 1)} {listing(names)}")
@@ -68,13 +66,13 @@ def _some(m: Model, phrase: str, kind: str, ids: Iterable[int]) -> Iterator[str]
 
 
 def _in_the_model(m: Model) -> Iterator[str]:
-    mj = m.mj
+    mj, colliding = m.mj, len(contacts.colliding(m.mj))
     too_many = [
         f"the model has {count} {what}, and the limit is {most}"
         for count, most, what in (
             (mj.nv, MAX_DOFS, "degrees of freedom"),
             (mj.nbody, MAX_BODIES, "bodies"),
-            (_colliding(mj), MAX_GEOMS, "geoms that can collide"),
+            (colliding, MAX_GEOMS, "geoms that can collide"),
         )
         if count > most
     ]
@@ -84,7 +82,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
     yield from _in_the_joints(m)
     if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
         yield from _not_implicit(m)
-    if _colliding(mj) > MAX_GEOMS:
+    if colliding > MAX_GEOMS:
         return
     touching = pairs.candidate_geoms(m)
     yield from _in_the_contacts(m, touching)
@@ -92,11 +90,6 @@ def _in_the_model(m: Model) -> Iterator[str]:
         yield from _in_the_solver(m)
     if not too_many and len(touching) <= MAX_PAIRS:  # On a large model these would take long.
         yield from list(_stale(m)) or _left_to_rounding(m)
-
-
-def _colliding(mj: mujoco.MjModel) -> int:
-    by_their_bits = np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)
-    return len({*by_their_bits, *mj.pair_geom1, *mj.pair_geom2})
 
 
 def _not_implicit(m: Model) -> Iterator[str]:
@@ -243,8 +236,9 @@ def _rigid(constraints: Mapping[_Element, Mask]) -> list[_Element]:
 def _gapped(m: Model) -> list[pairs.Pair]:
     """MuJoCo lists the contacts within a gap, which have no force, and we do not look for those."""
     has_gaps = m.mj.geom_gap.any() or m.mj.pair_gap.any()
-    touching = pairs.candidates(m) if has_gaps and _colliding(m.mj) <= MAX_GEOMS else []
-    return [pair for pair in touching if pair.gap(m)]
+    if not has_gaps or len(contacts.colliding(m.mj)) > MAX_GEOMS:
+        return []
+    return [pair for pair in pairs.candidates(m) if pair.gap(m)]
 
 
 def _in_the_sensors(m: Model) -> Iterator[str]:

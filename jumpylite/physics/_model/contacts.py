@@ -54,6 +54,12 @@ def asks_for_them(field: str) -> bool:
     return field in FIELDS or str(field).partition(":")[0] == "contact"
 
 
+def colliding(mj: mujoco.MjModel) -> np.ndarray:
+    """The geoms that can collide, by their bits or in a listed pair."""
+    by_their_bits = np.flatnonzero(mj.geom_contype | mj.geom_conaffinity)
+    return np.union1d(by_their_bits, [mj.pair_geom1, mj.pair_geom2])
+
+
 def shapes_for(mj: mujoco.MjModel, fields: Collection[str]) -> dict[str, Shape]:
     """The fields of the list, with the most rows that any of the `fields` asks for."""
     sizes = []
@@ -64,8 +70,7 @@ def shapes_for(mj: mujoco.MjModel, fields: Collection[str]) -> dict[str, Shape]:
                 f"fields=['contact:16']; got {field!r}."
             )
         sizes.append(int(field[8:]))
-    geoms = {*np.flatnonzero(mj.geom_contype | mj.geom_conaffinity), *mj.pair_geom1, *mj.pair_geom2}
-    rows = max(sizes, default=min(max(4 * len(geoms), 16), 128))
+    rows = max(sizes, default=min(max(4 * len(colliding(mj)), 16), 128))
     return {"ncon": (), **{name: (rows, *shape) for name, shape in COLUMNS.items()}}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jumpylite.physics._engines.mjx.model import put
 from jumpylite.physics._equations import attributes
 from jumpylite.physics._equations.collision.pairs import candidate_geoms
-from jumpylite.physics._equations.model import outline
+from jumpylite.physics._equations.model import BOX, CYLINDER, ELLIPSOID, HFIELD, MESH, outline
 from jumpylite.physics._equations.support import in_the_gaps, in_the_shapes
 from jumpylite.physics._equations.wording import elements, lacking
 from jumpylite.physics._model.plan import Plan
@@ -23,14 +23,10 @@ HAS = frozenset(
     mjENBL_INVDISCRETE mjWRAP_PULLEY mjWRAP_SPHERE mjWRAP_CYLINDER mjWRAP_SPOOL mjDYN_MUSCLE
     mjGAIN_MUSCLE mjBIAS_MUSCLE""".split()  # noqa: SIM905
 )
-_HFIELD, _ELLIPSOID, _CYLINDER, _BOX, _MESH = (
-    int(getattr(mujoco.mjtGeom, f"mjGEOM_{name}"))
-    for name in ("HFIELD", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
-)
 # The types of geom that MJX takes together, the lower first.
-MEET = frozenset(itertools.combinations_with_replacement(range(_MESH + 1), 2)) - {
-    *itertools.product([_HFIELD], [_HFIELD, _ELLIPSOID, _CYLINDER]),
-    *itertools.product([_ELLIPSOID, _CYLINDER], [_BOX, _MESH]),
+MEET = frozenset(itertools.combinations_with_replacement(range(MESH + 1), 2)) - {
+    *itertools.product([HFIELD], [HFIELD, ELLIPSOID, CYLINDER]),
+    *itertools.product([ELLIPSOID, CYLINDER], [BOX, MESH]),
 }
 _ANCHORED = int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)
 _SENSOR = mujoco.mjtSensor
@@ -80,7 +76,7 @@ def _in_the_contacts(plan: Plan) -> Iterator[str]:
     yield from in_the_gaps(m, touching)
     margins = mj.geom_margin[touching].sum(axis=1)
     margins[: mj.npair] = mj.pair_margin[: len(touching)]
-    faceted = np.isin(mj.geom_type, [_HFIELD, _MESH])
+    faceted = np.isin(mj.geom_type, [HFIELD, MESH])
     faceted &= np.isin(np.arange(mj.ngeom), touching[margins != 0])
     yield from _some(mj, "it has no margin in the contacts of a mesh or an hfield", "geom", faceted)
 
@@ -122,7 +118,7 @@ def differences(plan: Plan) -> Iterator[str]:
     yield from _some(mj, anchored, "equality", np.isin(mj.eq_type, _ANCHORED))
     stuck = "the solver, which fails while a mocap body touches a geom that has no joints either"
     yield from _some(mj, stuck, "geom", _may_touch_the_unmoving(mj))
-    own_way = np.isin(mj.geom_type, [_HFIELD, _ELLIPSOID, _CYLINDER, _BOX, _MESH])
+    own_way = np.isin(mj.geom_type, [HFIELD, ELLIPSOID, CYLINDER, BOX, MESH])
     own_way &= np.isin(np.arange(mj.ngeom), touching)
     yield from _some(
         mj, "the points of contact of shapes but spheres and capsules", "geom", own_way

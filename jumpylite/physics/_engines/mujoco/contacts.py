@@ -8,7 +8,6 @@ import functools
 import numpy as np
 
 from jumpylite.physics._compiler.machine import lasting
-from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.mujoco.c_api import MjContact, MjData, library, loads
 from jumpylite.physics._model.contacts import COLUMNS, SPANS, UNUSED_ROW
 
@@ -60,7 +59,7 @@ fill:
 done:
   ret void
 }}"""
-    return lasting(text, host()).address("copy")
+    return lasting(text).address("copy")
 
 
 def lists(capacity: int, rows: int) -> tuple[dict[str, np.ndarray], tuple]:

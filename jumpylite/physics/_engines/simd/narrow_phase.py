@@ -16,7 +16,6 @@ import mujoco
 
 from jumpylite._util.checks import usable_cores
 from jumpylite.physics._compiler.machine import Code, lasting
-from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.mujoco.c_api import (
     BatchConfig,
     MjData,
@@ -148,7 +147,7 @@ done:
 def _shared() -> tuple[Code, int]:
     """The code, and the empty model."""
     empty = mujoco.MjModel.from_xml_string('<mujoco><size memory="16K"/></mujoco>')
-    return lasting(_source(), host()), loaded_copy(Model(empty))
+    return lasting(_source()), loaded_copy(Model(empty))
 
 
 def loaded_copy(model: Model) -> int:

@@ -13,7 +13,6 @@ import sys
 from collections.abc import Callable
 
 from jumpylite.physics._compiler.machine import Code, lasting
-from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.mujoco.c_api import loads
 from jumpylite.physics._engines.simd.native import when
 from jumpylite.physics._equations.collision import ROOM
@@ -67,7 +66,7 @@ start:
   %known = and i64 %before, %bit
   {when("new", "icmp eq i64 %known, 0", queue)} ret i64 -1
 }}"""
-    return lasting(text, host())
+    return lasting(text)
 
 
 class Reports:

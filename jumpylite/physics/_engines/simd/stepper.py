@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from jumpylite.physics._compiler.machine import lasting
-from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.simd.kernel import Kernel, _address
 from jumpylite.physics._engines.simd.native import TYPES, item, least, loop, members, new_job, when
 from jumpylite.physics._engines.simd.reports import reports
@@ -71,7 +70,7 @@ claim:
   {when("finished", "icmp sge i64 %from, %sims", "ret void")} %beyond = add i64 %from, %share
   {least("to", "%beyond", "%sims")} {loop("t", 0, "%steps", step)} br label %claim
 }}"""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(lasting(text, host()).address("drive"))
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(lasting(text).address("drive"))
 
 
 class Stepper:

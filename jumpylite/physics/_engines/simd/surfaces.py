@@ -10,7 +10,6 @@ import mujoco
 import numpy as np
 
 from jumpylite.physics._compiler.machine import Code, lasting
-from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.mujoco.c_api import MjData, library
 from jumpylite.physics._engines.simd.narrow_phase import loaded_copy
 from jumpylite.physics._engines.simd.native import item, loop
@@ -144,7 +143,7 @@ define i64 @highest(ptr %self, ptr %arguments, ptr %row) nounwind {{
 
 @functools.cache
 def _code() -> Code:
-    return lasting(f"{_highest()}\n{_ray()}", host())
+    return lasting(f"{_highest()}\n{_ray()}")
 
 
 class Heights:

@@ -12,9 +12,9 @@ import mujoco
 import numpy as np
 
 from jumpylite.physics._compiler.machine import Code, lasting
-from jumpylite.physics._compiler.target import host
 from jumpylite.physics._engines.simd.native import item
 from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.contacts import colliding
 
 _SIDE = 16  # Cells from -1 to 1.
 _CELLS = 2 * _SIDE * _SIDE
@@ -70,7 +70,7 @@ done:
 
 @functools.cache
 def _code() -> Code:
-    return lasting(_source(), host())
+    return lasting(_source())
 
 
 def _corners() -> tuple[np.ndarray, np.ndarray]:
@@ -96,11 +96,10 @@ class Vertices:
 
     def __init__(self, model: Model) -> None:
         mj, (cells, corners) = model.mj, _corners()
-        collides = (mj.geom_contype | mj.geom_conaffinity) != 0
-        collides[mj.pair_geom1] = collides[mj.pair_geom2] = True
-        collides &= mj.geom_type == mujoco.mjtGeom.mjGEOM_MESH
+        geoms = colliding(mj)
+        meshes = mj.geom_dataid[geoms][mj.geom_type[geoms] == mujoco.mjtGeom.mjGEOM_MESH]
         counts, lists = np.zeros((mj.nmesh, _CELLS), np.int64), []
-        for mesh in np.unique(mj.geom_dataid[collides]):
+        for mesh in np.unique(meshes):
             reach = corners @ (hull := _hull(mj, mesh)).T  # By cell, corner and vertex.
             # A vertex that another beats at all four corners is beaten all over the cell.
             can_win = np.ones((len(cells), len(hull)), bool)
