@@ -27,7 +27,8 @@ SIZES = "geom_size"
 _MOST_ROWS = 1024
 TOO_SHORT = (
     "A simulation has more contacts than its list has rows. The last are left out of the list, and "
-    "an adapted env counts as diverged. Ask for more rows, as in fields=['contact:256']."
+    "an adapted env counts as diverged. Ask for more rows, as in fields=['contact:256'] or "
+    "mjx.make_data(model, contacts=256)."
 )
 
 
