@@ -6,7 +6,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import between, bonus, noisy_rest, squared, travel
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -15,7 +15,7 @@ class Ant(Task):
 
     _reads = ("cfrc_ext",)
 
-    xml_file: ModelFile = "ant.xml"
+    xml_file: ModelFile = Stock("ant.xml")
     frame_skip: int = 5
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 0.5

@@ -6,14 +6,14 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import noisy_rest, squared, travel
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class HalfCheetah(Task):
     """A planar cat runs forward and never falls. Observation `(17,)`, action `(6,)`."""
 
-    xml_file: ModelFile = "half_cheetah.xml"
+    xml_file: ModelFile = Stock("half_cheetah.xml")
     frame_skip: int = 5
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 0.1

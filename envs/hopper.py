@@ -6,14 +6,14 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import between, bonus, noisy_rest, squared, travel
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Hopper(Task):
     """One leg hops forward until it sinks or leans. Observation `(11,)`, action `(3,)`."""
 
-    xml_file: ModelFile = "hopper.xml"
+    xml_file: ModelFile = Stock("hopper.xml")
     frame_skip: int = 4
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 1e-3

@@ -7,7 +7,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import BodySenses, noisy_rest, squared
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -17,7 +17,7 @@ class HumanoidStandup(BodySenses, Task):
     _reads = ("cinert", "qfrc_actuator", "cfrc_ext")
     _view = (3.5, -20, (0, 0, 0.6))
 
-    xml_file: ModelFile = "humanoidstandup.xml"
+    xml_file: ModelFile = Stock("humanoidstandup.xml")
     frame_skip: int = 5
     uph_cost_weight: float = 1.0
     ctrl_cost_weight: float = 0.1

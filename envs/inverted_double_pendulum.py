@@ -6,7 +6,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import bonus, noisy_rest
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 _MIN_TIP_HEIGHT = 1.0
 _GOAL_TIP_HEIGHT = 2.0
@@ -19,7 +19,7 @@ class InvertedDoublePendulum(Task):
     _reads = ("site_xpos", "qfrc_constraint")
     _view = (3.5, -10, (0, 0, 0.4))
 
-    xml_file: ModelFile = "inverted_double_pendulum.xml"
+    xml_file: ModelFile = Stock("inverted_double_pendulum.xml")
     frame_skip: int = 5
     healthy_reward: float = 10.0
     reset_noise_scale: float = 0.1

@@ -6,7 +6,7 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import bonus, noisy_rest
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 _MAX_ANGLE = 0.2
 
@@ -15,7 +15,7 @@ _MAX_ANGLE = 0.2
 class InvertedPendulum(Task):
     """A cart keeps a pole upright. Observation `(4,)`, action `(1,)`."""
 
-    xml_file: ModelFile = "inverted_pendulum.xml"
+    xml_file: ModelFile = Stock("inverted_pendulum.xml")
     frame_skip: int = 2
     reset_noise_scale: float = 0.01
 

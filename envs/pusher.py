@@ -8,7 +8,7 @@ from jumpylite._util.types import Array, Arrays, Key
 from jumpylite._xla.noise import uniform
 from jumpylite._xla.same_bits import centred, product
 from jumpylite.envs._base.parts import squared
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 _ARM_JOINTS = 7
 _MIN_START_DISTANCE = 0.17
@@ -23,7 +23,7 @@ class Pusher(Task):
     default_episode_length = 100
     _view = (2.4, -60, (0.3, -0.3, -0.2))
 
-    xml_file: ModelFile = "pusher_v5.xml"
+    xml_file: ModelFile = Stock("pusher_v5.xml")
     frame_skip: int = 5
     reward_near_weight: float = 0.5
     reward_dist_weight: float = 1.0

@@ -8,7 +8,7 @@ from jumpylite._util.types import Array, Arrays, Key
 from jumpylite._xla.noise import uniform
 from jumpylite._xla.same_bits import centred, cosine, product, root, sine
 from jumpylite.envs._base.parts import squared
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 _TARGET_RADIUS = 0.2
 
@@ -20,7 +20,7 @@ class Reacher(Task):
     default_episode_length = 50
     _view = (0.9, -70, (0, 0, 0))
 
-    xml_file: ModelFile = "reacher.xml"
+    xml_file: ModelFile = Stock("reacher.xml")
     frame_skip: int = 2
     reward_dist_weight: float = 1.0
     reward_control_weight: float = 1.0

@@ -6,14 +6,14 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import noisy_rest, squared, travel
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Swimmer(Task):
     """A three-link snake swims through a viscous fluid. Observation `(8,)`, action `(2,)`."""
 
-    xml_file: ModelFile = "swimmer.xml"
+    xml_file: ModelFile = Stock("swimmer.xml")
     frame_skip: int = 4
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 1e-4

@@ -6,14 +6,14 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._util.types import Array, Arrays, Key
 from jumpylite.envs._base.parts import between, bonus, noisy_rest, squared, travel
-from jumpylite.envs._base.task import ModelFile, Task
+from jumpylite.envs._base.task import ModelFile, Stock, Task
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Walker2d(Task):
     """A planar biped walks until it sinks or leans too far. Observation `(17,)`, action `(6,)`."""
 
-    xml_file: ModelFile = "walker2d_v5.xml"
+    xml_file: ModelFile = Stock("walker2d_v5.xml")
     frame_skip: int = 4
     forward_reward_weight: float = 1.0
     ctrl_cost_weight: float = 1e-3

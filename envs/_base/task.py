@@ -16,6 +16,7 @@ from jumpylite import physics
 from jumpylite._core.leaves import copy_containers
 from jumpylite._env import settings
 from jumpylite._env.guard import checked_action, pure_step
+from jumpylite._env.references import Managed
 from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, Arrays, Key, PyTree
 from jumpylite.envs._base.pipeline import PipelineEnv
@@ -25,6 +26,10 @@ from jumpylite.protocol import State
 ModelFile: TypeAlias = str | os.PathLike[str] | mujoco.MjSpec | mujoco.MjModel
 
 
+class Stock(str, Managed):
+    """The name of one of Gymnasium's models, which no file in the working directory displaces."""
+
+
 @dataclasses.dataclass(eq=False, kw_only=True)
 class Task(Rules, PipelineEnv):
     """An env defined by `start`, `observe` and `rewards`, and optionally `healthy` and `report`.
@@ -32,8 +37,9 @@ class Task(Rules, PipelineEnv):
     Its options are its dataclass fields. A subclass changes a default by assigning to it.
 
     Attributes:
-        xml_file: the name of one of Gymnasium's models, or whatever `physics.load` takes: a path,
-            XML text, an `MjSpec` or an `MjModel`.
+        xml_file: whatever `physics.load` takes: a path, XML text, an `MjSpec` or an `MjModel`. If
+            no file has the name that you give, it may be that of one of Gymnasium's models. The
+            default of a stock task is always Gymnasium's.
         frame_skip: physics timesteps in one step.
         default_camera_config: the `camera` that `render` uses unless it is given one.
         fields: further `MjData` fields for the pipeline state to hold, such as `'sensordata'`.
@@ -157,14 +163,13 @@ del Task.backend
 
 
 def _load(xml_file: ModelFile) -> physics.System:
-    """Load one of Gymnasium's models by its bare name, or any other as `physics.load` does."""
+    """Load a model as `physics.load` does, or else one of Gymnasium's by its bare name."""
     if not isinstance(xml_file, str | os.PathLike):
         return physics.load(xml_file)
     # Found without importing gymnasium, which would be most of the time to a first NumPy step.
     package: Any = importlib.util.find_spec("gymnasium")
     stock = Path(package.origin).parent / "envs" / "mujoco" / "assets" / xml_file
-    # Path("./hopper.xml") forgets its dot, so only text can ask for the stock model for certain.
-    local = not isinstance(xml_file, str) and Path(xml_file).is_file()
+    local = not isinstance(xml_file, Stock) and os.path.isfile(xml_file)
     if Path(xml_file).name == str(xml_file) and not local and stock.is_file():
         return _load_stock(str(stock)).replace()
     return physics.load(xml_file)

@@ -19,13 +19,12 @@ def register(name: str) -> None:
     if name in envs.names():
         return
     if is_model(name):
-        path = os.path.join(os.curdir, name)  # A bare name may mean one of Gymnasium's models.
         raise ValueError(
             f"{name} is a model, and an env also needs a start, an observation and a reward. In a "
             f"file such as my_task.py, write a class MyTask(envs.Task) with xml_file = {name!r}, "
             "frame_skip and the methods start, observe and rewards, and name it as "
             "my_task.py:MyTask. For a changed copy of a stock task's model, name that task and "
-            f"add --set {shlex.quote(f'xml_file={path}')}"
+            f"add --set {shlex.quote(f'xml_file={name}')}"
         )
     if name.endswith(".py"):
         raise ValueError(f"Say which env of that file you mean, as in {name}:MyEnv.")
