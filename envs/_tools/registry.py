@@ -7,6 +7,7 @@ from types import EllipsisType
 from typing import Any, cast
 
 from jumpylite import physics
+from jumpylite._env.description import describe
 from jumpylite._util.checks import flag, positive_int, suggestion
 from jumpylite._util.types import EnvLike
 from jumpylite.envs.ant import Ant
@@ -38,6 +39,7 @@ _ENVS: dict[str, Callable[..., EnvLike]] = {
     "humanoid": Humanoid,
     "humanoidstandup": HumanoidStandup,
 }
+_PLAIN = str | int | float | tuple | list | dict | None
 _GYMNASIUM_VERSIONS = {**dict.fromkeys(_ENVS, "5"), "pendulum": "1"}
 
 
@@ -120,10 +122,12 @@ def create(
     if batch_size is not None:
         env = VmapWrapper(env, batch_size)
     if isinstance(env, Env):
-        parameters = inspect.signature(lookup(name)[1]).parameters.values()
+        parameters = inspect.signature(maker := lookup(name)[1]).parameters.values()
         options = {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
         taken = {"episode_length", "action_repeat", "auto_reset", "batch_size", *task_options}
         env._created_with = tuple(sorted(taken | options))
+        plain = {k: x for k, x in task_options.items() if isinstance(x, _PLAIN)}
+        env._created_from = maker is type(describe(env).base), plain
     return cast(NamedEnv, env)
 
 

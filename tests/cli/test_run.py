@@ -124,3 +124,36 @@ def test_a_policy_for_another_task_runs_with_a_warning(cli, task, warned):
     done = cli("run dial --numpy --steps 3 --policy policy.npz")
     assert done.status == 0 and ("made for ant, and this env is Dial" in done.err) == warned
     assert ("warning" in done.err) == warned
+
+
+def dial_of(body=None):
+    return Dial(**body or {})
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "given", "mean"),
+    [
+        ("dial", {"pay": 2.0, "length": 5}, "", "10"),
+        ("dial", {"pay": 2.0, "length": 5}, "--set pay=3", "15"),
+        ("dial", {"episode_length": 2, "action_repeat": 2}, "", "2"),
+        ("nested", {"body": {"pay": 2.0, "length": 5}}, "--set body.pay=3", "15"),
+    ],
+)
+def test_a_policy_runs_with_the_options_that_it_was_made_with(cli, name, options, given, mean):
+    envs.register_environment("nested", dial_of)
+    policy = replay_policy([[0.0]]).replace(made_for=envs.create(name, **options))
+    jax.tree.map(lambda x: x, policy).save("trained/policy.npz")
+    done = cli(f"run {name} --numpy --steps 5 --policy trained {given}")
+    assert fields(done)["mean return"] == mean and "with which the policy was made" in done.err
+    assert ("warning" in done.err) == bool(given)
+    header, _, row = cli(f"sweep {name} --numpy --policy trained {given}").out.splitlines()
+    assert dict(zip(header.split(), row.split(), strict=True))["mean_return"] == mean
+
+
+def test_those_options_are_the_present_ones_and_stay_with_their_task(cli):
+    env = envs.create("pendulum", g=5.0)
+    env.g = 2.0
+    replay_policy([[0.0]]).replace(made_for=env).save("policy.npz")
+    assert "using g=2.0," in cli("run Pendulum-v1 --numpy --steps 1 --policy policy.npz").err
+    done = cli("run dial --numpy --steps 3 --policy policy.npz")
+    assert done.status == 0 and "using" not in done.err

@@ -6,6 +6,8 @@ import abc
 import contextlib
 import dataclasses
 import inspect
+import json
+import reprlib
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -28,7 +30,7 @@ from jumpylite.rollouts._policies.onnx_file import Part, write_onnx
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
 from jumpylite.rollouts._storage.archive import to_arrays, write
-from jumpylite.rollouts._storage.origin import registered_names, task_name
+from jumpylite.rollouts._storage.origin import decoded, known_options, registered_names, task_name
 
 FIELDS = ("params", "memory", "temperature", "transforms")
 # The kind that a file records for a function or transform of the user's own.
@@ -96,18 +98,21 @@ class Policy:
         self.temperature: Array | None = None
         self.transforms: tuple[Transform, ...] = ()
         self.made_for: str | None = None
+        self._made_with: str | None = None  # The `known_options` of that env.
 
     def replace(self, **changes: PyTree) -> Policy:
         """Return a copy with new `params`, `memory`, `temperature`, `transforms` or `made_for`.
 
-        `made_for` takes an env, a name or None.
+        `made_for` takes an env, a name or None. Of an env, the policy also records the options,
+        with which the `jumpylite` command makes it again.
         """
         for name in sorted(changes.keys() - {*FIELDS, "made_for"}):
             raise TypeError(
                 f"A Policy has no field {name!r}. It has {', '.join(FIELDS)} and made_for."
             )
         if "made_for" in changes:
-            changes["made_for"] = _name_of(changes["made_for"])
+            changes["made_for"] = _name_of(env := changes["made_for"])
+            changes["_made_with"] = known_options(env) if hasattr(env, "step") else None
         if "temperature" in changes:
             if self.temperature is None:
                 raise ValueError(
@@ -180,6 +185,7 @@ class Policy:
         content["classes"] = [type(transform).__name__ for transform in self.transforms]
         held = held_in(self)
         content |= {"made_for": self.made_for, "checksums": held.checksums()}
+        content["env_options"] = json.loads(self._made_with or "null")
         if isinstance(self._rule, Function):
             names = {name: f"held/{quote(name, safe='')}" for name in held.own}
             arrays |= {names[name]: x for name, x in held.own.items()}
@@ -210,6 +216,10 @@ class Policy:
         transforms = [Part(stored_kind(x), type(x).__name__, vars(x)) for x in self.transforms]
         return write_onnx(path, rule, self.params, transforms)
 
+    def _env_options(self) -> Json:
+        """The options of the env that this was made for, as far as they are known."""
+        return decoded(json.loads(self._made_with or "{}"))
+
     def __repr__(self) -> str:
         shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})
         names = [type(transform).__name__ for transform in self.transforms]
@@ -224,29 +234,37 @@ class _MadeFor:
     """
 
     name: str | None = dataclasses.field(hash=False)
+    options: str | None = dataclasses.field(hash=False)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _MadeFor) and len({self.name, other.name} - {None}) < 2
+        return isinstance(other, _MadeFor) and all(
+            len(pair - {None}) < 2
+            for pair in ({self.name, other.name}, {self.options, other.options})
+        )
 
     def __repr__(self) -> str:  # JAX shows it in the error for a mismatch.
-        return f"<made_for={self.name!r}; to combine tasks, use policy.replace(made_for=None)>"
+        task = f"{self.name!r} with {self.options}" if self.options else repr(self.name)
+        return f"<made_for={task}; to combine tasks, use policy.replace(made_for=None)>"
 
 
 jax.tree_util.register_pytree_with_keys(
     Policy,
     lambda self: (
         [(jax.tree_util.GetAttrKey(f), getattr(self, f)) for f in FIELDS],
-        (self._rule, _MadeFor(self.made_for)),
+        (self._rule, _MadeFor(self.made_for, self._made_with)),
     ),
     lambda static, children: from_rule(
-        static[0], made_for=static[1].name, **dict(zip(FIELDS, children, strict=True))
+        static[0],
+        made_for=static[1].name,
+        _made_with=static[1].options,
+        **dict(zip(FIELDS, children, strict=True)),
     ),
 )
 
 
 def from_rule(rule: Rule, **fields: PyTree) -> Policy:
     """A policy made of its parts. Those left out are None, or no transforms."""
-    blank = dict.fromkeys((*FIELDS, "made_for")) | {"transforms": ()}
+    blank = dict.fromkeys((*FIELDS, "made_for", "_made_with")) | {"transforms": ()}
     return with_fields(Policy, {"_rule": rule, **blank, **fields})
 
 
@@ -261,10 +279,14 @@ def _name_of(env: EnvLike | str | None) -> str | None:
 
 
 def made_for_another(policy: Policy, env: EnvLike) -> str | None:
-    """A sentence that says so, if the policy records another task than that of `env`."""
-    if policy.made_for is None or policy.made_for in (task_name(env), *registered_names(env)):
+    """A sentence that says so, if the policy records another task or option than `env` has."""
+    if policy.made_for not in (None, task_name(env), *registered_names(env)):
+        return f"The policy was made for {policy.made_for}, and this env is {task_name(env)}."
+    if not (wanted := policy._env_options()):
         return None
-    return f"The policy was made for {policy.made_for}, and this env is {task_name(env)}."
+    own = decoded(json.loads(known_options(env)))
+    other = [f"{k}={reprlib.repr(x)}" for k, x in wanted.items() if (k, x) not in own.items()]
+    return f"The policy was made with {', '.join(other)}, and this env is not." if other else None
 
 
 def _refuse_stacked(policy: Policy) -> None:

@@ -1,5 +1,6 @@
 """A policy from the arrays and the header that `Policy.save` wrote."""
 
+import json
 import warnings
 
 import jax
@@ -69,6 +70,8 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
     rule = own_rule or _RULES[kind](**content["config"])
     pairs = zip(classes, parts["transforms"], strict=True)
     parts["transforms"] = tuple(cls._from_saved(fields) for cls, fields in pairs)
+    if (options := content.get("env_options")) is not None:
+        parts["_made_with"] = json.dumps(dict(options), sort_keys=True)
     return from_rule(rule, made_for=content.get("made_for"), **parts)
 
 

@@ -1,9 +1,10 @@
-"""The name and options of the env that episodes came from, as far as they can be known."""
+"""The name and options of the env that episodes or a policy came from, if they can be known."""
 
 import contextlib
 import dataclasses
 import functools
 import inspect
+import json
 import math
 import numbers
 import os
@@ -14,7 +15,13 @@ import numpy as np
 
 from jumpylite import envs, wrappers
 from jumpylite._core import is_jax
-from jumpylite._env.description import changes_no_step, declaration, describe, varies_the_model
+from jumpylite._env.description import (
+    changes_no_step,
+    declaration,
+    describe,
+    usual_length,
+    varies_the_model,
+)
 from jumpylite._util.types import EnvLike, Json, PyTree
 
 # Each task that comes with jumpylite has the name of its file, whatever has been registered since.
@@ -57,6 +64,24 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
     return {"env_name": names[0]}
 
 
+def known_options(env: EnvLike) -> str:
+    """As JSON, those options of `envs.create` that are known to have made `env`, but the engine."""
+    described, known = describe(env), {}
+    by_its_class, options = getattr(env, "_created_from", (True, {}))
+    if by_its_class:
+        with contextlib.suppress(TypeError, AttributeError):
+            options = _options(described.base)  # These follow an assignment too.
+    if (repeat := described.action_repeat) != 1:
+        options = options | {"action_repeat": repeat}
+    for limit in described.time_limits[:1]:
+        if not _same(limit.episode_length, usual_length(env)):
+            options = options | {"episode_length": limit.episode_length}
+    for name in options.keys() - {"backend"}:
+        with contextlib.suppress(TypeError):
+            known[name] = encoded(options[name])
+    return json.dumps(known, sort_keys=True)
+
+
 def _limit(env: EnvLike, longest: int | None) -> Json:
     """The options that stand for the wrappers. Raises `TypeError` if there are none that do."""
     described = describe(env)
@@ -86,7 +111,7 @@ def _options(task: PyTree) -> Json:
     for name in parameters.keys() & fields - {"backend"}:
         value = getattr(task, name)
         default = getattr(type(task), name, parameters[name].default)
-        is_path = isinstance(value, os.PathLike) or (name == "xml_file" and value != default)
+        is_path = isinstance(value, os.PathLike) or name == "xml_file"
         # A relative path means another file to a reader in another folder.
         if is_path and value is not default and os.path.exists(value):
             value = os.path.abspath(value)

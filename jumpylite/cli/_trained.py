@@ -1,0 +1,44 @@
+"""The options with which `--policy` was trained, which stand wherever `--set` gives no other."""
+
+import inspect
+import reprlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from jumpylite import envs, rollouts
+from jumpylite._util.types import Json
+from jumpylite.cli import _names
+from jumpylite.cli._output import say
+from jumpylite.cli._settings import Setting
+
+
+def settings(name: str, path: Path, given: list[Setting]) -> list[Setting]:
+    """The settings to add to those `given`, if the policy at `path` was made for the env `name`."""
+    try:
+        policy = rollouts._load_policy(path)
+    except (OSError, ValueError, rollouts.StorageError):
+        return []  # The command says what is wrong, or waits for the policy.
+    if not (options := policy._env_options()):
+        return []
+    _names.register(name)
+    name, maker = envs._lookup(name)
+    if isinstance(maker, type) and policy.made_for not in (name, maker.__name__):
+        return []
+    # A function that makes the same task need not have the same options.
+    taken = {**inspect.signature(envs.create).parameters, **inspect.signature(maker).parameters}
+    if all(x.kind is not x.VAR_KEYWORD for x in inspect.signature(maker).parameters.values()):
+        options = {option: x for option, x in options.items() if option in taken}
+    added = list(_lacking(options, [option for option, _ in given]))
+    if added:
+        told = ", ".join(f"{option}={reprlib.repr(x)}" for option, (x,) in added)
+        say(f"using {told}, with which the policy was made.")
+    return added
+
+
+def _lacking(options: Json, given: list[str], prefix: str = "") -> Iterator[Setting]:
+    for option, value in options.items():
+        name = prefix + option
+        if not any(f"{x}.".startswith(f"{name}.") for x in given):
+            yield name, [value]
+        elif name not in given and isinstance(value, dict):
+            yield from _lacking(value, given, f"{name}.")
