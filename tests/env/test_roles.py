@@ -119,6 +119,28 @@ def test_collect_finds_the_last_observation_behind_a_declared_auto_reset(mode_na
     assert_array_equal(episodes.obs[:, 0], [0, 1, 2, 3] * 2)
 
 
+def test_collect_records_the_keys_that_a_declared_auto_reset_states():
+    class Again(envs.Wrapper):
+        wrapper_role = "auto_reset"
+
+        def reset(self, rng):
+            state = self.env.reset(rng)
+            return state.replace(info={**state.info, "reset_key": rng})
+
+        def step(self, state, action):
+            new = self.env.step(state, action)
+            key = jp.random.fold_in(state.info["reset_key"], 7)
+            if not new.done:
+                return new
+            first, info = self.env.reset(key), {**new.info, "reset_key": key}
+            return new.replace(pipeline_state=first.pipeline_state, obs=first.obs, info=info)
+
+    episodes = collect(Again(envs.Pendulum()), lambda obs, key: [np.nan], KEY, n_trajectories=3)
+    assert len(np.unique(episodes.key, axis=0)) == 3
+    for episode in episodes:
+        assert_array_equal(envs.Pendulum().reset(episode.key).obs, episode.obs[0])
+
+
 def test_an_envs_own_final_obs_is_not_overwritten_beneath_one():
     with pytest.raises(ValueError, match="Rename the env's key"):
         rollout(Rewind(Counter(info={"final_obs": 0.0})), still, KEY, 1)

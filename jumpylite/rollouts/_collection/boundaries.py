@@ -82,6 +82,9 @@ def advance(
     drawn_key = info_keys.START_KEY if last_word.splits_keys else "reset_key"
     draws_starts = bool(auto_resets) and last_word.fresh
     may_end_unseen = draws_starts and drawn_key == "reset_key" and noted.has_unseen_wrappers(env)
+    # An auto-reset of the user's may state its keys as ours does.
+    if auto_resets and drawn_key in running.state.info.keys() - describe(env).owners.keys():
+        draws_starts = True
 
     def started(now: Running, step_key: Key) -> Running:
         new_key = jp.random.fold_in(step_key, _RESTART_STREAM)

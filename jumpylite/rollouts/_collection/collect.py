@@ -41,7 +41,7 @@ def collect(
     """Gather whole episodes, in the order in which they start, so short ones are not favoured.
 
     If the envs of a batch may differ for good, as when each has its own model, each plays an equal
-    share of `n_trajectories`, as in `evaluate`.
+    share of the episodes, as in `evaluate`.
 
     Args:
         env: any brax-style env, single or a batch `(N,)`, with auto-reset or without.
@@ -52,7 +52,7 @@ def collect(
         max_timestep: cut an episode after this many steps, and mark it truncated. A task without
             an `EpisodeWrapper` is cut at its `default_episode_length` unless this is given.
         abort_fn: called between chunks. If it returns true, the episodes that have finished are
-            returned, with `aborted` set.
+            returned, with `aborted` set. Short ones are then favoured.
         progress: True for a progress bar, or a function to call with `(done, total)`.
         keep_memory: whether to keep the policy's memory at each step, which sequences start from.
         chunk_steps: steps of each env in a chunk. The episodes don't depend on it.
@@ -85,7 +85,7 @@ def collect(
         cure = "Ask for fewer at a time, lower max_timestep, use n_observations"
     check_size(request, size, max_bytes, cure)
 
-    assembly = Assembly(total, by_steps, chunks.num_envs, not by_steps and _envs_may_differ(env))
+    assembly = Assembly(total, by_steps, chunks.num_envs, _envs_may_differ(env))
 
     def must_stop() -> bool:
         if assembly.num_rows * step_bytes + assembly.num_ends * end_bytes > max_bytes:
@@ -115,8 +115,8 @@ class Assembly:
     """Numbers the episodes in the order in which they start, and keeps the first that suffice.
 
     Taking those that finish first would favour short ones. Where the envs differ, so does taking
-    those that start first. With `in_turns`, env `i` of `N` plays the episodes `i`, `i + N` and so
-    on, and `total` must count episodes.
+    those that start first. With `in_turns`, env `i` of `N` plays the episodes `i`, `i + N`, and
+    so on.
 
     Attributes:
         num_rows: the steps that are held.
@@ -149,11 +149,12 @@ class Assembly:
         self._lengths[self._current] = age[-1] + 1
         self._lengths[numbers.ravel()[ended]] = age.ravel()[ended] + 1
         needed = self._simulated
-        if self._by_steps and needed >= self._total:
+        if self._by_steps and (needed >= self._total or self._begun is not None):
             # Episodes only grow, so none is needed after those that have enough steps already.
             reached = np.cumsum(self._lengths[: min(self._wanted, self._started)])
-            self._wanted = int(np.searchsorted(reached, self._total)) + 1
-            needed = int(reached[self._wanted - 1])
+            if (needed := int(reached[-1])) >= self._total:
+                self._wanted = int(np.searchsorted(reached, self._total)) + 1
+                needed = int(reached[self._wanted - 1])
 
         rows = jax.tree.map(lambda x: x.reshape(age.size, *x.shape[2:]), chunk)
         rows["number"] = numbers.ravel().astype(np.min_scalar_type(self._started))
@@ -177,8 +178,9 @@ class Assembly:
             return self.num_ends
         under_way = self._current[~ends[-1] & (self._current < self._wanted)]
         count = needed - int(self._lengths[under_way].sum())
-        # An earlier episode must finish, even if later ones add up.
-        return min(count, self._total - 1) if len(under_way) else count
+        # An earlier episode must finish, even if later ones add up. It may not even have begun.
+        is_due = len(under_way) or not self._lengths[: self._wanted].all()
+        return min(count, self._total - 1) if is_due else count
 
     def _numbered(self, starts: np.ndarray) -> np.ndarray:
         """The number of the episode of each step, `(T, N)`."""

@@ -1,6 +1,7 @@
 """The returns, lengths and metrics of a policy's episodes."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Callable
 
@@ -19,7 +20,10 @@ from jumpylite.rollouts._policies.policy import PolicyLike
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """The outcome of `E = len(evaluation)` episodes. Means of no episodes are NaN.
+    """The outcome of `E = len(evaluation)` episodes.
+
+    The means and standard deviations leave out the episodes that diverged, whose totals are only
+    a part of what they would have been. They are NaN if that leaves none.
 
     Attributes:
         returns: `(E,)`, each episode's total reward.
@@ -44,33 +48,33 @@ class Evaluation:
 
     @property
     def num_diverged(self) -> int:
-        """How many episodes a diverged simulation cut short, so that their returns mislead."""
+        """How many episodes a diverged simulation cut short."""
         return int(self.diverged.sum())
 
     @property
     def mean_return(self) -> float:
-        """The mean of `returns`, those of diverged episodes included."""
-        return _mean(self.returns)
+        """The mean of `returns`."""
+        return self._mean(self.returns)
 
     @property
     def std_return(self) -> float:
         """The standard deviation of `returns`."""
-        return math.sqrt(_mean((self.returns - self.mean_return) ** 2))
+        return math.sqrt(self._mean((self.returns - self.mean_return) ** 2))
 
     @property
     def mean_length(self) -> float:
         """The mean of `lengths`."""
-        return _mean(self.lengths)
+        return self._mean(self.lengths)
 
     @property
     def std_length(self) -> float:
         """The standard deviation of `lengths`."""
-        return math.sqrt(_mean((self.lengths - self.mean_length) ** 2))
+        return math.sqrt(self._mean((self.lengths - self.mean_length) ** 2))
 
     @property
     def metrics(self) -> dict[str, PyTree]:
         """The mean over the episodes of each entry of `episode_metrics`."""
-        return jax.tree.map(_mean, self.episode_metrics)
+        return jax.tree.map(self._mean, self.episode_metrics)
 
     def __repr__(self) -> str:
         return (
@@ -80,10 +84,10 @@ class Evaluation:
             f"{', aborted' * self.aborted})"
         )
 
-
-def _mean(x: np.ndarray) -> PyTree:
-    mean = x.mean(axis=0) if len(x) else np.full(x.shape[1:], math.nan)
-    return mean if mean.ndim else float(mean)
+    def _mean(self, x: np.ndarray) -> PyTree:
+        x = x[~self.diverged]
+        mean = x.mean(axis=0) if len(x) else np.full(x.shape[1:], math.nan)
+        return mean if mean.ndim else float(mean)
 
 
 def evaluate(
@@ -126,7 +130,14 @@ def evaluate(
         # Short episodes finish first, so keep only the rounds that every env has finished.
         rounds = np.argmin(columns["lengths"] > 0) // chunks.num_envs
         columns = rows_where(columns, np.arange(total) < rounds * chunks.num_envs)
-    return Evaluation(**columns, aborted=aborted)
+    report = Evaluation(**columns, aborted=aborted)
+    if report.num_diverged:
+        logging.getLogger("jumpylite").warning(
+            "%d of %d episodes diverged, and are left out of the means. rollouts.find_first finds "
+            "the step.",
+            *(report.num_diverged, len(report)),
+        )
+    return report
 
 
 def _gains_of(steps: Record) -> Record:

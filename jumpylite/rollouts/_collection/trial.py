@@ -59,8 +59,9 @@ class Trial:
         self._env, self._num_steps = env, num_steps
         self._keeps_episodes, self._keep_states = keep_episodes, keep_states
         self.states: list[PyTree] = []
-        # For each env: its finished episodes, and the sums of their returns and of their lengths.
-        self._totals = np.zeros((env.batch_size, 3))
+        # For each env: its finished episodes, those that did not diverge, and the sums of the
+        # latter's returns and lengths.
+        self._totals = np.zeros((env.batch_size, 4))
         self.steps = self.episodes_finished = self.diverged = 0
 
     def advance(self) -> None:
@@ -74,7 +75,9 @@ class Trial:
         if self._keeps_episodes:
             self._assembly.add(chunk)
         ended = self._tally.add(chunk)
-        gains = np.stack([np.ones_like(ended["lengths"]), ended["returns"], ended["lengths"]], 1)
+        one = np.ones_like(ended["lengths"])
+        gains = np.stack([one, one, ended["returns"], ended["lengths"]], 1)
+        gains[ended["diverged"], 1:] = 0
         np.add.at(self._totals, ended["number"] % len(self._totals), gains)
         self.episodes_finished += len(ended["lengths"])
         self.diverged += int(ended["diverged"].sum())
@@ -88,11 +91,13 @@ class Trial:
         """The mean return and length of an episode, or None until each env has finished one.
 
         An env whose episodes are short finishes more of them, so a mean over all that finished
-        would favour those. The mean over the envs of each env's own mean does not.
+        would favour those. The mean over the envs of each env's own mean does not. Episodes that
+        diverged are left out, and the result is None if all did.
         """
-        if self.envs_unfinished():
+        sound = self._totals[self._totals[:, 1] > 0, 1:]
+        if self.envs_unfinished() or not len(sound):
             return None
-        mean_return, mean_length = (self._totals[:, 1:] / self._totals[:, :1]).mean(axis=0)
+        mean_return, mean_length = (sound[:, 1:] / sound[:, :1]).mean(axis=0)
         return float(mean_return), float(mean_length)
 
     def steps_per_second(self) -> float:

@@ -80,8 +80,14 @@ def test_bad_requests():
         evaluate(wrappers.VmapWrapper(BATCH, 2), idle, key_for("numpy"), 1)
 
 
-def test_a_report_says_how_many_episodes_diverged():
+def test_diverged_episodes_are_counted_and_left_out_of_the_means(caplog):
     env, key = envs.create("pendulum", batch_size=3, episode_length=2), key_for("numpy")
     report = evaluate(env, lambda obs, key: np.array([[0.0], [np.nan], [0.0]]), key, 6)
     assert report.num_diverged == 2 and repr(report).endswith(", 2 diverged)")
-    assert "diverged" not in repr(evaluate(env, idle, key, 3))
+    assert "2 of 6 episodes diverged" in caplog.text
+    sound = evaluate(env, idle, key, 6)
+    assert "diverged" not in repr(sound) and len(caplog.records) == 1
+    returns = sound.returns[[0, 2, 3, 5]]
+    assert (report.mean_return, report.std_return) == pytest.approx((returns.mean(), returns.std()))
+    assert (report.mean_length, report.std_length) == (2, 0)
+    assert math.isnan(evaluate(env, lambda obs, key: np.full((3, 1), np.nan), key, 3).mean_return)

@@ -61,6 +61,16 @@ def test_envs_that_replay_their_start_play_equal_shares(backend, chunk_steps):
         assert episode.obs[:, 0].tolist() == list(range(len(episode) + 1))
 
 
+@pytest.mark.parametrize("chunk_steps", [1, 4, None])
+@pytest.mark.parametrize("n", [1, 2, 5, 10, 23, 60])
+def test_and_so_they_do_for_a_number_of_steps(n, chunk_steps):
+    scripts = [[3] * 99, [1] * 99, [7] * 99, [1, 2, 1] * 33]
+    env, in_turns = GoesOn(Scripted(scripts)), np.transpose(scripts).ravel()
+    episodes = collect(env, idle, KEY, n_observations=n, chunk_steps=chunk_steps)
+    needed = np.argmax(np.cumsum(in_turns) >= n) + 1
+    assert episodes.lengths.tolist() == episodes.returns.tolist() == in_turns[:needed].tolist()
+
+
 def test_and_so_they_do_in_a_sweep():
     for result in sweep(replaying, idle, KEY, num_repeats=3, n_episodes=12, progress=False):
         lengths = replaying().reset(jp.random.PRNGKey(result.seed)).obs[:, 1]
@@ -72,3 +82,12 @@ def test_an_aborted_evaluation_has_as_many_episodes_from_each_env():
     report = evaluate(replaying(), idle, key_for("jax"), 100, **options)
     assert report.aborted
     assert report.lengths.tolist() == 2 * replaying().reset(KEY).obs[:, 1].tolist()
+
+
+def test_a_trial_leaves_diverged_episodes_out():
+    env = envs.create("pendulum", batch_size=3, episode_length=2)
+    trial = Trial(env, lambda obs, key: np.array([[0.0], [np.nan], [0.0]]), KEY, 2)
+    while trial.steps < 2:
+        trial.advance()
+    returns = evaluate(env, idle, KEY, 3).returns
+    assert trial.means() == pytest.approx((returns[::2].mean(), 2)) and trial.diverged == 2
