@@ -26,6 +26,9 @@ class DomainRandomizationVmapWrapper(Randomizer, VmapWrapper, stack.Layer):
     As in brax, `randomization_fn(sys)` returns `(batched_sys, in_axes)`: the model with a leading
     axis `N` on some fields, and a like tree with 0 at those fields and None elsewhere. `reset`
     takes `N` keys, and `step` takes actions of shape `(N, action_size)`.
+
+    A traced value does not show which of its rows change. So if `randomization_fn` uses `jax.vmap`,
+    a change that MuJoCo ignores draws a warning only if no row could have an effect.
     """
 
     wrapper_role = "batch"

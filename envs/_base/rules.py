@@ -15,7 +15,7 @@ from jumpylite._core import Array as HostArray
 from jumpylite._core import float_dtype, is_jax
 from jumpylite._core.leaves import add, as_float
 from jumpylite._env.poses import pose_arguments, reset_replacing
-from jumpylite._env.settings import is_traced
+from jumpylite._env.settings import is_traced, watch_methods
 from jumpylite._util.types import Array, ArrayLike, Arrays, Key, PyTree
 from jumpylite.protocol import State
 
@@ -29,6 +29,10 @@ _KINDS = {
 
 class Rules(abc.ABC):
     """What a task states. Each method is pure, is written in `jp`, and sees one env."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        watch_methods(cls, ("start", "observe", "rewards", "healthy", "report"))
 
     def __new__(cls, /, *args: object, **options: object) -> Self:
         # Not in __init_subclass__, which runs before a class's dataclass decorator.

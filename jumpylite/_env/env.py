@@ -35,6 +35,8 @@ class Env(abc.ABC):
     _static = True
     # The names of the arguments, if `envs.create` made this env. Wrappers around it pass them on.
     _created_with: tuple[str, ...]
+    # Whether it called the task's own class, and the plain data among the options that it gave.
+    _created_from: tuple[bool, dict[str, object]]
 
     def __init_subclass__(cls, static: bool | None = None, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
@@ -43,6 +45,8 @@ class Env(abc.ABC):
             jax.tree_util.register_static(cls)
         if cls.lasting_info:
             curricula.check_each_step(cls)
+        if not cls.__module__.startswith("jumpylite."):
+            settings.watch_methods(cls, [name for name in vars(cls) if not name.startswith("__")])
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "lasting_info" and value and not type(self).lasting_info:

@@ -123,7 +123,8 @@ class _Step(Guard):
         if type(action) is not HostArray and type(action) is not np.ndarray:
             action = _with_finite_slopes(action)
         if self.pure and not is_jax(state.done):
-            new = self.__wrapped__(env, state, action, *args, **kwargs)
+            with settings.running(env):
+                new = self.__wrapped__(env, state, action, *args, **kwargs)
         else:
             action = unshared(action)  # The env may keep it.
             with settings.running(env):

@@ -97,9 +97,8 @@ class References:
 
     def jit_the_env(self) -> bool:
         """Whether the env keeps some of its own code under `jax.jit`, or its class does."""
-        in_class = (x for cls in type(self._env).__mro__ for x in vars(cls).values())
         own = (self._nodes[key] for key in self._leading_to([self._env]))
-        return any(isinstance(x, _JITTED) for x in (*in_class, *own))
+        return jits_a_method(type(self._env)) or any(isinstance(x, _JITTED) for x in own)
 
     def refuse_code_with(self, model: object) -> None:
         """Raise if the env keeps code that has `model` built in, and so cannot follow a change."""
@@ -122,6 +121,11 @@ class References:
         found = self._leading_to(nodes)
         name = next(name for name, x in self._attributes.items() if id(x) in found)
         return f"{type(self._env).__name__}.{name}"
+
+
+def jits_a_method(cls: type) -> bool:
+    """Whether this class or a base of it has a method under `jax.jit`."""
+    return any(type(x) is _JITTED for base in cls.__mro__ for x in vars(base).values())
 
 
 def _known_data(attributes: Mapping[str, Any]) -> dict[str, object]:

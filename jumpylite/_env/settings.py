@@ -4,9 +4,11 @@ JAX tells envs apart by identity, so it would go on running the code that it com
 settings. We note which envs it has traced, and empty its caches when one of those changes.
 """
 
+import contextlib
 import contextvars
 import functools
 import inspect
+import types
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +19,7 @@ import jax
 from jumpylite._core import Array as HostArray
 from jumpylite._core import is_tracer
 from jumpylite._env.description import holds, is_ours, layers
-from jumpylite._env.references import References
+from jumpylite._env.references import References, jits_a_method
 from jumpylite._util.types import PyTree
 
 T = TypeVar("T")
@@ -62,6 +64,51 @@ class running:
         _RUNNING.reset(self._token)
 
 
+def watch_methods(cls: type, names: Iterable[str]) -> None:
+    """Have those of `names` that the body of `cls` defines as methods note when JAX traces them."""
+    for name in set(names) - getattr(cls, "__dataclass_fields__", {}).keys():
+        method = vars(cls).get(name)
+        # A function from elsewhere may be the default of an option.
+        if inspect.isfunction(method) and method.__qualname__ == f"{cls.__qualname__}.{name}":
+            setattr(cls, name, _Watched(method))
+
+
+class _Watched:
+    """A method that the user may trace by itself, as in `jax.jit(env.observe)`.
+
+    Within `reset` and `step`, which note their own traces, it is the plain method.
+    """
+
+    def __init__(self, method: Callable[..., PyTree]) -> None:
+        functools.update_wrapper(self, method)  # type: ignore[arg-type]
+        self._method, self._noting = method, _noting(method)
+
+    def __get__(self, env: object, owner: type | None = None) -> Callable[..., PyTree]:
+        if env is None:
+            return self._method
+        return types.MethodType(self._method if id(env) in _RUNNING.get() else self._noting, env)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Watched, (self._method,)
+
+
+def _noting(method: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    runs = method.__name__ in ("reset", "step")
+
+    @functools.wraps(method)
+    def noting(env: object, /, *args: object, **kwargs: object) -> PyTree:
+        with running(env) if runs else contextlib.nullcontext():
+            result = method(env, *args, **kwargs)
+        # A whole state would take long to go through.
+        seen = [getattr(result, x, None) for x in ("obs", "reward", "done")] if runs else result
+        with contextlib.suppress(TypeError, ValueError):  # JAX cannot sort the keys of every dict.
+            if any(map(is_tracer, jax.tree.leaves(seen))):
+                _remember(env)
+        return result
+
+    return noting
+
+
 def change(
     env: object, name: str, value: object, inside: Iterable[object] = (), is_model: bool = False
 ) -> None:
@@ -82,6 +129,11 @@ def change(
     existed = name in own or hasattr(type(env), name)
     if existed and any(id(x) in _TRACED and id(x) not in _RUNNING.get() for x in (env, *inside)):
         _forget_traces()
+    elif name in own and name != "sys" and not is_model and id(env) not in _RUNNING.get():
+        # Such a method has the env as a static argument, and what it returns shows no trace.
+        is_compiled = jits_a_method(type(env)) and not is_traced((own[name], value))
+        if is_compiled:
+            _forget_traces()
 
 
 def refuse_fixed(env: object, name: str) -> None:

@@ -1,5 +1,7 @@
 """A setting acts, or raises: on a wrapped env, on a compiled one, and JAX's random ones."""
 
+import dataclasses
+import functools
 from copy import deepcopy
 from pathlib import Path
 
@@ -158,6 +160,84 @@ def test_compiled_code_is_kept_unless_a_traced_env_changes(emptied):
     assert emptied
 
 
+class Paying(envs.Env):
+    action_size, pay = 1, 1.0
+
+    def reset(self, rng):
+        return envs.State(None, self.pay + 0.0 * rng, 0.0, 0.0)
+
+    def step(self, state, action):
+        self.calls = getattr(self, "calls", 0) + 1
+        return state.replace(reward=self._worth(action))
+
+    def _worth(self, action):
+        return self.pay * action[0]
+
+    def set_pay(self, pay):
+        self.pay = pay
+
+
+class Tipping(envs.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.pay = 1.0
+
+    def step(self, state, action):
+        return state.replace(reward=self.pay * action[0])
+
+
+class Static(Paying):
+    def __init__(self):
+        self.pay = 1.0
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def step(self, state, action):
+        return state.replace(reward=self.pay * action[0])
+
+
+@pytest.fixture
+def kept_elsewhere(monkeypatch):
+    """A `jax.jit` whose results alone `jax.clear_caches` clears, to spare the other tests."""
+    made = [Static.step]
+    monkeypatch.setattr(jax, "clear_caches", lambda: [f.clear_cache() for f in made])
+    return lambda function: made.append(jax.jit(function)) or made[-1]
+
+
+@pytest.mark.parametrize("make", [Paying, Static, lambda: Tipping(Counter())])
+def test_your_own_jit_of_your_own_step_follows_a_change(make, kept_elsewhere):
+    env = make()
+    step, state = env.step if make is Static else kept_elsewhere(env.step), env.reset(KEY)
+    for env.pay in 2.0, 3.0:
+        assert step(state, jp.ones(1)).reward == env.pay
+
+
+def test_your_own_jit_of_any_method_follows_a_change(kept_elsewhere):
+    env = Paying()
+    worth, reset = kept_elsewhere(env._worth), kept_elsewhere(env.reset)
+    for read in lambda: worth(jp.ones(1)), lambda: reset(KEY).obs[0]:
+        for pay in 2.0, 3.0:
+            env.set_pay(pay)
+            assert read() == pay
+
+    hopper = envs.create("hopper")
+    data = hopper.reset(KEY).pipeline_state
+    observe, rewards = kept_elsewhere(hopper.observe), kept_elsewhere(hopper.rewards)
+    for hopper.exclude_current_positions_from_observation, size in (True, 11), (False, 12):
+        assert observe(data).shape == (size,)
+    for hopper.ctrl_cost_weight in 1.0, 2.0:
+        cost = rewards(data, jp.ones(3), {"x_velocity": 0.0})["reward_ctrl"]
+        assert cost == -3 * hopper.ctrl_cost_weight
+
+
+def test_your_own_env_clears_nothing_by_counting_or_in_numpy_mode(emptied):
+    env = Paying()
+    for env.pay in 2.0, 3.0:
+        state = env.step(env.reset(KEY), jp.ones(1))
+    for size in 1, 2:
+        jax.eval_shape(env.step, state, jp.ones(size))
+    assert env.calls == 4 and not emptied
+
+
 @pytest.mark.slow
 def test_compiled_code_follows_a_change():
     env, policy = envs.create("hopper"), rollouts.replay_policy(jp.ones((3, 3)))
@@ -193,7 +273,16 @@ def test_a_path_means_the_local_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("hopper.xml").write_text(stock.read_text().replace('step="0.002"', 'step="0.005"'))
     names = Path("./hopper.xml"), "./hopper.xml", "hopper.xml"
-    assert [envs.Hopper(xml_file=name).dt for name in names] == [0.02, 0.02, 0.008]
+    assert [envs.Hopper(xml_file=name).dt for name in names] == [0.02] * 3
+
+    class Mine(envs.Hopper):
+        xml_file = "hopper.xml"
+
+    assert Mine().dt == 0.02
+    # Nobody named that file, so it does not displace the task's own model.
+    assert (
+        envs.Hopper().dt == dataclasses.replace(deepcopy(envs.Hopper()), backend="auto").dt == 0.008
+    )
 
 
 def test_text_is_no_flag():
