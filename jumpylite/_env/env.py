@@ -36,7 +36,7 @@ class Env(abc.ABC):
     # The names of the arguments, if `envs.create` made this env. Wrappers around it pass them on.
     _created_with: tuple[str, ...]
     # Whether it called the task's own class, and the plain data among the options that it gave.
-    _created_from: tuple[bool, dict[str, object]]
+    _created_from: tuple[bool, Mapping[str, object]]
 
     def __init_subclass__(cls, static: bool | None = None, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
