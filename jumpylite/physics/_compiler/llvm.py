@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from jumpylite.physics._compiler.cursors import addresses, hidden
 from jumpylite.physics._compiler.graph import Kind, Node, kind_of
 from jumpylite.physics._compiler.lanes import Frames, Lanes, Region, Zeroed
-from jumpylite.physics._compiler.operations import BLOCKS, Op
-from jumpylite.physics._compiler.order import by_first_use
-from jumpylite.physics._compiler.parts import Parts, Run, is_redone, reads
+from jumpylite.physics._compiler.operations import Op
+from jumpylite.physics._compiler.order import by_first_use, interleaved
+from jumpylite.physics._compiler.parts import Parts, Run
+from jumpylite.physics._compiler.registers import Registers, Value
 from jumpylite.physics._compiler.target import DOUBLE, Real, Target
 
 _INSTRUCTIONS = {
@@ -32,21 +34,22 @@ _INSTRUCTIONS = {
 }
 _INTRINSICS = {"fmuladd": 3, "fabs": 1, "sqrt": 1, "pow": 2, "log": 1}
 _OF_A_KERNEL = "ptr noalias %workspace, ptr noalias %tape, i64 %room, ptr %routines"
-_OF_A_PART = "ptr noalias %workspace, ptr noalias %homes, ptr %routines"
-# A value that was last read so many lines ago has lost its register, and is read from its home.
-_STALE = 100
+_OF_A_PART = "ptr noalias %workspace, ptr %routines"
+# Up to so many operations, the processor keeps a kernel decoded, and its bytes do not matter.
+_SHORT = 2000
 
 
 class Function:
     """The text of `i64 @kernel(ptr workspace, ptr tape, i64 room, ptr routines)`.
 
     The workspace is a run of slots with a number for each lane. It begins with the columns of
-    `inputs`, and then those of `outputs`. The tape has `room` such slots, and none in the first
-    call on a workspace. The result is 0, or else the room with which to call it again.
+    `inputs`, those of `outputs`, and the homes. The tape has `room` such slots, and none in the
+    first call on a workspace. The result is 0, or else the room with which to call it again.
 
     Attributes:
         texts: a module with this function, and one for each of the parts that it calls.
         slots: how many of them it needs.
+        operations: how many it has.
         routines: the names of those that it calls, in the order of the addresses in `routines`.
     """
 
@@ -73,9 +76,24 @@ class Function:
         for node in sorted((x for x in self._live if x.op is Op.PUSH), key=_id):
             # A row that nothing is read from still tells that its branch was taken.
             self._columns.setdefault(node.detail, {0: 0})
-        self.slots, self._starts = 0, {}
+        frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
+        self._taped, self.operations = bool(frames), len(self._live)
+        # Reverse mode has its values on the tape already, and is left to LLVM.
+        self._is_long = self.operations > _SHORT and not self._taped
+        bodies = by_first_use(graph.body, self._live)
+        self._bodies: Mapping[Node | None, Sequence[Node | Run]] = bodies
+        if self._is_long:
+            bodies = {block: interleaved(body, self._live) for block, body in bodies.items()}
+            self._bodies = Parts(bodies, self._live).bodies
+        self._plan = Registers(self._bodies if self._is_long else {}, self._live, target.registers)
+
+        self._starts, self._first_home = (
+            {inputs[0]: 0, outputs[0]: inputs[1]},
+            inputs[1] + outputs[1],
+        )
+        self.slots = self._first_home + max(self._plan.homes.values(), default=-1) + 1
         self._tables: list[str] = []
-        for region, columns in self._columns.items():
+        for region, columns in list(self._columns.items())[2:]:
             if region.constants is None:
                 self._starts[region] = self.slots
                 self.slots += region.rows * len(columns)
@@ -90,26 +108,27 @@ class Function:
         for node in sorted((x for x in self._live if x.op in (Op.FIRST, Op.CALL)), key=_id):
             self._make_room(node)
 
-        frames = [len(x) for region, x in self._columns.items() if type(region) is Frames]
+        self.texts: list[str] = []
+        self._fetched: dict[Value, str] = {}  # The latest name of each value that has had several.
+        self._places: dict[int, tuple[str, str, int]] = {}  # By line: addresses yet to be written.
+        self._pool: dict[float, int] = {}  # The constants that this module fetches.
         if frames:
             self._open_tape(max(frames))
-        self._taped = bool(frames)
-        parts = Parts(by_first_use(graph.body, self._live), self._live, self._taped)
-        self._bodies, self._homes, self.texts = parts.bodies, parts.homes, list[str]()
-        self._own: set[Node] = set()  # What the function that is being written has made.
-        self._at_hand: dict[Node, tuple[str, int]] = {}  # Its name there, and its latest line.
         self._write(self._bodies[None])
-        if self.texts:
-            homes = max(self._homes.values(), default=0) + 1
-            self._lines.insert(0, f"%homes = alloca [{homes} x {target.vector}]")
         known = [f"declare void @part{i}({_OF_A_PART})" for i in range(len(self.texts))]
         known += [f"@wanted = private global i64 {2 * sum(frames)}"] * self._taped
         self.texts.append(self._module(f"i64 @kernel({_OF_A_KERNEL})", "i64 0", known))
 
     def _module(self, signature: str, result: str, known: Iterable[str] = ()) -> str:
         """The lines that were written, as a function with all that it needs."""
-        target, body = self._target, "\n".join([*self._opening, *self._lines])
+        self._end_stretch()
+        target, lines = self._target, [*self._opening, *self._lines]
         vector = target.vector
+        if self._pool:
+            listed = ", ".join(f"{vector} {self._literal(x)}" for x in self._pool)
+            known = *known, f"@pool = private constant [{len(self._pool)} x {vector}] [{listed}]"
+            lines.insert(0, hidden("%pool", "@pool"))
+        body = "\n".join(lines)
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
         wide = f"alignstack={target.slot_size} {target.full_width}"
         lines = [
@@ -145,9 +164,14 @@ class Function:
 
     def _name(self, value: Node | float | str) -> str:
         if isinstance(value, Node):
-            return self._at_hand[value][0] if value in self._at_hand else f"%v{value.id}"
+            return self._fetched.get(value) or f"%v{value.id}"
         if isinstance(value, str):
             return value
+        if isinstance(value, float) and value in self._fetched:
+            return self._fetched[value]
+        return self._literal(value)
+
+    def _literal(self, value: float) -> str:
         kind = kind_of(value)
         if (text := self._constants.get((kind, value))) is None:
             real = self._target.number
@@ -161,18 +185,18 @@ class Function:
         return text
 
     def _write(self, body: Iterable[Node | Run]) -> None:
+        plan = self._plan
         for node in body:
             if isinstance(node, list):
                 self._part(node)
-            elif node.op in BLOCKS and node in self._live:
-                self._fetch(reads(node, self._live)[0])
-                _WRITERS[node.op](self, node, f"%v{node.id}")
+            elif node in plan.redone:
+                continue
             elif node in self._live or (node.op is Op.TURN_BACK and self._taped):
+                self._fetch(plan.before.get(node, ()))
                 self._operation(node, f"%v{node.id}")
                 self._keep(node)
 
     def _operation(self, node: Node, name: str) -> None:
-        self._fetch(node.operands)
         if text := self._instructions.get(node.op):
             self._lines.append(f"{name} = {text.format(*map(self._name, node.operands))}")
         else:
@@ -180,23 +204,35 @@ class Function:
 
     def _part(self, run: Run) -> None:
         """Write a function of its own, and a call of it."""
-        outer = self._lines, self._label, self._own
-        self._lines, self._label, self._own, self._at_hand = [], "entry", set(), {}
+        self._end_stretch()
+        outer = self._lines, self._label, self._pool
+        self._lines, self._label, self._pool = [], "entry", {}
         self._write(run)
         signature = f"void @part{len(self.texts)}({_OF_A_PART})"
         self.texts.append(self._module(signature, "void"))
-        (self._lines, self._label, self._own), self._at_hand = outer, {}
+        self._lines, self._label, self._pool = outer
         self._lines.append(f"call {signature}")
 
+    def _slot_at(self, name: str, base: str, offset: int) -> str:
+        """An address, whose instruction is left for the end of this stretch."""
+        self._places[len(self._lines)] = f"{name}.at", base, offset
+        self._lines.append("")
+        return f"{name}.at"
+
+    def _end_stretch(self) -> None:
+        target, places = self._target, list(self._places.values())
+        reach = target.reach if self._is_long else 0
+        for line, text in zip(self._places, addresses(places, target.vector, reach), strict=True):
+            self._lines[line] = text
+        self._places.clear()
+
     def _home(self, node: Node, name: str) -> str:
-        slot = f"{self._target.vector}, ptr %homes, i64 {self._homes[node]}"
-        self._lines.append(f"{name}.home = getelementptr {slot}")
-        return f"ptr {name}.home"
+        slot = self._first_home + self._plan.homes[node]
+        return f"ptr {self._slot_at(f'{name}.home', '%workspace', slot)}"
 
     def _keep(self, node: Node) -> None:
         """Store a new value if it has a home. Volatile, or LLVM spends long on moving the store."""
-        if node not in self._homes:
-            self._own.add(node)
+        if node not in self._plan.homes:
             return
         name = f"%v{node.id}"
         kind, stored = self._types[node.kind], name
@@ -204,29 +240,31 @@ class Function:
             kind, stored = self._wide_mask, f"{name}.wide"
             self._lines.append(f"{stored} = sext {self._target.mask} {name} to {kind}")
         self._lines.append(f"store volatile {kind} {stored}, {self._home(node, name)}")
-        self._at_hand[node] = name, len(self._lines)
 
-    def _fetch(self, values: Iterable[object]) -> None:
-        """Give a name here to each of these that has none."""
+    def _fetch(self, values: Iterable[Value]) -> None:
         for x in values:
-            if type(x) is not Node or x in self._own:
-                continue
-            name, line = self._at_hand.get(x, ("", -_STALE))
-            if len(self._lines) - line >= _STALE:
-                name = f"%v{x.id}.{len(self._lines)}.anew"
-                (self._operation if is_redone(x) else self._load_from_home)(x, name)
-            self._at_hand[x] = name, len(self._lines)
+            name = f"%anew{len(self._lines)}"
+            if not isinstance(x, Node):
+                self._load_constant(x, name)
+            else:
+                (self._operation if x in self._plan.redone else self._load_from_home)(x, name)
+            self._fetched[x] = name
+
+    def _load_constant(self, value: float, name: str) -> None:
+        address = self._slot_at(name, "%pool", self._pool.setdefault(value, len(self._pool)))
+        self._lines.append(f"{name} = load volatile {self._target.vector}, ptr {address}")
 
     def _load_from_home(self, node: Node, name: str) -> None:
         """Volatile, or LLVM would merge it with an earlier load, and spill that value again."""
         home, wide = self._home(node, name), self._wide_mask
         if node.kind == "mask":
-            self._lines.append(f"{name}.wide = load {wide}, {home}")
+            self._lines.append(f"{name}.wide = load volatile {wide}, {home}")
             self._lines.append(f"{name} = icmp slt {wide} {name}.wide, zeroinitializer")
         else:
             self._lines.append(f"{name} = load volatile {self._types[node.kind]}, {home}")
 
     def _begin(self, label: str) -> None:
+        self._end_stretch()
         self._label = label.removeprefix("%")
         self._lines.append(f"{self._label}:")
 
@@ -259,12 +297,12 @@ class Function:
             f"br i1 {name}.enters, {ways}" if enters else f"br label {name}.body",
         )
         self._begin(f"{name}.body")
-        self._at_hand, start = {}, len(self._lines)
+        start = len(self._lines)
         self._lines += [""] * len(handed_in)  # The names of their later values are not known yet.
         for x in handed_in:
             self._keep(x)
         self._write(x for x in self._bodies[node] if type(x) is list or x not in handed_in)
-        self._fetch(reads(node, self._live)[1])
+        self._fetch(self._plan.at_end.get(node, ()))
         for line, (x, (_, *later)) in enumerate(handed_in.items(), start):
             sources[x] += "".join(f", [{self._name(y)}, {name}.again]" for y in later)
             self._lines[line] = f"%v{x.id} = phi {self._types[x.kind]} {sources[x]}"
@@ -274,7 +312,6 @@ class Function:
             self._begin(f"{name}.again")
             self._lines += *test, f"br i1 {name}, {ways}"
         self._begin(f"{name}.end")
-        self._at_hand = {}
 
     def _when(self, node: Node, name: str) -> None:
         self._block(node, self._any(node.operands[0], f"{name}.enters"), list, {})
@@ -475,16 +512,17 @@ class Function:
             offset += self._starts[region]
             if type(index := row.operands[1]) is not Node:
                 base, offset = "%workspace", offset + index * len(self._columns[region])
-        self._lines.append(
-            f"{name}.at = getelementptr {self._slot(region)}, ptr {base}, i64 {offset}"
-        )
+        if region.constants is None:
+            return self._slot_at(name, base, offset)
+        self._lines.append(f"{name}.at = getelementptr i64, ptr {base}, i64 {offset}")
         return f"{name}.at"
 
     def _load(self, node: Node, name: str) -> None:
         address, vector = self._address(node, name), self._target.vector
         real = self._target.number.name
         if node.detail[0].constants is None or node.kind == "index":
-            self._lines.append(f"{name} = load {self._types[node.kind]}, ptr {address}")
+            load = "load volatile" if self._is_long and node.kind != "index" else "load"
+            self._lines.append(f"{name} = {load} {self._types[node.kind]}, ptr {address}")
             return
         self._lines += (
             f"{name}.one = load {real}, ptr {address}",

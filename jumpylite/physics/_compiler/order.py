@@ -8,12 +8,18 @@ No operation changes, so no result does.
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Container, Iterable
 
 from jumpylite.physics._compiler.graph import Node
 from jumpylite.physics._compiler.operations import ARITHMETIC, BLOCKS, Op
 
 Bodies = dict[Node | None, list[Node]]
+# In cycles: from one operation to the next, until a result, and how far a processor looks ahead.
+_PACE, _WAIT, _AHEAD = 0.6, 4.0, 30.0
+_WAITS = {Op.DIV: 14.0, Op.SQRT: 20.0, Op.NEG: 0.0, Op.ROW: 0.0, Op.LOAD: 0.0, Op.LESS: 2.0}
+_WAITS |= dict.fromkeys((Op.ABS, Op.WHERE, Op.AND, Op.OR, Op.XOR), 1.0)
+_MOVABLE = ARITHMETIC | {Op.ROW, Op.LOAD, Op.STORE}
 
 
 def by_first_use(body: list[Node], live: Container[Node]) -> Bodies:
@@ -62,3 +68,24 @@ def by_first_use(body: list[Node], live: Container[Node]) -> Bodies:
 
     arrange(None, body)
     return bodies
+
+
+def interleaved(body: list[Node], live: Container[Node]) -> list[Node]:
+    """Put off the end of each long chain, so that the next operations fill its waits."""
+    ordered: list[Node] = []
+    for movable, group in itertools.groupby(filter(live.__contains__, body), _is_movable):
+        nodes, done, turns = list(group), dict[object, float](), dict[Node, float]()
+        for place, node in enumerate(nodes if movable else ()):
+            start = now = place * _PACE
+            for x in node.operands:
+                if type(x) is Node and x in done and done[x] > start:
+                    start = done[x]
+            if node.op is Op.LOAD or node.op is Op.STORE:  # Those of a column keep their order.
+                start = done[node.detail] = max(start, done.get(node.detail, 0.0))
+            done[node], turns[node] = start + _WAITS.get(node.op, _WAIT), max(now, start - _AHEAD)
+        ordered += sorted(nodes, key=turns.__getitem__) if movable else nodes
+    return ordered
+
+
+def _is_movable(node: Node) -> bool:
+    return node.op in _MOVABLE

@@ -88,6 +88,20 @@ class Target(NamedTuple):
         return self.lanes * self.number.size
 
     @property
+    def registers(self) -> int:
+        """How many slots fit in registers, beside one register that LLVM needs for itself."""
+        features, width = self.processor.features, self.processor.vector_size
+        count = 16 if "+sse" in features and "+avx512f" not in features else 32
+        return (count - 1) // max(1, self.slot_size // width)
+
+    @property
+    def reach(self) -> int:
+        """How many slots a short address reaches each way, or 0 if all are as long."""
+        if "+sse" not in self.processor.features:
+            return 0
+        return 128 if self.slot_size == self.processor.vector_size == 64 else 128 // self.slot_size
+
+    @property
     def full_width(self) -> str:
         """The attribute of a function that keeps LLVM from splitting its vectors."""
         return f'"min-legal-vector-width"="{8 * self.slot_size}"'

@@ -1,4 +1,4 @@
-"""A kernel that is cut into functions gives the bits of a whole one."""
+"""A kernel with planned registers, whole or cut into functions, gives the bits of a plain one."""
 
 import gc
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jumpylite import physics
-from jumpylite.physics._compiler import machine, parts
+from jumpylite.physics._compiler import llvm, machine, parts
 from jumpylite.physics._compiler.target import DOUBLE, FLOAT
 from jumpylite.physics._engines.simd.kernel import Kernel
 from jumpylite.physics._model.plan import plan_for
@@ -29,8 +29,12 @@ SCENE = """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
 )
 def test_a_kernel_in_parts_has_the_same_bits(monkeypatch, mode, number, size):
     plan = plan_for(physics.load(SCENE)._model, frozenset({"cfrc_ext"}), (), 3, False)
-    whole, modules, emit = Kernel(plan, True, number, mode), [], machine._emit
+    planned, modules, emit = Kernel(plan, True, number, mode), [], machine._emit
     monkeypatch.setenv("JUMPYLITE_CACHE", "off")
+    with monkeypatch.context() as patch:
+        patch.setattr(llvm, "_SHORT", np.inf)
+        whole = Kernel(plan, True, number, mode)
+    assert whole.key != planned.key
     monkeypatch.setattr(parts, "_WHOLE", 0)
     monkeypatch.setattr(parts, "_PART", size)
     monkeypatch.setattr(machine, "_emit", lambda *given: modules.append(None) or emit(*given))
@@ -41,6 +45,7 @@ def test_a_kernel_in_parts_has_the_same_bits(monkeypatch, mode, number, size):
     rows = defaults + np.random.default_rng(0).normal(0, 0.03, (37, defaults.size))
     expected, got = np.empty((2, 37, whole.parts[-1][1].stop))
     whole.run_rows(plan, rows, expected)
-    cut.run_rows(plan, rows, got)
     assert expected.any() and not expected[:, -1].any()
-    assert got.tobytes() == expected.tobytes()
+    for kernel in (planned, cut):
+        kernel.run_rows(plan, rows, got)
+        assert got.tobytes() == expected.tobytes()

@@ -61,6 +61,22 @@ def made_in_a_loop_and_first_used_after_it(flow, x):
     return last
 
 
+def read_before_a_loop_that_overwrites_it(flow, x):
+    memory = flow.memory(1, 1)
+    memory[0] = Vec([x])
+    (before,) = memory[0]
+    for _ in flow.count_up_to(3):
+        memory[0] = Vec([memory[0][0] * before])
+    return memory[0][0]
+
+
+def read_in_a_branch_that_is_not_taken(flow, x):
+    square, total = x * x, flow.sums([Vec([x * 3.0])])
+    for _ in flow.when(square < 0.0):
+        total.add(0, Vec([x * 7.0 * square + x]))
+    return total[0][0] * 7.0 - square
+
+
 def a_few_of_many_rows(flow, x):
     memory = flow.sparse_memory(5000, 1)
     for start, count in flow.table([(4000, 3), (7, 0), (4001, 4)]):
@@ -75,10 +91,16 @@ def a_few_of_many_rows(flow, x):
         a_few_of_many_rows,
         read_and_then_overwritten,
         read_and_then_overwritten_in_a_branch,
+        read_before_a_loop_that_overwrites_it,
+        read_in_a_branch_that_is_not_taken,
         made_in_a_loop_and_first_used_after_it,
     ],
 )
-def test_moving_an_operation_to_its_first_use_changes_no_result(program):
+@pytest.mark.parametrize("registers", [None, 0, 2])
+def test_moving_an_operation_or_a_value_changes_no_result(monkeypatch, program, registers):
+    if registers is not None:
+        monkeypatch.setattr(llvm, "_SHORT", 0)
+        monkeypatch.setattr(Target, "registers", registers)
     assert_array_equal(compiled(program, [2.0, 5.0]), [program(Flow(), x) for x in (2.0, 5.0)])
 
 
