@@ -16,6 +16,8 @@ from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest_single
 
 _EPISODES, _PROGRESS_LINES = 16, 20
+# The tasks for which benchmarks/train.py shows that a policy from 32-bit holds in Gymnasium.
+_IN_32_BIT = envs.Hopper, envs.Walker2d, envs.HalfCheetah, envs.Ant, envs.Humanoid
 
 
 def command(arguments: argparse.Namespace) -> int:
@@ -23,8 +25,12 @@ def command(arguments: argparse.Namespace) -> int:
     if "batch_size" in options:
         raise ValueError("Give the batch size with --ppo num_envs=N, not --set.")
     _names.register(arguments.name)
+    engine = {}
+    if envs._lookup(arguments.name)[1] in _IN_32_BIT and not {"backend", "xml_file"} & set(options):
+        engine["backend"] = "simd32"
+        say("training on simd32, and scoring in 64-bit. --set backend=auto does both in 64-bit.")
     began = time.monotonic()  # Making the env compiles its physics.
-    env = envs.create(arguments.name, **options)
+    env = envs.create(arguments.name, **options | engine)
     lines: set[int] = set()
 
     def progress(spent: float, curve: dict[str, np.ndarray]) -> None:
@@ -54,6 +60,7 @@ def command(arguments: argparse.Namespace) -> int:
     say(f"wrote policy.npz and curve.csv to {out}")
     _plot(result.curve, arguments.name, out / "curve.png")
 
+    env = envs.create(arguments.name, **options) if engine else env
     scores = rollouts.evaluate(
         wrappers.VmapWrapper(env, _EPISODES),
         result.policy,

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 import pytest
 
-from jumpylite import rollouts
+from jumpylite import rollouts, training
 from jumpylite.cli import _train
 
 SMALL = "--ppo num_envs=16 --ppo unroll=8 --ppo minibatch=32 --ppo hidden=(16,)"
@@ -69,6 +69,22 @@ def test_a_killed_run_goes_on_to_the_same_bits(cli, backend):
     resumed, whole = cli(line, "a"), cli(line, "b")
     assert resumed.err.startswith("jumpylite: 55%") and whole.err.startswith("jumpylite: 5%")
     np.testing.assert_equal(*(jax.tree.leaves(rollouts.load(folder)) for folder in "ab"))
+
+
+@pytest.mark.slow
+def test_a_stock_task_trains_in_32_bit_and_its_folder_takes_no_other_engine(cli, monkeypatch):
+    used = []
+
+    def noting(real):
+        return lambda env, *args, **kwargs: used.append(env.backend) or real(env, *args, **kwargs)
+
+    monkeypatch.setattr(training, "ppo", noting(training.ppo))
+    monkeypatch.setattr(rollouts, "evaluate", noting(rollouts.evaluate))
+    line = f"train Hopper-v5 --steps 128 --out a {SMALL}"
+    first, other = cli(line), cli(line, "--set", "backend=auto")
+    assert first.status == 0 and "training on simd32" in first.err
+    assert other.status == 1 and "holds another run" in other.err and "simd32" not in other.err
+    assert used == ["simd32", "simd", "simd"]
 
 
 @pytest.mark.parametrize(
