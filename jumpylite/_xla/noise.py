@@ -90,6 +90,11 @@ def _derive(key: Key, counters: _Counters) -> Array:
     return words if key.dtype == np.uint32 else jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+@functools.partial(jax.jit, static_argnums=1)
+def _split(key: Key, shape: Shape) -> Array:
+    return _derive(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape))
+
+
 def _encrypt(key: Key, counters: _Counters) -> tuple[Array, Array]:
     k0, k1 = lax.unstack(jax.random.key_data(key))[:2]  # Other kinds of key have more words.
     k2 = lax.bitwise_xor(lax.bitwise_xor(k0, k1), np.uint32(threefry.PARITY))
@@ -117,7 +122,7 @@ def _four_rounds(
 _WRITTEN_OUT = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=jax.extend.random.threefry_prng_impl.seed,
-    split=lambda key, shape: _derive(key, lax.iota(np.uint32, math.prod(shape)).reshape(shape)),
+    split=_split,
     random_bits=_bits,
     fold_in=jax.extend.random.threefry_prng_impl.fold_in,
     name="written_out_threefry",

@@ -182,7 +182,9 @@ def _after(
         after = physics.forward(sys, state, engine)
     found = after._fields | (cameras(mj, after) if asked & CAMERAS else {})
     # As under MJX, a simulation that has diverged goes on once it is given a new qpos and qvel.
-    instead = {k: inputs[k] for k in _ADVANCED & inputs.keys() - {"qpos", "qvel", "act"}}
+    instead = {
+        k: inputs[k] for k in _ADVANCED & inputs.keys() - {"qpos", "qvel", "act", "qacc_warmstart"}
+    }
     instead["time"] = inputs["time"] + n_frames * float(mj.opt.timestep)
     found |= {
         k: jnp.where(after.diverged != 0, instead[k], found[k]) for k in wanted if k in instead

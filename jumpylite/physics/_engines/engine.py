@@ -71,10 +71,14 @@ class Engine(abc.ABC):
         return contain(before or jax.lax.stop_gradient(after), after)
 
     def _only(self, names: Iterable[str], plan: Plan, inputs: Arrays) -> Arrays:
-        """`advance` on JAX values, for the flag and these fields, which are NaN if it diverges."""
+        """`advance` on JAX values, for the flag and these fields.
+
+        If it diverges they are NaN, but the warm start is zero, as MuJoCo leaves it.
+        """
         after = self.advance(plan, inputs, None)
         flag = after["diverged"]
-        return {k: jnp.where(flag != 0, jnp.nan, after[k]) for k in names} | {"diverged": flag}
+        instead = {k: 0.0 if k == "qacc_warmstart" else jnp.nan for k in names}
+        return {k: jnp.where(flag != 0, instead[k], after[k]) for k in names} | {"diverged": flag}
 
     def __repr__(self) -> str:
         return f"<engine {self.name!r}>"

@@ -179,6 +179,23 @@ def test_a_batch_of_models_and_of_data(puck):
     assert data[1].ctrl == d.where(True, data[1]).ctrl == 2
 
 
+@pytest.mark.parametrize("sizes", [(3, 5, 7), (2, 1, 2500)])
+def test_an_input_may_be_shared_along_any_axes_of_a_batch(puck, sizes):
+    (m, d), rng = puck, np.random.default_rng(0)
+
+    def after(ctrl, push, pull, start):
+        forces = {"ctrl": ctrl, "qfrc_applied": push, "xfrc_applied": jnp.eye(2, 6, -1) * pull}
+        return mjx.step(m, d.replace(qvel=start, **forces)).qvel
+
+    for masks in ("000 100 110 111", "010 001 101 100", "111 011 000 000"):
+        mapped, run = np.array([list(x) for x in masks.split()]) == "1", after
+        for flags in mapped.T[::-1]:
+            run = jax.vmap(run, [0 if flag else None for flag in flags])
+        values = [rng.normal(size=(*np.where(x, sizes, 1), 1)) for x in mapped]
+        given = [x.squeeze(tuple(np.flatnonzero(~y))) for x, y in zip(values, mapped, strict=True)]
+        assert_allclose(jax.jit(run)(*given), values[3] + 0.005 * sum(values[:3]), atol=1e-6)
+
+
 @pytest.mark.parametrize("backend", tiers(["auto", "simd", "mujoco"], quick=["auto"]))
 def test_derivatives_by_the_model_and_the_data(puck, backend):
     m, d = mjx.put_model(PUCK, backend=backend), puck[1]
@@ -265,6 +282,7 @@ def test_a_step_that_diverges_gives_nan_and_a_new_pose_recovers(puck, backend):
     bad = step(m, step(m, d).replace(ctrl=[np.nan]))
     for name in ("qpos", "qvel", "xpos", "site_xmat", "sensordata"):
         assert np.isnan(getattr(bad, name)).all(), name
+    assert_array_equal(bad.qacc_warmstart, [0])
     again = step(m, bad.replace(qpos=[0], qvel=[0], ctrl=[1]))
     assert_allclose(
         [bad.diverged, again.diverged, again.time, *again.qvel], [1, 0, 0.03, 0.005], 1e-6

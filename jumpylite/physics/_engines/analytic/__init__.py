@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Iterable
 
 import jax
 import mujoco
@@ -73,6 +74,12 @@ class AnalyticEngine(Engine):
             changes = functools.partial(through, _on_tracers)
             return differentiable(self._compiled.advance, changes, plan, inputs, before)
         return super().advance(plan, inputs, before)
+
+    def _only(self, names: Iterable[str], plan: Plan, inputs: Arrays) -> Arrays:
+        def advance(plan: Plan, inputs: Arrays, _: Arrays | None) -> Arrays:
+            return self._compiled._only(names, plan, inputs)
+
+        return differentiable(advance, functools.partial(through, _on_tracers), plan, inputs, None)
 
 
 _SHAPES = TESTS.keys() | {(PLANE, PLANE), (PLANE, HFIELD), (HFIELD, HFIELD)}

@@ -66,7 +66,7 @@ class SimdEngine(Engine):
             return super()._only(names, plan, inputs)
 
         def advance(plan: Plan, inputs: Arrays, _: Arrays | None) -> Arrays:
-            return xla.advance(self.kernel(plan), plan, inputs, None, names)
+            return xla.only(self.kernel(plan), names, plan, inputs)
 
         return differentiable(advance, self._changes, plan, inputs, None)
 

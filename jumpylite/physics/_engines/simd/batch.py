@@ -75,7 +75,9 @@ def _flushing(target: Target) -> tuple[str, str, str]:
 def _source(target: Target) -> str:
     lanes, (declarations, start_flushing, stop_flushing) = target.lanes, _flushing(target)
     chunk = f"""store $V %framed, ptr %workspace
-  call void %gather({transfers.ARGUMENTS})
+  %previous = load i64, ptr %previous.at
+  store i64 %first, ptr %previous.at
+  call void %gather({transfers.ARGUMENTS}, i64 %previous)
   br label %attempt
 attempt:
   %tape = load ptr, ptr %tape.at
@@ -103,6 +105,8 @@ define void @work(ptr %job) #0 {{
   %tape.at = alloca ptr
   %room.at = alloca i64
   %control = alloca i32
+  %previous.at = alloca i64
+  store i64 -1, ptr %previous.at
   store ptr null, ptr %tape.at
   store i64 0, ptr %room.at
   {members("Job", "job", sims="i64", parts="i64", entry="ptr", layout="ptr", buffers="ptr")}

@@ -212,12 +212,17 @@ class Kernel:
         outputs: list[range],
         contains: bool,
         spoils: bool = False,
+        sharers: Iterable[int] = (),
     ) -> np.ndarray:
         """The layout of a call whose buffers go to and come from these slots."""
         frames, wide = -1 if plan.starts else plan.n_frames, dtype == np.float64
         header = [self.key, frames, wide, self._least(plan), len(inputs), len(outputs)]
-        places = [x for slots in (*inputs, *outputs) for x in (slots.start, len(slots))]
-        return np.array([*header, contains, spoils, *places], np.int64)
+        warm = self.outputs.get("qacc_warmstart", range(0))
+        buffers = zip(
+            [*inputs, *outputs], itertools.chain(sharers, itertools.repeat(1)), strict=False
+        )
+        places = [x for slots, count in buffers for x in (slots.start, len(slots), count)]
+        return np.array([*header, contains, spoils, warm.start, len(warm), *places], np.int64)
 
     def _least(self, plan: Plan) -> int:
         return math.ceil(_WORTH_A_THREAD / (self._cost * max(1, plan.n_frames)))

@@ -2,13 +2,15 @@
 
 A *layout* is an array of 64-bit integers that describes one kind of call:
 
-    key, frames, wide, least, inputs, outputs, contains, spoils, (first slot, size) for each buffer
+    key, frames, wide, least, inputs, outputs, contains, spoils, warm, nv,
+    (first slot, size, sharers) for each buffer
 
 `key` names the kernel. `frames` is the number of timesteps, or -1 for an `init`. The buffers hold
 doubles if `wide` is set, and otherwise floats. A thread is not worth waking for fewer than `least`
 simulations. There are so many `inputs` and `outputs`, of which the last is the flag of divergence.
 If `contains` is set, the outputs already hold the fields from before the step, and a simulation
-that diverges keeps those. If `spoils` is set, it gets NaN.
+that diverges keeps those. If `spoils` is set, it gets NaN, but zeros in the `nv` slots of its warm
+start, from `warm` on. Each row of an input serves so many `sharers`, who follow each other.
 
 In the text, `$R` stands for the target's number type, `$W` for its lanes, `$V` for its vector and
 `$S` for the suffix of an intrinsic on that.
@@ -42,7 +44,7 @@ declare void @free(ptr)
 _MEMBERS = {
     "Entry": [field[0] for field in Entry._fields_],
     "Job": ["claimed", "done", "failed", "holders", "sims", "parts", "entry", "layout", "buffers"],
-    "layout": ["key", "frames", "wide", "least", "inputs", "outputs", "contains", "spoils"],
+    "layout": "key frames wide least inputs outputs contains spoils warm nv".split(),  # noqa: SIM905
 }
 HEADER = len(_MEMBERS["layout"])
 

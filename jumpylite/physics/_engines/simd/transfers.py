@@ -62,7 +62,7 @@ def _moves(lanes: int, real: _Buffers) -> str:
     start = members("layout", "layout", inputs="i64", outputs="i64", contains="i64")
     start += sims + splat("smallest", real.smallest)
     return f"""
-define private void @gather.{kind}({ARGUMENTS}) #0 {{
+define private void @gather.{kind}({ARGUMENTS}, i64 %previous) #0 {{
   {start} {loop("f", 0, "%inputs", _in_blocks(lanes, real, _read))} ret void
 }}
 
@@ -76,12 +76,15 @@ define private void @scatter.{kind}({ARGUMENTS}, ptr %diverged, ptr %spare) #0 {
 
 
 def _clean() -> str:
-    """In each lane that has diverged, make zeros of the NaN or huge results, or NaN of all."""
+    """In each lane that has diverged, make zeros of the NaN or huge results, or spoil them all."""
     slot = f"""{item("x", "$V", "workspace", "%k")} %abs = call $V @llvm.fabs.$S($V %x)
   %huge = fcmp ugt $V %abs, %largest
   %spoilt = and <$W x i1> %huge, %diverged
   %y = select <$W x i1> %spoilt, $V zeroinitializer, $V %x
-  %lost = select <$W x i1> %diverged, $V %nan, $V %x
+  %dof = sub i64 %k, %warm
+  %is.warm = icmp ult i64 %dof, %nv
+  %instead = select i1 %is.warm, $V zeroinitializer, $V %nan
+  %lost = select <$W x i1> %diverged, $V %instead, $V %x
   %z = select i1 %is.spoiling, $V %lost, $V %y
   store $V %z, ptr %x.at"""
     return f"""
@@ -90,7 +93,8 @@ define private void @clean(ptr %workspace, ptr %layout, i64 %inputs, i64 %flag) 
   %bits = bitcast <$W x i1> %diverged to i$W
   %any = icmp ne i$W %bits, 0
   %stop = select i1 %any, i64 %flag, i64 0
-  {members("layout", "layout", spoils="i64")} %is.spoiling = icmp ne i64 %spoils, 0
+  {members("layout", "layout", spoils="i64", warm="i64", nv="i64")}
+  %is.spoiling = icmp ne i64 %spoils, 0
   {splat("nan", "0x7FF8000000000000")}
   {splat("largest", "1.0e10")} {loop("k", "%inputs", "%stop", slot)} ret void
 }}"""
@@ -101,13 +105,14 @@ def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], 
 
     A block of width 4 has the slots `%w4.slot0` on, and the rows `%w4.row0` on.
     """
-    text = f"""%pair = shl i64 %f, 1
-  %places = getelementptr i64, ptr %layout, i64 %pair
+    text = f"""%triple = mul i64 %f, 3
+  %places = getelementptr i64, ptr %layout, i64 %triple
   {item("slot", "i64", "places", HEADER)} {item("size", "i64", "places", HEADER + 1)}
   {item("buffer", "ptr", "buffers", "%f")} %slots = getelementptr $V, ptr %workspace, i64 %slot
 """
+    text, index = (text + _shared(lanes), "%own") if move is _read else (text, "%sim")
     for i in range(lanes):
-        text += f"%skip{i} = mul i64 %sim{i}, %size\n"
+        text += f"%skip{i} = mul i64 {index}{i}, %size\n"
         text += f"%row{i} = getelementptr {real.name}, ptr %buffer, i64 %skip{i}\n"
     text, rows = (text + _diverted(lanes), "%to") if move is _write else (text, "%row")
     for width in (x for x in real.widths if x <= lanes):
@@ -126,6 +131,28 @@ def _in_blocks(lanes: int, real: _Buffers, move: Callable[[int, _Buffers, int], 
 {w}.narrower:
 """
     return text + "br label %moved\nmoved:\n"
+
+
+def _shared(lanes: int) -> str:
+    """Give `%own0` and so on the numbers of the rows, or end the move if the lanes have them.
+
+    `%previous` is the first simulation that the workspace had before, or -1.
+    """
+    rows = "".join(f"%share{i} = udiv i64 %sim{i}, %sharers\n" for i in range(lanes))
+    text = f"""{item("sharers", "i64", "places", HEADER + 2)} %is.shared = icmp ne i64 %sharers, 1
+  br i1 %is.shared, label %shared, label %rows
+shared:
+  %had = udiv i64 %previous, %sharers
+  %needs = udiv i64 %sim{lanes - 1}, %sharers
+  %has = icmp eq i64 %had, %needs
+  br i1 %has, label %moved, label %divide
+divide:
+  {rows} br label %rows
+rows:
+"""
+    return text + "".join(
+        f"%own{i} = phi i64 [%sim{i}, %f.body], [%share{i}, %divide]\n" for i in range(lanes)
+    )
 
 
 def _diverted(lanes: int) -> str:

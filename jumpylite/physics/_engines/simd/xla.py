@@ -42,6 +42,8 @@ from jumpylite.physics._engines.simd.native import (
 from jumpylite.physics._model.plan import Plan
 
 _TARGET = memberwise.declare("jumpylite_step")
+# Not the time, whose earlier value the clock reads after the step.
+_IN_PLACE = ("qpos", "qvel", "act", "qacc_warmstart")
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _ERRORS = {
     "gone": "This program was compiled with a jumpylite physics kernel that this process does not "
@@ -266,21 +268,41 @@ def _lower_hold(context: mlir.LoweringRuleContext, kernel: Callable[[], Kernel])
 mlir.register_lowering(_hold, _lower_hold)
 
 
-def advance(
-    kernel: Kernel,
-    plan: Plan,
-    inputs: Arrays,
-    before: Arrays | None,
-    only: Iterable[str] | None = None,
-) -> Arrays:
-    """`Engine.advance` on JAX values, or `Engine._only`. Enclosing `vmap`s become one batch."""
-    dtype, shapes = _dtype(inputs), plan._outputs
-    if only is not None:
-        shapes = {name: shapes[name] for name in (*only, "diverged")}
-    given = {name: inputs[name].astype(dtype) for name in kernel.inputs if name in inputs}
+def advance(kernel: Kernel, plan: Plan, inputs: Arrays, before: Arrays | None) -> Arrays:
+    """`Engine.advance` on JAX values. Enclosing `vmap`s become one batch."""
+    dtype, shapes, given = _dtype(inputs), plan._outputs, _read_by(kernel, inputs)
     kept = {k: _like(before[k], shape, dtype, k) for k, shape in shapes.items()} if before else {}
-    after = call(kernel, plan, given, shapes, kept, spoils=only is not None)
-    return settle(after, [*given.values(), *kept.values()])
+    return settle(call(kernel, plan, given, shapes, kept), [*given.values(), *kept.values()])
+
+
+def only(kernel: Kernel, names: Iterable[str], plan: Plan, inputs: Arrays) -> Arrays:
+    """`Engine._only` on a CPU.
+
+    It leaves XLA nothing to broadcast or copy. That matters most to a small model, because XLA
+    runs a loop of up to eight operations on one thread, and hands a longer one between threads.
+    """
+    shapes, given = {k: plan._outputs[k] for k in (*names, "diverged")}, _read_by(kernel, inputs)
+    return settle(_sharing(kernel, plan, shapes, dict.fromkeys(given, 1))(given), given)
+
+
+def _sharing(
+    kernel: Kernel, plan: Plan, shapes: Mapping[str, Shape], sharers: dict[str, int]
+) -> Callable[[Arrays], Arrays]:
+    """A call in which an input lacks the axes of the innermost `vmap`s, if they do not map it."""
+    run = jax.custom_batching.custom_vmap(lambda x: call(kernel, plan, x, shapes, {}, sharers))
+
+    @run.def_vmap
+    def _(size: int, batched: list[dict[str, bool]], inputs: Arrays) -> tuple[Arrays, dict]:
+        inputs, counts = dict(inputs), dict(sharers)
+        for name in (name for name, is_batched in batched[0].items() if not is_batched):
+            if counts[name] == math.prod(shapes["diverged"]) and name not in _IN_PLACE:
+                counts[name] *= size
+            else:
+                inputs[name] = jax.lax.broadcast(inputs[name], [size])
+        larger = {name: (size, *shape) for name, shape in shapes.items()}
+        return _sharing(kernel, plan, larger, counts)(inputs), dict.fromkeys(shapes, True)
+
+    return run
 
 
 def call(
@@ -289,11 +311,12 @@ def call(
     inputs: Arrays,
     shapes: Mapping[str, Shape],
     kept: Arrays,
-    spoils: bool = False,
+    sharers: Mapping[str, int] | None = None,
 ) -> Arrays:
     """The outputs in `shapes`, or those in `kept`, if any, for a simulation that diverges.
 
-    The last is the flag of divergence, whose shape is the batch's.
+    The last is the flag of divergence, whose shape is the batch's. `only` passes `sharers`, the
+    number of simulations that read each row of an input.
     """
     if jax.default_backend() != "cpu":
         return contain(kept or None, _call_back(kernel, plan, inputs, shapes))
@@ -301,15 +324,19 @@ def call(
         _registry().add(kernel)
     dtype, sims = _dtype(inputs), math.prod(shapes["diverged"])
     slots = [kernel.inputs[name] for name in inputs], [kernel.outputs[name] for name in shapes]
-    sizes = [(x.size, x.dtype) for x in inputs.values()]
+    counts = [sharers[name] if sharers else 1 for name in inputs]
+    sizes = [(x.size * count, x.dtype) for x, count in zip(inputs.values(), counts, strict=True)]
     if sizes != [(sims * len(x), dtype) for x in slots[0]] or dtype.char not in "fd":
         raise ValueError("The inputs must be 32-bit or 64-bit floats of the model's shapes.")
-    layout = kernel.layout(plan, dtype, *slots, contains=bool(kept), spoils=spoils)
+    layout = kernel.layout(plan, dtype, *slots, bool(kept), bool(sharers), counts)
     results = [jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values()]
     operands = [*inputs.values(), *kept.values()]
     operands = settle([*operands, _hold.bind(kernel=lambda: kernel)], operands)
     # The step writes over the earlier fields. XLA copies those that something else still needs.
     reused = {len(inputs) + i: i for i in range(len(kept))}
+    for place, name in enumerate(inputs):
+        if sharers and name in _IN_PLACE and name in shapes:
+            reused[place] = list(shapes).index(name)
     run = jax.ffi.ffi_call(
         _TARGET, results, vmap_method="broadcast_all", input_output_aliases=reused
     )
@@ -332,6 +359,10 @@ def _call_back(kernel: Kernel, plan: Plan, inputs: Arrays, shapes: Mapping[str, 
     rows, width = jax.numpy.concatenate(columns, axis=-1), sum(map(len, kernel.outputs.values()))
     packed = on_host(fill, {"rows": (*batch, width)}, {"rows": rows})["rows"]
     return {k: packed[..., part].reshape(shapes[k]) for k, part, _ in kernel.parts if k in shapes}
+
+
+def _read_by(kernel: Kernel, inputs: Arrays) -> Arrays:
+    return {name: inputs[name].astype(_dtype(inputs)) for name in kernel.inputs if name in inputs}
 
 
 def _dtype(inputs: Arrays) -> np.dtype:
