@@ -4,7 +4,9 @@
 
 CHECKOUT is one of github.com/vincekurtz/hydrax, whose dependencies must be installed. Each task
 has the controller of hydrax's own example. HumanoidMocap is left out, as it downloads its motion.
-Each side runs in a new process, with no cache of compiled code.
+Each side runs in a new process, with no cache of compiled code. Each finished pair is appended to
+`--results` and is not run again, so the benchmark can be done in pieces. The table shows all the
+pairs in that file, so delete it to measure afresh.
 """
 
 import argparse
@@ -14,6 +16,7 @@ import json
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -36,7 +39,7 @@ TASKS = {
 }
 
 
-def measure(name, seconds):
+def measure(name, seconds, stack, side):
     """Seconds to the first plan and for each later one, and the first rollouts' median cost."""
     from hydrax.algs import MPPI, PredictiveSampling
 
@@ -48,6 +51,8 @@ def measure(name, seconds):
     jax.block_until_ready(jax.numpy.zeros(1))
 
     start = time.perf_counter()
+    if side == "ours":
+        stack.enter_context(redirect())
     task = make()
     if name == "humanoid_standup":
         controller = MPPI(task, temperature=0.1, **settings)
@@ -63,11 +68,25 @@ def measure(name, seconds):
     first, cost = time.perf_counter() - start, float(np.nanmedian(np.sum(rollouts.costs, axis=1)))
 
     times = []
-    while len(times) < 3 or sum(times[1:]) < seconds:
+    while not times or sum(times) < seconds:  # A plan that takes longer is timed once.
         start = time.perf_counter()
         params, _ = jax.block_until_ready(plan(data, params))
         times.append(time.perf_counter() - start)
     return first, float(np.median(times)), cost
+
+
+def table(pairs):
+    plans, starts = ("plan, ms", "MJX, ms", "speed-up"), ("first plan, s", "MJX, s", "speed-up")
+    timing.header("hydrax on MJX and on ours", "task", *plans, *starts, "cost over MJX's")
+    gains = []
+    for pair in pairs:
+        ours, theirs = np.array(pair["ours"]), np.array(pair["mjx"])
+        gains.append(gain := theirs / ours)
+        plans = f"{1000 * ours[1]:,.2f}", f"{1000 * theirs[1]:,.1f}", f"{gain[1]:.1f}x"
+        starts = f"{ours[0]:.1f}", f"{theirs[0]:.1f}", f"{gain[0]:.1f}x"
+        timing.row(pair["task"], *plans, *starts, f"{1 / gain[2]:.3f}")
+    first, plan, _ = np.exp(np.log(gains).mean(axis=0))
+    timing.row("geometric mean", "", "", f"{plan:.1f}x", "", "", f"{first:.1f}x", "")
 
 
 def main():
@@ -76,32 +95,33 @@ def main():
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS))
     parser.add_argument("--seconds", type=float, default=2.0, help="of planning, on each side")
     parser.add_argument("--side", choices=["mjx", "ours"], help="measure only this, as JSON")
+    parser.add_argument("--results", type=Path, default=Path("build/hydrax.jsonl"))
     arguments = parser.parse_args()
     timing.cache_no_kernels()
     if arguments.side:
         sys.path.insert(0, arguments.checkout)
-        with redirect() if arguments.side == "ours" else contextlib.nullcontext():
-            for name in arguments.tasks:
-                print(json.dumps(measure(name, arguments.seconds)), flush=True)
+        for name in arguments.tasks:
+            with contextlib.ExitStack() as stack:
+                found = measure(name, arguments.seconds, stack, arguments.side)
+            print(json.dumps(found), flush=True)
         return
 
     def measured(name, side):
         options = ["--tasks", name, "--side", side, "--seconds", str(arguments.seconds)]
         command = [sys.executable, __file__, arguments.checkout, *options]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-        return json.loads(output.splitlines()[-1])
+        print(name, side, last := output.splitlines()[-1], file=sys.stderr)
+        return json.loads(last)
 
-    plans, starts = ("plan, ms", "MJX, ms", "speed-up"), ("first plan, s", "MJX, s", "speed-up")
-    timing.header("hydrax on MJX and on ours", "task", *plans, *starts, "cost over MJX's")
-    gains = []
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
+    arguments.results.touch()
+    pairs = {x["task"]: x for x in map(json.loads, arguments.results.read_text().splitlines())}
     for name in arguments.tasks:
-        ours, theirs = (np.array(measured(name, side)) for side in ("ours", "mjx"))
-        gains.append(gain := theirs / ours)
-        plans = f"{1000 * ours[1]:,.2f}", f"{1000 * theirs[1]:,.1f}", f"{gain[1]:.1f}x"
-        starts = f"{ours[0]:.1f}", f"{theirs[0]:.1f}", f"{gain[0]:.1f}x"
-        timing.row(name, *plans, *starts, f"{1 / gain[2]:.3f}")
-    first, plan, _ = np.exp(np.log(gains).mean(axis=0))
-    timing.row("geometric mean", "", "", f"{plan:.1f}x", "", "", f"{first:.1f}x", "")
+        if name not in pairs:
+            pairs[name] = {"task": name} | {side: measured(name, side) for side in ("ours", "mjx")}
+            with arguments.results.open("a") as file:
+                print(json.dumps(pairs[name]), file=file)
+    table([pairs[name] for name in TASKS if name in pairs])
 
 
 if __name__ == "__main__":
