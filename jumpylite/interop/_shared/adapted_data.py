@@ -67,6 +67,14 @@ class AdaptedData(physics.State):
         value = self._fields[name] if name in self._fields else self._absent(name)
         return value.reshape(*value.shape[:-1], 3, 3) if name in self._AS_ROWS else value
 
+    def _of_impl(self, name: str) -> PyTree:
+        """Of what MJX has in `_impl`, the contacts."""
+        if name not in ("contact", "ncon"):
+            raise AttributeError(
+                f"This _impl has only contact and ncon, not {name!r}. {self._WITHOUT_MJX}"
+            )
+        return getattr(self, name)
+
     def _absent(self, name: str) -> Array:
         """The value of a field that is not held."""
         if name == "contact" and (current := _survey.get(None)):
@@ -101,16 +109,15 @@ class AdaptedData(physics.State):
 
 
 class _Impl:
-    """Of what MJX has in `_impl`, the contacts."""
+    """Stands for the `_impl` of MJX's data."""
 
     def __init__(self, data: AdaptedData) -> None:
         self._data = data
 
     def __getattr__(self, name: str) -> PyTree:
-        if name not in ("contact", "ncon"):
-            advice = vars(self)["_data"]._WITHOUT_MJX
-            raise AttributeError(f"This _impl has only contact and ncon, not {name!r}. {advice}")
-        return getattr(self._data, name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._data._of_impl(name)
 
 
 class _Survey(NamedTuple):

@@ -29,17 +29,15 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_ADVANCED = _names("time qpos qvel act history qacc_warmstart plugin_state plastic remainder")
-INPUTS = _ADVANCED | _names(
-    "ctrl qfrc_applied xfrc_applied eq_active mocap_pos mocap_quat userdata"
-)
+INPUTS = physics._plan.INPUTS | {physics._clock.REMAINDER}
+_ADVANCED = _names("history plugin_state plastic remainder").union(physics._plan.ADVANCED)
 _FORCES = _names("ctrl act qfrc_applied xfrc_applied qacc_warmstart")
 KINEMATICS = _names(
     "xpos xquat xmat xipos ximat xanchor xaxis geom_xpos geom_xmat site_xpos site_xmat"
 )
 COM_POS, COM_VEL = _names("subtree_com cinert cdof"), _names("cvel cdof_dot")
 CAMERAS = _names("cam_xpos cam_xmat")
-CONTACTS = _names("ncon contact_dist contact_pos contact_frame contact_geom")
+CONTACTS = physics._contacts.FIELDS - {"contact_force"}
 _IN_IMPL = _names("cinert cfrc_ext ten_velocity actuator_velocity")
 _FIELDS = {x.name for x in real.Data.fields()} - {"_impl", "qfrc_inverse"} | _IN_IMPL
 
@@ -51,9 +49,10 @@ class WholeData(Data):
     __slots__ = ()
     _AS_ROWS = frozenset()
 
-    @property
-    def _impl(self) -> _Impl:
-        return _Impl(self)
+    def _of_impl(self, name: str) -> PyTree:
+        if name not in (*_IN_IMPL, "contact", "ncon"):
+            raise self._missing(f"_impl.{name}")
+        return getattr(self, name)
 
     def __repr__(self) -> str:
         return f"mjx.Data({super().__repr__().partition('(')[2]}"
@@ -105,18 +104,6 @@ class WholeData(Data):
         first, *others = given.values()
         found = shelf[key](jnp.asarray(first, float), *others)  # type: ignore[operator]
         return type(self)(held | found | sizes_of(sys, jnp.asarray(first, float)), blank._links)
-
-
-class _Impl:
-    def __init__(self, data: WholeData) -> None:
-        self._data = data
-
-    def __getattr__(self, name: str) -> PyTree:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        if name not in (*_IN_IMPL, "contact", "ncon"):
-            raise self._data._missing(f"_impl.{name}")
-        return getattr(self._data, name)
 
 
 def blank_of(sys: physics.System, rows: int | None) -> WholeData:
