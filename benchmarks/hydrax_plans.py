@@ -59,12 +59,14 @@ def measure(name, seconds, stack, side):
     else:
         controller = PredictiveSampling(task, **settings)
     # Some tasks' own make_data passes a size that MJX 4.2 does not take.
-    data, plan = mjx.make_data(task.mj_model, impl="jax"), jax.jit(controller.optimize)
+    data, params = mjx.make_data(task.mj_model, impl="jax"), controller.init_params()
     if name == "humanoid_standup":
         data = data.replace(qpos=task.qstand.at[3:7].set(np.array([0.7, 0, -0.7, 0])))
     if name == "pusht":
         data = data.replace(qpos=jax.numpy.array([0.1, 0.1, 1.3, 0, 0]))
-    params, rollouts = jax.block_until_ready(plan(data, controller.init_params()))
+    # On MJX, a jitted plan would compile again when it is given its own result.
+    plan = jax.jit(controller.optimize).lower(data, params).compile()
+    params, rollouts = jax.block_until_ready(plan(data, params))
     first, cost = time.perf_counter() - start, float(np.nanmedian(np.sum(rollouts.costs, axis=1)))
 
     times = []
