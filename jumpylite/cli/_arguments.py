@@ -10,6 +10,8 @@ import jumpylite as jp
 from jumpylite.cli._output import say
 from jumpylite.cli._settings import parse_setting
 
+SECONDS = 60.0  # The budget of training, unless one is given.
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -60,8 +62,9 @@ def parser() -> argparse.ArgumentParser:
     run = command("run", "Run a policy in a batch of envs, and report its returns and the speed.")
     purpose = "Train a policy with PPO, evaluate it, and save it with its learning curve."
     train_parser = commands.add_parser("train", help=purpose, description=purpose)
-    train, budget = train_parser.add_argument, train_parser.add_mutually_exclusive_group()
-    sweep = command("sweep", "Evaluate a policy for each combination of env options.")
+    purpose = "Evaluate a policy, or train one, for each combination of options."
+    sweep_parser = commands.add_parser("sweep", help=purpose, description=purpose)
+    train, sweep = train_parser.add_argument, sweep_parser.add_argument
     count = {"type": _whole(1, 2**31 - 1), "metavar": "N"}
 
     for add in run, train, sweep:
@@ -94,26 +97,35 @@ def parser() -> argparse.ArgumentParser:
     run("--debug", action="store_true", help="stop at the first NaN or divergence, and open pdb")
 
     train("--out", type=_path, metavar="DIR", required=True, help="save here, and go on from here")
-    budget.add_argument(
-        "--seconds", type=float, default=60.0, metavar="T", help="compiling included (default: 60)"
-    )
-    budget.add_argument(
-        "--steps",
-        type=_whole(1, 2**53),
-        metavar="N",
-        help="steps of all envs, for the same result each time",
-    )
-    train(
-        "--ppo",
-        type=parse_setting,
-        action="append",
-        default=[],
-        metavar="SETTING=VALUE",
-        help="a setting of the learner, such as discount=0.97; may be repeated",
-    )
+    sweep("--train", action="store_true", help="train a policy in each run, and evaluate that")
+    for each, values in (train_parser, "VALUE"), (sweep_parser, "A,B,C"):
+        budget = each.add_mutually_exclusive_group().add_argument
+        budget("--seconds", type=float, metavar="T", help="to train and compile (default: 60)")
+        budget(
+            "--steps",
+            type=_whole(1, 2**53),
+            metavar="N",
+            help="steps of all envs in training, for the same result each time",
+        )
+        each.add_argument(
+            "--ppo",
+            type=parse_setting,
+            action="append",
+            default=[],
+            metavar=f"SETTING={values}",
+            help="a setting of the learner, such as discount=0.97; may be repeated",
+        )
+    train_parser.set_defaults(seconds=SECONDS)
 
     sweep("--repeats", **count, default=1, help="runs of each combination (default: 1)")
     sweep("--episodes", **count, default=10, help="episodes in each run (default: 10)")
     sweep("--workers", **count, help="Ray workers (default: run in this process)")
+    sweep("--address", metavar="HOST:PORT", help="use this running Ray cluster")
+    sweep(
+        "--timeout",
+        type=float,
+        metavar="T",
+        help="seconds after which a run on Ray fails (default: 3600; --train: never)",
+    )
     sweep("--out", type=_path, metavar="DIR", help="write results.csv here, and resume from here")
     return top

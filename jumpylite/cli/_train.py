@@ -20,14 +20,18 @@ _EPISODES, _PROGRESS_LINES = 16, 20
 _IN_32_BIT = envs.Hopper, envs.Walker2d, envs.HalfCheetah, envs.Ant, envs.Humanoid
 
 
+def engine_for(task: object, options: dict[str, object]) -> dict[str, str]:
+    """The options that training adds to the user's, and scoring does not."""
+    is_stock = task in _IN_32_BIT and not {"backend", "xml_file"} & set(options)
+    return {"backend": "simd32"} if is_stock else {}
+
+
 def command(arguments: argparse.Namespace) -> int:
     options, out = nest_single(arguments.set, "train"), arguments.out
     if "batch_size" in options:
         raise ValueError("Give the batch size with --ppo num_envs=N, not --set.")
     _names.register(arguments.name)
-    engine = {}
-    if envs._lookup(arguments.name)[1] in _IN_32_BIT and not {"backend", "xml_file"} & set(options):
-        engine["backend"] = "simd32"
+    if engine := engine_for(envs._lookup(arguments.name)[1], options):
         say("training on simd32, and scoring in 64-bit. --set backend=auto does both in 64-bit.")
     began = time.monotonic()  # Making the env compiles its physics.
     env = envs.create(arguments.name, **options | engine)

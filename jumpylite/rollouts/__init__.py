@@ -41,12 +41,13 @@ from jumpylite.rollouts._storage.views import (
     shifted,
     transitions,
 )
-from jumpylite.rollouts._sweeps.digest import model_digest as _model_digest  # noqa: F401
+from jumpylite.rollouts._sweeps.digest import env_model_digest as _env_model_digest  # noqa: F401
 from jumpylite.rollouts._sweeps.plan import sweep
 from jumpylite.rollouts._sweeps.ranges import Range
 from jumpylite.rollouts._sweeps.results import Sweep
 from jumpylite.rollouts._sweeps.run import RunResult
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv as _write_csv  # noqa: F401
+from jumpylite.rollouts._sweeps.trainer import Trainer as _Trainer  # noqa: F401
 
 __all__ = [
     "ClipAction",

@@ -9,10 +9,9 @@ import jax
 import numpy as np
 
 import jumpylite as jp
-from jumpylite import physics, rollouts
+from jumpylite import rollouts
 from jumpylite._core import is_typed_key
 from jumpylite._core.leaves import keys_like
-from jumpylite._env.simulated import setup_of
 from jumpylite._util.files import PathLike, check_writable
 from jumpylite._util.types import EnvLike, Json, PyTree
 from jumpylite.training._curve import Columns
@@ -33,11 +32,7 @@ class Folder:
 
     def identify(self, env: EnvLike, program: str) -> None:
         """Add the text of an iteration's program, which shows any change to the env's code."""
-        sys = getattr(env, "sys", None)
-        if not isinstance(sys, physics.System) and (setup := setup_of(env)):
-            sys = setup.sys  # An adapted env keeps its library's model under that name.
-        if isinstance(sys, physics.System):
-            program += rollouts._model_digest(sys)  # The C engine keeps it outside the program.
+        program += rollouts._env_model_digest(env)  # The C engine keeps it outside the program.
         self._identity["program"] = hashlib.sha256(program.encode()).hexdigest()
 
     def _stamp(self) -> str:

@@ -1,10 +1,15 @@
 import csv
 from pathlib import Path
+from types import SimpleNamespace
 
+import jax
+import numpy as np
 import pytest
 
 from jumpylite.envs._tools import registry
-from jumpylite.rollouts import replay_policy
+from jumpylite.rollouts import load, replay_policy
+from jumpylite.rollouts._sweeps.workers import _share
+from tests.cli.test_train import SMALL
 from tests.modes import tiers
 from tests.rollouts.data.dial import Dial
 
@@ -82,3 +87,53 @@ def test_a_sweep_whose_runs_all_fail_keeps_earlier_results(cli):
     assert done.status == 1 and "results.failed.csv" in done.err
     assert read("results.csv") == good and not any(row["error"] for row in good)
     assert [bool(row["error"]) for row in read("results.failed.csv")] == [True, True]
+
+
+@pytest.mark.slow
+def test_each_run_trains_as_train_does_and_a_saved_one_is_only_played_again(cli, monkeypatch):
+    class Mine(Dial):
+        fine = 1.0
+
+    monkeypatch.setitem(registry._ENVS, "dial", Mine)
+    flags = f"dial --steps 256 --set noise=1 {SMALL}"
+    line = f"sweep {flags} --train --repeats 2 --numpy --out out"
+    done = cli(line)
+    rows = read("out/results.csv")
+    assert done.status == 0 and [row["steps"] for row in rows] == ["256", "256"]
+    first, second = (Path("out/runs", row["id"]) for row in rows)
+    assert read(first / "curve.csv")[-1]["seconds"] == rows[0]["seconds"]
+    cli(f"train {flags} --seed {rows[1]['seed']} --out alone")
+    np.testing.assert_equal(*(jax.tree.leaves(load(folder)) for folder in (second, "alone")))
+
+    monkeypatch.setattr("jumpylite.training.ppo", lambda *_, **__: 1 / 0)
+    assert cli(line).out == done.out
+    assert "differs from this one in: budget" in cli(line, "--steps=512").err
+    with monkeypatch.context() as patch:  # No episode of the trained policy need show it.
+        patch.setattr(Mine, "fine", 2.0)
+        assert "differs from this one in: env's code" in cli(line).err
+    (first / "policy.npz").replace(second / "policy.npz")
+    assert "the action of step" in cli(line).err
+    (second / "policy.npz").unlink()
+    assert "2 of 2 runs failed" in cli(line).err  # A run that has lost its policy trains again.
+
+
+def test_runs_against_the_clock_each_get_one_of_the_largest_nodes():
+    sizes = [(8, True), (4, True), (8, True), (16, False)]
+    nodes = [{"Resources": {"CPU": cores}, "Alive": alive} for cores, alive in sizes]
+    cluster = SimpleNamespace(nodes=lambda: nodes)
+    assert _share(cluster, 5, alone=True) == (2, 8) and _share(cluster, 5, alone=False) == (5, 4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        *((f"--address={x}", "HOST:PORT") for x in ("auto", "local", "", "ray://127.0.0.1:1")),
+        *((x, "Add --train") for x in ("--ppo kl=1", "--steps 5", "--seconds 0")),
+        ("--train", "Give --out DIR"),
+        ("--train --out a --policy b", "no --policy"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused_before_any_run(cli, monkeypatch, flags, message):
+    monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.import_ray", lambda: 1 / 0)
+    done = cli(f"sweep dial {flags}")
+    assert done.status == 1 and message in done.err

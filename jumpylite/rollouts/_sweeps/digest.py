@@ -97,7 +97,10 @@ def _parts(value: object) -> object:
     if isinstance(value, Transform):  # It is the same transform once it has been saved and loaded.
         value = with_fields(type(value), value._saved_fields())
     if isinstance(value, types.MethodType):
-        return value.__func__, value.__self__
+        # An env wraps the methods that the user wrote. See `_env/settings.py`.
+        own = getattr(type(value.__self__), getattr(value.__func__, "__name__", ""), None)
+        is_wrapped = own is not None and own is getattr(value.__func__, "__wrapped__", None)
+        return own if is_wrapped else value.__func__, value.__self__
     if isinstance(value, types.FunctionType):
         closed = list(free_variables(value).values())
         read = _data(globals_read(value)) if is_users(value.__globals__.get("__name__")) else {}

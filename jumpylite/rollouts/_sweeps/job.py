@@ -25,6 +25,7 @@ from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import leaves
 from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
 from jumpylite.rollouts._sweeps.store import trace_of
+from jumpylite.rollouts._sweeps.trainer import SETTINGS, Trainer, policy_of
 from jumpylite.wrappers import VmapWrapper
 
 Measure = Callable[[Episode], ArrayLike]
@@ -52,16 +53,19 @@ class Job:
     max_timestep: int | None
     metrics: dict[str, tuple[Measure, Reducer]]
     stored: bool
+    trainer: Trainer | None = None
     files: ModelFiles | None = None
     # Repeats of one setting share an env, and with it the compiled code.
     _latest: tuple[str, EnvLike, dict[str, str]] | None = None
 
     def __call__(self, work: Work) -> Outcome:
-        run, steps = work
+        run, steps, trained = work
         try:
-            setting = digest(run.options, models=True)
+            of_env = dict(run.options)
+            of_learner = of_env.pop(SETTINGS, {}) if self.trainer else {}
+            setting = digest(of_env, models=True)
             provided = self.files.provided if self.files else contextlib.nullcontext
-            with provided(run.options) as options:
+            with provided(of_env) as options:
                 if self._latest is None or self._latest[0] != setting:
                     env = self._make(options)
                     note = self.policy and made_for_another(self.policy, env)
@@ -69,21 +73,29 @@ class Job:
                         logging.getLogger("jumpylite").warning(note)
                     self._latest = setting, env, _model_of(env) if self.stored else {}
                 _, env, model = self._latest
-                episodes = self._collect(env, run.seed, steps)
+                if self.trainer and not trained:
+                    single = self.trainer.engine(self.make_env, of_env) | {"batch_size": None}
+                    trained = self.trainer(self._make(options | single), run.seed, of_learner)
+                policy = policy_of(trained) if trained else self.policy
+                episodes = self._collect(env, policy, run.seed, steps)
             metrics = {} if steps else self.metrics
+            figures = {name: _reduce(name, *m, episodes) for name, m in metrics.items()}
             return Outcome(
                 returns=episodes.returns,
                 lengths=episodes.lengths,
                 diverged=episodes.diverged,
-                metrics={name: _reduce(name, *m, episodes) for name, m in metrics.items()},
+                metrics=(trained.metrics if trained else {}) | figures,
                 _trace=trace_of(episodes) if self.stored else None,
                 _model=model,
+                _files=trained._files if trained else {},
             )
         except Exception as error:
             return failure(error)
 
-    def _collect(self, env: EnvLike, seed: int, steps: int | None) -> Episodes:
-        policy = random_policy(env) if self.policy is None else self.policy
+    def _collect(
+        self, env: EnvLike, policy: Policy | None, seed: int, steps: int | None
+    ) -> Episodes:
+        policy = random_policy(env) if policy is None else policy
         key = (jp if self.numpy else jax).random.PRNGKey(seed)
         run = functools.partial(collect, env, policy, key)
         if steps is None:
@@ -99,6 +111,7 @@ class Job:
         sizes = {name: getattr(self, name) for name in ("n_episodes", "batch_size", "max_timestep")}
         of_jax = {name: getattr(jax.config, name) for name in JAX_SETTINGS}
         parts = {**code, "policy's arrays": policy, "mode": self.numpy, **sizes, **of_jax}
+        parts |= self.trainer.identity(self.make_env) if self.trainer else {}
         return {name: digest(x) for name, x in parts.items()}
 
     def _make(self, options: dict[str, Any]) -> EnvLike:

@@ -1,4 +1,4 @@
-"""A private Ray on this machine, which listens on loopback and contacts nothing else."""
+"""A private Ray, which listens on loopback and contacts nothing else, or one that is named."""
 
 import builtins
 import contextlib
@@ -6,11 +6,13 @@ import faulthandler
 import logging
 import os
 import random
+import re
 import signal
+import socket
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -32,6 +34,16 @@ _SWITCHES = {
     # Ray's C++ would take SIGTERM and the signals of a crash, and reset them all as it stops.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": True,
 }
+_NODE = {
+    # Looking for accelerators asks a metadata server too, on a TPU host.
+    "num_gpus": 0,
+    "resources": {"TPU": 0},
+    "include_dashboard": False,
+    # Only jobs and results pass through it. The default is 30% of all memory.
+    "object_store_memory": 2**28,
+}
+# RAY_RUNTIME_ENV_HOOK is the other way to send workers through `uv`.
+_DRIVER = {"logging_level": logging.ERROR, "_skip_env_hook": True}
 
 
 def import_ray() -> ModuleType:
@@ -41,8 +53,51 @@ def import_ray() -> ModuleType:
 
 
 @contextlib.contextmanager
-def local_ray(ray: ModuleType, num_cpus: int) -> Iterator[None]:
-    """Start Ray. Afterwards stop it and all of its processes, and leave this one as it was."""
+def local_ray(ray: ModuleType, num_cpus: int, num_nodes: int = 1) -> Iterator[None]:
+    """Start Ray, with `num_cpus` on each node. Afterwards stop it and all of its processes."""
+
+    def start(nodes: list[Any]) -> None:
+        head = ray.init("local", num_cpus=num_cpus, **_NODE, **_DRIVER).address_info["gcs_address"]
+        for _ in range(num_nodes - 1):
+            node = ray._private.parameter.RayParams(gcs_address=head, num_cpus=num_cpus, **_NODE)
+            nodes.append(ray._private.node.Node(node, shutdown_at_exit=False))
+
+    cure = "On a busy machine, try again, or run without workers."
+    with _running(ray, start, "Ray did not start", cure):
+        yield
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    """Split it. To Ray, such addresses as `'auto'` and `None` mean whichever cluster it finds."""
+    parts = re.fullmatch(r"([\w.-]+|\[[\w:]+\]):(\d+)", address) if type(address) is str else None
+    if not parts or int(parts[2]) >= 2**16:
+        raise ValueError(
+            f"The address of a Ray cluster is the HOST:PORT that `ray start --head` prints, got "
+            f"{address!r}."
+        )
+    return parts[1].strip("[]"), int(parts[2])
+
+
+def joined_ray(ray: ModuleType, address: str) -> contextlib.AbstractContextManager[None]:
+    """Connect to the cluster at `address`. Afterwards leave it, and it goes on running."""
+
+    def start(_: list[Any]) -> None:
+        # Ray would go on trying for many minutes.
+        socket.create_connection(host_and_port(address), timeout=10).close()
+        ray.init(address, **_DRIVER)
+
+    cure = (
+        "It must be running, and this machine must be one of its nodes, as after `ray start "
+        f"--address={address} --num-cpus=0`."
+    )
+    return _running(ray, start, f"Cannot use the Ray cluster at {address}", cure)
+
+
+@contextlib.contextmanager
+def _running(
+    ray: ModuleType, start: Callable[[list[Any]], None], problem: str, cure: str
+) -> Iterator[None]:
+    """Afterwards stop the nodes that `start` has started, and leave this process as it was."""
     nodes: list[Any] = []
     # Ray has no argument for any of these settings. If a release of Ray renames one, the patch
     # raises before anything has started.
@@ -55,13 +110,18 @@ def local_ray(ray: ModuleType, num_cpus: int) -> Iterator[None]:
         contextlib.ExitStack() as later,
     ):
         try:
-            _start(ray, num_cpus)
+            try:
+                with _starting():
+                    start(nodes)
+            except Exception as error:
+                raise RuntimeError(f"{problem}: {str(error).rstrip('.')}. {cure}") from error
             later.enter_context(_stopping_on_sigterm())
             yield
         finally:
             with _given_back_at_once():
                 ray.shutdown()
-                for node in nodes:  # shutdown does not know of a node whose start failed half way.
+                # It knows only of the first node, and not of one whose start failed half way.
+                for node in nodes:
                     node.kill_all_processes(check_alive=False, wait=True)
 
 
@@ -123,27 +183,11 @@ def _given_back_at_once() -> Iterator[None]:
             faulthandler.disable()
 
 
-def _start(ray: ModuleType, num_cpus: int) -> None:
+@contextlib.contextmanager
+def _starting() -> Iterator[None]:
     with _given_back_at_once(), warnings.catch_warnings():
         # With our path, workers can import whatever this process has.
         os.environ.update(_ENVIRONMENT, PYTHONPATH=os.pathsep.join(map(os.path.abspath, sys.path)))
         # JAX warns of every fork, but each of Ray's is followed at once by an exec.
         warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
-        try:
-            ray.init(
-                address="local",
-                num_cpus=num_cpus,
-                # Looking for accelerators asks a metadata server too, on a TPU host.
-                num_gpus=0,
-                resources={"TPU": 0},
-                include_dashboard=False,
-                # Only jobs and results pass through it. The default is 30% of all memory.
-                object_store_memory=2**28,
-                logging_level=logging.ERROR,
-                # RAY_RUNTIME_ENV_HOOK is the other way to send workers through `uv`.
-                _skip_env_hook=True,
-            )
-        except Exception as error:
-            raise RuntimeError(
-                f"Ray did not start: {error} On a busy machine, try again, or run without workers."
-            ) from error
+        yield

@@ -27,6 +27,8 @@ class ModelFiles:
         with contextlib.suppress(ValueError):  # Some callables have no signature.
             parameters = inspect.signature(make_env).parameters.values()
             self._defaults = {p.name: p.default for p in parameters if _name(p.default)}
+        if _name(model := getattr(make_env, "xml_file", None)):  # A `Task` sets its default so.
+            self._defaults["xml_file"] = model
         names = {_name(x) for setting in settings for x in leaves(self._defaults | setting)}
         self._paths = {
             name: Path(name).expanduser()

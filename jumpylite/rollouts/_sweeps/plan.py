@@ -23,12 +23,14 @@ from jumpylite.rollouts._policies.policy import PolicyLike, as_policy
 from jumpylite.rollouts._storage.load import load_policy
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.job import Job, Measure, Reducer
-from jumpylite.rollouts._sweeps.local_ray import import_ray
+from jumpylite.rollouts._sweeps.local_ray import host_and_port, import_ray
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
+from jumpylite.rollouts._sweeps.nodes import checked_call
 from jumpylite.rollouts._sweeps.ranges import count, expand
 from jumpylite.rollouts._sweeps.results import COLUMNS, Sweep
 from jumpylite.rollouts._sweeps.run import Executor, Outcomes, Run, Work
 from jumpylite.rollouts._sweeps.store import Store
+from jumpylite.rollouts._sweeps.trainer import FIGURES, FILES, SETTINGS, Trainer
 from jumpylite.rollouts._sweeps.workers import run_on_ray
 
 _DEFAULT_BATCH = 64
@@ -36,7 +38,7 @@ _DEFAULT_BATCH = 64
 
 def sweep(
     env: str | Callable[..., EnvLike],
-    policy: PolicyLike | PathLike | None,
+    policy: PolicyLike | PathLike | Trainer | None,
     key: Key,
     options: Mapping[str, Any] | None = None,
     *,
@@ -46,6 +48,7 @@ def sweep(
     batch_size: int | None = None,
     max_timestep: int | None = None,
     num_workers: int | None = None,
+    address: str | None = None,
     timeout: float = 3600.0,
     out: PathLike | None = None,
     progress: Progress = True,
@@ -69,6 +72,8 @@ def sweep(
         max_timestep: ends longer episodes, as in `collect`.
         num_workers: None runs in this process. A number runs on the Ray cluster that this process
             is connected to, or else on a private one.
+        address: `'HOST:PORT'` of a running Ray cluster, of which this machine is a node. The runs
+            go there, by default on as many workers as it holds, and the cluster is left running.
         timeout: the seconds after which a run on Ray is stopped and reported as failed.
         out: a directory that keeps finished runs. A sweep skips the runs that it finds there,
             once it has checked that it would give the same. If not, it raises `ValueError`.
@@ -78,7 +83,8 @@ def sweep(
     options, metrics = _as_dict("options", options), _as_dict("metrics", metrics)
     if key_batch_shape(key):
         raise ValueError(f"sweep takes one key, got keys of shape {key.shape}.")
-    name, make_env = _resolve_env(env, options)
+    trainer = policy if isinstance(policy, Trainer) else None  # From `jumpylite sweep --train`.
+    name, make_env = _resolve_env(env, options.keys() - ({SETTINGS} if trainer else set()))
     n_episodes = positive_int("n_episodes", n_episodes)
     batch_size = min(n_episodes, _DEFAULT_BATCH) if batch_size is None else batch_size
     if isinstance(policy, (str, os.PathLike)):
@@ -86,20 +92,22 @@ def sweep(
     job = Job(
         name=name,
         make_env=make_env,
-        policy=None if policy is None else as_policy(policy),
+        policy=None if policy is None or isinstance(policy, Trainer) else as_policy(policy),
         numpy=jp.backend_of(key) == "numpy",
         n_episodes=n_episodes,
         batch_size=positive_int("batch_size", batch_size),
         max_timestep=None if max_timestep is None else positive_int("max_timestep", max_timestep),
         metrics={label: _metric(label, metric) for label, metric in metrics.items()},
         stored=out is not None,
+        trainer=trainer,
     )
     label = name or getattr(make_env, "__name__", type(make_env).__name__)
-    runs = _plan(label, key, options, num_repeats, max_runs)
-    execute = _executor(job, runs, num_workers, timeout)
+    runs = _plan(f"train {label}" if trainer else label, key, options, num_repeats, max_runs)
+    execute = _executor(job, runs, num_workers, address, timeout)
     folder = None if out is None else Path(out).expanduser().absolute()
-    store = None if folder is None else Store(folder, job.digests(), execute)
-    return Sweep(runs, list(job.metrics), execute, store, progress)
+    files, figures = (FILES, FIGURES) if trainer else ((), ())
+    store = None if folder is None else Store(folder, job.digests(), execute, files)
+    return Sweep(runs, [*figures, *job.metrics], execute, store, progress)
 
 
 def _as_dict(name: str, value: object) -> dict[str, Any]:
@@ -108,10 +116,10 @@ def _as_dict(name: str, value: object) -> dict[str, Any]:
     return dict(value or {})
 
 
-def _resolve_env(env: object, options: dict[str, Any]) -> tuple[str | None, Callable[..., EnvLike]]:
+def _resolve_env(env: object, options: set[str]) -> tuple[str | None, Callable[..., EnvLike]]:
     if isinstance(env, str):
         of_create = inspect.signature(envs.create).parameters
-        return envs._lookup(env, options.keys() - of_create.keys())
+        return envs._lookup(env, options - of_create.keys())
     if not callable(env):
         raise TypeError(
             "sweep makes an env for each setting, so it takes a name such as 'hopper' or a "
@@ -160,15 +168,19 @@ def _plan(env: str, key: Key, options: dict[str, Any], repeats: int, max_runs: i
     return list(runs.values())
 
 
-def _executor(job: Job, runs: list[Run], num_workers: int | None, timeout: float) -> Executor:
+def _executor(
+    job: Job, runs: list[Run], num_workers: int | None, address: str | None, timeout: float
+) -> Executor:
     if not isinstance(timeout, numbers.Real) or not float(timeout) > 0:
         raise ValueError(f"timeout must be a positive number of seconds, got {timeout!r}.")
-    if num_workers is None:
+    if address is not None:
+        host_and_port(address)
+    elif num_workers is None:
         return functools.partial(_run_here, job)
-    workers = positive_int("num_workers", num_workers)
+    workers = len(runs) if num_workers is None else positive_int("num_workers", num_workers)
     ray = import_ray()
     job = dataclasses.replace(job, files=ModelFiles(job.make_env, (run.options for run in runs)))
-    return functools.partial(run_on_ray, ray, job, workers, float(timeout))
+    return functools.partial(run_on_ray, ray, address, checked_call(), job, workers, float(timeout))
 
 
 def _run_here(job: Job, work: list[Work]) -> Outcomes:

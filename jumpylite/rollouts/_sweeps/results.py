@@ -57,7 +57,7 @@ class Sweep:
             contextlib.closing(self._execute(waiting)) as outcomes,
         ):
             report(len(self._finished), len(self))
-            for (run, _), outcome in outcomes:
+            for (run, *_), outcome in outcomes:
                 if outcome.error:
                     _log.warning("Run %s with %s failed. %s", run.id, run.options, outcome.error)
                 elif self._store:
@@ -66,7 +66,7 @@ class Sweep:
                 result = self._record(run, outcome)
                 if outcome.diverged.any():
                     _log.warning(
-                        "Run %s with %s: %d of %d episodes diverged and were cut short.",
+                        "Run %s with %s: %d of %d episodes diverged and are left out of the means.",
                         *(run.id, run.varied, outcome.diverged.sum(), len(outcome.diverged)),
                     )
                 report(len(self._finished), len(self))

@@ -22,6 +22,7 @@ class Outcome:
     # What a sweep that resumes compares. See `store.py`.
     _trace: np.ndarray | None = dataclasses.field(default=None, repr=False)
     _model: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    _files: dict[str, bytes] = dataclasses.field(default_factory=dict, repr=False)  # Of training.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +41,7 @@ class Work(NamedTuple):
 
     run: Run
     steps: int | None = None
+    trained: Outcome | None = None  # With it, a run that trains only plays its saved policy.
 
 
 Outcomes = Generator[tuple[Work, Outcome], None, None]
@@ -68,18 +70,21 @@ class RunResult(Outcome, Run):
 
     @property
     def mean_return(self) -> float:
-        """The mean of `returns`; NaN if the run failed."""
-        return math.nan if self.error else float(self.returns.mean())
+        """The mean of `returns`, without the episodes that diverged; NaN if none is left."""
+        return self._over_sound(np.mean, self.returns)
 
     @property
     def std_return(self) -> float:
-        """The standard deviation of `returns`; NaN if the run failed."""
-        return math.nan if self.error else float(self.returns.std())
+        """The standard deviation of the same returns."""
+        return self._over_sound(np.std, self.returns)
 
     @property
     def mean_length(self) -> float:
-        """The mean of `lengths`; NaN if the run failed."""
-        return math.nan if self.error else float(self.lengths.mean())
+        """The mean of the same episodes' `lengths`."""
+        return self._over_sound(np.mean, self.lengths)
+
+    def _over_sound(self, reduce: Callable[[np.ndarray], np.floating], x: np.ndarray) -> float:
+        return math.nan if self.diverged.all() else float(reduce(x[~self.diverged]))
 
     def __repr__(self) -> str:
         shown = [f.name for f in dataclasses.fields(self) if f.repr]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
-from jumpylite._util.files import check_writable
+from jumpylite._util.files import atomic, check_writable
 from jumpylite._util.types import PyTree
 from jumpylite.rollouts._storage.archive import opened, write
 from jumpylite.rollouts._storage.episodes import Episodes
@@ -37,19 +37,31 @@ _log = logging.getLogger("jumpylite")
 
 
 class Store:
-    """The runs of a job with these `digests`, one file each. `execute` runs them again."""
+    """The runs of a job with these `digests`, one file each. `execute` runs them again.
 
-    def __init__(self, directory: Path, digests: dict[str, str], execute: Executor) -> None:
+    A run that trains has its `files` too, in a folder beside that one.
+    """
+
+    def __init__(
+        self, directory: Path, digests: dict[str, str], execute: Executor, files: tuple[str, ...]
+    ) -> None:
         self._directory, self._digests, self._execute = directory, digests, execute
+        self._files = files
         # Now, so that an unusable directory is found before the first run and not after it.
         check_writable(directory / "runs" / "run.npz")
 
     def _path(self, run: Run) -> Path:
         return self._directory / "runs" / f"{run.id}.npz"
 
+    def _paths(self, run: Run) -> dict[str, Path]:
+        return {name: self._directory / "runs" / run.id / name for name in self._files}
+
     def save(self, run: Run, outcome: Outcome) -> None:
         """Keep the outcome of a run that succeeded."""
         assert outcome._trace is not None
+        for name, path in self._paths(run).items():
+            with atomic(path) as file:
+                file.write(outcome._files[name])
         header = {"settings": self._digests, "metrics": outcome.metrics, "model": outcome._model}
         arrays = {name: getattr(outcome, name) for name in _ARRAYS}
         write(self._path(run), "run", header, arrays | {"trace": outcome._trace})
@@ -63,7 +75,7 @@ class Store:
         saved: dict[Run, Outcome] = {}
         suspects: dict[Run, list[str]] = {}
         for run in runs:
-            if self._path(run).exists():
+            if all(path.exists() for path in (self._path(run), *self._paths(run).values())):
                 saved[run], changed = self._load(run)
                 suspects |= {run: changed} if changed else {}
         if suspects:
@@ -74,12 +86,13 @@ class Store:
 
     def _load(self, run: Run) -> tuple[Outcome, list[str]]:
         """The outcome that an earlier sweep kept, and which parts of the code seem different."""
+        files = {name: path.read_bytes() for name, path in self._paths(run).items()}
         with opened(self._path(run), ("run",)) as file:
             arrays, saved = file.arrays(), dict(file.header["settings"])
             fields: dict[str, Any] = {name: arrays[name] for name in _ARRAYS}
             # Files of earlier versions lack these two, and some of the settings.
             fields |= {"_trace": arrays.get("trace"), "_model": dict(file.header.get("model", {}))}
-            outcome = Outcome(**fields, metrics=dict(file.header["metrics"]))
+            outcome = Outcome(**fields, metrics=dict(file.header["metrics"]), _files=files)
         changed = [name for name, value in self._digests.items() if saved.get(name, value) != value]
         if any(name not in _CODE for name in changed):
             self._refuse(", ".join(changed))
@@ -90,7 +103,7 @@ class Store:
     ) -> dict[Run, Outcome]:
         fresh: dict[Run, Outcome] = {}
         with contextlib.closing(self._execute(list(map(Work, suspects)))) as results:
-            for (run, _), new in results:
+            for (run, *_), new in results:
                 if not _reproduces(saved[run], new):
                     self._refuse(", ".join(suspects[run]))
                 if not fresh and len(suspects) > 1:
@@ -102,9 +115,10 @@ class Store:
 
     def _check(self, runs: list[Run], saved: dict[Run, Outcome]) -> None:
         whole, *others = [run for run in runs if saved[run]._trace is not None] or runs[:1]
-        work = [Work(whole), *(Work(run, _FIRST_STEPS) for run in others)]
+        lengths = {whole: None} | dict.fromkeys(others, _FIRST_STEPS)
+        work = [Work(run, n, saved[run] if self._files else None) for run, n in lengths.items()]
         with contextlib.closing(self._execute(work)) as results:
-            for (run, steps), new in results:
+            for (run, steps, trained), new in results:
                 old = saved[run]
                 if new.error:
                     _log.warning(_FAILED, run.id, new.error)
@@ -113,7 +127,7 @@ class Store:
                     if not _is_close(old.returns, new.returns):
                         _log.warning(_UNTRACED, run.id, old.returns.mean(), new.returns.mean())
                 elif found := _change(old, new, steps):
-                    ((_, again),) = self._execute([Work(run, steps)])
+                    ((_, again),) = self._execute([Work(run, steps, trained)])
                     if again.error or not _change(new, again, steps):
                         self._refuse(f"its policy, env or metrics. In the run {run.id}, {found}")
                     _log.warning(_ERRATIC, run.id, self._directory)

@@ -8,6 +8,7 @@ from pathlib import Path
 import mujoco
 import pytest
 
+from jumpylite import envs
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
 
 TETRAHEDRON = "v 0 0 0\nv 1 0 0\nv 0 1 0\nv 0 0 1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
@@ -52,6 +53,16 @@ def test_a_model_arrives_with_its_includes_and_meshes(tmp_path, monkeypatch, for
     with pickle.loads(sent).provided(options) as given:
         assert make(**given) == pytest.approx(2)
     assert Path.cwd() == tmp_path
+
+
+def test_the_model_that_a_tasks_class_names_arrives(tmp_path):
+    class Mine(envs.Hopper):
+        xml_file = write_robot(tmp_path / "home")
+
+    files = ModelFiles(Mine, [{}])
+    shutil.rmtree(tmp_path / "home")
+    with files.provided({}) as given:
+        assert mass(given["xml_file"]) == pytest.approx(2)
 
 
 def test_a_workers_stale_copy_is_not_used(tmp_path):

@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import shutil
+import types
 
 import jax
 import mujoco
@@ -12,6 +13,7 @@ import pytest
 from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax
 from jumpylite.rollouts import Range
+from jumpylite.rollouts._sweeps.digest import digest
 from tests.interop.brax.test_adapt import Arm
 from tests.rollouts.data.dial import Dial
 from tests.rollouts.data.released import FOLDER, short_sweep
@@ -162,6 +164,11 @@ def test_a_change_to_the_model_of_an_adapted_env_is_noticed_too(tmp_path, monkey
         start("new")
 
 
+def test_an_envs_method_is_known_by_the_code_that_its_user_wrote():
+    env = slider(SLIDER.format(mass=1, reach=1)).unwrapped
+    assert digest(env.step) == digest(types.MethodType(Slider.step, env)) != digest(env.reset)
+
+
 def test_a_range_of_models_runs_each(tmp_path):
     light, heavy = (physics.load(SLIDER.format(mass=mass, reach=1)) for mass in (1, 2))
     for models, returns in ([light], [1]), ([light, heavy], [1, 2]), ([light, heavy], [1, 2]):
@@ -200,6 +207,9 @@ def test_diverged_episodes_are_counted_wherever_returns_are_shown(tmp_path, capl
 
     for runs in start(), start():
         assert runs.table()["diverged"] == [1]
+        (result,) = runs
+        assert (result.mean_return, result.std_return) == (result.returns[0], 0)
+        assert result.lengths.tolist() == [2, 1] and result.mean_length == 2
         assert "1 of 2 episodes diverged" in repr(runs.results()[0])
         assert "1 episodes diverged" in repr(runs)
     assert "1 of 2 episodes diverged" in caplog.text
