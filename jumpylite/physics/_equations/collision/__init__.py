@@ -53,13 +53,17 @@ _SLACK, _ROUNDING = 1e-9, 1e-6  # The second covers vertices in 32 bits.
 
 
 class _Trial(NamedTuple):
-    """Two geoms to test, by their places in `_Geoms`, and the first slot of their contacts."""
+    """Two geoms to test, by their places in `_Geoms`, and the first slot of their contacts.
+
+    Unless sizes vary, their centres must be nearer than the root of `within` for them to touch.
+    """
 
     number: int
     first: Index
     second: Index
     slot: Index
     terms: convex.Terms
+    within: Number
 
 
 class _Run(NamedTuple):
@@ -98,6 +102,10 @@ class _Geoms:
             radii = {geom: self._bounds[geom][0] for geom in group}
             self.cluster |= dict.fromkeys(radii, len(self._balls))
             self._balls.append((body, bounds.ball_around(m, radii)))
+
+    def span(self, pair: pairs.Pair) -> Number:
+        """The sum of the radii of the balls around two geoms."""
+        return self._bounds[pair.first][0] + self._bounds[pair.second][0]
 
     def at(self, flow: Flow, pose: Pose) -> tuple[list[Table[Placed]], list[Table]]:
         """The geoms, and the balls around the clusters: those that stand still, and the others."""
@@ -142,7 +150,8 @@ class PairSet:
             is_flat = float(not reach and {*types} <= {PLANE, HFIELD, BOX, MESH})
             places = geoms.place[pair.first], geoms.place[pair.second]
             terms = convex.Terms(margin, reach, most, is_flat)
-            groups[kind].append(_Trial(number, *places, self.slots, terms))
+            span = 0.0 if "geom_size" in m.varied else geoms.span(pair) + (reach + _SLACK)
+            groups[kind].append(_Trial(number, *places, self.slots, terms, span * span))
             self.slots += most
         self._groups = [(kind, *self._in_runs(flow, kind, x)) for kind, x in groups.items()]
         self._ways = flow.sparse_memory(len(members) * any(x.first == _ANY for x in groups), 3)
@@ -191,8 +200,7 @@ class PairSet:
             """Each call loads the geoms anew, so that a branch loads only what it reads."""
             return placed[kind.moves[0]][trial.first], placed[kind.moves[1]][trial.second]
 
-        reach = trial.terms.reach + _SLACK
-        for _ in flow.when(near := kind.first == PLANE or near & bounds.balls_meet(*both(), reach)):
+        for _ in flow.when(near := kind.first == PLANE or near & self._meet(trial, *both())):
             if kind.second == _ANY:
                 for close in self._if_close(flow, kind, trial, both, near):
                     meeting = convex.Meeting(*both(), trial.terms)
@@ -201,6 +209,12 @@ class PairSet:
             (a, b), (test, _) = both(), TESTS[kind.first, kind.second]
             for which, touch in test(flow, a.shape, b.shape, trial.terms.margin):
                 yield which, touch._replace(depth=where(near, touch.depth, APART))
+
+    def _meet(self, trial: _Trial, a: Placed, b: Placed) -> Mask:
+        if "geom_size" in self._m.varied:
+            return bounds.balls_meet(a, b, trial.terms.reach + _SLACK)
+        apart = b.centre - a.centre
+        return apart @ apart < trial.within
 
     def _if_close(
         self,

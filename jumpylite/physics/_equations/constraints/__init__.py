@@ -61,7 +61,8 @@ class Constraints:
 
     def __init__(self, flow: Flow, m: Model, rows: Rows, now: Instant, wanted: Mask) -> None:
         self.flow, self.m, self.rows, self.now = flow, m, rows, now
-        self.ground, self.mutual = (x.contacts(now, wanted) for x in (rows.ground, rows.mutual))
+        velocities, both = by_link(flow, m, now.velocities), (rows.ground, rows.mutual)
+        self.ground, self.mutual = (x.contacts(now, velocities, wanted) for x in both)
 
     def on_paths(self) -> list[Constraint[Path]]:
         """All but the contacts. They are worked out where they are needed."""

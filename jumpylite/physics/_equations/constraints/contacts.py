@@ -62,9 +62,10 @@ class Surfaces:
         self.seen = flow.sparse_memory(pairs.slots, self.materials.size)
         self._numbers = flow.table([float(x + 1) for x in range(len(pairs.members))])
 
-    def contacts(self, now: Instant, wanted: Mask) -> Bag[Constraint[Contact]]:
+    def contacts(
+        self, now: Instant, velocities: Table[Vec], wanted: Mask
+    ) -> Bag[Constraint[Contact]]:
         flow, m = self._flow, self._m
-        velocities = by_link(flow, m, now.velocities)
         origins = flow.table([now.pose.origins[body] for body in (*m.links, m.links[0])])
         found: Bag[Constraint[Contact]] = flow.bag(self.pairs.capacity)
         latest = flow.memory(1, 1)
