@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from jumpylite.physics._compiler.cursors import addresses, hidden
@@ -132,7 +133,7 @@ class Function:
         # Left to itself, LLVM spills vectors to addresses that straddle cache lines.
         wide = f"alignstack={target.slot_size} {target.full_width}"
         lines = [
-            *(table for i, table in enumerate(self._tables) if f"@table{i}," in body),
+            *(self._tables[int(i)] for i in dict.fromkeys(re.findall(r"@table(\d+),", body))),
             *known,
             *(
                 f"declare {vector} @llvm.{name}.{target.suffix}({', '.join([vector] * count)})"

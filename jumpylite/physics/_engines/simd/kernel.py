@@ -48,11 +48,11 @@ from jumpylite.physics._equations.rays import RAY_ON_SURFACE
 from jumpylite.physics._model.compiled import Model
 from jumpylite.physics._model.plan import Plan
 
-# About as many instructions as run in the time that it takes to wake a thread.
-_WORTH_A_THREAD = 100_000
-# A kernel with fewer instructions than this is one long chain, and waits for each result in turn.
+# About as many operations as run in the time that it takes to wake a thread.
+_WORTH_A_THREAD = 80_000
+# A kernel with fewer operations than this is one long chain, and waits for each result in turn.
 # Two 32-byte vectors side by side fill those waits. A larger one loses more by spilling registers.
-_WORTH_TWO_VECTORS = 2000
+_WORTH_TWO_VECTORS = 1600
 _NO_BYTES = ctypes.c_char * 0
 
 
@@ -78,7 +78,7 @@ def change_of(name: str) -> str:
 
 
 class _Program(NamedTuple):
-    """What the cache holds beside a kernel's code. `cost` is its instructions for each lane."""
+    """What the cache holds beside a kernel's code. `cost` is its operations for each lane."""
 
     digest: str
     cost: float
@@ -196,9 +196,11 @@ class Kernel:
                 sink.store(0, slot - self._given, value)
         regions = (source, self._given), (sink, self._returned)
         function = Function(graph, chosen, *regions)
-        instructions = sum(text.count("\n") for text in function.texts)
-        cost = instructions / chosen.lanes
-        if chosen is not target and chosen.slot_size == 32 and instructions < _WORTH_TWO_VECTORS:
+        cost, is_small = (
+            function.operations / chosen.lanes,
+            function.operations < _WORTH_TWO_VECTORS,
+        )
+        if chosen is not target and chosen.slot_size == 32 and is_small:
             function = Function(graph, chosen := two_vectors, *regions)
         digest = hashlib.sha256("".join(function.texts).encode()).hexdigest()
         program = _Program(digest, cost, chosen.lanes, function.slots, function.routines)
