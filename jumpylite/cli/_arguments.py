@@ -64,7 +64,8 @@ def parser() -> argparse.ArgumentParser:
     train_parser = commands.add_parser("train", help=purpose, description=purpose)
     purpose = "Evaluate a policy, or train one, for each combination of options."
     sweep_parser = commands.add_parser("sweep", help=purpose, description=purpose)
-    train, sweep = train_parser.add_argument, sweep_parser.add_argument
+    train = train_parser.add_argument
+    sweep: Callable[..., object] = sweep_parser.add_argument
     count = {"type": _whole(1, 2**31 - 1), "metavar": "N"}
 
     for add in run, train, sweep:

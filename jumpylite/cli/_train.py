@@ -3,6 +3,7 @@
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +21,7 @@ _EPISODES, _PROGRESS_LINES = 16, 20
 _IN_32_BIT = envs.Hopper, envs.Walker2d, envs.HalfCheetah, envs.Ant, envs.Humanoid
 
 
-def engine_for(task: object, options: dict[str, object]) -> dict[str, str]:
+def engine_for(task: object, options: dict[str, object]) -> dict[str, Any]:
     """The options that training adds to the user's, and scoring does not."""
     is_stock = task in _IN_32_BIT and not {"backend", "xml_file"} & set(options)
     return {"backend": "simd32"} if is_stock else {}
