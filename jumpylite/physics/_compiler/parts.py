@@ -14,8 +14,8 @@ from jumpylite.physics._compiler.graph import Node
 from jumpylite.physics._compiler.operations import HANDED_IN
 from jumpylite.physics._compiler.order import Bodies
 
-# In operations. A kernel of up to `_WHOLE` would run slower if it were cut, by a few percent.
-_WHOLE, _PART = 30_000, 4000
+# In operations. A kernel of up to `_WHOLE` compiles too soon for threads to save much.
+_WHOLE, _PART = 12_000, 4000
 Run = list[Node]
 
 

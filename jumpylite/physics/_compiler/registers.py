@@ -161,7 +161,8 @@ class Registers:
             for x in values:
                 hold(_unsigned(x), time)
             if node is None:
-                for kept in (held, indices, *itertools.chain(*outer)):
+                held.clear()
+                for kept in (indices, *itertools.chain(*outer)):
                     kept.clear()
             elif event == "start":
                 if node.op is not Op.WHEN:
