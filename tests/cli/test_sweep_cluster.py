@@ -1,5 +1,6 @@
 """`jumpylite sweep --address`, on two nodes that another process runs on loopback."""
 
+import contextlib
 import importlib
 import os
 import socket
@@ -53,7 +54,11 @@ def address(tmp_path_factory):
     command, folder = [sys.executable, "-c", CLUSTER], tmp_path_factory.mktemp("nodes")
     with subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes) as cluster:
         yield cluster.stdout.readline().strip()
-        sockets = [x for process in family() - before for x in process.net_connections("inet")]
+        started = family() - before
+        sockets = [x for process in started for x in process.net_connections("inet")]
+    for process in started:  # A node that is slow to stop leaves its agents for another minute.
+        with contextlib.suppress(sys.modules["psutil"].NoSuchProcess):
+            process.kill()
     hosts = {end.ip for x in sockets for end in (x.laddr, x.raddr) if end}
     assert hosts and hosts <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
     assert cluster.returncode == 0

@@ -119,9 +119,10 @@ def _running(
             yield
         finally:
             with _given_back_at_once():
+                for node in nodes[1:]:  # While the head is up, a node can stop its own agents.
+                    node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
                 ray.shutdown()
-                # It knows only of the first node, and not of one whose start failed half way.
-                for node in nodes:
+                for node in nodes:  # shutdown does not know of a node whose start failed half way.
                     node.kill_all_processes(check_alive=False, wait=True)
 
 
