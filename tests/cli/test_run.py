@@ -1,3 +1,5 @@
+import copy
+import dataclasses
 import re
 import signal
 from pathlib import Path
@@ -157,3 +159,27 @@ def test_those_options_are_the_present_ones_and_stay_with_their_task(cli):
     assert "using g=2.0," in cli("run Pendulum-v1 --numpy --steps 1 --policy policy.npz").err
     done = cli("run dial --numpy --steps 3 --policy policy.npz")
     assert done.status == 0 and "using" not in done.err
+
+
+@dataclasses.dataclass(eq=False)
+class Worked(Dial):
+    cents: float = 100.0
+    weights: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(2))
+
+    def __post_init__(self):
+        self.cents /= 100
+        Dial.__init__(self, self.cents * sum(2 * self.weights) / len(2 * self.weights))
+
+
+@pytest.mark.parametrize(("options", "mean"), [({}, "6"), ({"cents": 300.0}, "18")])
+def test_options_that_a_constructor_works_on_make_the_same_env_again(cli, options, mean):
+    envs.register_environment("worked", Worked)
+    replay_policy([[0.0]]).replace(made_for=envs.create("worked", **options)).save("policy.npz")
+    done = cli("run worked --numpy --steps 3 --policy policy.npz")
+    assert fields(done)["mean return"] == mean and "warning" not in done.err
+
+
+def test_a_copy_of_a_stock_task_records_no_local_file(cli):
+    Path("inverted_pendulum.xml").write_text("<mujoco/>")
+    env = copy.deepcopy(envs.InvertedPendulum(backend="mujoco"))
+    assert replay_policy([[0.0]]).replace(made_for=env)._env_options() == {}

@@ -66,20 +66,43 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
 
 def known_options(env: EnvLike) -> str:
     """As JSON, those options of `envs.create` that are known to have made `env`, but the engine."""
-    described, known = describe(env), {}
+    described = describe(env)
     by_its_class, options = getattr(env, "_created_from", (True, {}))
     if by_its_class:
-        with contextlib.suppress(TypeError, AttributeError):
-            options = _options(described.base)  # These follow an assignment too.
+        with contextlib.suppress(Exception):  # The class may be the user's.
+            options = _present_options(described.base, options)
     if (repeat := described.action_repeat) != 1:
         options = options | {"action_repeat": repeat}
     for limit in described.time_limits[:1]:
         if not _same(limit.episode_length, usual_length(env)):
             options = options | {"episode_length": limit.episode_length}
-    for name in options.keys() - {"backend"}:
-        with contextlib.suppress(TypeError):
-            known[name] = encoded(options[name])
+    known = {name: x for name, x in _encodable(options).items() if name != "backend"}
     return json.dumps(known, sort_keys=True)
+
+
+def _encodable(options: Json) -> Json:
+    known = {}
+    for name, value in options.items():
+        with contextlib.suppress(TypeError):
+            known[name] = encoded(value)
+    return known
+
+
+def _present_options(task: PyTree, given: Json) -> Json:
+    """The options, after any assignment. Those that the constructor alters are as `given`."""
+    options = decoded(_encodable(_options(task)))
+    for field in dataclasses.fields(task) if options else ():
+        make, name = field.default_factory, field.name
+        if callable(make) and not hasattr(type(task), name) and _same(options.get(name), make()):
+            options.pop(name, None)
+    if type(task) in _STOCK or not (names := options.keys() - {"backend"}):
+        return options
+    with contextlib.suppress(Exception):  # Whoever makes the task from them will see this error.
+        made = _made_from(options, task)
+        for name in [x for x in names if not _same(getattr(made, x), options[x])]:
+            del options[name]
+            options |= {name: given[name]} if name in given else {}
+    return options
 
 
 def _limit(env: EnvLike, longest: int | None) -> Json:
@@ -113,7 +136,8 @@ def _options(task: PyTree) -> Json:
         default = getattr(type(task), name, parameters[name].default)
         is_path = isinstance(value, os.PathLike) or name == "xml_file"
         # A relative path means another file to a reader in another folder.
-        if is_path and value is not default and os.path.exists(value):
+        is_default = is_path and type(value) is type(default) and value == default
+        if is_path and not is_default and os.path.exists(value):
             value = os.path.abspath(value)
         if not _same(value, default):
             options[name] = value
