@@ -1,6 +1,7 @@
 """The options with which `--policy` was trained, which stand wherever `--set` gives no other."""
 
 import inspect
+import os
 import reprlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from jumpylite import envs, rollouts
 from jumpylite._util.types import Json
 from jumpylite.cli import _names
+from jumpylite.cli._arguments import is_model
 from jumpylite.cli._output import say
 from jumpylite.cli._settings import Setting
 
@@ -29,8 +31,15 @@ def settings(name: str, path: Path, given: list[Setting]) -> list[Setting]:
     if all(x.kind is not x.VAR_KEYWORD for x in inspect.signature(maker).parameters.values()):
         options = {option: x for option, x in options.items() if option in taken}
     added = list(_lacking(options, [option for option, _ in given]))
+    models = {option: x for option, (x,) in added if isinstance(x, str) and is_model(x)}
+    for option, file in models.items():
+        if os.path.isabs(file) and not os.path.exists(file):
+            raise FileNotFoundError(
+                f"The policy was made with the model {file}, which is not there. Name your copy "
+                f"of it with --set {option}=PATH."
+            )
     if added:
-        told = ", ".join(f"{option}={reprlib.repr(x)}" for option, (x,) in added)
+        told = ", ".join(f"{k}={models.get(k) or reprlib.repr(x)}" for k, (x,) in added)
         say(f"using {told}, with which the policy was made.")
     return added
 

@@ -183,3 +183,13 @@ def test_a_copy_of_a_stock_task_records_no_local_file(cli):
     Path("inverted_pendulum.xml").write_text("<mujoco/>")
     env = copy.deepcopy(envs.InvertedPendulum(backend="mujoco"))
     assert replay_policy([[0.0]]).replace(made_for=env)._env_options() == {}
+
+
+def test_a_policys_model_is_named_in_full_and_may_have_moved(cli):
+    (model := Path("a_robot_of_my_own.xml").absolute()).touch()
+    replay_policy([[0.0]]).replace(made_for=envs.create("dial", note=str(model))).save("policy.npz")
+    line = "run dial --numpy --steps 3 --policy policy.npz"
+    assert f"using note={model}," in cli(line).err
+    model.rename("moved.xml")
+    assert "with --set note=PATH" in cli(line).err
+    assert cli(line, "--set", "note=moved.xml").status == 0
