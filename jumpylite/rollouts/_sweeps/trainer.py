@@ -42,7 +42,9 @@ class Trainer:
     def identity(self, make_env: Callable[..., EnvLike]) -> dict[str, object]:
         """What must not change. Training meets more of an env than its policy's episodes show."""
         classes = [x for x in getattr(make_env, "__mro__", ()) if is_users(x.__module__)]
-        code = [{k: x for k, x in vars(c).items() if callable(x) or k[0] != "_"} for c in classes]
+        members = [{k: getattr(c, k, None) for k in vars(c)} for c in classes]
+        members = [{k: getattr(x, "fget", x) for k, x in each.items()} for each in members]
+        code = [{k: x for k, x in each.items() if callable(x) or k[0] != "_"} for each in members]
         return {
             "budget": (self.seconds, self.steps),
             "env's code": (make_env, code),

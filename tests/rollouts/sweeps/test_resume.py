@@ -14,6 +14,7 @@ from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax
 from jumpylite.rollouts import Range
 from jumpylite.rollouts._sweeps.digest import digest
+from jumpylite.rollouts._sweeps.trainer import Trainer
 from tests.interop.brax.test_adapt import Arm
 from tests.rollouts.data.dial import Dial
 from tests.rollouts.data.released import FOLDER, short_sweep
@@ -230,3 +231,16 @@ def test_specs_in_a_range_are_told_apart_and_an_edited_one_is_noticed(tmp_path):
 
 def weighed(spec):
     return Dial(float(physics.load(spec).body_mass[1]))
+
+
+@pytest.mark.parametrize("kind", [lambda method: method, property, classmethod])
+def test_a_sweep_that_trains_knows_each_method_of_the_envs_class(kind):
+    def identity(fine):
+        class Mine(Dial):
+            @kind
+            def _fine(self):
+                return fine
+
+        return digest(Trainer(None, None, None, 1).identity(Mine))
+
+    assert identity(1.0) == identity(1.0) != identity(2.0)
