@@ -1,4 +1,5 @@
 import csv
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from jumpylite.rollouts._sweeps.workers import _share
 from tests.cli.test_train import SMALL
 from tests.modes import tiers
 from tests.rollouts.data.dial import Dial
+from tests.rollouts.sweeps.test_model_files import mass, write_robot
 
 
 def read(path):
@@ -137,3 +139,22 @@ def test_flags_that_cannot_work_are_refused_before_any_run(cli, monkeypatch, fla
     monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.import_ray", lambda: 1 / 0)
     done = cli(f"sweep dial {flags}")
     assert done.status == 1 and message in done.err
+
+
+@pytest.mark.slow
+def test_a_policy_from_another_node_names_the_callers_model(cli, monkeypatch):
+    home = Path("home").absolute()
+
+    def without_the_model(ray, address, call, job, workers, timeout, runs):
+        shutil.rmtree(home)
+        return ((run, job(run)) for run in runs)
+
+    monkeypatch.setitem(registry._ENVS, "dial", lambda model, length: Dial(mass(model), length))
+    monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.import_ray", lambda: None)
+    monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.run_on_ray", without_the_model)
+    flags = f"--set model={write_robot(home)} --set length=2 --steps 128 {SMALL}"
+    assert cli(f"sweep dial --train {flags} --workers 1 --numpy --out out").status == 0
+    (row,) = read("out/results.csv")
+    model = write_robot(home)
+    done = cli(f"run dial --numpy --steps 2 --policy out/runs/{row['id']}")
+    assert done.status == 0 and f"length=2, model={model}," in done.err

@@ -75,7 +75,8 @@ class Job:
                 _, env, model = self._latest
                 if self.trainer and not trained:
                     single = self.trainer.engine(self.make_env, of_env) | {"batch_size": None}
-                    trained = self.trainer(self._make(options | single), run.seed, of_learner)
+                    home = functools.partial(self.files.at_home, of_env) if self.files else None
+                    trained = self.trainer(self._make(options | single), run.seed, of_learner, home)
                 policy = policy_of(trained) if trained else self.policy
                 episodes = self._collect(env, policy, run.seed, steps)
             metrics = {} if steps else self.metrics

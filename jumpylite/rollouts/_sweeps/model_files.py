@@ -72,6 +72,17 @@ class ModelFiles:
             with contextlib.chdir(copy_of(self._cwd) if is_relative else "."):
                 yield replaced(defaults | options, moved)
 
+    def at_home(self, options: dict[str, Any], recorded: dict[str, Any]) -> dict[str, Any]:
+        """What was `recorded` of an env with these `options`, with the caller's paths of models."""
+
+        def placed(value: object) -> object:
+            path = self._paths.get(_name(value))
+            return os.path.abspath(self._cwd / path) if path else value
+
+        models = {name for name, x in recorded.items() if any(map(_name, leaves({name: x})))}
+        others = {name: x for name, x in recorded.items() if name not in models}
+        return others | replaced({name: options[name] for name in models & options.keys()}, placed)
+
 
 def _name(value: object) -> str:
     """The path that `value` spells, if it may be a model's, or else ''."""

@@ -1,16 +1,19 @@
 """What stands in for the policy of a sweep whose runs each train their own."""
 
 import dataclasses
+import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jumpylite as jp
-from jumpylite._util.types import EnvLike
+from jumpylite._util.types import EnvLike, Json
 from jumpylite.rollouts._policies.introspection import is_users
 from jumpylite.rollouts._policies.policy import Policy
+from jumpylite.rollouts._policies.transforms import with_fields
 from jumpylite.rollouts._storage.load import load_policy
+from jumpylite.rollouts._storage.origin import encoded
 from jumpylite.rollouts._sweeps.run import Outcome
 
 SETTINGS = "ppo"  # The option that holds the learner's settings. The others are the env's.
@@ -31,11 +34,20 @@ class Trainer:
     seconds: float | None
     steps: int | None
 
-    def __call__(self, env: EnvLike, seed: int, settings: dict[str, Any]) -> Outcome:
-        """Train. The files are in the outcome, since this machine's disk may not be the user's."""
+    def __call__(
+        self, env: EnvLike, seed: int, settings: Json, at_home: Callable[[Json], Json] | None
+    ) -> Outcome:
+        """Train. The files are in the outcome, since this machine's disk may not be the user's.
+
+        For the same reason, `at_home` rewrites the options that the policy records.
+        """
         with tempfile.TemporaryDirectory() as out:
             key, budget = jp.random.PRNGKey(seed), {"seconds": self.seconds, "steps": self.steps}
-            curve = self.learn(env, key, out=out, **budget, **settings).curve
+            result = self.learn(env, key, out=out, **budget, **settings)
+            policy, curve = result.policy, result.curve
+            if at_home:
+                options = json.dumps(encoded(at_home(policy._env_options())), sort_keys=True)
+                with_fields(Policy, vars(policy) | {"_made_with": options}).save(Path(out, POLICY))
             files = {name: Path(out, name).read_bytes() for name in FILES}
         return Outcome(metrics={name: curve[name][-1].item() for name in FIGURES}, _files=files)
 
