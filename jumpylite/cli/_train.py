@@ -17,8 +17,8 @@ from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest_single
 
 _EPISODES, _PROGRESS_LINES = 16, 20
-# The tasks for which benchmarks/train.py shows that a policy from 32-bit holds in Gymnasium.
-_IN_32_BIT = envs.Hopper, envs.Walker2d, envs.HalfCheetah, envs.Ant, envs.Humanoid
+# The tasks for which benchmarks/train.py shows a better policy after a minute in 32-bit.
+_IN_32_BIT = envs.Ant, envs.Humanoid
 
 
 def engine_for(task: object, options: dict[str, object]) -> dict[str, Any]:

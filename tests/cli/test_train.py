@@ -72,7 +72,7 @@ def test_a_killed_run_goes_on_to_the_same_bits(cli, backend):
 
 
 @pytest.mark.slow
-def test_a_stock_task_trains_in_32_bit_and_its_folder_takes_no_other_engine(cli, monkeypatch):
+def test_the_ant_trains_in_32_bit_and_its_folder_takes_no_other_engine(cli, monkeypatch):
     used = []
 
     def noting(real):
@@ -80,7 +80,7 @@ def test_a_stock_task_trains_in_32_bit_and_its_folder_takes_no_other_engine(cli,
 
     monkeypatch.setattr(training, "ppo", noting(training.ppo))
     monkeypatch.setattr(rollouts, "evaluate", noting(rollouts.evaluate))
-    line = f"train Hopper-v5 --steps 128 --out a {SMALL}"
+    line = f"train Ant-v5 --steps 128 --out a {SMALL}"
     first, other = cli(line), cli(line, "--set", "backend=auto")
     assert first.status == 0 and "training on simd32" in first.err
     assert other.status == 1 and "holds another run" in other.err and "simd32" not in other.err
