@@ -2,22 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import mujoco
 
-from jumpylite.physics._compiler.numbers import (
-    TINY,
-    Mask,
-    Number,
-    Numbers,
-    divide,
-    maximum,
-    minimum,
-    no,
-    sqrt,
-    where,
-)
+from jumpylite.physics._compiler.numbers import TINY, Mask, Numbers, divide, maximum, minimum, where
 from jumpylite.physics._compiler.vec import Vec, pick, vec, zeros
 from jumpylite.physics._equations.collision.pairs import (
     BY_DISTANCE,
@@ -28,11 +15,11 @@ from jumpylite.physics._equations.collision.pairs import (
 )
 from jumpylite.physics._equations.contact_list import Listed, Ranking, listed
 from jumpylite.physics._equations.dynamics import Dynamics
-from jumpylite.physics._equations.model import BOX, CAPSULE, CYLINDER, SPHERE, Model
+from jumpylite.physics._equations.model import Model
+from jumpylite.physics._equations.rays import SOLIDS
 from jumpylite.physics._equations.vectors import X, Y, Z, cross, direction
 
 _Sensor = mujoco.mjtSensor
-_FAR = 1e10
 
 
 def readings(d: Dynamics) -> dict[int, Vec]:
@@ -111,34 +98,6 @@ def _ray_meets_site(d: Dynamics, site: int, start: Vec, way: Vec) -> Mask:
     """With a `way` of zero, whether `start` is within the site."""
     m = d.m
     pos, rot = d.pose.in_world(m.site_bodyid[site], m.attached_frame("site", site))
-    start, way, kind = rot.turn_back(start - pos), rot.turn_back(way), m.site_type[site]
-    x, y, z = m.site_size[site]
-
-    def meets(*bounds: Sequence[float], centre: float = 0.0) -> Mask:
-        """Whether it meets what lies within all of these ellipsoids. A size of 0 is no bound."""
-        enters: Number = 0.0
-        leaves: Number = _FAR
-        for sizes in bounds:
-            scales = [1 / size if size else 0.0 for size in sizes]
-            first, last = _within_unit_ball((start - Z * centre).times(scales), way.times(scales))
-            enters, leaves = maximum(enters, first), minimum(leaves, last)
-        return no(leaves < enters)
-
-    if kind == BOX:
-        return meets((x, 0, 0), (0, y, 0), (0, 0, z))
-    if kind not in (CAPSULE, CYLINDER):
-        return meets((x, x, x) if kind == SPHERE else (x, y, z))
-    found = meets((x, x, 0), (0, 0, y))
-    for end in (y, -y) if kind == CAPSULE else ():
-        found |= meets((x, x, x), centre=end)
-    return found
-
-
-def _within_unit_ball(start: Vec, way: Vec) -> tuple[Number, Number]:
-    """When a line enters the ball, and when it leaves. If it misses, it leaves first."""
-    speed, ahead, outside = way @ way, -(start @ way), start @ start - 1.0
-    still = speed < TINY
-    square = where(still, -outside, ahead * ahead - speed * outside)
-    half, per_speed = sqrt(maximum(square, TINY * TINY)), divide(1.0, where(still, 1.0, speed))
-    leaves = where(still, _FAR, (ahead + half) * per_speed)
-    return where(still, 0.0, (ahead - half) * per_speed), where(square < 0.0, -1.0, leaves)
+    local = rot.turn_back(start - pos), rot.turn_back(way)
+    span, _ = SOLIDS[m.site_type[site]](*local, m.site_size[site])
+    return span.is_ahead

@@ -208,7 +208,7 @@ def _meet(
         box = _in_box(start - x.box.middle, way, x.box.half + [_ROUNDING] * 3)
         wanted &= box.is_ahead & (total(map(abs, start + way)) < _FAR)  # MuJoCo indexes by these.
         return _on_surface(flow, x.number, start, way, wanted)
-    span, normal_at = _SOLIDS[kind](start, way, x.size)
+    span, normal_at = SOLIDS[kind](start, way, x.size)
     distance = where(span.enters < 0.0, span.leaves, span.enters)
     return span.is_ahead, distance, normal_at(start + way * distance)
 
@@ -307,7 +307,7 @@ def _brick(start: Vec, way: Vec, size: Vec) -> _Solid:
     return _in_box(start, way, size), normal_at
 
 
-_SOLIDS = {
+SOLIDS = {
     SPHERE: _sphere,
     CAPSULE: _capsule,
     ELLIPSOID: _ellipsoid,
