@@ -47,7 +47,7 @@ class AdaptedData(physics.State):
         """The contacts, each in the slot that MJX has for it."""
         if "ncon" not in self._fields:
             raise AttributeError  # Python goes on to `__getattr__`, which has the advice.
-        return in_slots(self, self._links.slots)  # type: ignore[attr-defined]
+        return in_slots(self, self._links.slots)  # type: ignore[arg-type]
 
     @property
     def ncon(self) -> int:

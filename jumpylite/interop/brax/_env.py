@@ -58,7 +58,7 @@ def for_brax(state: physics.State, sys: physics.System) -> PipelineState:
     mj = sys.mj_model
     bodies, roots = tuple(range(1, mj.nbody)), tuple(mj.body_rootid[1:].tolist())
     data = PipelineState.of(state, sys)
-    return PipelineState(data._fields, data._links._replace(bodies=bodies, roots=roots))  # type: ignore[attr-defined]
+    return PipelineState(data._fields, data._links._replace(bodies=bodies, roots=roots))
 
 
 class _OurPipeline(base.PipelineEnv, Adapted):

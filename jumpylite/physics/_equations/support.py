@@ -80,8 +80,10 @@ def _in_the_model(m: Model) -> Iterator[str]:
     if not mj.nv:
         yield "the model has no joints"
     yield from _in_the_joints(m)
-    if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
-        yield from _not_implicit(m)
+    in_a_fluid = mj.opt.density > 0 or mj.opt.viscosity > 0
+    if in_a_fluid and mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
+        lacks = 'with integrator="implicitfast" it has no fluid forces'
+        yield f"{lacks}, from <option density> or <option viscosity>"
     if colliding > MAX_GEOMS:
         return
     touching = pairs.candidate_geoms(m)
@@ -90,13 +92,6 @@ def _in_the_model(m: Model) -> Iterator[str]:
         yield from _in_the_solver(m)
     if not too_many and len(touching) <= MAX_PAIRS:  # On a large model these would take long.
         yield from list(_stale(m)) or _left_to_rounding(m)
-
-
-def _not_implicit(m: Model) -> Iterator[str]:
-    """The forces whose derivatives `implicitfast` takes in, and which join several joints."""
-    mj, lacks = m.mj, 'with integrator="implicitfast" it has no'
-    if mj.opt.density > 0 or mj.opt.viscosity > 0:
-        yield f"{lacks} fluid forces, from <option density> or <option viscosity>"
 
 
 def _stale(m: Model) -> Iterator[str]:

@@ -42,11 +42,14 @@ def how_to_get(name: str) -> str:
 class Layout(NamedTuple):
     """Where a model's links, sensors and other parts are in the fields of a state."""
 
-    bodies: tuple[int, ...]  # Of each link.
-    roots: tuple[int, ...]  # Of that body's tree.
+    bodies: tuple[int, ...] = ()  # Of each link.
+    roots: tuple[int, ...] = ()  # Of that body's tree.
     sensors: tuple[tuple[str, int, int], ...] = ()  # The name, start and end of each named one.
     directory: Directory | None = None
     slots: Hashable = None  # In an adapted env, where its own library keeps each contact.
+
+
+_NO_MODEL = Layout()
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -62,10 +65,10 @@ class State:
 
     __slots__ = ("_fields", "_links", "is_stale")
     _fields: Arrays
-    _links: tuple  # The entries of a `Layout`.
+    _links: Layout
     is_stale: bool
 
-    def __init__(self, fields: Arrays, links: tuple = ((), ()), is_stale: bool = False) -> None:
+    def __init__(self, fields: Arrays, links: Layout = _NO_MODEL, is_stale: bool = False) -> None:
         object.__setattr__(self, "is_stale", is_stale)
         object.__setattr__(self, "_fields", fields)
         object.__setattr__(self, "_links", links)
@@ -75,7 +78,7 @@ class State:
             raise AttributeError(name)
         if name not in self._fields:
             # A state without links comes from no model, and so takes no further fields.
-            advice = how_to_get(name) if self._links[0] else ""
+            advice = how_to_get(name) if self._links.bodies else ""
             raise AttributeError(
                 f"This physics state has no {name!r}; it has {', '.join(self._fields)}.{advice}"
             )
@@ -112,7 +115,7 @@ class State:
     @property
     def x(self) -> Transform:
         """`x.pos` `(links, 3)` and `x.rot` `(links, 4)`, in the order of `sys.link_names`."""
-        bodies = jp.asarray(self._links[0], int)
+        bodies = jp.asarray(self._links.bodies, int)
         return Transform(self.xpos[..., bodies, :], self.xquat[..., bodies, :])
 
     @property
@@ -138,7 +141,7 @@ class State:
 
     def sensor(self, name: str) -> Array:
         """The reading `(dim,)` of the model's sensor `name`. It needs `fields=['sensordata']`."""
-        spans = {known: slice(*span) for known, *span in Layout(*self._links).sensors}
+        spans = {known: slice(*span) for known, *span in self._links.sensors}
         if name not in spans:
             raise ValueError(
                 f"The model has no sensor named {name!r}.{suggestion(str(name), spans)} Its named "
@@ -167,7 +170,7 @@ class State:
         return self._part("actuator", name)
 
     def _part(self, kind: str, name: str | int) -> Part:
-        if (directory := Layout(*self._links).directory) is None:
+        if (directory := self._links.directory) is None:
             raise ValueError(
                 f"This state comes from no model, and so has no {kind}. Read q and qd."
             )

@@ -11,12 +11,11 @@ import mujoco
 import numpy as np
 
 import jumpylite as jp
-from jumpylite._util.checks import flag, positive_int
+from jumpylite._util.checks import MAX_BYTES, flag, positive_int
 from jumpylite._util.types import PyTree, Shape
 from jumpylite.physics._model.system import System
 from jumpylite.physics._render import opengl
 
-_MAX_BYTES = 4 << 30
 _MAX_SIDE = 4096
 # What decides where things are, and how many axes each has in one simulation.
 _POSE = {"qpos": 1, "mocap_pos": 2, "mocap_quat": 2}
@@ -51,10 +50,10 @@ def render(
         )
     depth = flag("depth", depth)
     size = math.prod(times) * height * width * (4 if depth else 3)
-    if size > _MAX_BYTES or max(height, width) > _MAX_SIDE:
+    if size > MAX_BYTES or max(height, width) > _MAX_SIDE:
         raise ValueError(
             f"{math.prod(times)} frames of {width} x {height} take {size / 2**30:.1f} GiB. One "
-            f"call draws at most {_MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a "
+            f"call draws at most {MAX_BYTES >> 30} GiB and {_MAX_SIDE} pixels a side: use a "
             "smaller size, or fewer states."
         )
     options = mujoco.MjvOption()
