@@ -1,7 +1,5 @@
 """MuJoCo's state vectors as named fields, and the stage that computes each derived field."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import mujoco

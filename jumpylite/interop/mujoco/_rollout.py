@@ -1,7 +1,5 @@
 """MuJoCo's `rollout`, which checks and tiles the arguments, with the fast engine beneath it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

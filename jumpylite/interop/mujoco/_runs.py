@@ -1,7 +1,5 @@
 """Which engine ran a call, and why."""
 
-from __future__ import annotations
-
 import threading
 from typing import Literal, NamedTuple
 

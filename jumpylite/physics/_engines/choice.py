@@ -1,7 +1,5 @@
 """Which engine runs a plan."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping
 

@@ -1,7 +1,5 @@
 """What an engine is."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Iterable
 from typing import Literal

@@ -1,7 +1,5 @@
 """How many threads step a batch."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import ctypes
 import functools

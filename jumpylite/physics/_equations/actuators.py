@@ -1,7 +1,5 @@
 """Actuators: what they act along, the forces that they make, and their activations."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

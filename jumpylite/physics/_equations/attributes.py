@@ -6,8 +6,6 @@ as an attribute, and so does each value of an enum. One that a later MuJoCo adds
 it counts as lacking.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What the `touch` and `contact` sensors read."""
 
-from __future__ import annotations
-
 import mujoco
 
 from jumpylite.physics._compiler.numbers import TINY, Mask, Numbers, divide, maximum, minimum, where

@@ -1,7 +1,5 @@
 """What can be wrong with a simulation though its numbers are sound."""
 
-from __future__ import annotations
-
 from jumpylite.physics._compiler.flow import Flow, Routine
 from jumpylite.physics._compiler.lanes import Lanes
 from jumpylite.physics._compiler.numbers import Mask

@@ -1,7 +1,5 @@
 """The fields of `MjData` that can be had from the dynamics."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The forces that need no actuator: gravity and the velocity terms, springs, dampers and fluid."""
 
-from __future__ import annotations
-
 import functools
 import math
 

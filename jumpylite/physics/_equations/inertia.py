@@ -5,8 +5,6 @@ formed. A joint limit only adds to the diagonal, and a contact with the ground o
 `I`, so the same recursion also solves with the Hessian of the constraint problem.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple

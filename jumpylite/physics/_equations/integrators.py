@@ -1,7 +1,5 @@
 """One timestep, by semi-implicit Euler, `implicitfast` or RK4."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import mujoco

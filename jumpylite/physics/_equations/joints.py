@@ -1,7 +1,5 @@
 """What the numbers of each kind of joint mean."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import mujoco

@@ -1,7 +1,5 @@
 """Where the bodies are, and how each degree of freedom moves them."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import mujoco

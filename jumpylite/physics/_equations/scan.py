@@ -1,7 +1,5 @@
 """A whole call of `physics.ray` for one bundle of rays, as `step.py` is for a step."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

@@ -1,7 +1,5 @@
 """What the sensors read."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator
 from typing import NamedTuple

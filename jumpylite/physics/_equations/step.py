@@ -1,7 +1,5 @@
 """A whole call to an engine: screen the inputs, take the timesteps, and gather the fields."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 import mujoco

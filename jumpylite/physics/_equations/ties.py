@@ -1,7 +1,5 @@
 """Constraints whose forces rounding decides in MuJoCo, so that no other code can repeat them."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """What MuJoCo derives from the inertia at `qpos0`, for a model whose inertia varies."""
 
-from __future__ import annotations
-
 import functools
 import operator
 

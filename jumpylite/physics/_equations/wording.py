@@ -1,7 +1,5 @@
 """Saying what a model has in the words of its file: the attribute, and the elements that set it."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Sequence
 

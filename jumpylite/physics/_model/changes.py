@@ -3,8 +3,6 @@
 One that contradicts what MuJoCo's compiler built is refused, and one that it ignores is warned of.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Collection, Iterator
 from typing import NamedTuple

@@ -6,8 +6,6 @@ a further field, `remainder`, with what rounding took from the fields that hold 
 The whole number is found for the first million timesteps of an episode.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import jax

@@ -1,7 +1,5 @@
 """The list of contacts in a state: its fields, and how many rows they have."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Between the fields of a state and MuJoCo's `MjData`."""
 
-from __future__ import annotations
-
 import mujoco
 import numpy as np
 

@@ -1,7 +1,5 @@
 """The constants that MuJoCo derives, for a model whose fields are traced or batched."""
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Callable

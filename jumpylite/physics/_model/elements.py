@@ -1,7 +1,5 @@
 """One element of a model by name, as `sys.body('torso')` gives it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

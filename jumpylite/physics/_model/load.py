@@ -1,7 +1,5 @@
 """Reading models."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable

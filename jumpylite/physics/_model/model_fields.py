@@ -4,8 +4,6 @@ A real number is a parameter, and can be set, unless it is listed as derived or 
 number is part of the model's structure, and cannot be set, unless it is listed as a setting.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """The rows of a state that belong to one part of the model, as `state.body('trunk')` gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """An OpenGL context to draw in, with or without a screen."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes.util
 import importlib

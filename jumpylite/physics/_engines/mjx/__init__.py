@@ -1,7 +1,5 @@
 """MuJoCo's MJX as an engine, with the fields and the conventions of the C engine."""
 
-from __future__ import annotations
-
 from jumpylite._util.types import Arrays
 from jumpylite.physics._engines.engine import Derivatives, Engine
 from jumpylite.physics._model.plan import Plan

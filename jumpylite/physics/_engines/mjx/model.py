@@ -1,7 +1,5 @@
 """A MuJoCo model as MJX needs it, with varied fields and the constants that follow from them."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import io

@@ -1,7 +1,5 @@
 """What MJX lacks or would ignore in a model, and what it simulates in a way of its own."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
 

@@ -1,7 +1,5 @@
 """MuJoCo's C engine: the reference, which runs any model."""
 
-from __future__ import annotations
-
 import logging
 
 import mujoco

@@ -1,7 +1,5 @@
 """The parts of MuJoCo's public C API that its Python bindings leave out."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import math

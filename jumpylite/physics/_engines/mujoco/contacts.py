@@ -1,7 +1,5 @@
 """Copying the contacts out of a batch. `mjb_output` takes only the fields of a fixed size."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 

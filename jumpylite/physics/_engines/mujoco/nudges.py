@@ -5,8 +5,6 @@ Which is which depends on the model's masses and on the state, so the function's
 Most inputs need only their first nudge. Outputs come in fields, each scaled to a size of at most 1.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 

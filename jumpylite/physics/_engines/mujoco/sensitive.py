@@ -8,8 +8,6 @@ the joints, sliding and turning are coupled by terms for which the compiled mode
 are as small as the nudge, so a force can stand in for them: those terms times the acceleration.
 """
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from collections.abc import Collection

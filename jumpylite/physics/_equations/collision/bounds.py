@@ -1,7 +1,5 @@
 """Balls and boxes around geoms, which tell quickly that most pairs cannot touch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Moving both geoms together moves their contacts along, which is exact. What a mo
 the other does, or a change of size, comes from differences.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

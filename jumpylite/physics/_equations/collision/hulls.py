@@ -4,8 +4,6 @@ Geoms on neighbouring links are often within each other's boxes for good. The di
 them a timestep ago nearly always still does. If not, a few rounds of GJK look for another.
 """
 
-from __future__ import annotations
-
 from jumpylite.physics._compiler.flow import Flow, Memory, Routine
 from jumpylite.physics._compiler.numbers import Index, Mask, Number, clip, divide, no, sqrt, where
 from jumpylite.physics._compiler.vec import Vec, either, pick, vec

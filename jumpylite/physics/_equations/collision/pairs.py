@@ -1,7 +1,5 @@
 """Which pairs of geoms may touch."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import mujoco

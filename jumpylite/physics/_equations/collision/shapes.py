@@ -1,7 +1,5 @@
 """Where planes, spheres, capsules and cylinders touch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

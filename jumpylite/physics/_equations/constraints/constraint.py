@@ -1,7 +1,5 @@
 """The one record of every kind of constraint, and the state that it is worked out from."""
 
-from __future__ import annotations
-
 from typing import Generic, NamedTuple, TypeVar
 
 from jumpylite.physics._compiler.numbers import Index, Mask, Number

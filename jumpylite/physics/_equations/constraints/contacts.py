@@ -1,7 +1,5 @@
 """The rows of contacts."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from jumpylite.physics._compiler.flow import Bag, Flow, Table

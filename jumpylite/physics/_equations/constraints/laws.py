@@ -11,8 +11,6 @@ methods:
 - `along(residuals, change)` is the cost, with its slope and its curvature as the residuals change.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Sequence

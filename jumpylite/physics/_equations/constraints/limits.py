@@ -1,7 +1,5 @@
 """The limits of joints and tendons, and the friction in joints."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

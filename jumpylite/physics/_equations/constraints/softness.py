@@ -1,7 +1,5 @@
 """MuJoCo's soft constraints: from `solref` and `solimp` to a stiffness and a target."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import mujoco

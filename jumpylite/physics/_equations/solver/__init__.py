@@ -6,8 +6,6 @@ linear, and takes steps until the difference is negligible. The derivatives are 
 optimum, and owe nothing to the steps that led there.
 """
 
-from __future__ import annotations
-
 import collections
 import functools
 import itertools

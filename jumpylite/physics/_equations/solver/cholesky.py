@@ -5,8 +5,6 @@ has filled are worked on. The last run is eliminated first, so `M` alone fills n
 All of it is loops, whose code does not grow with the model.
 """
 
-from __future__ import annotations
-
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

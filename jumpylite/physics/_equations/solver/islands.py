@@ -1,7 +1,5 @@
 """The islands of the constraint problem: the groups of trees that constraints join."""
 
-from __future__ import annotations
-
 import itertools
 
 from jumpylite.physics._compiler.numbers import Mask, no, where

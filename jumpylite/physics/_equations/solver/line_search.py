@@ -1,7 +1,5 @@
 """MuJoCo's search along a Newton step: Newton's method in one dimension, within a bracket."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The inertia of each link and the force on it, with and without its contacts with the ground."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from jumpylite.physics._compiler.flow import Flow

@@ -1,7 +1,5 @@
 """The constraint problem, and its minimum if each constraint were linear."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
