@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import dataclasses
 import inspect
 import json
 import reprlib
@@ -12,7 +11,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 from urllib.parse import quote
 
 import jax
@@ -29,8 +28,8 @@ from jumpylite.rollouts._policies.closed_over import Held, held_by
 from jumpylite.rollouts._policies.onnx_file import Part, write_onnx
 from jumpylite.rollouts._policies.transforms import Transform, with_fields
 from jumpylite.rollouts._policies.wrapped import transforms_of
+from jumpylite.rollouts._storage import origin
 from jumpylite.rollouts._storage.archive import to_arrays, write
-from jumpylite.rollouts._storage.origin import decoded, known_options, registered_names, task_name
 
 FIELDS = ("params", "memory", "temperature", "transforms")
 # The kind that a file records for a function or transform of the user's own.
@@ -98,7 +97,7 @@ class Policy:
         self.temperature: Array | None = None
         self.transforms: tuple[Transform, ...] = ()
         self.made_for: str | None = None
-        self._made_with: str | None = None  # The `known_options` of that env.
+        self._made_with = "{}"  # The options of that env, as JSON, since JAX must compare them.
 
     def replace(self, **changes: PyTree) -> Policy:
         """Return a copy with new `params`, `memory`, `temperature`, `transforms` or `made_for`.
@@ -111,8 +110,9 @@ class Policy:
                 f"A Policy has no field {name!r}. It has {', '.join(FIELDS)} and made_for."
             )
         if "made_for" in changes:
-            changes["made_for"] = _name_of(env := changes["made_for"])
-            changes["_made_with"] = known_options(env) if hasattr(env, "step") else None
+            env = changes["made_for"]
+            options = origin.known_options(env) if hasattr(env, "step") else {}
+            changes |= {"made_for": _name_of(env), "_made_with": _spelt(options)}
         if "temperature" in changes:
             if self.temperature is None:
                 raise ValueError(
@@ -185,7 +185,7 @@ class Policy:
         content["classes"] = [type(transform).__name__ for transform in self.transforms]
         held = held_in(self)
         content |= {"made_for": self.made_for, "checksums": held.checksums()}
-        content["env_options"] = json.loads(self._made_with or "null")
+        content["env_options"] = json.loads(self._made_with) or None
         if isinstance(self._rule, Function):
             names = {name: f"held/{quote(name, safe='')}" for name in held.own}
             arrays |= {names[name]: x for name, x in held.own.items()}
@@ -218,7 +218,10 @@ class Policy:
 
     def _env_options(self) -> Json:
         """The options of the env that this was made for, as far as they are known."""
-        return decoded(json.loads(self._made_with or "{}"))
+        return origin.decoded(json.loads(self._made_with))
+
+    def _with_env_options(self, options: Json) -> Policy:
+        return with_fields(Policy, vars(self) | {"_made_with": _spelt(options)})
 
     def __repr__(self) -> str:
         shapes = jax.tree.map(np.shape, {"params": self.params, "memory": self.memory})
@@ -226,25 +229,25 @@ class Policy:
         return f"Policy({self._rule}, shapes={shapes}, transforms={names})"
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class _MadeFor:
-    """`made_for` in the structure of a pytree, where a task that is not known matches any.
+def _spelt(options: Json) -> str:
+    return json.dumps(origin.encoded(options), sort_keys=True)
 
-    Two known tasks must differ, or `jit` would give one policy the name that it traced in another.
+
+class _MadeFor(NamedTuple):
+    """A policy's task and options, in the structure of its pytree.
+
+    One that is not known matches no other, or `jit` would give a policy those of the policy that it
+    traced first. JAX has one test of equality for that and for `jax.tree.map`.
     """
 
-    name: str | None = dataclasses.field(hash=False)
-    options: str | None = dataclasses.field(hash=False)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _MadeFor) and all(
-            len(pair - {None}) < 2
-            for pair in ({self.name, other.name}, {self.options, other.options})
-        )
+    name: str | None
+    options: str
 
     def __repr__(self) -> str:  # JAX shows it in the error for a mismatch.
-        task = f"{self.name!r} with {self.options}" if self.options else repr(self.name)
-        return f"<made_for={task}; to combine tasks, use policy.replace(made_for=None)>"
+        return (
+            f"<made_for={self.name!r} with the options {self.options}; to combine policies that "
+            "differ in this, give each policy.replace(made_for=None)>"
+        )
 
 
 jax.tree_util.register_pytree_with_keys(
@@ -264,13 +267,13 @@ jax.tree_util.register_pytree_with_keys(
 
 def from_rule(rule: Rule, **fields: PyTree) -> Policy:
     """A policy made of its parts. Those left out are None, or no transforms."""
-    blank = dict.fromkeys((*FIELDS, "made_for", "_made_with")) | {"transforms": ()}
+    blank = dict.fromkeys((*FIELDS, "made_for")) | {"transforms": (), "_made_with": "{}"}
     return with_fields(Policy, {"_rule": rule, **blank, **fields})
 
 
 def _name_of(env: EnvLike | str | None) -> str | None:
     if hasattr(env, "step"):
-        return task_name(env)  # type: ignore[arg-type]
+        return origin.task_name(env)  # type: ignore[arg-type]
     if not isinstance(env, str | None):
         raise TypeError(f"made_for takes an env, its name or None, got {env!r}.")
     with contextlib.suppress(TypeError, ValueError):  # It need not be registered here.
@@ -280,11 +283,12 @@ def _name_of(env: EnvLike | str | None) -> str | None:
 
 def made_for_another(policy: Policy, env: EnvLike) -> str | None:
     """A sentence that says so, if the policy records another task or option than `env` has."""
-    if policy.made_for not in (None, task_name(env), *registered_names(env)):
-        return f"The policy was made for {policy.made_for}, and this env is {task_name(env)}."
+    task = origin.task_name(env)
+    if policy.made_for not in (None, task, *origin.registered_names(env)):
+        return f"The policy was made for {policy.made_for}, and this env is {task}."
     if not (wanted := policy._env_options()):
         return None
-    own = decoded(json.loads(known_options(env)))
+    own = origin.known_options(env)
     other = [f"{k}={reprlib.repr(x)}" for k, x in wanted.items() if (k, x) not in own.items()]
     return f"The policy was made with {', '.join(other)}, and this env is not." if other else None
 

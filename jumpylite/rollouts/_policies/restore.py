@@ -1,6 +1,5 @@
 """A policy from the arrays and the header that `Policy.save` wrote."""
 
-import json
 import warnings
 
 import jax
@@ -23,6 +22,7 @@ from jumpylite.rollouts._policies.policy import (
     stored_parts,
 )
 from jumpylite.rollouts._storage.archive import from_arrays, to_arrays
+from jumpylite.rollouts._storage.origin import decoded
 
 _RULES = {
     cls._stored_as: cls for cls in (standard.Uniform, standard.Network, standard.Replay, Actor)
@@ -70,9 +70,8 @@ def restore_policy(arrays: dict[str, np.ndarray], content: Json, like: Policy | 
     rule = own_rule or _RULES[kind](**content["config"])
     pairs = zip(classes, parts["transforms"], strict=True)
     parts["transforms"] = tuple(cls._from_saved(fields) for cls, fields in pairs)
-    if (options := content.get("env_options")) is not None:
-        parts["_made_with"] = json.dumps(dict(options), sort_keys=True)
-    return from_rule(rule, made_for=content.get("made_for"), **parts)
+    policy = from_rule(rule, made_for=content.get("made_for"), **parts)
+    return policy._with_env_options(decoded(dict(content.get("env_options") or {})))
 
 
 def _narrowed(array: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import inspect
-import json
 import math
 import numbers
 import os
@@ -64,8 +63,8 @@ def origin_of(env: EnvLike, longest: int | None) -> Json:
     return {"env_name": names[0]}
 
 
-def known_options(env: EnvLike) -> str:
-    """As JSON, those options of `envs.create` that are known to have made `env`, but the engine."""
+def known_options(env: EnvLike) -> Json:
+    """Those options of `envs.create` that are known to have made `env`, but the engine."""
     described = describe(env)
     by_its_class, options = getattr(env, "_created_from", (True, {}))
     if by_its_class:
@@ -76,21 +75,21 @@ def known_options(env: EnvLike) -> str:
     for limit in described.time_limits[:1]:
         if not _same(limit.episode_length, usual_length(env)):
             options = options | {"episode_length": limit.episode_length}
-    known = {name: x for name, x in _encodable(options).items() if name != "backend"}
-    return json.dumps(known, sort_keys=True)
+    return {name: x for name, x in _storable(options).items() if name != "backend"}
 
 
-def _encodable(options: Json) -> Json:
+def _storable(options: Json) -> Json:
+    """Those that a file can hold, as they would come back from it."""
     known = {}
     for name, value in options.items():
         with contextlib.suppress(TypeError):
-            known[name] = encoded(value)
+            known[name] = decoded(encoded(value))
     return known
 
 
 def _present_options(task: PyTree, given: Json) -> Json:
     """The options, after any assignment. Those that the constructor alters are as `given`."""
-    options = decoded(_encodable(_options(task)))
+    options = _storable(_options(task))
     for field in dataclasses.fields(task) if options else ():
         make, name = field.default_factory, field.name
         if callable(make) and not hasattr(type(task), name) and _same(options.get(name), make()):

@@ -1,7 +1,6 @@
 """What stands in for the policy of a sweep whose runs each train their own."""
 
 import dataclasses
-import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -11,9 +10,7 @@ import jumpylite as jp
 from jumpylite._util.types import EnvLike, Json
 from jumpylite.rollouts._policies.introspection import is_users
 from jumpylite.rollouts._policies.policy import Policy
-from jumpylite.rollouts._policies.transforms import with_fields
 from jumpylite.rollouts._storage.load import load_policy
-from jumpylite.rollouts._storage.origin import encoded
 from jumpylite.rollouts._sweeps.run import Outcome
 
 SETTINGS = "ppo"  # The option that holds the learner's settings. The others are the env's.
@@ -46,8 +43,7 @@ class Trainer:
             result = self.learn(env, key, out=out, **budget, **settings)
             policy, curve = result.policy, result.curve
             if at_home:
-                options = json.dumps(encoded(at_home(policy._env_options())), sort_keys=True)
-                with_fields(Policy, vars(policy) | {"_made_with": options}).save(Path(out, POLICY))
+                policy._with_env_options(at_home(policy._env_options())).save(Path(out, POLICY))
             files = {name: Path(out, name).read_bytes() for name in FILES}
         return Outcome(metrics={name: curve[name][-1].item() for name in FIGURES}, _files=files)
 

@@ -1,5 +1,6 @@
 """A stack of policies runs under `vmap`, and elsewhere is called what it is."""
 
+import itertools
 import types
 
 import jax
@@ -73,20 +74,29 @@ def test_stacked_params_of_brax_are_named():
         to_policy(None, (normalizer, network))
 
 
-def test_a_policy_whose_task_is_not_known_combines_with_any():
-    old = rollouts.load(FOLDER / "policies" / "network.npz")
-    new = jax.tree.map(lambda x: x + 1, old).replace(made_for="pendulum")
-    for first, second in (old, new), (new, old):
-        gap = jax.tree.map(lambda a, b: abs(a - b), first, second)
-        assert gap.made_for == first.made_for
-        for x in jax.tree.leaves(gap):
-            np.testing.assert_allclose(x, 1, atol=1e-5)
+def test_jit_gives_no_policy_the_task_or_the_options_of_another():
+    made_for = [None, "pendulum", "hopper", envs.Pendulum(g=2.0), envs.Pendulum(g=3.0)]
+    recorded = [(None, {}), ("pendulum", {}), ("hopper", {})]
+    recorded += [("pendulum", {"g": 2.0}), ("pendulum", {"g": 3.0})]
+    for pair in itertools.permutations(zip(made_for, recorded, strict=True), 2):
+        same = jax.jit(lambda x: x)
+        for env, expected in pair:
+            policy = same(POLICIES["linear"].replace(made_for=env))
+            assert (policy.made_for, policy._env_options()) == expected
 
 
-def test_jit_does_not_confuse_two_tasks_and_the_advice_for_stacking_them_works():
-    pair = [POLICIES["linear"].replace(made_for=name) for name in ("walker2d", "halfcheetah")]
-    assert [x.made_for for x in map(jax.jit(lambda x: x), pair)] == ["walker2d", "halfcheetah"]
+def test_an_env_without_options_is_as_good_as_its_name(tmp_path):
+    named, made = (POLICIES["linear"].replace(made_for=x) for x in ("pendulum", envs.Pendulum()))
+    loaded = rollouts.load(made.save(tmp_path / "policy.npz"))
+    assert jax.tree.map(lambda *x: np.stack(x), named, made, loaded).made_for == "pendulum"
+
+
+@pytest.mark.parametrize("task", [None, "halfcheetah"])
+def test_the_advice_for_combining_policies_of_two_tasks_works(task):
+    old = rollouts.load(FOLDER / "policies" / "network.npz").replace(made_for=task)
+    pair = old, jax.tree.map(lambda x: x + 1, old).replace(made_for="pendulum")
     with pytest.raises(ValueError, match=r"replace\(made_for=None\)"):
-        jax.tree.map(lambda *x: np.stack(x), *pair)
-    stack = jax.tree.map(lambda *x: np.stack(x), *(x.replace(made_for=None) for x in pair))
-    assert stack.params["layers"][0]["weight"].shape == (2, 3, 1)
+        jax.tree.map(np.subtract, *pair)
+    gap = jax.tree.map(np.subtract, *(x.replace(made_for=None) for x in pair))
+    for x in jax.tree.leaves(gap):
+        np.testing.assert_allclose(x, -1, atol=1e-5)
