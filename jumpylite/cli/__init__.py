@@ -32,13 +32,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
     try:
         with _interrupts.dependable():
             # Only now, so that --help and --version need not wait for JAX.
-            module = importlib.import_module(f"jumpylite.cli._{name}")
-            if name in ("run", "view", "sweep") and arguments.policy:
-                from jumpylite.cli._trained import settings
-
-                added = settings(arguments.name, arguments.policy, arguments.set)
-                arguments.set = [*arguments.set, *added]
-            return module.command(arguments)
+            return importlib.import_module(f"jumpylite.cli._{name}").command(arguments)
     except KeyboardInterrupt:
         return _interrupts.report()
     except Exception as error:

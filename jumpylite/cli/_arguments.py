@@ -126,7 +126,7 @@ def parser() -> argparse.ArgumentParser:
         "--timeout",
         type=float,
         metavar="T",
-        help="seconds after which a run on Ray fails (default: 3600; --train: never)",
+        help="seconds after which a run on Ray fails (default: an hour beyond any training)",
     )
     sweep("--out", type=_path, metavar="DIR", help="write results.csv here, and resume from here")
     return top

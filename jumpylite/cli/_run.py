@@ -16,7 +16,7 @@ from jumpylite._util.checks import check_video_path
 from jumpylite._util.files import check_writable
 from jumpylite._util.progress import reporter
 from jumpylite._util.types import EnvLike
-from jumpylite.cli import _debug, _interrupts, _names
+from jumpylite.cli import _debug, _interrupts, _names, _trained
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest_single
 from jumpylite.rollouts import (
@@ -36,14 +36,15 @@ _FILM_FPS = 50  # At most. A film plays in real time.
 def command(arguments: argparse.Namespace) -> int:
     started = time.perf_counter()
     num_envs = arguments.envs or (1 if arguments.numpy else 64)
-    options = nest_single(arguments.set, "run")
-    if "batch_size" in options:
+    if "batch_size" in nest_single(arguments.set, "run"):
         raise ValueError("Give the batch size with --envs, not --set.")
     if arguments.debug and (arguments.out or arguments.video):
         raise ValueError("--debug writes no files. Leave out --out and --video, or --debug.")
     _names.register(arguments.name)
+    policy = _load_policy(arguments.policy) if arguments.policy else None
+    options = nest_single(_trained.settings(arguments.name, policy, arguments.set), "run")
     env = envs.create(arguments.name, batch_size=num_envs, **options)
-    policy = _load_policy(arguments.policy) if arguments.policy else random_policy(env)
+    policy = policy or random_policy(env)
     key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
     if arguments.debug:
         warn_of_another_task(policy, env)

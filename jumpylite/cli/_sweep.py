@@ -1,40 +1,39 @@
 """`jumpylite sweep`."""
 
 import argparse
-import math
+import functools
+from collections.abc import Callable
 
 import jax
 
 import jumpylite as jp
 from jumpylite import rollouts
 from jumpylite._util.files import check_writable
-from jumpylite.cli import _interrupts, _names
+from jumpylite.cli import _interrupts, _names, _trained
 from jumpylite.cli._arguments import SECONDS
 from jumpylite.cli._output import print_table, say
-from jumpylite.cli._settings import nest
-from jumpylite.rollouts import Range, sweep
+from jumpylite.cli._settings import Setting, nest
 
 _RESULTS = "results.csv"
+# The function that plans a kind of sweep, and the settings to give it.
+_Kind = tuple[Callable[..., rollouts.Sweep], list[Setting]]
 
 
 def command(arguments: argparse.Namespace) -> int:
-    trainer = _trainer(arguments)
-    of_learner = [(f"ppo.{name}", values) for name, values in arguments.ppo]
-    timeout = math.inf if trainer else 3600.0
     if arguments.out:
         check_writable(arguments.out / _RESULTS)
     _names.register(arguments.name)
+    sweep, settings = _training(arguments) if arguments.train else _evaluation(arguments)
     runs = sweep(
         arguments.name,
-        trainer or arguments.policy,
-        (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed),
-        nest(arguments.set + of_learner, lambda name, values: Range(values)),
+        key=(jp if arguments.numpy else jax).random.PRNGKey(arguments.seed),
+        options=nest(settings, lambda name, values: rollouts.Range(values)),
         num_repeats=arguments.repeats,
         n_episodes=arguments.episodes,
         num_workers=arguments.workers,
         address=arguments.address,
-        timeout=timeout if arguments.timeout is None else arguments.timeout,
         out=arguments.out,
+        **({} if arguments.timeout is None else {"timeout": arguments.timeout}),
     )
     try:
         table = runs.table()
@@ -57,17 +56,24 @@ def command(arguments: argparse.Namespace) -> int:
     return 1 if failed else 0
 
 
-def _trainer(arguments: argparse.Namespace) -> rollouts._Trainer | None:
-    seconds, steps = arguments.seconds, arguments.steps
-    if not arguments.train:
-        if arguments.ppo or steps or seconds is not None:
-            raise ValueError("--ppo, --seconds and --steps are for training. Add --train.")
-        return None
+def _evaluation(arguments: argparse.Namespace) -> _Kind:
+    if arguments.ppo or arguments.steps or arguments.seconds is not None:
+        raise ValueError("--ppo, --seconds and --steps are for training. Add --train.")
+    policy = rollouts._load_policy(arguments.policy) if arguments.policy else None
+    settings = _trained.settings(arguments.name, policy, arguments.set)
+    return functools.partial(rollouts.sweep, policy=policy), settings
+
+
+def _training(arguments: argparse.Namespace) -> _Kind:
     if arguments.policy or not arguments.out:
         raise ValueError("--train makes a policy in each run. Give --out DIR, and no --policy.")
     # Only now, as other sweeps need not wait for Optax.
     from jumpylite import training
     from jumpylite.cli._train import engine_for
 
+    seconds, steps = arguments.seconds, arguments.steps
     seconds = SECONDS if seconds is None and not steps else seconds
-    return rollouts._Trainer(training.ppo, engine_for, seconds, steps)
+    sweep = functools.partial(
+        rollouts._sweep_training, learn=training.ppo, engine=engine_for, budget=(seconds, steps)
+    )
+    return sweep, arguments.set + [(f"ppo.{name}", values) for name, values in arguments.ppo]

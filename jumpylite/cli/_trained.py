@@ -3,29 +3,27 @@
 import inspect
 import os
 import reprlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 from jumpylite import envs, rollouts
 from jumpylite._util.types import Json
-from jumpylite.cli import _names
 from jumpylite.cli._arguments import is_model
 from jumpylite.cli._output import say
 from jumpylite.cli._settings import Setting
 
 
-def settings(name: str, path: Path, given: list[Setting]) -> list[Setting]:
-    """The settings to add to those `given`, if the policy at `path` was made for the env `name`."""
-    try:
-        policy = rollouts._load_policy(path)
-    except (OSError, ValueError, rollouts.StorageError):
-        return []  # The command says what is wrong, or waits for the policy.
-    if not (options := policy._env_options()):
-        return []
-    _names.register(name)
+def settings(
+    name: str, policy: rollouts.Policy | None, given: list[Setting], in_use: Sequence[Setting] = ()
+) -> list[Setting]:
+    """Those `given`, and those of `policy` if it was made for the env `name`.
+
+    It says which the policy adds, unless they are `in_use` already.
+    """
+    if not policy or not (options := policy._env_options()):
+        return given
     name, maker = envs._lookup(name)
     if isinstance(maker, type) and policy.made_for not in (name, maker.__name__):
-        return []
+        return given
     # A function that makes the same task need not have the same options.
     taken = {**inspect.signature(envs.create).parameters, **inspect.signature(maker).parameters}
     if all(x.kind is not x.VAR_KEYWORD for x in inspect.signature(maker).parameters.values()):
@@ -38,10 +36,10 @@ def settings(name: str, path: Path, given: list[Setting]) -> list[Setting]:
                 f"The policy was made with the model {file}, which is not there. Name your copy "
                 f"of it with --set {option}=PATH."
             )
-    if added:
+    if added and given + added != in_use:
         told = ", ".join(f"{k}={models.get(k) or reprlib.repr(x)}" for k, (x,) in added)
         say(f"using {told}, with which the policy was made.")
-    return added
+    return given + added
 
 
 def _lacking(options: Json, given: list[str], prefix: str = "") -> Iterator[Setting]:

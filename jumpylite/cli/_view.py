@@ -1,8 +1,8 @@
 """`jumpylite run --view`: one env in MuJoCo's viewer, in real time."""
 
 import argparse
-import itertools
 import math
+import threading
 import time
 from pathlib import Path
 
@@ -16,10 +16,10 @@ from jumpylite._env.description import describe
 from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import physics_of
 from jumpylite._util.types import EnvLike, PyTree
-from jumpylite.cli import _interrupts, _names
+from jumpylite.cli import _interrupts, _names, _trained
 from jumpylite.cli._output import say
 from jumpylite.cli._run import warn_of_another_task
-from jumpylite.cli._settings import nest_single
+from jumpylite.cli._settings import Setting, nest_single
 
 _MOST_FPS = 60
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -31,72 +31,54 @@ def command(arguments: argparse.Namespace) -> int:
     if given := given + ["batch_size"] * ("batch_size" in options):
         raise ValueError(f"--view only shows one env. Leave out {' and '.join(given)}, or --view.")
     _names.register(arguments.name)
-    env = envs.create(arguments.name, **options)
-    camera = (
-        env.unwrapped._default_camera() if isinstance(env.unwrapped, envs.PipelineEnv) else None
-    )
-    sys, latest = _model_of(env), _Latest(arguments.policy)
-    varies = describe(env).randomizations
-    policy = latest.newer() or rollouts.random_policy(env)
+    latest = _Latest(arguments.policy)
+    policy = latest.newer()
+    scene = _Scene(arguments, _trained.settings(arguments.name, policy, arguments.set))
     if obstacle := physics._Window.obstacle():
         raise RuntimeError(
             "--view needs a display with OpenGL, and found none. To write a film instead, use "
             f"--video film.mp4. The cause was: {obstacle}"
         )
-    if arguments.policy and not latest.policy:
+    if arguments.policy and not policy:
         say(f"{arguments.policy} has no policy yet, so the actions are random until it does.")
-    warn_of_another_task(policy, env)
-
-    key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
-    dt = float(env.dt) * describe(env).action_repeat
-    stride = math.ceil(1 / (_MOST_FPS * dt))  # The steps in a frame.
-    run = rollouts.rollout(env, policy, key, stride)
-    if varies:  # All draws may differ from `sys` in what cannot change later, such as a terrain.
-        sys = _model_of(stack.in_episode(env, run.final_state))
-    frames = range(math.ceil(arguments.steps / stride)) if arguments.steps else itertools.count()
-    total, length, due = 0.0, 0, time.monotonic()
-    with _interrupts.deferred() as interrupted, physics._Window.opened(sys, camera) as window:
+    scene.advance(policy or rollouts.random_policy(scene.env))
+    warn_of_another_task(scene.policy, scene.env)
+    with _interrupts.deferred() as interrupted:
         say("close the window or press Ctrl-C to stop.")
-        for frame in frames:
-            state, ends = run.final_state, np.asarray(run.done)
-            if varies and ends.any():
-                window.change_model(_model_of(stack.in_episode(env, state)))
-            window.show(physics_of(state))
-            for reward, ended in zip(np.asarray(run.reward), ends, strict=True):
-                total, length = total + float(reward), length + 1
-                if ended:
-                    print(f"return {total:.5g} in {length:,} steps", flush=True)
-                    total, length = 0.0, 0
-
-            going_on: PyTree = {"state": state, "first_step": (frame + 1) * stride}
-            try:
-                if newer := latest.newer():
-                    run, policy = rollouts.rollout(env, newer, key, stride, **going_on), newer
-                    say(f"took up a newer policy from {arguments.policy}")
-                    warn_of_another_task(policy, env)
-            except (OSError, TypeError, ValueError, rollouts.StorageError) as error:
-                say(f"warning: the policy stays as it was. {error}")
-                newer = None
-            if not newer:
-                run = rollouts.rollout(
-                    env, policy, key, stride, memory=run.final_memory, **going_on
-                )
-            # After a delay, as for compiling, it does not race to catch up.
-            due = max(due + stride * dt, now := time.monotonic())
-            if interrupted.wait(due - now) or not window.is_open():
-                break
+        while following := _show(scene, latest, arguments, interrupted):
+            scene = following
     return _interrupts.report() if interrupted.is_set() else 0
 
 
-def _model_of(env: EnvLike) -> physics.System:
-    if setup := setup_of(env):
-        return setup.sys
-    if isinstance(base := describe(env).base, envs.Pendulum):
-        return base._picture()
-    raise ValueError(
-        f"--view shows a MuJoCo model, and {type(base).__name__} simulates none on our engines. "
-        "For an env of brax or Playground, name a function that returns adapt(env)."
-    )
+class _Scene:
+    """The env that has these settings. `run` has the steps of its latest frame."""
+
+    policy: rollouts.Policy
+    run: rollouts.Trajectory
+
+    def __init__(self, arguments: argparse.Namespace, settings: list[Setting]) -> None:
+        self.settings, self.steps = settings, 0
+        self.env = envs.create(arguments.name, **nest_single(settings, "run"))
+        self._sys, self.varies = _model_of(self.env), describe(self.env).randomizations
+        self._key = (jp if arguments.numpy else jax).random.PRNGKey(arguments.seed)
+        dt = float(self.env.dt) * describe(self.env).action_repeat
+        self._stride = math.ceil(1 / (_MOST_FPS * dt))  # The steps in a frame.
+        self.seconds = self._stride * dt
+
+    def advance(self, policy: rollouts.Policy) -> None:
+        """Take the steps of the next frame. If that raises, the scene stays as it was."""
+        going_on: PyTree = {}
+        if self.steps:
+            memory = self.run.final_memory if policy is self.policy else None
+            going_on = {"state": self.run.final_state, "memory": memory, "first_step": self.steps}
+        self.run = rollouts.rollout(self.env, policy, self._key, self._stride, **going_on)
+        self.policy, self.steps = policy, self.steps + self._stride
+
+    def model(self) -> physics.System:
+        """This episode's. All draws may differ from the env's in what cannot change later."""
+        if self.varies:
+            return _model_of(stack.in_episode(self.env, self.run.final_state))
+        return self._sys
 
 
 class _Latest:
@@ -123,3 +105,58 @@ class _Latest:
         (ours, kind), (theirs, old_kind) = map(jax.tree.flatten, (self.policy, old))
         same = kind == old_kind and all(map(np.array_equal, ours, theirs))  # type: ignore[operator]
         return None if same else self.policy
+
+
+def _show(
+    scene: _Scene, latest: _Latest, arguments: argparse.Namespace, interrupted: threading.Event
+) -> _Scene | None:
+    """Show `scene` to the end, or until a policy needs another, whose model may be any other."""
+    task = scene.env.unwrapped
+    camera = task._default_camera() if isinstance(task, envs.PipelineEnv) else None
+    total, length, due = 0.0, 0, time.monotonic()
+    with physics._Window.opened(scene.model(), camera) as window:
+        while True:
+            ends = np.asarray(scene.run.done)
+            if scene.varies and ends.any():
+                window.change_model(scene.model())
+            window.show(physics_of(scene.run.final_state))
+            for reward, ended in zip(np.asarray(scene.run.reward), ends, strict=True):
+                total, length = total + float(reward), length + 1
+                if ended:
+                    print(f"return {total:.5g} in {length:,} steps", flush=True)
+                    total, length = 0.0, 0
+            if scene.steps >= (arguments.steps or math.inf):
+                return None
+            if (following := _advanced(scene, latest, arguments)) is not scene:
+                return following
+            # After a delay, as for compiling, it does not race to catch up.
+            due = max(due + scene.seconds, now := time.monotonic())
+            if interrupted.wait(due - now) or not window.is_open():
+                return None
+
+
+def _advanced(scene: _Scene, latest: _Latest, arguments: argparse.Namespace) -> _Scene:
+    """`scene` a frame later, or a new one if a newer policy was made with other options."""
+    try:
+        if policy := latest.newer():
+            settings = _trained.settings(arguments.name, policy, arguments.set, scene.settings)
+            fitting = scene if settings == scene.settings else _Scene(arguments, settings)
+            fitting.advance(policy)
+            say(f"took up a newer policy from {arguments.policy}")
+            warn_of_another_task(policy, fitting.env)
+            return fitting
+    except (OSError, TypeError, ValueError) as error:
+        say(f"warning: the policy stays as it was. {error}")
+    scene.advance(scene.policy)
+    return scene
+
+
+def _model_of(env: EnvLike) -> physics.System:
+    if setup := setup_of(env):
+        return setup.sys
+    if isinstance(base := describe(env).base, envs.Pendulum):
+        return base._picture()
+    raise ValueError(
+        f"--view shows a MuJoCo model, and {type(base).__name__} simulates none on our engines. "
+        "For an env of brax or Playground, name a function that returns adapt(env)."
+    )

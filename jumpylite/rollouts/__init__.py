@@ -47,7 +47,7 @@ from jumpylite.rollouts._sweeps.ranges import Range
 from jumpylite.rollouts._sweeps.results import Sweep
 from jumpylite.rollouts._sweeps.run import RunResult
 from jumpylite.rollouts._sweeps.spreadsheet import write_csv as _write_csv  # noqa: F401
-from jumpylite.rollouts._sweeps.trainer import Trainer as _Trainer  # noqa: F401
+from jumpylite.rollouts._sweeps.trainer import sweep_training as _sweep_training  # noqa: F401
 
 __all__ = [
     "ClipAction",

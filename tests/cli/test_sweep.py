@@ -1,4 +1,5 @@
 import csv
+import math
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -139,6 +140,25 @@ def test_flags_that_cannot_work_are_refused_before_any_run(cli, monkeypatch, fla
     monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.import_ray", lambda: 1 / 0)
     done = cli(f"sweep dial {flags}")
     assert done.status == 1 and message in done.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "timeout"),
+    [
+        ("", 3600),
+        ("--train", 3660),
+        ("--train --seconds 7200", 10800),
+        ("--train --steps 9", math.inf),
+        ("--train --timeout 5", 5),
+    ],
+)
+def test_a_run_on_ray_has_an_hour_beyond_its_training(cli, monkeypatch, flags, timeout):
+    def tell(ray, address, call, job, workers, timeout, runs):
+        raise RuntimeError(timeout)
+
+    monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.import_ray", lambda: None)
+    monkeypatch.setattr("jumpylite.rollouts._sweeps.plan.run_on_ray", tell)
+    assert float(cli(f"sweep dial --workers 1 --out out {flags}").err.split()[-1]) == timeout
 
 
 @pytest.mark.slow

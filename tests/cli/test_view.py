@@ -114,11 +114,11 @@ def columns_of(colour, folder):
 
 
 def until(child, words):
-    """Read the child's lines up to one that has these words."""
+    """Read the child's lines up to one that has these words, and return those before it."""
     lines = []
     for line in child.stdout:
         if words in line:
-            return
+            return "".join(lines)
         lines.append(line)
     pytest.fail(f"No {words!r} in: {''.join(lines[-20:])}")
 
@@ -147,6 +147,26 @@ def test_the_window_shows_each_newer_policy(display, tmp_path):
         constant(1, envs.Pendulum()).save(tmp_path / "run/policy.npz")
         until(child, "the policy stays as it was")
         until(child, "return 20 in 20 steps")
+        child.send_signal(signal.SIGINT)
+        assert child.wait() == 130
+
+
+@pytest.mark.slow
+@pytest.mark.needs("xvfb")
+def test_a_policy_that_comes_later_brings_its_options(display, tmp_path):
+    def save(torque, **options):
+        policy = rollouts.replay_policy([[torque]])
+        policy.replace(made_for=envs.create("pendulum", **options)).save(tmp_path / "run/p.npz")
+
+    with viewer("pendulum --numpy --policy run --set g=3", tmp_path, display) as child:
+        until(child, "no policy yet")
+        save(0.0, g=5.0, episode_length=3)
+        until(child, "using episode_length=3,")
+        until(child, "in 3 steps")
+        save(1.0, g=5.0, episode_length=3)
+        assert "using" not in until(child, "took up a newer policy")
+        save(1.0, episode_length=4)  # Only the options differ.
+        until(child, "in 4 steps")
         child.send_signal(signal.SIGINT)
         assert child.wait() == 130
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import mujoco
@@ -23,9 +23,8 @@ from jumpylite.rollouts._storage.episodes import Episode, Episodes
 from jumpylite.rollouts._sweeps.digest import digest, env_model_digest
 from jumpylite.rollouts._sweeps.model_files import ModelFiles
 from jumpylite.rollouts._sweeps.ranges import leaves
-from jumpylite.rollouts._sweeps.run import Outcome, Work, failure
+from jumpylite.rollouts._sweeps.run import Outcome, Run, Work, failure
 from jumpylite.rollouts._sweeps.store import trace_of
-from jumpylite.rollouts._sweeps.trainer import SETTINGS, Trainer, policy_of
 from jumpylite.wrappers import VmapWrapper
 
 Measure = Callable[[Episode], ArrayLike]
@@ -44,25 +43,27 @@ JAX_SETTINGS = (
 class Job:
     """What the runs of a sweep share. Calling it carries one out, here or in a worker."""
 
+    # What each run leaves beside its episodes: the names of files, and of columns in the table.
+    FILES: ClassVar[tuple[str, ...]] = ()
+    FIGURES: ClassVar[tuple[str, ...]] = ()
+
     name: str | None
     make_env: Callable[..., EnvLike]
-    policy: Policy | None
+    policy: Policy | None = None
     numpy: bool
     n_episodes: int
     batch_size: int
-    max_timestep: int | None
-    metrics: dict[str, tuple[Measure, Reducer]]
+    max_timestep: int | None = None
+    metrics: dict[str, tuple[Measure, Reducer]] = dataclasses.field(default_factory=dict)
     stored: bool
-    trainer: Trainer | None = None
     files: ModelFiles | None = None
     # Repeats of one setting share an env, and with it the compiled code.
     _latest: tuple[str, EnvLike, dict[str, str]] | None = None
 
     def __call__(self, work: Work) -> Outcome:
-        run, steps, trained = work
+        run, steps, _ = work
         try:
-            of_env = dict(run.options)
-            of_learner = of_env.pop(SETTINGS, {}) if self.trainer else {}
+            of_env = self._options_of_env(run)
             setting = digest(of_env, models=True)
             provided = self.files.provided if self.files else contextlib.nullcontext
             with provided(of_env) as options:
@@ -73,11 +74,7 @@ class Job:
                         logging.getLogger("jumpylite").warning(note)
                     self._latest = setting, env, _model_of(env) if self.stored else {}
                 _, env, model = self._latest
-                if self.trainer and not trained:
-                    single = self.trainer.engine(self.make_env, of_env) | {"batch_size": None}
-                    home = functools.partial(self.files.at_home, of_env) if self.files else None
-                    trained = self.trainer(self._make(options | single), run.seed, of_learner, home)
-                policy = policy_of(trained) if trained else self.policy
+                policy, made = self._policy_for(work, options)
                 episodes = self._collect(env, policy, run.seed, steps)
             metrics = {} if steps else self.metrics
             figures = {name: _reduce(name, *m, episodes) for name, m in metrics.items()}
@@ -85,13 +82,20 @@ class Job:
                 returns=episodes.returns,
                 lengths=episodes.lengths,
                 diverged=episodes.diverged,
-                metrics=(trained.metrics if trained else {}) | figures,
+                metrics=made.metrics | figures,
                 _trace=trace_of(episodes) if self.stored else None,
                 _model=model,
-                _files=trained._files if trained else {},
+                _files=made._files,
             )
         except Exception as error:
             return failure(error)
+
+    def _options_of_env(self, run: Run) -> dict[str, Any]:
+        return run.options
+
+    def _policy_for(self, work: Work, options: dict[str, Any]) -> tuple[Policy | None, Outcome]:
+        """The policy to evaluate in the env of these `options`, and its `FILES` and `FIGURES`."""
+        return self.policy, Outcome()
 
     def _collect(
         self, env: EnvLike, policy: Policy | None, seed: int, steps: int | None
@@ -104,6 +108,14 @@ class Job:
         limit = self.max_timestep or default_max_timestep(env) or steps
         return run(n_trajectories=1, max_timestep=min(steps, limit), chunk_steps=steps)
 
+    def label(self) -> str:
+        """The text from which the ids of the runs are made."""
+        return self.name or getattr(self.make_env, "__name__", type(self.make_env).__name__)
+
+    def is_timed(self) -> bool:
+        """Whether a result depends on the speed of the machine."""
+        return False
+
     def digests(self) -> dict[str, str]:
         """Those of the code and of the plain values that decide a run's result besides its id."""
         code = {"env": self.make_env, "policy": self.policy, "metrics": self.metrics}
@@ -112,7 +124,6 @@ class Job:
         sizes = {name: getattr(self, name) for name in ("n_episodes", "batch_size", "max_timestep")}
         of_jax = {name: getattr(jax.config, name) for name in JAX_SETTINGS}
         parts = {**code, "policy's arrays": policy, "mode": self.numpy, **sizes, **of_jax}
-        parts |= self.trainer.identity(self.make_env) if self.trainer else {}
         return {name: digest(x) for name, x in parts.items()}
 
     def _make(self, options: dict[str, Any]) -> EnvLike:

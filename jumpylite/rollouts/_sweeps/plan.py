@@ -30,15 +30,14 @@ from jumpylite.rollouts._sweeps.ranges import count, expand
 from jumpylite.rollouts._sweeps.results import COLUMNS, Sweep
 from jumpylite.rollouts._sweeps.run import Executor, Outcomes, Run, Work
 from jumpylite.rollouts._sweeps.store import Store
-from jumpylite.rollouts._sweeps.trainer import FIGURES, FILES, SETTINGS, Trainer
 from jumpylite.rollouts._sweeps.workers import run_on_ray
 
-_DEFAULT_BATCH = 64
+DEFAULT_BATCH, TIMEOUT, _MAX_RUNS = 64, 3600.0, 100_000
 
 
 def sweep(
     env: str | Callable[..., EnvLike],
-    policy: PolicyLike | PathLike | Trainer | None,
+    policy: PolicyLike | PathLike | None,
     key: Key,
     options: Mapping[str, Any] | None = None,
     *,
@@ -49,10 +48,10 @@ def sweep(
     max_timestep: int | None = None,
     num_workers: int | None = None,
     address: str | None = None,
-    timeout: float = 3600.0,
+    timeout: float = TIMEOUT,
     out: PathLike | None = None,
     progress: Progress = True,
-    max_runs: int = 100_000,
+    max_runs: int = _MAX_RUNS,
 ) -> Sweep:
     """Plan a run for each combination of the ranges in `options`, `num_repeats` times over.
 
@@ -83,31 +82,45 @@ def sweep(
     options, metrics = _as_dict("options", options), _as_dict("metrics", metrics)
     if key_batch_shape(key):
         raise ValueError(f"sweep takes one key, got keys of shape {key.shape}.")
-    trainer = policy if isinstance(policy, Trainer) else None  # From `jumpylite sweep --train`.
-    name, make_env = _resolve_env(env, options.keys() - ({SETTINGS} if trainer else set()))
+    name, make_env = resolve_env(env, set(options))
     n_episodes = positive_int("n_episodes", n_episodes)
-    batch_size = min(n_episodes, _DEFAULT_BATCH) if batch_size is None else batch_size
+    batch_size = min(n_episodes, DEFAULT_BATCH) if batch_size is None else batch_size
     if isinstance(policy, (str, os.PathLike)):
         policy = load_policy(policy)
     job = Job(
         name=name,
         make_env=make_env,
-        policy=None if policy is None or isinstance(policy, Trainer) else as_policy(policy),
+        policy=None if policy is None else as_policy(policy),
         numpy=jp.backend_of(key) == "numpy",
         n_episodes=n_episodes,
         batch_size=positive_int("batch_size", batch_size),
         max_timestep=None if max_timestep is None else positive_int("max_timestep", max_timestep),
         metrics={label: _metric(label, metric) for label, metric in metrics.items()},
         stored=out is not None,
-        trainer=trainer,
     )
-    label = name or getattr(make_env, "__name__", type(make_env).__name__)
-    runs = _plan(f"train {label}" if trainer else label, key, options, num_repeats, max_runs)
+    return planned(
+        job, key, options, num_repeats, num_workers, address, timeout, out, progress, max_runs
+    )
+
+
+def planned(
+    job: Job,
+    key: Key,
+    options: dict[str, Any],
+    num_repeats: int,
+    num_workers: int | None,
+    address: str | None,
+    timeout: float,
+    out: PathLike | None,
+    progress: Progress = True,
+    max_runs: int = _MAX_RUNS,
+) -> Sweep:
+    """The sweep whose runs `job` carries out. The other arguments are those of `sweep`."""
+    runs = _runs(job.label(), key, options, num_repeats, max_runs)
     execute = _executor(job, runs, num_workers, address, timeout)
     folder = None if out is None else Path(out).expanduser().absolute()
-    files, figures = (FILES, FIGURES) if trainer else ((), ())
-    store = None if folder is None else Store(folder, job.digests(), execute, files)
-    return Sweep(runs, [*figures, *job.metrics], execute, store, progress)
+    store = None if folder is None else Store(folder, job.digests(), execute, job.FILES)
+    return Sweep(runs, [*job.FIGURES, *job.metrics], execute, store, progress)
 
 
 def _as_dict(name: str, value: object) -> dict[str, Any]:
@@ -116,7 +129,8 @@ def _as_dict(name: str, value: object) -> dict[str, Any]:
     return dict(value or {})
 
 
-def _resolve_env(env: object, options: set[str]) -> tuple[str | None, Callable[..., EnvLike]]:
+def resolve_env(env: object, options: set[str]) -> tuple[str | None, Callable[..., EnvLike]]:
+    """Its name, if it has one, and what makes it. A task must know the `options`."""
     if isinstance(env, str):
         of_create = inspect.signature(envs.create).parameters
         return envs._lookup(env, options - of_create.keys())
@@ -140,7 +154,7 @@ def _metric(name: object, metric: object) -> tuple[Measure, Reducer]:
     return pair[0], pair[1]
 
 
-def _plan(env: str, key: Key, options: dict[str, Any], repeats: int, max_runs: int) -> list[Run]:
+def _runs(env: str, key: Key, options: dict[str, Any], repeats: int, max_runs: int) -> list[Run]:
     repeats = positive_int("num_repeats", repeats)
     total = count(options) * repeats
     if not total:

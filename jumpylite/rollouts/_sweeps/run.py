@@ -41,7 +41,7 @@ class Work(NamedTuple):
 
     run: Run
     steps: int | None = None
-    trained: Outcome | None = None  # With it, a run that trains only plays its saved policy.
+    saved: Outcome | None = None  # With it, a run that trains only plays its saved policy.
 
 
 Outcomes = Generator[tuple[Work, Outcome], None, None]

@@ -39,7 +39,7 @@ _log = logging.getLogger("jumpylite")
 class Store:
     """The runs of a job with these `digests`, one file each. `execute` runs them again.
 
-    A run that trains has its `files` too, in a folder beside that one.
+    Any `files` that a run leaves are in a folder beside that one.
     """
 
     def __init__(
@@ -116,9 +116,9 @@ class Store:
     def _check(self, runs: list[Run], saved: dict[Run, Outcome]) -> None:
         whole, *others = [run for run in runs if saved[run]._trace is not None] or runs[:1]
         lengths = {whole: None} | dict.fromkeys(others, _FIRST_STEPS)
-        work = [Work(run, n, saved[run] if self._files else None) for run, n in lengths.items()]
+        work = [Work(run, n, saved[run]) for run, n in lengths.items()]
         with contextlib.closing(self._execute(work)) as results:
-            for (run, steps, trained), new in results:
+            for (run, steps, _), new in results:
                 old = saved[run]
                 if new.error:
                     _log.warning(_FAILED, run.id, new.error)
@@ -127,7 +127,7 @@ class Store:
                     if not _is_close(old.returns, new.returns):
                         _log.warning(_UNTRACED, run.id, old.returns.mean(), new.returns.mean())
                 elif found := _change(old, new, steps):
-                    ((_, again),) = self._execute([Work(run, steps, trained)])
+                    ((_, again),) = self._execute([Work(run, steps, old)])
                     if again.error or not _change(new, again, steps):
                         self._refuse(f"its policy, env or metrics. In the run {run.id}, {found}")
                     _log.warning(_ERRATIC, run.id, self._directory)

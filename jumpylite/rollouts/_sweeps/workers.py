@@ -19,6 +19,7 @@ from jumpylite.rollouts._sweeps.nodes import Checked
 from jumpylite.rollouts._sweeps.run import Outcome, Outcomes, Work, failure
 
 _ATTEMPTS = 3
+_SECONDS_FOR_A_NEW_NODE = 600
 # Workers take these settings from the caller too, though they change no result.
 _CHECKS = ("jax_debug_key_reuse", "jax_legacy_prng_key")
 # Sweeps that are read side by side share one Ray, which the last to finish stops or leaves.
@@ -50,14 +51,16 @@ def run_on_ray(
         ) from error
 
     # XLA takes every core that it sees, so a run against the clock can share no machine.
-    alone = job.trainer is not None and job.trainer.seconds is not None
+    alone = job.is_timed()
     with _connected(ray, address, min(workers, len(runs)), alone) as (workers, cpus, threads):
         task = ray.remote(num_cpus=cpus, max_retries=_ATTEMPTS - 1)(call)
         settings = {name: getattr(jax.config, name) for name in JAX_SETTINGS + _CHECKS}
         set_up = ray.put(pickle.dumps(functools.partial(_set_up, pickled, settings, threads)))
-        yield from _drain(
-            ray, lambda run: task.remote(set_up, ray.cloudpickle.dumps(run)), runs, workers, timeout
-        )
+
+        def submit(run: Work) -> object:
+            return task.remote(set_up, ray.cloudpickle.dumps(run))
+
+        yield from _drain(ray, submit, runs, workers, cpus, timeout)
 
 
 @contextlib.contextmanager
@@ -90,9 +93,14 @@ def _connected(
             _our_ray.close()
 
 
+def _cores(ray: ModuleType) -> list[int]:
+    """Those of each node that is alive."""
+    return [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+
+
 def _share(ray: ModuleType, workers: int, alone: bool) -> tuple[int, int]:
     """How many workers the cluster holds, and the most cores that each can have."""
-    nodes = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    nodes = _cores(ray)
     if not sum(nodes):
         raise RuntimeError(
             "The Ray cluster has no CPUs. Add a node that has some. To sweep on this machine, "
@@ -110,9 +118,10 @@ def _drain(
     submit: Callable[[Work], object],
     runs: list[Work],
     workers: int,
+    cpus: int,
     timeout: float,
 ) -> Outcomes:
-    waiting = collections.deque(runs)
+    waiting, had_a_node = collections.deque(runs), time.monotonic()
     running: dict[object, tuple[Work, float]] = {}
     try:
         while waiting or running:
@@ -125,6 +134,14 @@ def _drain(
                 run = waiting.popleft()
                 running[submit(run)] = run, time.monotonic() + timeout
             ready, _ = ray.wait(list(running), timeout=0.5)
+            # Ray would keep the runs in its queue for ever.
+            if ready or max(_cores(ray), default=0) >= cpus:
+                had_a_node = time.monotonic()
+            elif time.monotonic() > had_a_node + _SECONDS_FOR_A_NEW_NODE:
+                raise RuntimeError(
+                    f"For {_SECONDS_FOR_A_NEW_NODE} s the Ray cluster has had no node with the "
+                    f"{cpus} CPUs that a run takes. Resume the sweep to use the nodes that it has."
+                )
             oldest = next(iter(running))
             if ready:
                 yield running.pop(ready[0])[0], _outcome(ray, ready[0])

@@ -260,6 +260,17 @@ class TestOnAnExistingCluster:
         (result,) = sweep(lambda: time.sleep(600), still, KEY, num_workers=1, timeout=1)
         assert result.error.startswith("TimeoutError: No result came in 1 s")
 
+    def test_training_stops_once_the_nodes_that_fit_have_died(self, capsys, monkeypatch, tmp_path):
+        nodes, alive = ray.nodes, iter([True])
+
+        def with_a_large_one():  # It dies as soon as the runs have been fitted to it.
+            return [*nodes(), {"Resources": {"CPU": 8}, "Alive": next(alive, False)}]
+
+        monkeypatch.setattr(ray, "nodes", with_a_large_one)
+        monkeypatch.setattr("jumpylite.rollouts._sweeps.workers._SECONDS_FOR_A_NEW_NODE", 1)
+        line = ["sweep", "pendulum", "--train", "--steps=9", "--workers=1", f"--out={tmp_path}"]
+        assert main(line) == 1 and "no node with the 8 CPUs" in capsys.readouterr().err
+
     # This one comes last, as it stops the cluster.
     def test_a_cluster_that_was_shut_down_is_not_replaced_by_a_default_one(self, monkeypatch):
         monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started again."))

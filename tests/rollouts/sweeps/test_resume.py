@@ -14,7 +14,7 @@ from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax
 from jumpylite.rollouts import Range
 from jumpylite.rollouts._sweeps.digest import digest
-from jumpylite.rollouts._sweeps.trainer import Trainer
+from jumpylite.rollouts._sweeps.trainer import members_of
 from tests.interop.brax.test_adapt import Arm
 from tests.rollouts.data.dial import Dial
 from tests.rollouts.data.released import FOLDER, short_sweep
@@ -241,6 +241,6 @@ def test_a_sweep_that_trains_knows_each_method_of_the_envs_class(kind):
             def _fine(self):
                 return fine
 
-        return digest(Trainer(None, None, None, 1).identity(Mine))
+        return digest(members_of(Mine))
 
     assert identity(1.0) == identity(1.0) != identity(2.0)
