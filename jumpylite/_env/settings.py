@@ -92,6 +92,12 @@ class _Watched:
         return _Watched, (self._method,)
 
 
+def as_written(method: types.MethodType) -> object:
+    """The function of a bound method, without what `watch_methods` has put around it."""
+    own = getattr(type(method.__self__), getattr(method.__func__, "__name__", ""), None)
+    return own if own and own is getattr(method.__func__, "__wrapped__", None) else method.__func__
+
+
 def _noting(method: Callable[..., PyTree]) -> Callable[..., PyTree]:
     runs = method.__name__ in ("reset", "step")
 

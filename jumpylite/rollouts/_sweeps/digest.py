@@ -25,6 +25,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite import physics
+from jumpylite._env.settings import as_written
 from jumpylite._env.simulated import setup_of
 from jumpylite._util.types import EnvLike
 from jumpylite.rollouts._policies.introspection import free_variables, globals_read, is_users
@@ -97,10 +98,7 @@ def _parts(value: object) -> object:
     if isinstance(value, Transform):  # It is the same transform once it has been saved and loaded.
         value = with_fields(type(value), value._saved_fields())
     if isinstance(value, types.MethodType):
-        # An env wraps the methods that the user wrote. See `_env/settings.py`.
-        own = getattr(type(value.__self__), getattr(value.__func__, "__name__", ""), None)
-        is_wrapped = own is not None and own is getattr(value.__func__, "__wrapped__", None)
-        return own if is_wrapped else value.__func__, value.__self__
+        return as_written(value), value.__self__
     if isinstance(value, types.FunctionType):
         closed = list(free_variables(value).values())
         read = _data(globals_read(value)) if is_users(value.__globals__.get("__name__")) else {}
