@@ -22,7 +22,7 @@ REMAINDERS = "episode_remainders"
 
 def ends(before: State, after: State) -> Array:
     """Nonzero where a step ends an episode, even by a time limit that has yet to set `done`."""
-    limit = before.info.get("time_limit_outside")
+    limit = after.info.get("time_limit_outside")
     if limit is None:
         return after.done
     one = before.info[REMAINDERS]["steps"] + 1 if REMAINDERS in before.info else 1
@@ -145,6 +145,8 @@ class EpisodeWrapper(stack.Layer):
                 steps = jp.where(ended, jp.zeros_like(steps), steps)
                 cleared = {"steps": steps, REMAINDERS: left} if left else {"steps": steps}
                 state = with_info(state, cleared)
+        if "time_limit_outside" in info:  # The length may have been assigned since the reset.
+            state = with_info(state, {"time_limit_outside": jp.zeros_like(steps) + self._limit})
         new = stack.stepper(self.env)(state, action)
 
         gains = {**new.metrics, "sum_reward": new.reward, "length": 1}
