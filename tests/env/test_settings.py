@@ -54,6 +54,32 @@ def test_assigning_to_a_wrapped_env_is_like_making_it_so(name, value):
     jax.tree.map(assert_array_equal, facts(env), facts(expected))
 
 
+@pytest.mark.parametrize("order", ["EAV", "AEV", "VAE"])
+@pytest.mark.parametrize(("old", "new"), [(2, 3), (5, 3)])
+def test_a_new_time_limit_acts_on_the_episode_under_way(order, old, new):
+    env, action = wrappers.EvalWrapper(stack(Counter(), order, old)), jp.zeros((2, 1))
+    state, seen = env.step(env.reset(KEY), action), []
+    env.episode_length = new
+    for _ in range(5):
+        state = env.step(state, action)
+        seen.append((int(state.obs[0, 0]), int(state.done[0])))
+    assert seen == [(2, 0), (0, 1), (1, 0), (2, 0), (0, 1)]
+    assert_array_equal(state.info["eval_metrics"].episode_steps, 3)
+
+
+def test_a_range_assigned_to_a_created_env_holds_without_its_wrappers():
+    def rescaled(**options):
+        env = envs.create("pendulum", **options)
+        env.action_range = jp.full(1, -0.5), jp.full(1, 0.5)
+        return wrappers.RescaleActionWrapper(env)
+
+    plain, gym = envs.Pendulum(), GymEnv(rescaled())
+    gym.reset(seed=0)
+    expected = plain.step(plain.reset(KEY), jp.full(1, 0.5)).obs
+    assert_allclose(gym.step(np.ones(1, "f"))[0], expected, rtol=1e-5)
+    assert GymEnv(rescaled().env).action_space == gymnasium.spaces.Box(-0.5, 0.5)
+
+
 def test_a_wrapper_keeps_what_its_constructor_assigns():
     env = Skipping(envs.create("hopper"))
     env.frame_skip, env.action_size, env.note = 7, 2, "mine"
