@@ -110,8 +110,12 @@ def usual_length(env: object) -> int:
 
 
 def is_ours(env: object) -> bool:
-    """Whether this is one of our wrappers. A subclass of one is not: it may do anything."""
-    return getattr(type(env), "_is_ours", False)
+    """Whether this is one of our wrappers, as it was made.
+
+    A subclass may do anything, and so may one that was assigned a method, such as its jitted step.
+    """
+    own = getattr(type(env), "_is_ours", False)
+    return own and "step" not in env.__dict__ and "reset" not in env.__dict__
 
 
 def declaration(layer: Any) -> Declaration:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from jumpylite._env import settings
 from jumpylite._env.copies import copy_with, refuse_wrappers_with_model
-from jumpylite._env.description import Role, declaration, holds, is_ours, is_wrapper, layers
+from jumpylite._env.description import Role, declaration, holds, is_wrapper, layers
 from jumpylite._env.env import Env, cannot_start_at_a_pose
 from jumpylite._env.poses import pose_arguments
 from jumpylite._env.states import State
@@ -85,14 +85,14 @@ class Wrapper(Env, settings.Constructed):
         return getattr(self.env, name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        is_passed_on = isinstance(getattr(type(self), name, None), settings.passed_on)
-        if is_passed_on and self.wrapper_role and is_ours(self):
+        if name.startswith("_") or name in vars(self) or "_constructed" not in vars(self):
+            return super().__setattr__(name, value)
+        if self.wrapper_role and isinstance(getattr(type(self), name, None), settings.passed_on):
             # The adapters and `find_first` leave such a wrapper out, and would lose the value.
             settings.change(self, name, value, self._traced_with())
             return setattr(self.env, name, value)
         # A wrapper may state its own action size, and have its own attributes and methods.
-        own = holds(self, name) or name == "action_size"
-        if own or name.startswith("_") or "_constructed" not in vars(self):
+        if holds(self, name) or name == "action_size":
             return super().__setattr__(name, value)
         holder = self.env
         while is_wrapper(holder) and not holds(holder, name):

@@ -80,6 +80,32 @@ def test_a_range_assigned_to_a_created_env_holds_without_its_wrappers():
     assert GymEnv(rescaled().env).action_space == gymnasium.spaces.Box(-0.5, 0.5)
 
 
+def with_jitted_methods(env):
+    env.reset, env.step = jax.jit(env.reset), jax.jit(env.step)
+    return env
+
+
+def test_a_batch_that_was_assigned_its_jitted_methods_restarts_and_takes_a_pose():
+    env = with_jitted_methods(wrappers.wrap(Counter(), episode_length=1))
+    state = env.step(env.reset(jax.random.split(jax.random.PRNGKey(0))), jp.zeros((2, 1)))
+    assert state.done.all() and not state.obs.any()
+    env = with_jitted_methods(envs.create("pendulum", batch_size=2))
+    assert_array_equal(env.reset_to(KEY, jp.ones(1), jp.zeros(1)).pipeline_state.q, 1)
+
+
+def test_a_randomization_gets_beneath_a_wrappers_jitted_methods():
+    def heavier(sys, key):
+        return sys.tree_replace({"body_mass": jp.random.uniform(key, minval=2, maxval=3) * mass})
+
+    def pushed(env):
+        env = wrappers.RandomizeWrapper(env, heavier)
+        return env.step(env.reset(KEY), jp.ones(1)).obs
+
+    plain = envs.create("inverted_pendulum")
+    mass = plain.sys.body_mass
+    assert_allclose(pushed(with_jitted_methods(envs.create("inverted_pendulum"))), pushed(plain))
+
+
 def test_a_wrapper_keeps_what_its_constructor_assigns():
     env = Skipping(envs.create("hopper"))
     env.frame_skip, env.action_size, env.note = 7, 2, "mine"
