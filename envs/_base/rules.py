@@ -11,8 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from jumpylite import physics
-from jumpylite._core import Array as HostArray
-from jumpylite._core import float_dtype, is_jax
+from jumpylite._core import is_jax
 from jumpylite._core.leaves import add, as_float
 from jumpylite._env.poses import pose_arguments, reset_replacing
 from jumpylite._env.settings import is_traced, watch_methods
@@ -83,11 +82,7 @@ def done_unless(healthy: Array | bool) -> Array:
 
 def as_metrics(values: Arrays) -> Arrays:
     """`values` as floats, which is what `reset` gave. A rule may give a flag or a count."""
-    dtype = float_dtype()
-    return {
-        name: x if type(x) is HostArray and x.dtype is dtype else as_float(x)
-        for name, x in values.items()
-    }
+    return {name: as_float(x) for name, x in values.items()}
 
 
 def _check_option(task: Any, name: str, value: object) -> None:
