@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from jumpylite import envs
+from jumpylite import envs, physics
 from tests.envs.tasks import TASKS
 
 SMALL = {"height": 48, "width": 64}
@@ -32,6 +32,18 @@ def test_a_frame_shows_the_pose(name):
     assert (frames.shape, frames.dtype) == ((3, 48, 64, 3), np.uint8)
     np.testing.assert_array_equal(frames[0], frames[2])
     assert (frames[0] != frames[1]).any(axis=-1).mean() > 0.003
+
+
+def test_shapes_that_collide_are_drawn_only_for_a_robot_that_has_no_others():
+    def picture(geoms):
+        sys = physics.load(f"""<mujoco><statistic extent="2" center="0 0 0"/><worldbody>
+            <geom size=".1" pos=".6 0 0"/><body><joint/>{geoms}</body></worldbody></mujoco>""")
+        return physics.render(sys, physics.init(sys, [0.0], [0.0], backend="mujoco"), **SMALL)
+
+    hull, skin = '<geom size=".4" group="3"/>', '<geom size=".2" group="2"/>'
+    np.testing.assert_array_equal(picture(hull), picture('<geom size=".4"/>'))
+    np.testing.assert_array_equal(picture(hull + skin), picture(skin))
+    assert (picture(hull) != picture(skin)).any()
 
 
 def test_pictures_are_the_right_way_up():

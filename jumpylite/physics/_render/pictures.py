@@ -68,6 +68,7 @@ def render(
     for mj, moments in _models(sys, times, member):
         mj.vis.global_.offheight, mj.vis.global_.offwidth = height, width
         view, follows = view_for(mj, camera)
+        options.geomgroup = groups_for(mj)
         data, scene = mujoco.MjData(mj), mujoco.MjvScene(mj, maxgeom=mj.ngeom + 10_000)
         with opengl.context(width, height):
             painter = mujoco.MjrContext(mj, mujoco.mjtFontScale.mjFONTSCALE_100)
@@ -143,6 +144,19 @@ def _poses(states: PyTree, member: int | None) -> dict[str, np.ndarray]:
             "Choose the env to draw with member=0."
         )
     return poses
+
+
+def groups_for(mj: mujoco.MjModel) -> np.ndarray:
+    """A flag for each group of geoms that is drawn.
+
+    MuJoCo hides the groups from 3 on, where models keep the shapes that collide. Those are drawn
+    too if nothing that moves would show without them.
+    """
+    shown = np.array(mujoco.MjvOption().geomgroup)
+    moving = mj.geom_group[mj.body_weldid[mj.geom_bodyid] > 0].clip(0, len(shown) - 1)
+    if not shown[moving].any():
+        shown[moving] = 1
+    return shown
 
 
 def view_for(mj: mujoco.MjModel, camera: Camera) -> tuple[mujoco.MjvCamera, int]:

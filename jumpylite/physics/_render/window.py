@@ -15,7 +15,7 @@ import numpy as np
 from jumpylite._util.types import PyTree
 from jumpylite.physics._model.model_fields import DERIVED, VARIABLE
 from jumpylite.physics._model.system import System
-from jumpylite.physics._render.pictures import VIEW_SETTINGS, Camera, view_for
+from jumpylite.physics._render.pictures import VIEW_SETTINGS, Camera, groups_for, view_for
 
 _SHOWN = ("time", "qpos", "qvel", "act", "mocap_pos", "mocap_quat", "eq_active")
 
@@ -31,6 +31,7 @@ class Window:
             self._mj, self._data, show_left_ui=False, show_right_ui=False
         )
         with self._viewer.lock():
+            self._viewer.opt.geomgroup = groups_for(self._mj)
             for name in VIEW_SETTINGS:
                 setattr(self._viewer.cam, name, getattr(view, name))
 
