@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jumpylite as jp
-from jumpylite import base, envs, physics, rollouts, wrappers
+from jumpylite import base, envs, physics, rollouts, training, wrappers
 from jumpylite.interop.gymnasium import GymEnv, GymVectorEnv
 from tests.wrappers.gymnasium_twin import Drift
 
@@ -111,6 +111,29 @@ CASES = {
         "env = envs.create('inverted_pendulum', backend='mujoco', @)\n"
         "assert env.reset(key).pipeline_state.xipos.shape == (3, 3)",
     ),
+    "a class for an env": (
+        "Pendulum = envs.Pendulum; training.ppo(Pendulum, key, steps=1)",
+        r"Make one with (.*)\.",
+        "assert @.action_size == 1",
+    ),
+    "a class for a name": (
+        "name, cls = 'pendulum', envs.Pendulum; envs.create(cls)",
+        r"call (.*)\.",
+        "@; assert envs.create(name).action_size == 1",
+    ),
+    "a reward without a name": (
+        "class Bare(envs.Hopper):\n  def rewards(self, data, action, report): return data.q[2]\n"
+        "Bare(backend='mujoco')",
+        r"such as (.*), got",
+        "Bare.rewards = lambda self, data, action, report: @\n"
+        "assert 'height' in Bare(backend='mujoco').reset(key).metrics",
+    ),
+    "a start without velocities": (
+        "class Still(envs.Hopper):\n  def start(self, rng): return self.sys.qpos0\n"
+        "env = Still(backend='mujoco'); q = env.sys.qpos0; env.reset(key)",
+        r"`return (.*)`",
+        "Still.start = lambda self, rng: (@); assert env.reset(key).obs[0] == 1.25",
+    ),
     "a policy of one env": (
         "env = envs.create('pendulum', batch_size=4); policy = lambda obs, key: jp.ones(1)\n"
         "rollouts.rollout(env, policy, key, 2)",
@@ -155,7 +178,8 @@ def test_following_the_advice_mends_the_mistake(name):
     mistake, pattern, cure = CASES[name]
     sys = physics.load(BEAD)
     scope = {"key": KEY, "sys": sys, "rest": physics.init(sys, [0.0], [0.0], backend="mujoco")}
-    scope |= {x.__name__.rpartition(".")[2]: x for x in (base, envs, physics, rollouts, wrappers)}
+    modules = base, envs, physics, rollouts, training, wrappers
+    scope |= {x.__name__.rpartition(".")[2]: x for x in modules}
     scope |= {x.__name__: x for x in (jax, Drift, GymEnv, GymVectorEnv)} | {"jp": jp, "np": np}
     with pytest.raises((AttributeError, TypeError, ValueError, UserWarning)) as caught:
         exec(mistake, scope)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
@@ -101,7 +101,14 @@ class Task(Rules, PipelineEnv):
     def _metric_names(self) -> tuple[str, ...]:
         rest = self.pipeline_init(self.sys.qpos0, jp.zeros(self.sys.nv))
         report = self.report(rest, rest)
-        return (*self.rewards(rest, jp.zeros(self.action_size), report), *report)
+        rewards = self.rewards(rest, jp.zeros(self.action_size), report)
+        for method, result in ("report", report), ("rewards", rewards):
+            if not isinstance(result, Mapping):
+                raise TypeError(
+                    f"{type(self).__name__}.{method} must return a dict of numbers by their names, "
+                    f"such as {{'height': data.q[2]}}, got {result!r}."
+                )
+        return (*rewards, *report)
 
     @settings.derived
     def action_range(self) -> tuple[Array, Array]:
@@ -111,7 +118,13 @@ class Task(Rules, PipelineEnv):
 
     def reset(self, rng: Key) -> State:
         """Start an episode from one key."""
-        data = self.pipeline_init(*self.start(rng))
+        pose = self.start(rng)
+        if pose is None or getattr(pose, "ndim", 2) < 2:
+            raise TypeError(
+                f"{type(self).__name__}.start must return the positions and the velocities. To "
+                "start at rest, write `return q, jp.zeros(self.sys.nv)`."
+            )
+        data = self.pipeline_init(*pose)
         zero = jp.zeros(())
         return State(data, self.observe(data), zero, zero, dict.fromkeys(self._metric_names, zero))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._core import is_jax
-from jumpylite._util.checks import positive_int
+from jumpylite._util.checks import check_is_env, positive_int
 from jumpylite._util.types import EnvLike, PyTree, StateLike
 
 # Rounding differs between the modes, and contact amplifies it within a step.
@@ -26,6 +26,7 @@ def check_env(env: EnvLike, steps: int = 10) -> None:
             finite, the modes disagree by more than 1% of a field's size, or `observation_size` is
             not that of the observations.
     """
+    check_is_env(env)
     steps = positive_int("steps", steps)
     key, rng = jp.random.PRNGKey(0), np.random.default_rng(0)
     if getattr(env, "batch_size", 1) is None:  # A batch that takes a key for each env.

@@ -1,6 +1,7 @@
 """Envs by name."""
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Iterable
 from types import EllipsisType
@@ -8,7 +9,8 @@ from typing import Any, cast
 
 from jumpylite import physics
 from jumpylite._env.description import describe
-from jumpylite._util.checks import flag, positive_int, suggestion
+from jumpylite._util.checks import flag, models_in, positive_int, suggestion
+from jumpylite._util.files import MODEL_SUFFIXES
 from jumpylite._util.types import EnvLike
 from jumpylite.envs.ant import Ant
 from jumpylite.envs.halfcheetah import HalfCheetah
@@ -134,23 +136,31 @@ def create(
 def _canonical_name(name: str) -> str:
     """The registered name that `name` spells."""
     if not isinstance(name, str):
-        raise TypeError(f"An env's name is a string such as 'hopper', got {name!r}.")
+        raise TypeError(
+            f"An env's name is a string such as 'hopper', got {name!r}. To give an env class of "
+            "your own a name, call envs.register_environment(name, cls)."
+        )
     if name in _ENVS:
         return name
     stem, version = [*re.split(r"-v(\d+)$", name.strip()), ""][:2]
     spellings = {_squash(known): known for known in _ENVS}
     found = spellings.get(_squash(stem))
     if found is None:
-        raise ValueError(
-            f"There is no env named {name!r}.{suggestion(stem.lower(), _ENVS)} "
-            f"The envs are {', '.join(_ENVS)}."
-        )
+        raise ValueError(f"There is no env named {name!r}.{_what_was_meant(name, stem)}")
     if version and version != _GYMNASIUM_VERSIONS.get(found, version):
         raise ValueError(
             f"{found!r} follows Gymnasium's {stem}-v{_GYMNASIUM_VERSIONS[found]}, and other "
             f"versions such as {name} are not available. Use {found!r}."
         )
     return found
+
+
+def _what_was_meant(name: str, stem: str) -> str:
+    if name.lower().endswith(MODEL_SUFFIXES):
+        return f" For a model file, write a subclass of envs.Task with xml_file = {name!r}."
+    if os.path.isdir(name) and (models := models_in(name)):
+        return f" That is a folder.{models}"
+    return f"{suggestion(stem.lower(), _ENVS)} The envs are {', '.join(_ENVS)}."
 
 
 def _squash(name: str) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jumpylite._util.files import MODEL_SUFFIXES
 from jumpylite._util.types import PyTree
 
 # The usual limit on the size of what one call returns.
@@ -39,6 +40,15 @@ def one_of(name: str, value: object, valid: tuple[object, ...]) -> None:
     """Raise unless `value` is among the `valid` ones."""
     if value not in valid:
         raise ValueError(f"{name} must be one of {valid}, got {value!r}.")
+
+
+def check_is_env(env: object) -> None:
+    """Raise unless `env` is an env, as its name and its class are not."""
+    if isinstance(env, type) or not (hasattr(env, "reset") and hasattr(env, "step")):
+        maker = f"{env.__name__}()" if isinstance(env, type) else "envs.create(name)"
+        raise TypeError(
+            f"Expected an env, with reset and step, got {env!r}. Make one with {maker}."
+        )
 
 
 def raw_key_shape() -> tuple[int, ...]:
@@ -74,16 +84,36 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
 
 
+def models_in(folder: str | os.PathLike[str]) -> str:
+    """Return " Name one of its model files: ..." for a folder that has some, or else ''."""
+    found = sorted(x for end in MODEL_SUFFIXES for x in Path(folder).glob(f"*{end}"))
+    return f" Name one of its model files: {', '.join(map(str, found))}." if found else ""
+
+
 def import_extra(module: str, extra: str) -> ModuleType:
     """Import a module that comes with an extra, or raise with the command that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"This needs {error.name}, which is not installed. In jumpylite's checkout, run "
-            f'pip install ".[{extra}]".',
+            f"This needs {error.name}, which is not installed. {_how_to_install(extra)}",
             name=error.name,
         ) from error
+
+
+def _how_to_install(extra: str) -> str:
+    # Never as jumpylite[extra], which the wrong pip would look for on PyPI, where it is not ours.
+    from importlib import metadata  # It is slow to import.
+
+    in_checkout = f'jumpylite\'s checkout, run pip install ".[{extra}]".'
+    try:
+        rows = [x.partition(";") for x in metadata.requires("jumpylite") or ()]
+    except metadata.PackageNotFoundError:
+        rows = []
+    wanted = [f'"{name.strip()}"' for name, _, when in rows if f'extra == "{extra}"' in when]
+    if not wanted:
+        return f"In {in_checkout}"
+    return f"Run pip install {' '.join(wanted)}, or in {in_checkout}"
 
 
 def check_video_path(path: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 PathLike = str | os.PathLike[str]
+MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
 
 
 def file_path(path: PathLike) -> Path:

@@ -36,6 +36,11 @@ def command(arguments: argparse.Namespace) -> int:
     data, keyframe = mujoco.MjData(mj), 0 if mj.nkey else -1
     mujoco.mj_resetDataKeyframe(mj, data, keyframe)
     start = physics.from_data(sys, data)
+    if _has_no_floor(mj):
+        say(
+            "warning: this model has a free body and no floor, so it has nothing to land on. "
+            "A robot's floor is often in another file, such as scene.xml."
+        )
     if video:
         check_video_path(video)
         check_writable(video)
@@ -83,6 +88,13 @@ def command(arguments: argparse.Namespace) -> int:
             envs.save_video(physics.render(sys, film), video, 1 / (stride * mj.opt.timestep))
             say(f"wrote {len(film)} frames to {video}")
     return _interrupts.report() if interrupted.is_set() else 0
+
+
+def _has_no_floor(mj: mujoco.MjModel) -> bool:
+    """Whether something falls freely, and no geom is attached to the world to catch it."""
+    free = mj.jnt_bodyid[mj.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    falls = len(free) and mj.opt.gravity.any()
+    return bool(falls and np.isin(mj.body_rootid[mj.geom_bodyid], free).all())
 
 
 def _controls(mj: mujoco.MjModel, rest: np.ndarray, count: int, seed: int) -> Iterator[np.ndarray]:

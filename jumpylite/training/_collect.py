@@ -12,6 +12,7 @@ from jumpylite._env import stack
 from jumpylite._env.description import declaration, describe, usual_length
 from jumpylite._env.restarts import without_auto_reset
 from jumpylite._env.states import endings, with_info
+from jumpylite._util.checks import check_is_env
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite._xla.noise import written_out
 from jumpylite.protocol import State
@@ -35,6 +36,12 @@ class Steps(NamedTuple):
 
 def episodic(env: EnvLike, key: Key) -> tuple[EnvLike, PyTree, int]:
     """`env` with a time limit and our auto-reset, its `obs` as shapes, and its most actions."""
+    check_is_env(env)
+    if not env.action_size:
+        raise ValueError(
+            "This env takes no action, so there is nothing to learn. Give its model an "
+            "<actuator>. A URDF file has none, so add them to its mujoco.MjSpec."
+        )
     if describe(env).batches:
         raise ValueError(
             "ppo makes its own batch, so it takes a single env. Leave out batch_size or the "

@@ -183,7 +183,7 @@ def ppo(
     if seconds and run.ready > seconds:
         warnings.warn(
             f"Compiling took {run.ready:.1f} s of a budget of {seconds:g}, so the policy has had "
-            "only one update. Give more seconds.",
+            f"only one update. Give more seconds{', and another folder' if folder else ''}.",
             stacklevel=2,
         )
     return found

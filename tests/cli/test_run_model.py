@@ -78,9 +78,10 @@ def test_simulations_that_blow_up_are_counted(cli):
 @pytest.mark.parametrize(
     ("text", "flags", "says"),
     [
-        (None, "", "There is no model file at .*scene.xml"),
+        (None, "", "There is no model file at .*scene.xml.* from the working directory"),
         ("<mujoco><worldbody>", "", "MuJoCo cannot load .*scene.xml.* XML"),
         ('<mujoco><asset><mesh file="foot.stl"/></asset></mujoco>', "", "cannot load .*foot.stl"),
+        ('<mujoco><include file="go2.xml"/></mujoco>', "", "go2.xml.* keep the robot's folder"),
         ("<mujoco/>", "--numpy --out e.npz", "Leave out --out and --numpy"),
         ("<mujoco/>", "--video film.avi", "must end in .mp4 or .gif"),
     ],
@@ -91,3 +92,23 @@ def test_what_cannot_run_gets_one_line(cli, text, flags, says):
     done = cli(f"run scene.xml {flags}")
     assert (done.status, done.out) == (1, "")
     assert re.fullmatch(f"jumpylite: error: .*{says}.*\n", done.err)
+
+
+def test_a_robots_folder_is_answered_with_its_model_files(cli):
+    Path("go2").mkdir()
+    for name in "scene.xml", "go2.urdf", "LICENSE":
+        Path("go2", name).touch()
+    files = f"model files: {Path('go2/go2.urdf')}, {Path('go2/scene.xml')}.\n"
+    assert cli("run go2").err.endswith(files)
+    with pytest.raises(FileNotFoundError, match=r"is a folder.*go2\.urdf, .*scene\.xml\.$"):
+        physics.load("go2")
+    with pytest.raises(ValueError, match=r"envs\.Task with xml_file = 'go2/scene\.xml'"):
+        envs.create("go2/scene.xml")
+
+
+@pytest.mark.parametrize("floor", ["", '<geom type="plane" size="1 1 1"/>'])
+def test_a_robot_without_its_scene_gets_a_warning(cli, floor):
+    Path("ball.xml").write_text(f"""<mujoco><option noslip_iterations="1"/><worldbody>{floor}
+        <body><freejoint/><geom size=".1"/></body></worldbody></mujoco>""")
+    done = cli("run ball.xml --steps 1 --envs 1")
+    assert done.status == 0 and ("no floor" in done.err) == (not floor)

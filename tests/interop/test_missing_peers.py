@@ -19,3 +19,16 @@ def test_the_error_names_the_install_command(use, module, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ModuleNotFoundError, match=rf'{module}, .* pip install "\.\[{extra}\]"'):
         use()
+
+
+def test_an_install_without_a_checkout_is_told_the_packages_themselves(monkeypatch, tmp_path):
+    (tmp_path / "jumpylite-7.8.dist-info").mkdir()
+    (tmp_path / "jumpylite-7.8.dist-info/METADATA").write_text(
+        "Name: jumpylite\nVersion: 7.8\nRequires-Dist: numpy>=2.1\n"
+        'Requires-Dist: ray>=2; extra == "ray"\nRequires-Dist: torch>=2; extra == "torch"\n'
+        'Requires-Dist: tensordict>=1; extra == "torch"\n'
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ModuleNotFoundError, match='Run pip install "torch>=2" "tensordict>=1", or'):
+        torch.differentiable(abs)

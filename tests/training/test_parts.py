@@ -125,6 +125,10 @@ class Count(envs.Env):
         return state.replace(obs=obs, done=((obs[0] == 2) & (action[0] > 0)).astype(float))
 
 
+class Idle(Count):
+    action_size = 0
+
+
 class InATuple(Count):
     def reset(self, rng):
         return super().reset(rng).replace(obs={"pair": (jp.zeros(1), jp.zeros(2))})
@@ -281,6 +285,7 @@ def test_a_tasks_row_fits_it_and_gives_way_to_the_user_and_to_other_observations
         (Aim(), {"critic_obs": "all"}, r"has the entries \['privileged_state', 'state'\]"),
         (wrappers.VmapWrapper(Count(), 2), {}, "takes a single env"),
         (wrappers.NormalizeObservationWrapper(Count()), {}, "Leave out NormalizeObservation"),
+        (Idle(), {}, "takes no action"),
         (InATuple(), {}, "has a tuple, which no policy can read"),
         ("hoper", {}, "Did you mean 'hopper'"),
     ],

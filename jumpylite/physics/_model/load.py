@@ -7,8 +7,14 @@ from pathlib import Path
 
 import mujoco
 
+from jumpylite._util.checks import models_in
 from jumpylite.physics._model.compiled import Model, disable_log_file
 from jumpylite.physics._model.system import System
+
+_MISSING_PART = (
+    "A model file names its meshes, textures and includes by paths from its own folder, so keep "
+    "the robot's folder whole, or correct the path. MuJoCo does not read ROS's package:// paths."
+)
 
 
 def load(source: str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec) -> System:
@@ -35,10 +41,13 @@ def load(source: str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec) -> Sys
     if is_text and not os.path.isfile(source):
         return _compiled("the XML text", lambda: mujoco.MjModel.from_xml_string(str(source)))
     path = Path(source).expanduser().absolute()
+    if path.is_dir():
+        raise FileNotFoundError(f"{path} is a folder, and not a model file.{models_in(path)}")
     if not path.is_file():
-        raise FileNotFoundError(
-            f"There is no model file at {path}. Pass the path of an MJCF file, or its XML text."
-        )
+        cure = "Pass the path of an MJCF file, or its XML text."
+        if not Path(source).expanduser().is_absolute():
+            cure += " A relative path starts from the working directory."
+        raise FileNotFoundError(f"There is no model file at {path}. {cure}")
     return _compiled(str(path), lambda: mujoco.MjModel.from_xml_path(str(path)))
 
 
@@ -46,5 +55,8 @@ def _compiled(where: str, compile_model: Callable[[], mujoco.MjModel]) -> System
     try:
         mj = compile_model()
     except ValueError as error:
-        raise ValueError(f"MuJoCo cannot load {where}. {str(error).strip()}") from None
+        reason = str(error).strip()
+        if "Error opening file" in reason:
+            reason += f". {_MISSING_PART}"
+        raise ValueError(f"MuJoCo cannot load {where}. {reason}") from None
     return System(Model(mj).checked())

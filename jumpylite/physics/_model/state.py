@@ -33,7 +33,7 @@ _ON_HOST = (np.ndarray, np.generic, list, float)
 
 def how_to_get(name: str) -> str:
     """What to do for a state that lacks the field `name`."""
-    where = "in envs.create, PipelineEnv or physics.init"
+    where = "in your Task's class, or in envs.create, PipelineEnv or physics.init"
     if name in AVAILABLE or name in ("contact", "ncon"):
         return f" Ask for it with fields=[{name!r}], {where}."
     return f" It is not an MjData field that a step can return.{suggestion(name, AVAILABLE)}"

@@ -14,7 +14,7 @@ from jumpylite._core.leaves import as_float, on_host, select, settle, strong
 from jumpylite._env import ownership, stack
 from jumpylite._env.description import describe
 from jumpylite._env.states import endings, replace
-from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.checks import check_is_env, key_batch_shape
 from jumpylite._util.progress import Timer, untimed
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
@@ -37,10 +37,7 @@ def in_one_mode(env: EnvLike, policy: PolicyLike, key: Key, *trees: PyTree) -> t
 
     A tracer among them means JAX whatever the key.
     """
-    if not (hasattr(env, "reset") and hasattr(env, "step")) or isinstance(env, type):
-        raise TypeError(
-            f"Expected an env, with reset and step, got {env!r}. Make one with envs.create(name)."
-        )
+    check_is_env(env)
     if key_batch_shape(key) and is_jax(key):
         _refuse_explicit_axes(key)
     values = (as_policy(policy), key, *trees)

@@ -12,9 +12,9 @@ from typing import Any
 
 import mujoco
 
+from jumpylite._util.files import MODEL_SUFFIXES
 from jumpylite.rollouts._sweeps.ranges import leaves, replaced
 
-_SUFFIXES = (".xml", ".mjcf", ".urdf")
 # The start of an attribute that holds an absolute path, such as meshdir="/data".
 _ABSOLUTE = re.compile(rb"""\b(?:file\w*|\w+dir)\s*=\s*["'](?=/)""")
 
@@ -64,7 +64,7 @@ class ModelFiles:
             copy_of(self._cwd).mkdir(parents=True, exist_ok=True)
             for file, data in files.items():
                 copy_of(file).parent.mkdir(parents=True, exist_ok=True)
-                if file.suffix.lower() in _SUFFIXES:
+                if file.suffix.lower() in MODEL_SUFFIXES:
                     data = _ABSOLUTE.sub(lambda start: start[0] + os.fsencode(root), data)
                 copy_of(file).write_bytes(data)
             defaults = {name: x for name, x in self._defaults.items() if moved(x) is not x}
@@ -87,7 +87,7 @@ class ModelFiles:
 def _name(value: object) -> str:
     """The path that `value` spells, if it may be a model's, or else ''."""
     name = os.fsdecode(value) if isinstance(value, (str, os.PathLike)) else ""
-    return name if name.lower().endswith(_SUFFIXES) else ""
+    return name if name.lower().endswith(MODEL_SUFFIXES) else ""
 
 
 def _with_dependencies(path: Path) -> list[Path]:
