@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import jumpylite as jp
+from jumpylite._util.files import MODEL_SUFFIXES
 from jumpylite.cli._output import say
 from jumpylite.cli._settings import parse_setting
 
@@ -45,7 +46,7 @@ def _file(text: str) -> Path:
 
 def is_model(name: str) -> bool:
     """Whether NAME is a model file, and so no env."""
-    return name.lower().endswith((".xml", ".mjcf", ".urdf"))
+    return name.lower().endswith(MODEL_SUFFIXES)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -88,7 +89,7 @@ def parser() -> argparse.ArgumentParser:
             metavar="PATH",
             help="a saved policy, or a directory for its latest (default: random actions)",
         )
-        add("--numpy", action="store_true", help="run in NumPy mode, which compiles nothing")
+        add("--numpy", action="store_true", help="run in NumPy mode, which traces nothing")
 
     run("--envs", type=_whole(1, 2**16), metavar="N", help="batch size (default: 64; --numpy: 1)")
     run("--steps", **count, help="steps of each env (default: 1000; --view: no end)")

@@ -11,7 +11,7 @@ import pytest
 from jumpylite import envs
 from jumpylite.cli._settings import parse_setting
 from jumpylite.envs._tools import registry
-from jumpylite.rollouts import linear_policy, load
+from jumpylite.rollouts import NormalizeObs, linear_policy, load
 from tests.rollouts.data.samples import counting_episodes
 
 
@@ -55,6 +55,7 @@ def test_list_shows_every_env_with_its_sizes(cli, monkeypatch):
         ("run pendulum --policy notes.txt", "notes.txt is not a jumpylite file"),
         ("run pendulum --policy episodes.npz", "'episodes', where 'policy' is needed"),
         ("run dial --policy pendulum.npz", "made for another env"),
+        ("run dial --policy trained.npz", "made for another env"),
         ("run pendulum --out .", "is a directory"),
         ("run pendulum --out notes.txt/e.npz", "notes.txt is not a directory"),
         ("run pendulum --out pendulum.npz --policy pendulum.npz", "would replace the policy"),
@@ -79,7 +80,9 @@ def test_list_shows_every_env_with_its_sizes(cli, monkeypatch):
 def test_bad_input_gives_one_line_and_changes_nothing(cli, tmp_path, line, cause):
     (tmp_path / "notes.txt").write_text("my notes")
     counting_episodes([1]).save("episodes.npz")
-    linear_policy(envs.create("pendulum")).save("pendulum.npz")
+    policy = linear_policy(envs.create("pendulum"))
+    policy.save("pendulum.npz")
+    policy.with_transforms(NormalizeObs(3)).save("trained.npz")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     done = cli(line)
     assert done.status in (1, 2) and not done.out

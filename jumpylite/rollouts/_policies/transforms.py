@@ -119,7 +119,8 @@ def _checked(x: Array, mean: Array) -> Array:
     if x.shape[x.ndim - mean.ndim :] != mean.shape:
         raise ValueError(
             f"NormalizeObs was made for observations of shape {mean.shape}, got {x.shape}. "
-            "Make it with env.observation_size, or with () for a scalar observation."
+            "If it came with a policy, that was made for another env. If you made it, give it "
+            "env.observation_size, or () for a scalar observation."
         )
     return x
 
