@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jumpylite.cli import _interrupts
 from jumpylite.cli._arguments import is_model, parser
-from jumpylite.cli._output import forgiving, say
+from jumpylite.cli._output import forgiving, plain_warnings, say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,7 +30,7 @@ def _dispatch(argv: Sequence[str] | None) -> int:
         name = "run_model" if is_model(arguments.name) else "view" if arguments.view else name
         arguments.steps = arguments.steps or (None if arguments.view else 1000)
     try:
-        with _interrupts.dependable():
+        with _interrupts.dependable(), plain_warnings():
             # Only now, so that --help and --version need not wait for JAX.
             return importlib.import_module(f"jumpylite.cli._{name}").command(arguments)
     except KeyboardInterrupt:

@@ -7,8 +7,9 @@ import contextlib
 import os
 import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TextIO
+from typing import Any, TextIO
 
 from rich import box
 from rich.console import Console
@@ -26,6 +27,21 @@ def _one_line(text: str) -> str:
 def say(message: str) -> None:
     """Print one line on standard error."""
     print(f"jumpylite: {_one_line(message)}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Show a warning that points into the command without its line, which is not the user's."""
+    usual = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], filename: str, *more: Any) -> None:
+        if os.path.dirname(filename) == os.path.dirname(__file__):
+            return say(f"warning: {message}")
+        usual(message, category, filename, *more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield
 
 
 def print_fields(fields: Mapping[str, object]) -> None:

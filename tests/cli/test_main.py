@@ -4,11 +4,13 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pytest
 
 from jumpylite import envs
+from jumpylite.cli import _list
 from jumpylite.cli._settings import parse_setting
 from jumpylite.envs._tools import registry
 from jumpylite.rollouts import NormalizeObs, linear_policy, load
@@ -158,6 +160,20 @@ def test_ctrl_c_is_not_lost_in_other_code(cli, monkeypatch, make):
     monkeypatch.setitem(registry._ENVS, "dial", make)
     done = cli("run dial")
     assert (done.status, done.err) == (130, "jumpylite: interrupted.\n")
+
+
+def test_a_warning_shows_a_line_of_code_only_if_that_is_the_users(cli, monkeypatch):
+    def command(arguments):
+        warnings.warn_explicit("Give more.", UserWarning, _list.__file__, 1)
+        warnings.warn("A root of less than 0.", RuntimeWarning, stacklevel=1)
+        return 0
+
+    monkeypatch.setattr(_list, "command", command)
+    with warnings.catch_warnings(action="always"):
+        passed_on = []
+        warnings.showwarning = lambda message, category, file, *more: passed_on.append(file)
+        assert cli("list").err == "jumpylite: warning: Give more.\n"
+    assert passed_on == [__file__]
 
 
 def test_the_traceback_can_be_asked_for(cli, monkeypatch):
