@@ -61,6 +61,10 @@ WARNED_OF = {
         IMPLICIT + actuator('<damper name="brake" joint="j" kv="30" ctrlrange="0 1"/>'),
     ),
     "mocap body.*'hand'": (BALL.format(0.099, "") + MOCAP, ""),
+    "drops beyond.*max_contact_points": (
+        BALL.format(0.099, ""),
+        '<custom><numeric name="max_contact_points" data="1"/></custom>',
+    ),
     "points of contact.*'ball'": (
         BALL.format(0.099, 'type="box"').replace('".1"', '".1 .1 .1"'),
         "",

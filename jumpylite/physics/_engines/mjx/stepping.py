@@ -41,7 +41,7 @@ def solves(plan: Plan) -> bool:
 
 def run(plan: Plan, inputs: Arrays) -> Arrays:
     """Carry out `plan` for one simulation of JAX values."""
-    if plan.n_frames and (difference := joined(support.differences(plan))):
+    if plan.n_frames and (difference := joined(support.differences(plan._model))):
         warnings.warn(
             f"MJX differs from MuJoCo's C engine on this model, in {difference}. Pass "
             "backend='mujoco' for MuJoCo's own results.",

@@ -8,10 +8,12 @@ import numpy as np
 
 from jumpylite.physics._engines.mjx.model import put
 from jumpylite.physics._equations import attributes
+from jumpylite.physics._equations import model as equations
 from jumpylite.physics._equations.collision.pairs import candidate_geoms
 from jumpylite.physics._equations.model import BOX, CYLINDER, ELLIPSOID, HFIELD, MESH, outline
 from jumpylite.physics._equations.support import in_the_gaps, in_the_shapes
 from jumpylite.physics._equations.wording import elements, lacking
+from jumpylite.physics._model.compiled import Model, kept_with_model
 from jumpylite.physics._model.plan import Plan
 
 # What MJX has beyond our own equations. Whatever else they lack is an obstacle here too.
@@ -107,9 +109,14 @@ def _in_what_varies(plan: Plan) -> Iterator[str]:
         yield "geom_size cannot vary in a model with a height field or with max_geom_pairs"
 
 
-def differences(plan: Plan) -> Iterator[str]:
+@kept_with_model
+def differences(model: Model) -> tuple[str, ...]:
     """What MJX simulates in this model otherwise than the C engine does, in some states."""
-    mj, touching = plan.mj, candidate_geoms(outline(plan))
+    return tuple(_differences(model.mj))
+
+
+def _differences(mj: mujoco.MjModel) -> Iterator[str]:
+    touching = candidate_geoms(equations.Model(mj, {}))
     if mj.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST:
         yield from _in_implicitfast(mj)
     anchored = "the force of a connect or weld constraint between moving bodies"
@@ -121,6 +128,9 @@ def differences(plan: Plan) -> Iterator[str]:
     yield from _some(
         mj, "the points of contact of shapes but spheres and capsules", "geom", own_way
     )
+    for cap in ("max_contact_points", "max_geom_pairs"):
+        if len(touching) and mujoco.mj_name2id(mj, mujoco.mjtObj.mjOBJ_NUMERIC, cap) >= 0:
+            yield f'the contacts that it drops beyond <numeric name="{cap}">'
 
 
 def _in_implicitfast(mj: mujoco.MjModel) -> Iterator[str]:
