@@ -64,7 +64,7 @@ class DomainRandomizationVmapWrapper(Randomizer, VmapWrapper, stack.Layer):
 
     def _alike(self) -> PyTree:
         ours = isinstance(self._source, physics.System)
-        return self.env if ours and self._models._model is self._source._model else self._member(0)
+        return self.env if ours and self._models._model == self._source._model else self._member(0)
 
     def _members_look_different(self) -> bool:
         def shows(sys: PyTree) -> bool:

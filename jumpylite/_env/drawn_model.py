@@ -34,14 +34,14 @@ _FREED = _Freed()
 
 @jax.tree_util.register_pytree_with_keys_class
 class DrawnSystem(physics.System):
-    """A `System` whose structure as a pytree does not keep the model alive.
+    """A `System` whose structure as a pytree does not keep even the `MjModel` alive.
 
     JAX holds on to the structures of thousands of past arguments and results.
     """
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple], Hashable]:  # type: ignore[override]
         """For JAX."""
-        leaves, model = super().tree_flatten_with_keys()
+        leaves, model = self._keyed(), self._model
         # One of all the equal models stands for them, and lasts as long as any does.
         held = weakref.ref(model if model is _FREED else model.shelf.setdefault(DrawnSystem, model))
         hash(held)  # A dead reference has a hash only if it was asked before.
@@ -51,7 +51,7 @@ class DrawnSystem(physics.System):
     def tree_unflatten(cls, held: PyTree, values: list[Array | None]) -> Self:
         """For JAX."""
         model = held()
-        return super().tree_unflatten(_FREED if model is None else model, values)  # type: ignore[arg-type, return-value]
+        return cls._of_leaves(_FREED if model is None else model, values)  # type: ignore[arg-type]
 
 
 def flatten(sys: PyTree) -> tuple[list[Array | None], jax.tree_util.PyTreeDef]:

@@ -99,6 +99,10 @@ class Model:
         vars(twin).update(binary=self.binary, _digest=self._digest, shelf=shelf)
         return twin
 
+    @functools.cached_property
+    def handle(self) -> Handle:
+        return Handle(self)
+
     def __hash__(self) -> int:
         return hash(self._digest)
 
@@ -151,6 +155,34 @@ class Model:
                 "Change the model file, or an MjSpec of it, and load that."
             ) from None
         return model
+
+
+class Handle:
+    """Stands for a model in the structure of a pytree, and does not keep its shelf alive.
+
+    JAX holds on to the structures of thousands of past arguments. But a structure may be all that
+    is left of a model, as when a jitted function returns a new one, so this holds the `MjModel`.
+    """
+
+    def __init__(self, model: Model) -> None:
+        _ = model.shelf  # So that what is worked out under an equal handle lasts with this model.
+        self._mj, self._digest, self._held = model.mj, model._digest, weakref.ref(model)
+
+    def model(self) -> Model:
+        """The model, or an equal one if it has been freed."""
+        if (model := self._held()) is None:
+            self._held = weakref.ref(model := Model(self._mj))
+            vars(model).update(_digest=self._digest, handle=self)
+        return model
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and self._digest == other._digest
+
+    def __reduce__(self) -> tuple:
+        return Handle, (self.model(),)
 
 
 def needlessly_simple(mj: mujoco.MjModel) -> np.ndarray:

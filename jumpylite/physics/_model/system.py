@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import mujoco
@@ -17,7 +17,7 @@ from jumpylite._core import float_dtype, is_tracer
 from jumpylite._util.checks import suggestion
 from jumpylite._util.types import Array, Arrays, PyTree
 from jumpylite.physics._model.changes import refuse_undone, refuse_unsafe, warn_if_ignored
-from jumpylite.physics._model.compiled import Model, kept_with_model
+from jumpylite.physics._model.compiled import Handle, Model, kept_with_model
 from jumpylite.physics._model.derived import derived
 from jumpylite.physics._model.elements import KINDS, Element, describe
 from jumpylite.physics._model.looks import Looks, looks_of, with_looks
@@ -248,14 +248,20 @@ class System:
         rest = {field: value for field, value in self._varied.items() if field not in plain}
         return System(self._model.edited(plain), rest, self._current_looks())
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple], Model]:
+    def tree_flatten_with_keys(self) -> tuple[list[tuple], Handle]:
         """For JAX. A field that was not replaced is None, which has no leaves."""
-        keyed = [(jax.tree_util.GetAttrKey(field), self._varied.get(field)) for field in VARIABLE]
-        return keyed, self._model
+        return self._keyed(), self._model.handle
 
     @classmethod
-    def tree_unflatten(cls, model: Model, values: list[Array | None]) -> System:
+    def tree_unflatten(cls, handle: Handle, values: list[Array | None]) -> System:
         """For JAX."""
+        return cls._of_leaves(handle.model(), values)
+
+    def _keyed(self) -> list[tuple]:
+        return [(jax.tree_util.GetAttrKey(field), self._varied.get(field)) for field in VARIABLE]
+
+    @classmethod
+    def _of_leaves(cls, model: Model, values: list[Array | None]) -> Self:
         return cls(model, {f: v for f, v in zip(VARIABLE, values, strict=True) if v is not None})
 
 

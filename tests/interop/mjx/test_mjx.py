@@ -374,14 +374,26 @@ def test_a_playground_env_runs_alike_redirected_and_adapted():
 
 
 @pytest.mark.slow
-def test_a_model_that_is_dropped_is_freed():
+@pytest.mark.parametrize("is_argument", [False, True])
+def test_a_model_that_is_dropped_is_freed(is_argument):
     def run():
         mj = mujoco.MjModel.from_xml_string(rover.PUCK.replace('mass="2"', 'mass="2.5"'))
         m, d = mjx.put_model(mj), mjx.make_data(mj)
-        jax.block_until_ready(jax.jit(lambda d: speed(m, d))(mjx.step(m, d)))
-        return weakref.ref(m._sys._model.shelf)
+        jitted = jax.jit(lambda given, d: speed(given or m, d))
+        jax.block_until_ready(jitted(m if is_argument else None, mjx.step(m, d)))
+        return weakref.ref(m._sys._model.shelf), weakref.ref(m._sys._model.planned.shelf)
 
-    shelf = run()
+    shelves = run()
     for _ in range(3):
         gc.collect()
-    assert shelf() is None
+    assert [x() for x in shelves] == [None, None]
+
+
+def test_a_model_outlives_its_maker_in_the_structure_of_a_pytree():
+    mj = mujoco.MjModel.from_xml_string(rover.PUCK.replace('mass="2"', 'mass="4"'))
+    leaves, structure = jax.tree.flatten(mjx.put_model(mj, backend="mujoco"))
+    gc.collect()
+    for each in structure, pickle.loads(pickle.dumps(structure)):
+        assert each == structure and each.unflatten(leaves).body_mass[1] == 4
+    d = mjx.make_data(mj).replace(ctrl=jnp.ones(1))
+    assert_allclose(mjx.step(structure.unflatten(leaves), d).qvel, mj.opt.timestep / 4, 1e-6)
