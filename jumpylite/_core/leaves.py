@@ -1,5 +1,6 @@
 """Operations on all the leaves of a pytree, on the backend that they are on."""
 
+import functools
 import operator
 from typing import TypeVar
 
@@ -112,7 +113,8 @@ def _copies_like(tree: PyTree, source: PyTree) -> PyTree:
     # Under shard_map, a constant or a callback's result is typed as equal on all devices, and
     # scan and cond refuse to exchange it for a value that is not. This select, which XLA removes,
     # gives each leaf the type of a value computed from `source`.
-    flag = jnp.stack([jnp.all(x == x) for x in jax.tree.leaves(source)]).all()
+    # A stack of the flags would need them all on the same explicit axes.
+    flag = functools.reduce(operator.and_, [jnp.all(x == x) for x in jax.tree.leaves(source)])
     return jax.tree.map(lambda x: jnp.where(flag, x, x), tree)
 
 

@@ -54,6 +54,9 @@ def on_host(fill: Callable[..., None], shapes: Mapping[str, Shape], *inputs: Arr
     if jax.default_backend() == "cpu":
         # Experimental, but it hands us XLA's buffers: a fifth of pure_callback's time for one env.
         outputs = buffer_callback(in_place, results, vmap_method="broadcast_all")(*inputs)
+        if jax.sharding.get_abstract_mesh().explicit_axes:
+            # Its results are on no mesh, so a `vmap` over an explicit axis could not place them.
+            outputs = jax.sharding.reshard(outputs, jax.P())
     else:
         outputs = call_back(copying, results, *inputs)
     return settle(outputs, inputs)

@@ -24,7 +24,7 @@ Results = Sequence[jax.Array]
 class Pruned:
     """`function(wanted, *operands)` lists the results that are `wanted`, of those in `shapes`.
 
-    They have the dtype of the first operand. It must treat each member of a `vmap` alone.
+    They have the dtype of the first operand, a vector. It must treat each member of a `vmap` alone.
     """
 
     def __init__(self, function: Callable[..., Results], shapes: Mapping[str, Shape]) -> None:
@@ -47,7 +47,10 @@ class Pruned:
 
 
 def _shapes(first: jax.core.ShapedArray, *_: object, call: Pruned, wanted: Names) -> list:
-    return [first.update(shape=call.shapes[name], weak_type=False) for name in wanted]
+    # On the explicit axes of a mesh, the results are spread as the batch of the first operand is.
+    spec = jax.P(*first.sharding.spec[: first.ndim - 1])
+    like = functools.partial(first.update, sharding=first.sharding.update(spec=spec))
+    return [like(shape=call.shapes[name], weak_type=False) for name in wanted]
 
 
 def _without_unused(used: list[bool], *others: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
@@ -64,6 +67,8 @@ def _without_unused(used: list[bool], *others: JaxprEqn) -> tuple[list[bool], Ja
 
 def _batched(operands: Results, axes: Sequence[int | None], call: Pruned, wanted: Names) -> tuple:
     axes, function = tuple(axes), call.function
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        operands, axes = _spread_alike(operands, axes)
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
 
     def mapped(wanted: Names, *operands: jax.Array) -> Results:
@@ -71,6 +76,15 @@ def _batched(operands: Results, axes: Sequence[int | None], call: Pruned, wanted
 
     call = call.transformed(("vmap", axes, size), mapped, size)
     return _pruned.bind(*operands, call=call, wanted=wanted), [0] * len(wanted)
+
+
+def _spread_alike(operands: Results, axes: Sequence[int | None]) -> tuple[Results, tuple]:
+    """With their mapped axes first and on the same explicit axes of the mesh, as `vmap` demands."""
+    mapped = {i: jax.numpy.moveaxis(operands[i], x, 0) for i, x in enumerate(axes) if x is not None}
+    specs = {i: jax.typeof(x).sharding.spec for i, x in mapped.items()}
+    spread = next((spec[0] for spec in specs.values() if spec[0]), None)
+    alike = [jax.sharding.reshard(x, jax.P(spread, *specs[i][1:])) for i, x in mapped.items()]
+    return _with(operands, list(mapped), alike), tuple(None if x is None else 0 for x in axes)
 
 
 def _with(operands: Results, places: Sequence[int], values: Results) -> Results:

@@ -83,7 +83,9 @@ def _filled(blank: WholeData, values: Arrays, device: jax.Device | None) -> Data
     for name, like in blank._fields.items():
         value, dtype = values.get(name, like), bool if name == "eq_active" else float_dtype()
         fields[name] = (jnp if is_jax(value) else np).array(value, dtype).reshape(like.shape)
-    return WholeData(jax.device_put(fields, device), blank._links)
+    # A loop that is mapped over an explicit axis can carry only arrays that are on its mesh.
+    place = jax.P() if device is None and jax.sharding.get_abstract_mesh().explicit_axes else device
+    return WholeData(jax.device_put(fields, place), blank._links)
 
 
 def get_data(m: mujoco.MjModel, d: Data) -> mujoco.MjData | list[mujoco.MjData]:

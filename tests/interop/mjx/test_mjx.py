@@ -231,6 +231,23 @@ def test_other_transformations(puck):
     assert_allclose(jax.jit(mjx.step, donate_argnums=1)(m, end).qvel, 0.02, 1e-6)
 
 
+@pytest.mark.parametrize("backend", tiers(["mujoco", "simd"], quick=["mujoco"]))
+def test_a_batch_on_the_explicit_axes_of_a_mesh(backend):
+    m, model = mjx.put_model(PUCK, backend=backend), physics.load(PUCK)
+
+    def through_physics(ctrl):
+        start = physics.init(model, jnp.zeros(1), jnp.zeros(1), backend=backend)
+        return physics.step(model, start, ctrl, 4, backend).qvel[0]
+
+    with jax.set_mesh(jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,))):
+        d, forces = mjx.make_data(m), jax.device_put(np.float32([[1], [2], [3], [4]]), jax.P("i"))
+        for run in through_physics, lambda ctrl: speed(m, d.replace(ctrl=ctrl)):
+            speeds, slopes = jax.jit(jax.vmap(jax.value_and_grad(run)))(forces)
+            assert speeds.sharding.spec == jax.P("i")
+            assert_allclose(speeds, [0.02, 0.04, 0.06, 0.08], 1e-6)
+            assert_allclose(slopes, 0.02, 1e-4)
+
+
 def test_a_change_to_the_model_acts_or_is_refused(puck):
     m, d = mjx.put_model(PUCK, backend="mujoco"), puck[1]
     run = jax.jit(lambda m: speed(m, d, 1))
