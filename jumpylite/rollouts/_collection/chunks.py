@@ -23,6 +23,8 @@ _CHUNK_ROWS = 8192
 _CHUNK_STEPS = (16, 256)
 # Without any time limit, an episode this long is taken for one that never ends.
 _ENDLESS = 100_000
+# After an abort, an episode has at least this many steps to end by itself.
+_GRACE = 10_000
 
 
 def default_max_timestep(env: EnvLike) -> int | None:
@@ -114,12 +116,18 @@ class Chunks:
                 self._traced.lower().compile()
         chunk, self._ahead = self._ahead or self._simulate(self._length()), None
         refuse_undeclared([name for name, due in chunk["undeclared"].items() if np.any(due)])
-        if self.limit is None and chunk["age"][-1].max() >= _ENDLESS:
+        if self.limit is None and self._cut is None and chunk["age"][-1].max() >= _ENDLESS:
             raise ValueError(
                 f"An episode has not ended after {_ENDLESS:,} steps, and the env has no time "
                 "limit. Pass max_timestep, as large as you need."
             )
         return chunk
+
+    def wind_down(self) -> None:
+        """See to it that the episodes under way end soon, however distant their time limit is."""
+        cut = min(self.steps + _GRACE, 2**31 - 1)
+        if self.limit is None or self.limit > cut:
+            self._cut = np.int32(cut)
 
     def _simulate(self, num_steps: int) -> Record:
         """Take the steps in calls so short that Ctrl-C is soon heard."""

@@ -51,8 +51,9 @@ def collect(
         n_observations: instead, take episodes until they have at least this many steps in all.
         max_timestep: cut an episode after this many steps, and mark it truncated. A task without
             an `EpisodeWrapper` is cut at its `default_episode_length` unless this is given.
-        abort_fn: called between chunks. If it returns true, the episodes that have finished are
-            returned, with `aborted` set. Short ones are then favoured.
+        abort_fn: called between chunks. Once it returns true, no further episode is taken, and
+            `aborted` is set. Those under way run to their end, or short ones would be favoured.
+            One that takes over 10,000 more steps may be truncated.
         progress: True for a progress bar, or a function to call with `(done, total)`.
         keep_memory: whether to keep the policy's memory at each step, which sequences start from.
         chunk_steps: steps of each env in a chunk. The episodes don't depend on it.
@@ -72,8 +73,8 @@ def collect(
     chunks = Chunks(env, policy, key, keep, max_timestep, chunk_steps)
     warn_of_hidden_changes(env, chunks.first_state)
 
-    step_bytes = size_of([chunks.row[name] for name in ("obs", *PER_STEP)])
-    end_bytes = size_of([chunks.row[name] for name in ("obs", *PER_EPISODE)]) + 8
+    assembly = Assembly(chunks, total, by_steps, envs_may_differ(env), max_bytes)
+    step_bytes, end_bytes = assembly.step_bytes, assembly.end_bytes
     limit = chunks.limit or 1
     if by_steps:
         size = (total + limit - 1) * step_bytes + end_bytes
@@ -85,26 +86,19 @@ def collect(
         cure = "Ask for fewer at a time, lower max_timestep, use n_observations"
     check_size(request, size, max_bytes, cure)
 
-    assembly = Assembly(total, by_steps, chunks.num_envs, _envs_may_differ(env))
-
     def must_stop() -> bool:
-        if assembly.num_rows * step_bytes + assembly.num_ends * end_bytes > max_bytes:
-            warnings.warn(
-                f"collect stopped early at the limit of {in_units(max_bytes)}, and returns the "
-                "episodes that have finished. Pass max_timestep, or raise max_bytes.",
-                stacklevel=4,
-            )
-            return True
-        return abort_fn is not None and abort_fn()
+        return assembly.is_full() or (abort_fn is not None and abort_fn())
 
-    aborted = chunks.feed(assembly.add, total, unit, must_stop, progress)
+    if aborted := chunks.feed(assembly.add, total, unit, must_stop, progress):
+        assembly.close()
+        assembly.run_out()
     with chunks.stopwatch("assemble"):
         columns = assembly.finish()
     origin = origin_of(env, chunks.limit)
     return Episodes(**columns, aborted=aborted, timing=chunks.stopwatch.seconds, **origin)
 
 
-def _envs_may_differ(env: EnvLike) -> bool:
+def envs_may_differ(env: EnvLike) -> bool:
     """Whether an env of the batch keeps something from one episode to the next, or has a model."""
     described = describe(env)
     keeping = (x.keep or not x.fresh for x in map(declaration, described.auto_resets))
@@ -119,27 +113,33 @@ class Assembly:
     so on.
 
     Attributes:
-        num_rows: the steps that are held.
-        num_ends: the ends of episodes that are held.
+        step_bytes: the size of a step in the result.
+        end_bytes: what each episode adds to that of its steps.
     """
 
-    def __init__(self, total: int, by_steps: bool, num_envs: int, in_turns: bool = False) -> None:
+    def __init__(
+        self, chunks: Chunks, total: int, by_steps: bool, in_turns: bool, max_bytes: float
+    ) -> None:
+        self._chunks, self._max_bytes, num_envs = chunks, max_bytes, chunks.num_envs
+        self.step_bytes = size_of([chunks.row[name] for name in ("obs", *PER_STEP)])
+        self.end_bytes = size_of([chunks.row[name] for name in ("obs", *PER_EPISODE)]) + 8
         self._begun = np.zeros(num_envs, np.int64) if in_turns else None
         self._total, self._by_steps = total, by_steps
         self._wanted = total  # No episode from this number on can be needed.
         self._started = 0
         self._current = np.zeros(num_envs, np.int64)
+        self._goes_on = np.zeros(num_envs, bool)  # Whether its current episode is unfinished.
         self._lengths = np.zeros(0, np.int32)  # So far, for an episode under way.
         self._steps: list[Record] = []
         self._ends: list[Record] = []
-        self._simulated = self.num_rows = self.num_ends = 0
+        self._simulated = self._num_rows = self._num_ends = 0
 
     def add(self, chunk: Record) -> int:
         """Take in a chunk `(T, N, ...)`. Returns how much of `total` is finished."""
         age = chunk["age"]
         ends = chunk["terminated"] | chunk["truncated"]
         numbers = self._numbered(age == 0)
-        self._current = numbers[-1].copy()
+        self._current, self._goes_on = numbers[-1].copy(), ~ends[-1]
         self._started = max(self._started, int(self._current.max()) + 1)
         self._simulated += age.size
 
@@ -156,7 +156,8 @@ class Assembly:
                 self._wanted = int(np.searchsorted(reached, self._total)) + 1
                 needed = int(reached[self._wanted - 1])
 
-        rows = jax.tree.map(lambda x: x.reshape(age.size, *x.shape[2:]), chunk)
+        held = {name: chunk[name] for name in ("age", "obs", "next_obs", *PER_STEP, *PER_EPISODE)}
+        rows = jax.tree.map(lambda x: x.reshape(age.size, *x.shape[2:]), held)
         rows["number"] = numbers.ravel().astype(np.min_scalar_type(self._started))
         wanted = numbers.ravel() < self._wanted
         steps = rows_where(
@@ -168,19 +169,60 @@ class Assembly:
         )
         self._steps.append(steps)
         self._ends.append(last)
-        self.num_rows += len(steps["number"])
-        self.num_ends += len(last["number"])
+        self._num_rows += len(steps["number"])
+        self._num_ends += len(last["number"])
 
-        if self.num_rows > _SLACK * needed:
-            self._keep(np.arange(self._started) < self._wanted)
+        if self._num_rows > _SLACK * needed:
+            self._drop_unwanted()
 
         if not self._by_steps:
-            return self.num_ends
-        under_way = self._current[~ends[-1] & (self._current < self._wanted)]
-        count = needed - int(self._lengths[under_way].sum())
-        # An earlier episode must finish, even if later ones add up. It may not even have begun.
-        is_due = len(under_way) or not self._lengths[: self._wanted].all()
-        return min(count, self._total - 1) if is_due else count
+            return self._num_ends
+        count = needed - int(self._lengths[self._under_way()].sum())
+        # An earlier episode must finish, even if later ones add up.
+        return min(count, self._total - 1) if self._is_due() else count
+
+    def _under_way(self) -> np.ndarray:
+        """The numbers of the wanted episodes that have begun and not finished."""
+        return self._current[self._goes_on & (self._current < self._wanted)]
+
+    def _is_due(self) -> bool:
+        """Whether a wanted episode has yet to finish. It may not even have begun."""
+        return len(self._under_way()) > 0 or not self._lengths[: self._wanted].all()
+
+    def is_full(self) -> bool:
+        """Whether what is held is over `max_bytes`."""
+        size = self._num_rows * self.step_bytes + self._num_ends * self.end_bytes
+        return size > self._max_bytes
+
+    def close(self) -> None:
+        """Want no episode that has yet to start. In turns, end with the slowest env's round."""
+        begun = self._started if self._begun is None else int(self._begun.min()) * len(self._begun)
+        self._wanted = min(self._wanted, begun)
+
+    def run_out(self) -> None:
+        """After `close`, simulate until the wanted episodes have finished.
+
+        If they outgrow `max_bytes`, the last to start make room, however short they are.
+        """
+        self._chunks.wind_down()
+        was_full = False
+        while True:
+            if self.is_full():
+                was_full = True
+                sizes = self._lengths[: self._wanted] * np.int64(self.step_bytes) + self.end_bytes
+                self._wanted = int(np.searchsorted(np.cumsum(sizes), self._max_bytes, "right"))
+                self._drop_unwanted()
+            if not self._is_due():
+                break
+            chunk = self._chunks.next()
+            with self._chunks.stopwatch("assemble"):
+                self.add(chunk)
+        if was_full:
+            warnings.warn(
+                f"collect stopped early at the limit of {in_units(self._max_bytes)}, and returns "
+                "the first episodes that fit. Pass max_timestep, or raise max_bytes.",
+                stacklevel=3,
+            )
 
     def _numbered(self, starts: np.ndarray) -> np.ndarray:
         """The number of the episode of each step, `(T, N)`."""
@@ -192,25 +234,17 @@ class Assembly:
         np.maximum(numbers[0], self._current, out=numbers[0])
         return np.maximum.accumulate(numbers, out=numbers)
 
-    def _keep(self, chosen: np.ndarray) -> None:
+    def _drop_unwanted(self) -> None:
         for parts in (self._steps, self._ends):
             for index, part in enumerate(parts):
-                parts[index] = rows_where(part, chosen[part["number"]])
-        self.num_rows = sum(len(part["number"]) for part in self._steps)
-        self.num_ends = sum(len(part["number"]) for part in self._ends)
+                parts[index] = rows_where(part, part["number"] < self._wanted)
+        self._num_rows = sum(len(part["number"]) for part in self._steps)
+        self._num_ends = sum(len(part["number"]) for part in self._ends)
 
     def finish(self) -> Record:
         """The arrays of `Episodes`. This empties the buffers, one column at a time."""
-        finished = np.zeros(self._started, bool)
-        for part in self._ends:
-            finished[part["number"]] = True
-        finished[self._wanted :] = False
-        self._keep(finished)
-        if not finished[: self._wanted].all():  # Aborted: close the gaps in the numbering.
-            renumbered = np.cumsum(finished) - 1
-            for part in self._steps + self._ends:
-                part["number"] = renumbered[part["number"]]
-        offsets = offsets_of(self._lengths[: self._started][finished])
+        self._drop_unwanted()
+        offsets = offsets_of(self._lengths[: self._wanted])
         num_steps, count = int(offsets[-1]), len(offsets) - 1
 
         def step_rows(part: Record) -> np.ndarray:

@@ -54,27 +54,27 @@ class Evaluation:
     @property
     def mean_return(self) -> float:
         """The mean of `returns`."""
-        return self._mean(self.returns)
+        return sound_mean(self.returns, self.diverged)
 
     @property
     def std_return(self) -> float:
         """The standard deviation of `returns`."""
-        return math.sqrt(self._mean((self.returns - self.mean_return) ** 2))
+        return sound_std(self.returns, self.diverged)
 
     @property
     def mean_length(self) -> float:
         """The mean of `lengths`."""
-        return self._mean(self.lengths)
+        return sound_mean(self.lengths, self.diverged)
 
     @property
     def std_length(self) -> float:
         """The standard deviation of `lengths`."""
-        return math.sqrt(self._mean((self.lengths - self.mean_length) ** 2))
+        return sound_std(self.lengths, self.diverged)
 
     @property
     def metrics(self) -> dict[str, PyTree]:
         """The mean over the episodes of each entry of `episode_metrics`."""
-        return jax.tree.map(self._mean, self.episode_metrics)
+        return jax.tree.map(lambda x: sound_mean(x, self.diverged), self.episode_metrics)
 
     def __repr__(self) -> str:
         return (
@@ -84,10 +84,17 @@ class Evaluation:
             f"{', aborted' * self.aborted})"
         )
 
-    def _mean(self, x: np.ndarray) -> PyTree:
-        x = x[~self.diverged]
-        mean = x.mean(axis=0) if len(x) else np.full(x.shape[1:], math.nan)
-        return mean if mean.ndim else float(mean)
+
+def sound_mean(x: np.ndarray, diverged: np.ndarray) -> PyTree:
+    """The mean of the rows of `x` `(E, ...)` that have not `diverged`; NaN if none is left."""
+    x = x[~diverged]
+    mean = x.mean(axis=0) if len(x) else np.full(x.shape[1:], math.nan)
+    return mean if mean.ndim else float(mean)
+
+
+def sound_std(x: np.ndarray, diverged: np.ndarray) -> float:
+    """The standard deviation of the same entries of `x` `(E,)`."""
+    return math.sqrt(sound_mean((x - sound_mean(x, diverged)) ** 2, diverged))
 
 
 def evaluate(
@@ -106,7 +113,7 @@ def evaluate(
 
     Each of `N` envs has its share fixed beforehand, so short episodes are not favoured: env `i`
     plays the episodes `i`, `i + N` and so on. For the same reason, an aborted result has as many
-    episodes from each env as the slowest one finished. The other arguments are those of `collect`.
+    episodes from each env as the slowest one had begun. The other arguments are those of `collect`.
     """
     total = positive_int("n_episodes", n_episodes)
     chunks = Chunks(env, policy, key, ("reward", "metrics"), max_timestep, chunk_steps)
@@ -127,9 +134,12 @@ def evaluate(
 
     aborted = chunks.feed(add, total, "episodes", abort_fn, progress)
     if aborted:
-        # Short episodes finish first, so keep only the rounds that every env has finished.
-        rounds = np.argmin(columns["lengths"] > 0) // chunks.num_envs
-        columns = rows_where(columns, np.arange(total) < rounds * chunks.num_envs)
+        # Short episodes finish first, so the round that the slowest env has begun must end.
+        wanted = np.arange(total) < tally.begun.min() * chunks.num_envs
+        chunks.wind_down()
+        while not columns["lengths"][wanted].all():
+            add(chunks.next())
+        columns = rows_where(columns, wanted)
     report = Evaluation(**columns, aborted=aborted)
     if report.num_diverged:
         logging.getLogger("jumpylite").warning(
@@ -149,11 +159,14 @@ class Tally:
     """Adds up the `reward` and `metrics` of each episode in float64. An episode may span chunks.
 
     Of `N` envs, env `i` plays the episodes numbered `i`, `i + N` and so on.
+
+    Attributes:
+        begun: `(N,)`, in how many episodes each env has taken a step.
     """
 
     def __init__(self, num_envs: int, row: Record) -> None:
         self._so_far = jax.tree.map(lambda x: np.zeros((num_envs, *x.shape)), _gains_of(row))
-        self._finished = np.zeros(num_envs, np.int64)
+        self._finished, self.begun = np.zeros((2, num_envs), np.int64)
 
     def add(self, chunk: Record) -> Record:
         """Return the totals, `number`, `lengths` and flags of each episode that ends in `chunk`."""
@@ -172,5 +185,6 @@ class Tally:
         totals = jax.tree.map(add_up, self._so_far, _gains_of(chunk))
         number = (self._finished + earlier) * len(members) + members
         self._finished += counts
+        self.begun = self._finished + ~ends[-1]
         flags = {name: chunk[name][ends] for name in FLAGS}
         return {**totals, **flags, "number": number[ends], "lengths": chunk["age"][ends] + 1}

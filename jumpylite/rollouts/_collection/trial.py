@@ -11,8 +11,8 @@ import jumpylite as jp
 from jumpylite._util.checks import MAX_BYTES, in_units, positive_int, size_of
 from jumpylite._util.types import Key, PyTree
 from jumpylite.rollouts._collection.chunks import Chunks
-from jumpylite.rollouts._collection.collect import COLUMNS, Assembly
-from jumpylite.rollouts._collection.evaluate import Tally
+from jumpylite.rollouts._collection.collect import COLUMNS, Assembly, envs_may_differ
+from jumpylite.rollouts._collection.evaluate import Tally, sound_mean
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import Episodes
 from jumpylite.rollouts._storage.origin import origin_of
@@ -55,7 +55,8 @@ class Trial:
                 f"{in_units(MAX_BYTES)}. Use fewer envs or steps."
             )
         self._tally = Tally(env.batch_size, self._chunks.row)
-        self._assembly = Assembly(rows, False, env.batch_size)
+        if keep_episodes:
+            self._assembly = Assembly(self._chunks, rows, False, envs_may_differ(env), MAX_BYTES)
         self._env, self._num_steps = env, num_steps
         self._keeps_episodes, self._keep_states = keep_episodes, keep_states
         self.states: list[PyTree] = []
@@ -68,12 +69,16 @@ class Trial:
         """Take one chunk of steps, or none if `num_steps` have been taken."""
         if self.steps == self._num_steps:
             return
-        chunk = jax.tree.map(lambda x: x[: self._num_steps - self.steps], self._chunks.next())
+        whole, left = self._chunks.next(), self._num_steps - self.steps
+        chunk = jax.tree.map(lambda x: x[:left], whole)
         states = chunk.pop("physics")
         for t in range(min(len(chunk["age"]), self._keep_states - self.steps)):
             self.states.append(jax.tree.map(operator.itemgetter(t), states))
         if self._keeps_episodes:
             self._assembly.add(chunk)
+            if left < len(whole["age"]):  # The other steps belong to episodes that must yet end.
+                self._assembly.close()
+                self._assembly.add(jax.tree.map(lambda x: x[left:], whole))
         ended = self._tally.add(chunk)
         one = np.ones_like(ended["lengths"])
         gains = np.stack([one, one, ended["returns"], ended["lengths"]], 1)
@@ -94,10 +99,10 @@ class Trial:
         would favour those. The mean over the envs of each env's own mean does not. Episodes that
         diverged are left out, and the result is None if all did.
         """
-        sound = self._totals[self._totals[:, 1] > 0, 1:]
-        if self.envs_unfinished() or not len(sound):
+        counts, sums = self._totals[:, 1], self._totals[:, 2:]
+        if self.envs_unfinished() or not counts.any():
             return None
-        mean_return, mean_length = (sound[:, 1:] / sound[:, :1]).mean(axis=0)
+        mean_return, mean_length = sound_mean(sums / counts.clip(1)[:, None], counts == 0)
         return float(mean_return), float(mean_length)
 
     def steps_per_second(self) -> float:
@@ -107,7 +112,9 @@ class Trial:
         )
 
     def episodes(self) -> Episodes:
-        """The finished episodes, with `keep_episodes`. Call it once, at the end."""
+        """With `keep_episodes`, those that have begun, run to their end. Call it once, and last."""
+        self._assembly.close()
+        self._assembly.run_out()
         aborted, timing = self.steps < self._num_steps, self._chunks.stopwatch.seconds
         origin = origin_of(self._env, self._chunks.limit)
         return Episodes(**self._assembly.finish(), aborted=aborted, timing=timing, **origin)

@@ -61,7 +61,7 @@ class Episodes:
         truncated: `(E,)`, true if a time limit did.
         diverged: `(E,)`, true if a diverged simulation did.
         key: `(E, 2)`, the key with which a single env's `reset` starts each episode.
-        aborted: whether collection stopped before it had all that was asked for.
+        aborted: whether collection was cut short, so that there may be fewer than were asked for.
         timing: the seconds spent on `compile`, `simulate` and `assemble`. NumPy mode also times the
             parts of `simulate`, which are `policy`, each transform and `env`.
         env_name: the registered name of the task that they came from, or None if it is not known.

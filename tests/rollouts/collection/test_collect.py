@@ -117,18 +117,21 @@ def test_a_cut_respects_the_options_of_auto_reset():
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("request_", [{"n_trajectories": 99}, {"n_observations": 500}])
-def test_abort_returns_the_finished_episodes(backend, request_):
+def test_abort_returns_the_episodes_that_had_begun(backend, request_):
     answers = iter([False, True])
     options = {"abort_fn": lambda: next(answers), "chunk_steps": 2, **request_}
     episodes = collect(BATCH, counting(), key_for(backend), **options)
     starts = BATCH.reset(key_for("numpy")).obs
-    assert episodes.aborted and 0 < len(episodes) < 4
-    assert tags(episodes) == starts[starts[:, 1] == 3, 2].tolist()
+    # NumPy's first chunk is one step. In JAX's fourth, a second episode follows each short one.
+    later = np.sum(starts[:, 1] == 3) if backend == "jax" else 0
+    assert episodes.aborted and len(episodes) == len(starts) + later
+    assert tags(episodes)[: len(starts)] == starts[:, 2].tolist()
     assert_whole(episodes)
 
 
-def test_abort_before_any_episode_ends_gives_none():
-    episodes = collect(BATCH, noisy, key_for("numpy"), n_trajectories=5, abort_fn=lambda: True)
+def test_no_room_for_the_first_episode_gives_none():
+    with pytest.warns(UserWarning, match="stopped early"):
+        episodes = collect(Counter(99), noisy, key_for("numpy"), n_trajectories=2, max_bytes=512)
     assert episodes.aborted and len(episodes) == 0
     assert (episodes.obs.shape, episodes.returns.shape) == ((0, 3), (0,))
 

@@ -48,14 +48,17 @@ def test_metrics_count_every_repeat_of_an_action():
     assert (report.mean_length, report.mean_return, report.metrics) == (3, 28, {"two": 14})
 
 
-def test_abort_keeps_the_finished_episodes():
+def test_abort_keeps_the_episodes_that_had_begun():
     report = evaluate(BATCH, idle, key_for("numpy", 3), 9, abort_fn=lambda: True)
-    assert report.aborted and len(report) == 0 and math.isnan(report.mean_return)
+    assert (
+        report.aborted
+        and report.lengths.tolist() == BATCH.reset(key_for("numpy", 3)).obs[:, 1].tolist()
+    )
     answers = iter([False, True])
     report = evaluate(
         wrapped(3), idle, key_for("numpy"), 9, abort_fn=lambda: next(answers), chunk_steps=7
     )
-    assert report.aborted and report.returns.tolist() == [6, 6]
+    assert report.aborted and report.returns.tolist() == [6, 6, 6]
 
 
 @pytest.mark.slow

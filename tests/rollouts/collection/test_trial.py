@@ -10,4 +10,4 @@ def test_a_trial_stops_at_its_steps_and_counts_the_finished_episodes(backend):
     for _ in range(12):
         trial.advance()
     assert (trial.steps, trial.episodes_finished, trial.means()) == (10, 12, (9, 3))
-    assert trial.episodes().lengths.tolist() == [3] * 12
+    assert trial.episodes().lengths.tolist() == [3] * 16  # Those under way are run to their end.

@@ -81,7 +81,49 @@ def test_an_aborted_evaluation_has_as_many_episodes_from_each_env():
     options = {"abort_fn": lambda: True, "chunk_steps": 20}
     report = evaluate(replaying(), idle, key_for("jax"), 100, **options)
     assert report.aborted
-    assert report.lengths.tolist() == 2 * replaying().reset(KEY).obs[:, 1].tolist()
+    assert report.lengths.tolist() == 3 * replaying().reset(KEY).obs[:, 1].tolist()
+    episodes = collect(replaying(), idle, key_for("jax"), n_trajectories=100, **options)
+    assert episodes.aborted and episodes.lengths.tolist() == report.lengths.tolist()
+
+
+def aborted_collect(env, steps):
+    return collect(env, idle, KEY, n_trajectories=999, abort_fn=lambda: True, chunk_steps=steps)
+
+
+def aborted_evaluate(env, steps):
+    return evaluate(env, idle, KEY, 999, abort_fn=lambda: True, chunk_steps=steps)
+
+
+def trial_of(env, steps):
+    trial = Trial(env, idle, KEY, steps, keep_episodes=True)
+    while trial.steps < steps:
+        trial.advance()
+    return trial.episodes()
+
+
+@pytest.mark.parametrize("run", [aborted_collect, aborted_evaluate, trial_of])
+@pytest.mark.parametrize("steps", [1, 3, 5])
+def test_over_all_that_can_happen_a_run_that_is_cut_short_has_as_many_long_episodes(run, steps):
+    tosses = itertools.product([1, 4], repeat=steps)
+    lengths = np.concatenate([run(GoesOn(Scripted([x])), steps).lengths for x in tosses])
+    assert set(lengths) == {1, 4} and lengths.mean() == 2.5
+
+
+def test_at_the_limit_of_memory_short_episodes_make_room_for_a_long_one_that_began_earlier():
+    env = wrappers.VmapWrapper(Counter(1, 30), 4)
+    everything = collect(env, idle, KEY, n_trajectories=20)
+    with pytest.warns(UserWarning, match="stopped early"):
+        episodes = collect(env, idle, KEY, n_trajectories=20, max_bytes=1500, chunk_steps=2)
+    # A step has 3 + 1 + 1 floats; an end has 3 floats, 3 flags, a key and an offset.
+    fitting = np.cumsum(20 * everything.lengths + 31) <= 1500
+    assert set(episodes.lengths) == {1, 30}
+    np.testing.assert_array_equal(episodes.obs, everything[fitting].obs)
+
+
+def test_an_abort_ends_though_an_episode_never_would():
+    options = {"n_trajectories": 9, "abort_fn": lambda: True, "chunk_steps": 100}
+    episodes = collect(Counter(np.inf), idle, key_for("jax"), **options)
+    assert (episodes.lengths.tolist(), episodes.truncated.tolist()) == ([10_100], [True])
 
 
 def test_a_trial_leaves_diverged_episodes_out():
