@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jumpylite as jp
 from jumpylite._core import holds_jax
 from jumpylite._env.copies import copy_with
+from jumpylite._env.pose_check import Spy, refuse_stale_pose
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 
 
@@ -41,4 +42,15 @@ def reset_pipeline_to(env: PyTree, rng: Key, q: ArrayLike, qd: ArrayLike) -> PyT
     ) -> PyTree:
         return env.pipeline_init(*pose, *args, **kwargs)
 
-    return reset_replacing(env, rng, "pipeline_init", pipeline_init)
+    state = reset_replacing(env, rng, "pipeline_init", pipeline_init)
+    refuse_stale_pose(env, "pipeline_init", _spying_on_pipeline)
+    return state
+
+
+def _spying_on_pipeline(env: PyTree, spy: Spy) -> PyTree:
+    def pipeline_init(
+        q: Array | None = None, qd: Array | None = None, *args: object, **kwargs: object
+    ) -> PyTree:
+        return spy((q, qd), env.pipeline_init(q, qd, *args, **kwargs))
+
+    return copy_with(env, pipeline_init=pipeline_init)

@@ -126,6 +126,62 @@ def test_set_state_is_gymnasiums(x64):
     assert_allclose(ours.unwrapped.state.pipeline_state.time, theirs.unwrapped.data.time)
 
 
+class Drawing(envs.PipelineEnv):
+    """A cart and pole whose `reset` takes its observation and `info` from `first`."""
+
+    def __init__(self, first, random=True):
+        super().__init__(envs.InvertedPendulum().sys)
+        self.first, self.random = first, random
+
+    def reset(self, rng):
+        draw = jp.random.uniform(rng, (4,)) if self.random else jp.zeros(4)
+        angle, qd, goal = 0.1 * draw[0], draw[1:3], draw[3:]
+        q = jp.zeros(2).at[1].set(angle) if self.random else jp.zeros(2)
+        data = self.pipeline_init(q, qd)
+        obs, info = self.first(data=data, q=q, qd=qd, angle=angle, goal=goal)
+        return envs.State(data, obs, 0.0, 0.0, {}, info)
+
+    def step(self, state, action):
+        data = self.pipeline_step(state.pipeline_state, action)
+        return state.replace(pipeline_state=data, obs=state.obs.at[:2].set(data.q))
+
+
+@both_backends
+@pytest.mark.parametrize(
+    ("first", "random"),
+    [
+        (lambda q, **_: (q, {}), True),
+        (lambda data, qd, **_: (jp.concatenate([data.q, 2 * qd]), {}), True),
+        (lambda data, angle, **_: (jp.stack([data.q[0], jp.cos(angle)]), {}), True),
+        (lambda data, q, **_: (data.q, {"start": q[1]}), True),
+        (lambda q, **_: (q, {}), False),
+    ],
+    ids=["q", "qd", "a piece", "info", "constant"],
+)
+def test_a_reset_that_describes_the_pose_that_it_drew_is_refused(first, random, mode):
+    env = wrappers.EpisodeWrapper(Drawing(first, random), 5)
+    with pytest.raises(NotImplementedError, match=r"Drawing\.reset .*result of pipeline_init"):
+        mode(env.reset_to)(mode.key(0), np.ones(2), np.ones(2))
+
+
+@both_backends
+def test_a_goal_from_the_same_draw_as_the_pose_is_kept(mode):
+    env = Drawing(lambda data, goal, **_: (jp.concatenate([data.q, goal]), {"goal": goal}))
+    state = mode(env.reset_to)(mode.key(0), np.array([0.5, 0.25]), np.ones(2))
+    assert_array_equal(state.obs, [0.5, 0.25, jax.random.uniform(KEY, (4,))[3]])
+
+
+def test_a_reset_is_traced_once_and_need_not_be_traceable():
+    modes = []
+    env = Drawing(lambda data, **_: (modes.append(jp.backend_of(data.q)) or data.q, {}))
+    drawn = wrappers.RandomizeWrapper(env, lambda sys, key: sys.replace(body_mass=sys.body_mass))
+    for _ in range(3):
+        drawn.reset_to(KEY, jp.ones(2), jp.ones(2))
+    assert modes.count("jax") == 1
+    env = Drawing(lambda data, goal, **_: (data.q if goal[0] < 2 else None, {}))
+    assert_array_equal(env.reset_to(KEY, jp.ones(2), jp.ones(2)).obs, 1)
+
+
 class Twice(Nested):
     def reset(self, rng):
         super().reset(rng)

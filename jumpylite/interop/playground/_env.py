@@ -11,6 +11,7 @@ from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env import drawn_model, settings
 from jumpylite._env.copies import copy_with
+from jumpylite._env.pose_check import Spy, refuse_stale_pose
 from jumpylite._env.poses import pose_arguments
 from jumpylite._env.references import References
 from jumpylite._env.simulated import Setup
@@ -20,7 +21,7 @@ from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.mjx import Data, Model
 from jumpylite.interop.playground._model import sys_of, with_variables
-from jumpylite.interop.playground._simulation import Posing, Simulation
+from jumpylite.interop.playground._simulation import Posing, Simulation, Spied
 
 pass_sys_on(wrapper.Wrapper)
 pass_sys_on(brax.envs.Wrapper)  # Playground's envs are trained inside these too.
@@ -52,6 +53,7 @@ class _Additions(MjxEnv, Adapted):
                 f"{type(self).__name__}.reset calls {' and '.join(start.calls) or 'no physics'}. "
                 "Adapt a subclass whose reset calls mjx.forward once, and takes no step."
             )
+        refuse_stale_pose(self, "mjx.forward", _spying_on_forward)
         return state
 
     @property
@@ -151,6 +153,10 @@ class _Additions(MjxEnv, Adapted):
         sys = drawn_model.as_simulated(looks, trajectory)
         frames = physics.render(sys, trajectory, height, width, camera, member)
         return list(frames) if isinstance(trajectory, list) else frames
+
+
+def _spying_on_forward(env: _Additions, spy: Spy) -> _Additions:
+    return copy_with(env, _adaptation=Spied(env._adaptation, spy))
 
 
 def adapted(env: MjxEnv, backend: physics.Backend, fields: Iterable[str]) -> _Additions:

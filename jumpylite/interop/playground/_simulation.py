@@ -15,6 +15,7 @@ from mujoco_playground._src import mjx_env
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
+from jumpylite._env.pose_check import Spy
 from jumpylite._util.types import Array, ArrayLike, PyTree
 from jumpylite.interop import mjx as ours
 from jumpylite.interop._shared.adapted_data import noted, survey_token
@@ -137,6 +138,17 @@ class Simulation(Adaptation):
             is_exact = name in physics._clock.TIMED and not is_tracer(x)
             values[name] = np.array(x) if is_exact else jnp.array(x, float)
         return self._blank_with().replace(**values)
+
+
+class Spied(Simulation):
+    """Shows a spy each pose that `forward` is given, and the result."""
+
+    def __init__(self, simulation: Simulation, spy: Spy) -> None:
+        vars(self).update(vars(simulation), kind=object())  # A trace would leave the spy out.
+        self._spy = spy
+
+    def forward(self, model: mjx.Model, data: Data | mjx.Data) -> Data:
+        return self._spy((data.qpos, data.qvel), super().forward(model, data))
 
 
 class Posing(Simulation):

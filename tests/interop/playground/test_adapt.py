@@ -77,6 +77,17 @@ def test_reset_to_starts_at_the_pose_through_any_wrapper(env):
         jax.eval_shape(env.reset_to, KEY, np.zeros(3), np.zeros(2))
 
 
+def test_reset_to_refuses_a_reset_that_observes_the_pose_that_it_drew():
+    class Hasty(Slider):
+        def reset(self, rng):
+            drawn = mjx_env.make_data(self.mj_model, qpos=jax.random.uniform(rng, (2,)), impl="jax")
+            data, zero = mjx.forward(self.mjx_model, drawn), jnp.zeros(())
+            return mjx_env.State(data, self.observe(drawn), zero, zero, {}, {"level": zero})
+
+    with pytest.raises(NotImplementedError, match=r"Hasty\.reset also uses the pose that it drew"):
+        jax.eval_shape(adapt(Hasty()).reset_to, KEY, np.zeros(2), np.zeros(2))
+
+
 def test_reset_to_refuses_a_reset_that_would_leave_the_pose():
     class Settling(Slider):
         def reset(self, rng):

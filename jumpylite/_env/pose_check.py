@@ -1,0 +1,113 @@
+"""Finding a `reset` that would describe the pose that it drew, when it is given another.
+
+`reset_to` replaces the pose only where it enters the physics. Any other way from that pose to the
+state shows in the data flow of one trace, and an unrelated draw from the same key is no such way.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+import jumpylite as jp
+from jumpylite._env import settings
+from jumpylite._util.types import Key, PyTree
+
+# Takes the pose that `reset` drew and the physics made from it, and gives the physics to go on with.
+Spy = Callable[[PyTree, PyTree], PyTree]
+# Takes an env, and gives a copy whose call that sets the pose reports to the spy.
+Spying = Callable[[PyTree, Spy], PyTree]
+
+# The operations that put some of their inputs into their output whole, and which inputs.
+_ASSEMBLING = {
+    **dict.fromkeys(
+        ("concatenate", "stack", "reshape", "squeeze", "broadcast_in_dim"), slice(None)
+    ),
+    **dict.fromkeys(("convert_element_type", "copy"), slice(None)),
+    "dynamic_update_slice": slice(1, 2),
+    "scatter": slice(2, 3),
+}
+
+
+class _Trace(NamedTuple):
+    """The equations of a `reset`, and the ids of some of their variables."""
+
+    equations: Sequence[JaxprEqn]
+    key: set[int]
+    drawn: set[int]
+    physics: set[int]
+    obs: set[int]
+    state: set[int]
+
+    def downstream(self, sources: set[int]) -> set[int]:
+        """`sources` and all that is computed from them, other than by way of `physics`."""
+        found = set(sources)
+        for equation in self.equations:
+            if found & _ids(equation.invars):
+                found |= _ids(equation.outvars) - self.physics
+        return found
+
+    def random_parts(self) -> set[int]:
+        """The drawn pose and the pieces that it was put together from, where they are random."""
+        parts = set(self.drawn)
+        for equation in reversed(self.equations):
+            if parts & _ids(equation.outvars) and equation.primitive.name in _ASSEMBLING:
+                parts |= _ids(equation.invars[_ASSEMBLING[equation.primitive.name]])
+        return parts & self.downstream(self.key)
+
+
+def refuse_stale_pose(env: PyTree, call: str, spying: Spying) -> None:
+    """Raise if the `reset` of `env` does not take its pose from the result of `call`."""
+    # Randomization and the like make a copy for each call, so the original keeps the answer.
+    while type(original := vars(env).get("_copied_from")) is type(env):
+        env = original
+
+    def fault(env: PyTree) -> str | None:
+        trace = _traced(env, spying, and_step=False)
+        if trace.state & trace.downstream(trace.random_parts()):
+            return "also uses the pose that it drew"
+        if not _observes_physics(trace) and _observes_physics(_traced(env, spying, and_step=True)):
+            return "does not observe the physics, as its step does"
+        return None
+
+    try:
+        found = settings.derived(fault).__get__(env)
+    except Exception:  # The caller has run this `reset`, so it is one that only NumPy can run.
+        return
+    if found:
+        raise NotImplementedError(
+            f"reset_to puts its pose into {call}, but {type(env).__name__}.reset {found}, so the "
+            f"state would be of another pose. Take the observation, and all else that depends on "
+            f"the pose, from the result of {call}. Or define reset_to(self, rng, q, qd) in that "
+            "class."
+        )
+
+
+def _observes_physics(trace: _Trace) -> bool:
+    return bool(trace.obs & trace.downstream(trace.physics))
+
+
+def _traced(env: PyTree, spying: Spying, and_step: bool) -> _Trace:
+    def run(key: Key) -> list[list[PyTree]]:
+        seen = []
+
+        def spy(drawn: PyTree, data: PyTree) -> PyTree:
+            data = jax.lax.optimization_barrier(data)  # Its `q` must not be the drawn variable.
+            seen.extend((drawn, data))
+            return data
+
+        spied = spying(env, spy)
+        state = spied.reset(key)
+        if and_step:
+            state = spied.step(state, jp.to_jax(np.zeros(env.action_size, np.float32)))
+        return [jax.tree.leaves(x) for x in (*seen[:2], state.obs, state)]
+
+    traced, shapes = jax.make_jaxpr(run, return_shape=True)(jp.random.PRNGKey(0))
+    results = jax.tree.unflatten(jax.tree.structure(shapes), traced.jaxpr.outvars)
+    return _Trace(traced.jaxpr.eqns, _ids(traced.jaxpr.invars), *map(_ids, results))
+
+
+def _ids(variables: Iterable[object]) -> set[int]:
+    return set(map(id, variables))  # A literal cannot be hashed.
