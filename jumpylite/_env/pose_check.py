@@ -15,7 +15,7 @@ import jumpylite as jp
 from jumpylite._env import settings
 from jumpylite._util.types import Key, PyTree
 
-# Takes the pose that `reset` drew and the physics made from it, and gives the physics to go on with.
+# Takes the pose that `reset` drew and the physics made from it, and gives the physics to use.
 Spy = Callable[[PyTree, PyTree], PyTree]
 # Takes an env, and gives a copy whose call that sets the pose reports to the spy.
 Spying = Callable[[PyTree, Spy], PyTree]

@@ -20,6 +20,7 @@ from jumpylite.cli import _debug, _interrupts, _names, _trained
 from jumpylite.cli._output import print_fields, say
 from jumpylite.cli._settings import nest_single
 from jumpylite.rollouts import (
+    Episodes,
     Policy,
     StorageError,
     _is_policy_file,
@@ -62,15 +63,19 @@ def command(arguments: argparse.Namespace) -> int:
     trial = _Trial(env, policy, key, arguments.steps, bool(arguments.out), stride * _FILM_FRAMES)
     warn_of_another_task(policy, env)  # One that does not even fit has had its error.
     ready = time.perf_counter() - started
-    with _interrupts.deferred() as interrupted, reporter(True, arguments.steps, "steps") as report:
-        while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
-            trial.advance()
-            report(trial.steps, arguments.steps)
+    with _interrupts.deferred() as interrupted:
+        with reporter(True, arguments.steps, "steps") as report:
+            while not trial.steps or (trial.steps < arguments.steps and not interrupted.is_set()):
+                trial.advance()
+                report(trial.steps, arguments.steps)
+        if arguments.out:
+            say(f"finishing the episodes under way for {arguments.out}")
+        episodes = trial.episodes() if arguments.out else None
 
     try:
         _print_figures(trial, _engine(env.unwrapped, arguments.numpy), num_envs, ready)
     finally:  # The files are wanted even without the figures.
-        status = _save(trial, arguments.out) if arguments.out else 0
+        status = 0 if episodes is None else _save(trial, episodes, arguments.out)
         if arguments.video and not interrupted.is_set():
             frames = env.render(trial.states[::stride])
             envs.save_video(frames, arguments.video, step_rate / stride)
@@ -83,12 +88,12 @@ def warn_of_another_task(policy: Policy, env: EnvLike) -> None:
         say(f"warning: {note}")
 
 
-def _save(trial: _Trial, out: Path) -> int:
-    """Save the finished episodes, and return the exit status."""
+def _save(trial: _Trial, episodes: Episodes, out: Path) -> int:
+    """Save the episodes of the trial, and return the exit status."""
     if not trial.episodes_finished and out.exists() and out.stat().st_size:
-        say(f"error: there are no episodes to save, so {out} is left as it was.")
+        say(f"error: no episode finished within the run, so {out} is left as it was.")
         return 1
-    say(f"wrote {trial.episodes_finished:,} episodes to {trial.episodes().save(out)}")
+    say(f"wrote {len(episodes):,} episodes to {episodes.save(out)}")
     return 0
 
 

@@ -46,8 +46,14 @@ def test_figures_and_saved_episodes_are_those_of_a_rollout_with_that_seed(cli):
     mean, returns = np.mean(list(map(np.mean, returns))), np.concatenate(returns)
     assert int(shown["episodes finished"]) == len(returns) > 100
     assert float(shown["mean return"]) == pytest.approx(mean, rel=1e-5)
+    # The file also has the episodes that were under way, to their end.
+    traj = rollout(env, random_policy(env), jax.random.PRNGKey(3), 141)
+    begun = []
+    for reward, done in zip(np.array(traj.reward.T), np.array(traj.done.T), strict=True):
+        pieces = np.split(reward, np.flatnonzero(done) + 1)
+        begun += [piece.sum() for piece in pieces[: 1 + int(done[:40].sum())]]
     episodes = load("new/e.npz")
-    assert sorted(episodes.returns) == sorted(returns) and not episodes.aborted
+    assert sorted(episodes.returns) == sorted(begun) and not episodes.aborted
 
 
 def test_it_names_the_engine_and_why_that_is_not_the_fast_one(cli):
@@ -60,7 +66,7 @@ def test_too_few_steps_for_an_episode_is_said_plainly(cli):
     Path("e.npz").touch()  # As mktemp leaves it.
     done = cli("run pendulum --numpy --steps 2 --out e.npz")
     assert (done.status, fields(done)["mean return"]) == (0, "-")
-    assert "raise --steps" in done.err and len(load("e.npz")) == 0
+    assert "raise --steps" in done.err and load("e.npz").lengths.tolist() == [200]
 
 
 def test_a_run_without_an_episode_leaves_an_earlier_file_alone(cli):
@@ -81,7 +87,7 @@ def test_numpy_mode_meets_no_jax_value(cli):
         assert cli("run hopper --numpy --steps 3").status == 0
 
 
-def test_ctrl_c_reports_and_saves_what_has_finished(cli, monkeypatch):
+def test_ctrl_c_reports_and_saves_what_had_begun(cli, monkeypatch):
     class Interrupted(Dial):
         steps = 0
 
@@ -96,7 +102,9 @@ def test_ctrl_c_reports_and_saves_what_has_finished(cli, monkeypatch):
     done = cli("run dial --numpy --steps 100000 --out e.npz")
     assert done.status == 130 and done.err.endswith("interrupted.\n")
     episodes = load("e.npz")
-    assert episodes.aborted and 13 <= len(episodes) == int(fields(done)["episodes finished"]) < 30
+    steps = int(fields(done)["steps"].split()[0])
+    assert episodes.aborted and 40 <= steps < 90
+    assert episodes.lengths.tolist() == [3] * len(range(0, steps, 3))
     assert signal.getsignal(signal.SIGINT) is handler
 
 
