@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -152,7 +153,9 @@ def _model_of(env: EnvLike) -> dict[str, str]:
 
 
 def _reduce(name: str, measure: Measure, reduce: Reducer, episodes: Episodes) -> float:
-    values = [measure(episode) for episode in episodes]
+    values = [measure(episode) for episode in episodes if not episode.diverged]
+    if not values:
+        return math.nan
     for x in values:
         _check_number(f"The metric {name!r} must give one number for each episode", x)
     return _check_number(f"The reducer of {name!r} must give one number", reduce(np.array(values)))

@@ -66,7 +66,8 @@ def sweep(
         num_repeats: runs of each setting, each with its own seed.
         n_episodes: episodes in each run.
         metrics: by name, `measure(episode) -> number`, which is averaged over a run's episodes, or
-            a pair `(measure, reduce)`, where `reduce` takes the numbers `(n_episodes,)`.
+            a pair `(measure, reduce)`, where `reduce` takes an array of the numbers. Episodes that
+            diverged are left out.
         batch_size: envs that the policy acts for at once; `n_episodes` by default, up to 64.
         max_timestep: ends longer episodes, as in `collect`.
         num_workers: None runs in this process. A number runs on the Ray cluster that this process

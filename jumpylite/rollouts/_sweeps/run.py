@@ -1,12 +1,13 @@
 """One run of a sweep: what it is, and its result."""
 
 import dataclasses
-import math
 import traceback
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jumpylite.rollouts._collection.evaluate import sound_mean, sound_std
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,7 +64,8 @@ class RunResult(Outcome, Run):
         returns: `(E,)`.
         lengths: `(E,)`.
         diverged: `(E,)`, true where a diverged simulation ended the episode.
-        metrics: the sweep's metrics, each reduced to one number.
+        metrics: the sweep's metrics, each reduced to one number over the episodes that did not
+            diverge; NaN if none is left.
         error: None, or the type and message of what went wrong.
         traceback: None, or where it went wrong.
     """
@@ -71,20 +73,17 @@ class RunResult(Outcome, Run):
     @property
     def mean_return(self) -> float:
         """The mean of `returns`, without the episodes that diverged; NaN if none is left."""
-        return self._over_sound(np.mean, self.returns)
+        return sound_mean(self.returns, self.diverged)
 
     @property
     def std_return(self) -> float:
         """The standard deviation of the same returns."""
-        return self._over_sound(np.std, self.returns)
+        return sound_std(self.returns, self.diverged)
 
     @property
     def mean_length(self) -> float:
         """The mean of the same episodes' `lengths`."""
-        return self._over_sound(np.mean, self.lengths)
-
-    def _over_sound(self, reduce: Callable[[np.ndarray], np.floating], x: np.ndarray) -> float:
-        return math.nan if self.diverged.all() else float(reduce(x[~self.diverged]))
+        return sound_mean(self.lengths, self.diverged)
 
     def __repr__(self) -> str:
         shown = [f.name for f in dataclasses.fields(self) if f.repr]

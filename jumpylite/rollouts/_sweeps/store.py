@@ -1,6 +1,7 @@
 """The finished runs of a sweep on disk, and the check that this sweep would give them again."""
 
 import contextlib
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Any, NoReturn
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from jumpylite._util.files import atomic, check_writable
-from jumpylite._util.types import PyTree
+from jumpylite._util.types import Json, PyTree
 from jumpylite.rollouts._storage.archive import opened, write
 from jumpylite.rollouts._storage.episodes import Episodes
 from jumpylite.rollouts._sweeps.run import Executor, Outcome, Run, Work
@@ -62,7 +63,12 @@ class Store:
         for name, path in self._paths(run).items():
             with atomic(path) as file:
                 file.write(outcome._files[name])
-        header = {"settings": self._digests, "metrics": outcome.metrics, "model": outcome._model}
+        header: Json = {
+            "settings": self._digests,
+            "metrics": outcome.metrics,
+            "model": outcome._model,
+        }
+        header["without_diverged"] = True
         arrays = {name: getattr(outcome, name) for name in _ARRAYS}
         write(self._path(run), "run", header, arrays | {"trace": outcome._trace})
 
@@ -74,18 +80,40 @@ class Store:
         """
         saved: dict[Run, Outcome] = {}
         suspects: dict[Run, list[str]] = {}
+        outdated: list[Work] = []
         for run in runs:
             if all(path.exists() for path in (self._path(run), *self._paths(run).values())):
-                saved[run], changed = self._load(run)
+                saved[run], changed, is_outdated = self._load(run)
                 suspects |= {run: changed} if changed else {}
+                outdated += [Work(run, None, saved[run])] if is_outdated else []
+        measured = self._measure_again(outdated)
+        for run, new in measured.items():
+            saved[run] = dataclasses.replace(saved[run], metrics=new.metrics)
         if suspects:
             saved |= self._run_again(suspects, saved)
         if others := [run for run in saved if run not in suspects]:
             self._check(others, saved)
-        return saved
+        for run, new in measured.items():  # Only now, since a sweep that is refused writes nothing.
+            self.save(run, new)
+        return saved | measured
 
-    def _load(self, run: Run) -> tuple[Outcome, list[str]]:
-        """The outcome that an earlier sweep kept, and which parts of the code seem different."""
+    def _measure_again(self, work: list[Work]) -> dict[Run, Outcome]:
+        """New outcomes of saved runs whose metrics took in episodes that diverged."""
+        measured: dict[Run, Outcome] = {}
+        if work:
+            with contextlib.closing(self._execute(work)) as results:
+                for (run, *_), new in results:
+                    if new.error:
+                        self._refuse(f"the run {run.id}, which now fails with {new.error}")
+                    measured[run] = new
+        return measured
+
+    def _load(self, run: Run) -> tuple[Outcome, list[str], bool]:
+        """What an earlier sweep kept.
+
+        Returns the outcome, the parts of the code that seem different, and whether the metrics
+        take in episodes that diverged.
+        """
         files = {name: path.read_bytes() for name, path in self._paths(run).items()}
         with opened(self._path(run), ("run",)) as file:
             arrays, saved = file.arrays(), dict(file.header["settings"])
@@ -93,10 +121,11 @@ class Store:
             # Files of earlier versions lack these two, and some of the settings.
             fields |= {"_trace": arrays.get("trace"), "_model": dict(file.header.get("model", {}))}
             outcome = Outcome(**fields, metrics=dict(file.header["metrics"]), _files=files)
+            counted_all = bool(outcome.metrics) and not file.header.get("without_diverged")
         changed = [name for name, value in self._digests.items() if saved.get(name, value) != value]
         if any(name not in _CODE for name in changed):
             self._refuse(", ".join(changed))
-        return outcome, changed
+        return outcome, changed, counted_all and bool(outcome.diverged.any())
 
     def _run_again(
         self, suspects: dict[Run, list[str]], saved: dict[Run, Outcome]

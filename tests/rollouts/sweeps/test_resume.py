@@ -13,6 +13,7 @@ import pytest
 from jumpylite import envs, physics, wrappers
 from jumpylite.interop import brax
 from jumpylite.rollouts import Range
+from jumpylite.rollouts._storage import archive
 from jumpylite.rollouts._sweeps.digest import digest
 from jumpylite.rollouts._sweeps.trainer import members_of
 from tests.interop.brax.test_adapt import Arm
@@ -216,6 +217,37 @@ def test_diverged_episodes_are_counted_wherever_returns_are_shown(tmp_path, capl
     assert "1 of 2 episodes diverged" in caplog.text
     header, row = runs.to_csv(tmp_path / "t.csv").read_text().splitlines()
     assert dict(zip(header.split(","), row.split(","), strict=True))["diverged"] == "1"
+
+
+def partly_diverging(actions, **settings):
+    """Two runs of a pendulum for each of `actions`, where NaN ends the first of three steps."""
+    metrics = {"steps": len, "fewest": (len, np.min)}
+    options = {"episode_length": 3}
+    settings |= {"env": "pendulum", "metrics": metrics, "num_repeats": 2}
+    return dials(options, lambda obs, key: np.float32(actions)[:, None], **settings)
+
+
+@pytest.mark.parametrize(("actions", "expected"), [([0, np.nan], 3), ([np.nan, np.nan], np.nan)])
+def test_metrics_leave_out_the_episodes_that_the_returns_do(actions, expected):
+    table = partly_diverging(actions).table()
+    assert table["error"] == [None, None]
+    np.testing.assert_array_equal([table[x] for x in ("mean_length", "steps", "fewest")], expected)
+
+
+def test_saved_metrics_that_took_in_diverged_episodes_are_measured_again(tmp_path):
+    table, files = partly_diverging([0, np.nan], out=tmp_path).table(), contents(tmp_path)
+    for path in files:  # As a release wrote them.
+        with archive.opened(path, ("run",)) as file:
+            header, arrays = {"settings": file.header["settings"]}, file.arrays()
+        archive.write(path, "run", header | {"metrics": {"steps": 2.0, "fewest": 1.0}}, arrays)
+    old = contents(tmp_path)
+    with pytest.raises(ValueError, match="differs"):
+        partly_diverging([1, np.nan], out=tmp_path)
+    assert contents(tmp_path) == old
+    assert partly_diverging([0, np.nan], out=tmp_path).table() == table
+    for path in files:
+        with archive.opened(path, ("run",)) as file:
+            assert file.header["metrics"] == {"steps": 3, "fewest": 3}
 
 
 def test_specs_in_a_range_are_told_apart_and_an_edited_one_is_noticed(tmp_path):
