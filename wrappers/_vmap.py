@@ -10,9 +10,8 @@ import jumpylite as jp
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with
 from jumpylite._env.description import Declaration
-from jumpylite._env.poses import pose_arguments
+from jumpylite._env.poses import StartingAt, pose_arguments
 from jumpylite._env.states import after_step, replace, with_rows
-from jumpylite._env.wrapper import StartingAt
 from jumpylite._util.checks import key_batch_shape, positive_int
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite._xla import noise

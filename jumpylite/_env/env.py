@@ -10,6 +10,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._env import curricula, settings
+from jumpylite._env.poses import cannot_start_at_a_pose, start_through_wrappers
 from jumpylite._env.states import State
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 
@@ -47,6 +48,8 @@ class Env(abc.ABC):
             curricula.check_each_step(cls)
         if not cls.__module__.startswith("jumpylite."):
             settings.watch_methods(cls, [name for name in vars(cls) if not name.startswith("__")])
+        if cls.reset_to is not Env.reset_to:
+            start_through_wrappers(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "lasting_info" and value and not type(self).lasting_info:
@@ -94,10 +97,3 @@ class Env(abc.ABC):
     def unwrapped(self) -> Any:
         """The env beneath all wrappers."""
         return self
-
-
-def cannot_start_at_a_pose(env: object) -> NotImplementedError:
-    return NotImplementedError(
-        f"{type(env).__name__} cannot start from a given pose. Define reset_to(self, rng, q, qd) "
-        "in that class. For one of brax's envs, use jumpylite.interop.brax.adapt(env)."
-    )

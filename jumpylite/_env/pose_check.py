@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax.extend.core import JaxprEqn
 
 import jumpylite as jp
@@ -43,11 +43,7 @@ class _Trace(NamedTuple):
 
     def downstream(self, sources: set[int]) -> set[int]:
         """`sources` and all that is computed from them, other than by way of `physics`."""
-        found = set(sources)
-        for equation in self.equations:
-            if found & _ids(equation.invars):
-                found |= _ids(equation.outvars) - self.physics
-        return found
+        return _downstream(self.equations, sources, self.physics)
 
     def random_parts(self) -> set[int]:
         """The drawn pose and the pieces that it was put together from, where they are random."""
@@ -56,6 +52,21 @@ class _Trace(NamedTuple):
             if parts & _ids(equation.outvars) and equation.primitive.name in _ASSEMBLING:
                 parts |= _ids(equation.invars[_ASSEMBLING[equation.primitive.name]])
         return parts & self.downstream(self.key)
+
+
+def _downstream(equations: Sequence[JaxprEqn], sources: set[int], ends: set[int]) -> set[int]:
+    found = set(sources)
+    for equation in equations:
+        if found.isdisjoint(_ids(equation.invars)):
+            continue
+        results = equation.outvars
+        if equation.primitive.name == "jit":  # Each of its results may have other sources.
+            body = equation.params["jaxpr"].jaxpr
+            given = (x for x, y in zip(body.invars, equation.invars, strict=True) if id(y) in found)
+            inside = _downstream(body.eqns, _ids(given), set())
+            results = [y for x, y in zip(body.outvars, results, strict=True) if id(x) in inside]
+        found |= _ids(results) - ends
+    return found
 
 
 def refuse_stale_pose(env: PyTree, call: str, spying: Spying) -> None:
@@ -100,8 +111,8 @@ def _traced(env: PyTree, spying: Spying, and_step: bool) -> _Trace:
 
         spied = spying(env, spy)
         state = spied.reset(key)
-        if and_step:
-            state = spied.step(state, jp.to_jax(np.zeros(env.action_size, np.float32)))
+        if and_step:  # Without the guard, which makes every result depend on the physics.
+            state = type(spied).step.__wrapped__(spied, state, jnp.zeros(env.action_size))
         return [jax.tree.leaves(x) for x in (*seen[:2], state.obs, state)]
 
     traced, shapes = jax.make_jaxpr(run, return_shape=True)(jp.random.PRNGKey(0))

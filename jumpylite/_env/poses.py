@@ -1,12 +1,16 @@
 """Starting an episode at a given pose, by running the `reset` of a copy of the env."""
 
+import functools
+import inspect
 from collections.abc import Callable
+from typing import Any
 
 import jumpylite as jp
 from jumpylite._core import holds_jax
 from jumpylite._env.copies import copy_with
+from jumpylite._env.description import is_wrapper
 from jumpylite._env.pose_check import Spy, refuse_stale_pose
-from jumpylite._util.types import Array, ArrayLike, Key, PyTree
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 
 
 def pose_arguments(rng: Key, q: ArrayLike, qd: ArrayLike) -> tuple[Key, Array, Array]:
@@ -54,3 +58,82 @@ def _spying_on_pipeline(env: PyTree, spy: Spy) -> PyTree:
         return spy((q, qd), env.pipeline_init(q, qd, *args, **kwargs))
 
     return copy_with(env, pipeline_init=pipeline_init)
+
+
+def cannot_start_at_a_pose(env: object) -> NotImplementedError:
+    return NotImplementedError(
+        f"{type(env).__name__} cannot start from a given pose. Define reset_to(self, rng, q, qd) "
+        "in that class. For one of brax's envs, use jumpylite.interop.brax.adapt(env)."
+    )
+
+
+def reset_wrapper_to(wrapper: PyTree, rng: Key, q: ArrayLike, qd: ArrayLike) -> PyTree:
+    """`reset_to` for a wrapper of any library."""
+    rng, q, qd = pose_arguments(rng, q, qd)
+    beneath = StartingAt(wrapper.env, q, qd)
+    state = copy_with(wrapper, env=beneath).reset(rng)
+    if not beneath.resets:
+        raise NotImplementedError(
+            f"reset_to hands the pose to self.env.reset, but {type(wrapper).__name__}.reset does "
+            "not call that. Call it there, or define reset_to(self, rng, q, qd) in that class."
+        )
+    return state
+
+
+class StartingAt:
+    """Turns `reset` into `reset_to`, so that the wrapper around it needs no code for that."""
+
+    def __init__(self, env: EnvLike, q: Array, qd: Array) -> None:
+        # `resets` is a list, so that a copy of this wrapper counts too.
+        vars(self).update(env=env, _start=(q, qd), resets=[])
+
+    def reset(self, rng: Key) -> PyTree:
+        env = self.env
+        self.resets.append(None)
+        # Ask the class, because another library's wrapper would pass the question on.
+        if hasattr(type(env), "reset_to"):
+            return env.reset_to(rng, *self._start)
+        if not is_wrapper(env):
+            raise cannot_start_at_a_pose(env)
+        return reset_wrapper_to(env, rng, *self._start)
+
+    def reset_to(self, rng: Key, q: ArrayLike, qd: ArrayLike) -> PyTree:
+        """The caller's pose wins over one that a wrapper chooses."""
+        return self.reset(rng)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):  # A copy has no `env` at first.
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self.env, name, value)
+
+
+def start_through_wrappers(cls: type) -> None:
+    """Have the `reset_to` of `cls` start from the wrapper that was asked for it."""
+    method = inspect.getattr_static(cls, "reset_to")
+    if hasattr(method, "__get__") and not isinstance(method, _AsAsked):
+        cls.reset_to = _AsAsked(method)  # type: ignore[attr-defined]
+
+
+class _AsAsked:
+    """A `reset_to` that does not skip the wrappers whose `__getattr__` has fetched it.
+
+    Those of brax and Playground have no such method, and an env holds no reference to its wrappers.
+    Only the calls that are under way can tell which wrapper was asked.
+    """
+
+    def __init__(self, method: PyTree) -> None:
+        self._method = method
+
+    def __get__(self, env: object, owner: type | None = None) -> Callable[..., PyTree]:
+        asked, frame = env, inspect.currentframe()
+        while frame and (frame := frame.f_back) and frame.f_code.co_name == "__getattr__":
+            caller = frame.f_locals.get(frame.f_code.co_varnames[0])
+            if not is_wrapper(caller) or vars(caller)["env"] is not asked:
+                break
+            asked = caller
+        if asked is env:
+            return self._method.__get__(env, owner)
+        return functools.partial(reset_wrapper_to, asked)

@@ -5,10 +5,10 @@ from types import MappingProxyType
 from typing import Any, ClassVar
 
 from jumpylite._env import settings
-from jumpylite._env.copies import copy_with, refuse_wrappers_with_model
+from jumpylite._env.copies import refuse_wrappers_with_model
 from jumpylite._env.description import Role, declaration, holds, is_wrapper, layers
-from jumpylite._env.env import Env, cannot_start_at_a_pose
-from jumpylite._env.poses import pose_arguments
+from jumpylite._env.env import Env
+from jumpylite._env.poses import reset_wrapper_to
 from jumpylite._env.states import State
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 
@@ -45,8 +45,7 @@ class Wrapper(Env, settings.Constructed):
 
         A batch takes one pose for all its envs, or `q` `(N, nq)` and `qd` `(N, nv)`.
         """
-        rng, q, qd = pose_arguments(rng, q, qd)
-        return _reset_wrapper_to(self, rng, q, qd)
+        return reset_wrapper_to(self, rng, q, qd)
 
     def step(self, state: State, action: Array) -> State:
         """Step the wrapped env."""
@@ -111,33 +110,3 @@ class Wrapper(Env, settings.Constructed):
         # Another library's env or wrapper does not do this for itself.
         settings.change(holder, name, value, (self, self.unwrapped))
         setattr(holder, name, value)
-
-
-class StartingAt(Wrapper):
-    """Turns `reset` into `reset_to`, so that the wrapper around it needs no code for that."""
-
-    def __init__(self, env: EnvLike, q: Array, qd: Array) -> None:
-        super().__init__(env)
-        self._start = q, qd
-        self.resets: list[None] = []  # A list, so that a copy of this wrapper counts too.
-
-    def reset(self, rng: Key) -> State:
-        env = self.env
-        self.resets.append(None)
-        # Ask the class, because another library's wrapper would pass the question on.
-        if hasattr(type(env), "reset_to"):
-            return env.reset_to(rng, *self._start)
-        if not is_wrapper(env):
-            raise cannot_start_at_a_pose(env)
-        return _reset_wrapper_to(env, rng, *self._start)
-
-
-def _reset_wrapper_to(wrapper: PyTree, rng: Key, q: Array, qd: Array) -> State:
-    beneath = StartingAt(wrapper.env, q, qd)
-    state = copy_with(wrapper, env=beneath).reset(rng)
-    if not beneath.resets:
-        raise NotImplementedError(
-            f"reset_to hands the pose to self.env.reset, but {type(wrapper).__name__}.reset does "
-            "not call that. Call it there, or define reset_to(self, rng, q, qd) in that class."
-        )
-    return state

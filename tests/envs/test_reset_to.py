@@ -59,6 +59,45 @@ def test_through_randomization_and_wrappers_that_know_nothing_of_it():
     assert "steps" in state.info
 
 
+class OwnStart(envs.Env):
+    reset, step = Counter.reset, Counter.step
+
+    def reset_to(self, rng, q, qd):
+        return envs.State(None, jp.concatenate([q, qd]), jp.zeros(()), jp.zeros(()))
+
+
+@pytest.mark.parametrize(
+    ("make", "size"),
+    [
+        (lambda: envs.InvertedPendulum(), 2),
+        (lambda: wrappers.ClipActionWrapper(envs.InvertedPendulum()), 2),
+        (lambda: adapt(brax.envs.get_environment("inverted_pendulum")), 2),
+        (OwnStart, 1),
+    ],
+    ids=["task", "our wrapper", "adapted", "own method"],
+)
+def test_braxs_wrappers_are_not_skipped_when_they_are_outermost(make, size):
+    class Doubled(brax.envs.Wrapper):
+        def reset(self, rng):
+            state = self.env.reset(rng)
+            return state.replace(obs=2 * state.obs)
+
+    env, q = make(), np.full(size, 0.25)
+    outer = brax.envs.training.wrap(Doubled(env))
+    state = jax.jit(outer.reset_to)(jax.random.split(KEY, 3), q, q)
+    assert_array_equal(state.obs, np.full((3, 2 * size), 0.5))
+    assert_array_equal(state.info["first_obs"], state.obs)
+    assert_array_equal(outer.unwrapped.reset_to(KEY, q, q).obs, 0.25)
+
+
+def test_the_callers_pose_wins_over_a_wrappers():
+    class Upright(envs.Wrapper):
+        def reset(self, rng):
+            return self.env.reset_to(rng, jp.zeros(1), jp.zeros(1))
+
+    assert_array_equal(Upright(envs.Pendulum()).reset_to(KEY, [0.0], [3.0]).obs, [1, 0, 3])
+
+
 def test_a_wrapper_that_keeps_the_reset_takes_the_pose_and_one_that_would_drop_it_says_so():
     class Holding(envs.Wrapper):
         def __init__(self, env, starter):

@@ -18,6 +18,7 @@ from jumpylite._env import curricula, drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, take_over
 from jumpylite._env.description import is_wrapper
 from jumpylite._env.guard import guard
+from jumpylite._env.poses import start_through_wrappers
 from jumpylite._env.simulated import Simulated
 from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.interop._shared.adapted_data import survey
@@ -104,6 +105,7 @@ def _joined(users: Any, adapters: Any) -> type:
                 return super().step(self._as_its_code_reads(state), action, *args, **kwargs)
 
     Joined.__name__ = Joined.__qualname__ = users.__name__
+    start_through_wrappers(Joined)
     return Joined
 
 

@@ -77,6 +77,13 @@ def test_reset_to_starts_at_the_pose_through_any_wrapper(env):
         jax.eval_shape(env.reset_to, KEY, np.zeros(3), np.zeros(2))
 
 
+def test_reset_to_does_not_skip_playgrounds_own_wrappers(env):
+    outer = wrapper.wrap_for_brax_training(env)
+    state = jax.jit(outer.reset_to)(KEYS, np.full(2, 0.25), np.ones(2))
+    first = state.info["AutoResetWrapper_first_obs"]["state"]
+    np.testing.assert_array_equal(first[:, :4], [[0.25, 0.25, 1, 1]] * 2)
+
+
 def test_reset_to_refuses_a_reset_that_observes_the_pose_that_it_drew():
     class Hasty(Slider):
         def reset(self, rng):
