@@ -102,7 +102,7 @@ def _observes_physics(trace: _Trace) -> bool:
 
 def _traced(env: PyTree, spying: Spying, and_step: bool) -> _Trace:
     def run(key: Key) -> list[list[PyTree]]:
-        seen = []
+        seen: list[PyTree] = []
 
         def spy(drawn: PyTree, data: PyTree) -> PyTree:
             data = jax.lax.optimization_barrier(data)  # Its `q` must not be the drawn variable.
