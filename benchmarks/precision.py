@@ -1,15 +1,20 @@
 """How near one step in 32-bit comes to converged MuJoCo, on 'simd32' and on MJX.
 
-    python benchmarks/precision.py [TASK or PATH ...] [--without-mjx]
+    python benchmarks/precision.py [TASK or PATH ...] [--without-mjx] [--spheres]
 
 A path is a model file or a folder, as in robots.py. With none, it takes all the tasks. A task makes
 one step of its env, and any other model one timestep. An error is the largest in a state's
 velocities. A state is left out if rounding decides whether it has a contact. A model that is free
 to travel is also tried 100 m from the origin. MJX is left out where it cannot run a model, and
 takes minutes and gigabytes for a robot with many pairs of geoms.
+
+MJX also finds other contacts than MuJoCo for most shapes. With --spheres, every engine gets a model
+file with each geom shrunk to a sphere, which meets only planes and the partners of its <pair>s. The
+inertias, equalities, actuators and the materials of contacts stay as they are.
 """
 
 import argparse
+import copy
 import gc
 import warnings
 from pathlib import Path
@@ -27,6 +32,23 @@ TASKS = [name for name in envs.names() if name != "pendulum"]
 FAR, JUMP = 100.0, 1e-3
 # So many timesteps from each state, under controls at the ends of their ranges, may diverge.
 LONG = 250
+
+
+def with_spheres(mj):
+    """The model with few contacts, of kinds that MJX finds as MuJoCo does."""
+    mj = copy.copy(mj)
+    planes = mj.geom_type == mujoco.mjtGeom.mjGEOM_PLANE
+    # The largest that fits into the geom's bounding box.
+    radii = (mj.geom_aabb[:, 3:] - abs(mj.geom_aabb[:, :3])).min(axis=1)
+    mj.geom_type[~planes], mj.geom_dataid[~planes] = mujoco.mjtGeom.mjGEOM_SPHERE, -1
+    mj.geom_size[~planes] = np.outer(radii[~planes], [1, 0, 0])
+    collides = (mj.geom_contype | mj.geom_conaffinity) != 0
+    mj.geom_contype[:], mj.geom_conaffinity[:] = collides & planes, collides & ~planes
+    bodies = np.arange(mj.nbody)
+    mj.body_contype[:] = np.isin(bodies, mj.geom_bodyid[collides & planes])
+    mj.body_conaffinity[:] = np.isin(bodies, mj.geom_bodyid[collides & ~planes])
+    mujoco.mj_setConst(mj, mujoco.MjData(mj))
+    return mj
 
 
 def far_away(mj, inputs):
@@ -53,8 +75,10 @@ def stepper(sys, backend, timesteps):
         state = start.replace(**{k: x for k, x in inputs.items() if k != "ctrl"})
         return physics.step(sys, state, inputs["ctrl"], timesteps, backend)
 
+    if backend != "mjx":
+        return jax.jit(jax.vmap(step))
     # MJX needs much memory for each state of a model with many pairs of geoms.
-    return jax.jit(lambda inputs: jax.lax.map(step, inputs, batch_size=8))
+    return jax.jit(lambda inputs: jax.lax.map(step, inputs))
 
 
 def diverging(sys, inputs, backend):
@@ -75,7 +99,7 @@ def steady(peer, inputs, timesteps, expected):
 
 
 def summary(errors):
-    return "{:.0e} / {:.0e}".format(*np.quantile(errors, [0.5, 0.99]))
+    return "{:.1e} / {:.1e}".format(*np.quantile(errors, [0.5, 0.99]))
 
 
 def measure(name, sys, timesteps, args):
@@ -93,7 +117,8 @@ def measure(name, sys, timesteps, args):
             inputs = {k: x.astype(np.float32) for k, x in inputs.items()}
             expected = robots.on_mujoco(peer, inputs, timesteps)
             kept = steady(peer, inputs, timesteps, expected)
-            found = [summary(np.abs(x(inputs).qvel - expected)[kept].max(axis=1)) for x in steps]
+            got = (np.asarray(step(inputs).qvel) for step in steps)  # JAX would round `expected`.
+            found = [summary(np.abs(x - expected)[kept].max(axis=1)) for x in got]
         cells += [*found, "", ""][:2]
     row(name, *cells, " / ".join(str(diverging(sys, near, x)) for x in ("simd32", "simd")))
     gc.collect()
@@ -104,6 +129,7 @@ def main():
     parser.add_argument("models", nargs="*", default=TASKS, help="tasks, folders or model files")
     parser.add_argument("--states", type=int, default=512, help="a multiple of 8")
     parser.add_argument("--without-mjx", action="store_true")
+    parser.add_argument("--spheres", action="store_true", help="shrink a file's geoms to spheres")
     args = parser.parse_args()
     paths = [Path(x) for x in args.models if x not in TASKS]
     if empty := [path for path in paths if not (path.exists() and robots.model_files(path))]:
@@ -116,7 +142,10 @@ def main():
         env = envs.get_environment(task, backend="mujoco")
         measure(task, env.sys, env.frame_skip, args)
     for file in (file for path in paths for file in robots.model_files(path)):
-        measure(robots.name_of(file), physics.load(file), 1, args)
+        sys = physics.load(file)
+        if args.spheres:
+            sys = physics.load(with_spheres(sys.mj_model))
+        measure(robots.name_of(file), sys, 1, args)
 
 
 if __name__ == "__main__":
