@@ -146,6 +146,22 @@ def test_the_solver_settles_on_stiff_contacts_of_light_links(fingers, ground):
     assert_same_bits(jp.vmap(advance(sys, 50))(q[:16], qd[:16]).qvel, batch.qvel[:16])
 
 
+@pytest.mark.slow
+def test_a_line_search_that_gains_only_rounding_does_not_blow_up():
+    """It happens about once in 100,000 timesteps, on feet that slide in stiff cones."""
+    leg = (
+        '<body pos="{} {} 0"><joint axis="0 1 0" damping="1"/><geom size=".05" pos="0 0 -.4" '
+        'mass=".3" condim="6" friction=".8 .02 .01" solimp=".9999 .9999 .001" priority="1"/>'
+        "</body>"
+    )
+    legs = "".join(leg.format(x, y) for x in (-0.3, 0.3) for y in (-0.2, 0.2))
+    trunk = f'<body pos="0 0 .45"><freejoint/><geom size=".1" mass="30"/>{legs}</body>'
+    sys = load(FLOOR.format("") + trunk, '<option cone="elliptic" impratio="100"/>')
+    qd = np.random.default_rng(0).normal(0, 2, (2048, sys.nv)).astype(np.float32)
+    state = jax.vmap(advance(sys, 200), (None, 0))(sys.qpos0, qd)
+    assert not state.diverged.any()
+
+
 @pytest.mark.parametrize("backend", ["simd32", pytest.param("simd", marks=pytest.mark.slow)])
 def test_links_may_be_far_from_the_frame_of_their_root(backend):
     ball = '<joint axis="0 1 0" pos="{0} 0 0"/><geom size=".05" pos="{0}.2 0 0"/>'

@@ -100,7 +100,8 @@ def search(
     after a secant that did not halve the bracket.
     """
     start, tie = line.start(), _TIE[flow.narrow]
-    far = start._replace(length=_UNBOUNDED, slope=1.0)
+    # This end must never be the best, though rounding can leave the other costlier than the start.
+    far = start._replace(length=_UNBOUNDED, cost=_UNBOUNDED, slope=1.0)
     flat = maximum(flat, line.noise) if flow.narrow else flat
     state = (start, start, far, vec(1.0, 1.0), 0.0, False, True, True, False, False, wanted)
     for turn in flow.loop(float(budget - 1), state):
