@@ -117,7 +117,8 @@ def _engine(env: envs.Env, numpy: bool) -> str:
 
 
 def _print_figures(trial: _Trial, engine: str, num_envs: int, ready: float) -> None:
-    mean_return, mean_length = trial.means() or ("-", "-")
+    means = trial.means()
+    mean_return, mean_length = means or ("-", "-")
     print_fields(
         {
             "engine": engine,
@@ -130,6 +131,9 @@ def _print_figures(trial: _Trial, engine: str, num_envs: int, ready: float) -> N
             "time to first step": f"{ready + num_envs / trial.steps_per_second():.2f} s",
         }
     )
+    if trial.diverged or (means and not math.isfinite(means[0])):
+        fault = "an episode diverged" if trial.diverged else "a reward was not finite"
+        say(f"{fault}; --debug finds the step.")
     if not trial.episodes_finished:
         say("no episode finished; raise --steps.")
     elif unfinished := trial.envs_unfinished():

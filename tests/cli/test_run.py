@@ -75,6 +75,12 @@ def test_a_run_without_an_episode_leaves_an_earlier_file_alone(cli):
     assert done.status == 1 and "left as it was" in done.err and len(load("e.npz")) == 2
 
 
+@pytest.mark.parametrize("pay", ["1", "nan"])
+def test_a_return_that_is_not_finite_leads_to_the_debugger(cli, pay):
+    done = cli(f"run dial --steps 3 --set pay={pay}")
+    assert ("a reward was not finite; --debug" in done.err) == (pay == "nan")
+
+
 def test_diverged_episodes_are_counted_beside_the_returns(cli):
     replay_policy([[0.0], [np.nan]]).save("nan.npz")
     assert fields(cli("run pendulum --numpy --steps 6 --policy nan.npz"))["diverged"] == "3"
