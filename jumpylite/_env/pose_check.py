@@ -4,7 +4,9 @@
 state shows in the data flow of one trace, and an unrelated draw from the same key is no such way.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,6 +15,7 @@ from jax.extend.core import JaxprEqn
 
 import jumpylite as jp
 from jumpylite._env import settings
+from jumpylite._env.copies import copy_with
 from jumpylite._util.types import Key, PyTree
 
 # Takes the pose that `reset` drew and the physics made from it, and gives the physics to use.
@@ -29,6 +32,7 @@ _ASSEMBLING = {
     "dynamic_update_slice": slice(1, 2),
     "scatter": slice(2, 3),
 }
+_ONLY_OBS = contextvars.ContextVar("only_obs", default=False)
 
 
 class _Trace(NamedTuple):
@@ -39,6 +43,7 @@ class _Trace(NamedTuple):
     drawn: set[int]
     physics: set[int]
     obs: set[int]
+    done: set[int]
     state: set[int]
 
     def downstream(self, sources: set[int]) -> set[int]:
@@ -69,31 +74,51 @@ def _downstream(equations: Sequence[JaxprEqn], sources: set[int], ends: set[int]
     return found
 
 
+@contextlib.contextmanager
+def only_observing() -> Iterator[None]:
+    """Encloses a `reset_to` of which the caller keeps only the physics, `obs` and `done`."""
+    token = _ONLY_OBS.set(True)
+    try:
+        yield
+    finally:
+        _ONLY_OBS.reset(token)
+
+
 def refuse_stale_pose(env: PyTree, call: str, spying: Spying) -> None:
     """Raise if the `reset` of `env` does not take its pose from the result of `call`."""
     # Randomization and the like make a copy for each call, so the original keeps the answer.
     while type(original := vars(env).get("_copied_from")) is type(env):
         env = original
 
-    def fault(env: PyTree) -> str | None:
-        trace = _traced(env, spying, and_step=False)
-        if trace.state & trace.downstream(trace.random_parts()):
-            return "also uses the pose that it drew"
-        if not _observes_physics(trace) and _observes_physics(_traced(env, spying, and_step=True)):
-            return "does not observe the physics, as its step does"
-        return None
+    def faults(env: PyTree) -> tuple[str | None, str | None]:
+        try:
+            return _faults(env, spying)
+        except Exception:  # The caller has run this `reset`, so it is one that only NumPy can run.
+            return None, None
 
-    try:
-        found = settings.derived(fault).__get__(env)
-    except Exception:  # The caller has run this `reset`, so it is one that only NumPy can run.
-        return
-    if found:
+    of_obs, of_state = settings.derived(faults).__get__(env)
+    if found := of_obs if _ONLY_OBS.get() else of_state:
         raise NotImplementedError(
             f"reset_to puts its pose into {call}, but {type(env).__name__}.reset {found}, so the "
             f"state would be of another pose. Take the observation, and all else that depends on "
             f"the pose, from the result of {call}. Or define reset_to(self, rng, q, qd) in that "
             "class."
         )
+
+
+def _faults(env: PyTree, spying: Spying) -> tuple[str | None, str | None]:
+    """What is wrong with the first `obs` and `done`, and what with the whole state."""
+    # If `env` counted as traced, each change to its settings would empty all of JAX's caches.
+    env = copy_with(env)
+    del vars(env)["_copied_from"]
+    trace = _traced(env, spying, and_step=False)
+    stale, uses = trace.downstream(trace.random_parts()), "also uses the pose that it drew"
+    if stale & (trace.obs | trace.done):
+        return uses, uses
+    blind = None
+    if not _observes_physics(trace) and _observes_physics(_traced(env, spying, and_step=True)):
+        blind = "does not observe the physics, as its step does"
+    return blind, uses if stale & trace.state else blind
 
 
 def _observes_physics(trace: _Trace) -> bool:
@@ -113,7 +138,7 @@ def _traced(env: PyTree, spying: Spying, and_step: bool) -> _Trace:
         state = spied.reset(key)
         if and_step:  # Without the guard, which makes every result depend on the physics.
             state = type(spied).step.__wrapped__(spied, state, jnp.zeros(env.action_size))
-        return [jax.tree.leaves(x) for x in (*seen[:2], state.obs, state)]
+        return [jax.tree.leaves(x) for x in (*seen[:2], state.obs, state.done, state)]
 
     traced, shapes = jax.make_jaxpr(run, return_shape=True)(jp.random.PRNGKey(0))
     results = jax.tree.unflatten(jax.tree.structure(shapes), traced.jaxpr.outvars)

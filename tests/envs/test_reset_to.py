@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jumpylite as jp
 from jumpylite import envs, physics, wrappers
 from jumpylite.interop.brax import adapt
+from jumpylite.interop.gymnasium import GymEnv
 from tests.envs.tasks import TASKS
 from tests.envs.test_subclasses import Nested, Reshaped, both_backends
 from tests.wrappers.counter import ORDERS, Counter, stack
@@ -219,6 +220,41 @@ def test_a_reset_is_traced_once_and_need_not_be_traceable():
     assert modes.count("jax") == 1
     env = Drawing(lambda data, goal, **_: (data.q if goal[0] < 2 else None, {}))
     assert_array_equal(env.reset_to(KEY, jp.ones(2), jp.ones(2)).obs, 1)
+
+
+def test_a_reset_that_cannot_be_traced_is_tried_once():
+    modes = []
+
+    def first(data, **_):
+        modes.append(jp.backend_of(data.q))
+        return np.asarray(data.q), {}
+
+    env = Drawing(first)
+    for _ in range(3):
+        env.reset_to(KEY, jp.ones(2), jp.ones(2))
+    assert modes.count("jax") == 1
+
+
+def test_changing_an_env_that_numpy_runs_recompiles_nothing():
+    traces = []
+    policy = jax.jit(lambda obs: traces.append(obs))
+    env = Drawing(lambda data, **_: (data.q, {}))
+    for level in (1, 2, 3):
+        env.random = level
+        policy(env.reset_to(KEY, jp.ones(2), jp.ones(2)).obs)
+    assert len(traces) == 1
+
+
+def test_set_state_keeps_what_reset_noted_of_its_own_pose():
+    env = GymEnv(Drawing(lambda data, q, **_: (data.q, {"start": q[1]})))
+    obs, _ = env.reset(seed=0)
+    env.set_state(np.ones(2), np.ones(2))
+    assert_array_equal(env.state.obs, 1)
+    assert env.state.info["start"] == obs[1]
+    stale = GymEnv(Drawing(lambda q, **_: (q, {})))
+    stale.reset(seed=0)
+    with pytest.raises(NotImplementedError, match="also uses the pose that it drew"):
+        stale.set_state(np.ones(2), np.ones(2))
 
 
 class Twice(Nested):

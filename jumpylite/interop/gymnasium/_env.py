@@ -13,10 +13,11 @@ from jumpylite._core import is_jax
 from jumpylite._env import stack
 from jumpylite._env.copies import copy_with
 from jumpylite._env.description import describe
+from jumpylite._env.pose_check import only_observing
 from jumpylite._env.restarts import continuing, lasts, next_episode_key, with_last_info
 from jumpylite._env.simulated import setup_of
 from jumpylite._env.states import info_of, physics_of, replace, with_info, with_physics
-from jumpylite._util.types import ArrayLike, EnvLike, Json, PyTree
+from jumpylite._util.types import Array, ArrayLike, EnvLike, Json, Key, PyTree
 from jumpylite.interop._shared import starts, view
 from jumpylite.interop._shared.view import fresh
 from jumpylite.protocol import State, Wrapper
@@ -118,9 +119,9 @@ class GymEnv(gymnasium.Env[Any, Any]):
             posed = old.replace(qpos=q, qvel=qd, diverged=jp.zeros_like(old.diverged))
             data = type(old)(physics.forward(setup.sys, posed, setup.backend)._fields, posed._links)
             env = stack.with_base(env, lambda x: copy_with(x, pipeline_init=lambda *_, **__: data))
-            start = Wrapper(env).reset_to(key, q, qd)
+            start = _first_look(env, key, q, qd)
         else:  # The env has physics of its own, which only its `reset_to` can derive anything from.
-            start = Wrapper(env).reset_to(key, q, qd)
+            start = _first_look(env, key, q, qd)
             kept = {name: getattr(old, name) for name in _NOT_POSE if hasattr(old, name)}
             data = replace(physics_of(start), **kept) if kept else physics_of(start)
         raw = info_of(start, describe(env).owners.keys() & {"raw_obs", "obs_history"})
@@ -139,3 +140,9 @@ class GymEnv(gymnasium.Env[Any, Any]):
 
 def _numbers(info: dict[str, PyTree]) -> dict[str, PyTree]:
     return jax.tree.map(lambda x: np.array(x)[()], info)
+
+
+def _first_look(env: EnvLike, key: Key, q: Array, qd: Array) -> State:
+    """A start at this pose. The episode goes on, so its `info` may describe any other."""
+    with only_observing():
+        return Wrapper(env).reset_to(key, q, qd)
