@@ -30,7 +30,7 @@ LAYERS = [
     {"training"},
     {"interop._shared"},
     {"interop"},
-    {"cli"},
+    {"cli", "__main__"},
 ]
 
 
@@ -117,6 +117,7 @@ def test_no_private_module_lies_loose_beside_public_ones():
     packages = {name.rpartition(".")[0] for name in MODULES}
     for package in packages:
         names = [name.rpartition(".") for name in MODULES.keys() - packages]
+        names = [parts for parts in names if parts[2] != "__main__"]  # Python fixes its place.
         assert len({name[0] == "_" for parent, _, name in names if parent == package}) < 2, package
     for package in "jumpylite.physics", "jumpylite.interop", "jumpylite.rollouts":
         assert all(name in packages for name in MODULES if name.rpartition(".")[0] == package)

@@ -17,9 +17,11 @@ from jumpylite.rollouts import NormalizeObs, linear_policy, load
 from tests.rollouts.data.samples import counting_episodes
 
 
-@pytest.mark.parametrize("flags", ["--help", "--version", "sweep --help"])
-def test_help_and_version_do_not_import_jax(flags):
-    command = [sys.executable, "-X", "importtime", "-m", "jumpylite.cli", *flags.split()]
+@pytest.mark.parametrize(
+    "line", ["jumpylite --help", "jumpylite.cli --version", "jumpylite sweep --help"]
+)
+def test_help_and_version_do_not_import_jax(line):
+    command = [sys.executable, "-X", "importtime", "-m", *line.split()]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0 and "jumpylite" in done.stdout
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
@@ -96,7 +98,7 @@ def test_bad_input_gives_one_line_and_changes_nothing(cli, tmp_path, line, cause
 @pytest.mark.parametrize("unbuffered", ["", "1"])
 @pytest.mark.slow
 def test_a_closed_pipe_ends_it_quietly_and_loses_no_file(tmp_path, unbuffered):
-    line = "-m jumpylite.cli run pendulum --numpy --steps 4 --set episode_length=2 --out"
+    line = "-m jumpylite run pendulum --numpy --steps 4 --set episode_length=2 --out"
     reader, writer = os.pipe()
     os.close(reader)
     done = subprocess.run(
