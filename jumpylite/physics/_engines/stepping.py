@@ -16,11 +16,11 @@ from jumpylite._util.checks import positive_int
 from jumpylite._util.types import Array, ArrayLike, Arrays, Shape
 from jumpylite.physics._engines.choice import Backend, Obstacles, choose
 from jumpylite.physics._engines.derivatives import differentiable
-from jumpylite.physics._engines.engine import Engine
+from jumpylite.physics._engines.engine import Engine, contain
 from jumpylite.physics._engines.mujoco import differences
 from jumpylite.physics._model.clock import REMAINDER, on_the_tick
 from jumpylite.physics._model.compiled import Model, kept_with_model
-from jumpylite.physics._model.contacts import SIZES, requests
+from jumpylite.physics._model.contacts import SIZES, asks_for_all, requests
 from jumpylite.physics._model.data import inputs_in
 from jumpylite.physics._model.plan import MAX_VALUE, Plan, plan_for
 from jumpylite.physics._model.state import State
@@ -48,11 +48,12 @@ def init(
         fields: further `MjData` fields that this state and its successors hold, such as
             `'sensordata'`, `'site_xpos'` or `'cfrc_ext'`. Numbers come as floats. An input such as
             `'xfrc_applied'` acts on each step, and is set with `state.replace`. `'contact'` gives
-            `state.contact`, and `'contact:16'` gives it 16 rows.
+            `state.contact`, and `'contact:16'` only its first 16 rows.
         backend: an `Engine`, the name of one (`'simd'`, `'simd32'`, `'mujoco'`, `'mjx'` or
             `'analytic'`), or `'auto'`, the first of `physics.engines()` that can run the model.
     """
-    plan = _plan(sys, fields, 0, starts=True)
+    names = [fields] if isinstance(fields, str) else list(fields)
+    plan = _plan(sys, names, 0, starts=True)
     mj = plan.mj
     inputs = {"qpos": _checked("q", q, (mj.nq,)), "qvel": _checked("qd", qd, (mj.nv,))}
     if act is not None:
@@ -61,7 +62,7 @@ def init(
         inputs["ctrl"] = _checked("ctrl", ctrl, (mj.nu,))
     if mj.nmocap and "body_pos" in plan.varied:  # A mocap body starts where the model has it.
         inputs["mocap_pos"] = jp.asarray(sys.body_pos)[..., np.flatnonzero(mj.body_mocapid >= 0), :]
-    return _run(plan, sys, inputs, None, backend)
+    return _run(plan, sys, inputs, None, backend, asks_for_all(names))
 
 
 def from_data(
@@ -80,7 +81,7 @@ def from_data(
     plan = _plan(sys, names, 0)
     inputs = inputs_in(mj_data, plan.mj)
     carried = {name: inputs[name] for name in ("ctrl", *dict(plan._carried))}
-    return _run(plan, sys, carried, None, backend)
+    return _run(plan, sys, carried, None, backend, asks_for_all(names))
 
 
 def step(
@@ -95,7 +96,7 @@ def step(
         n_frames = positive_int("n_frames", n_frames)
     plan, inputs = _resumed(sys, state, n_frames)
     inputs["ctrl"] = _checked("action", action, (plan.mj.nu,))
-    return _run(plan, sys, inputs, state._fields, backend)
+    return _run(plan, sys, inputs, state._fields, backend, state._links.lists_all)
 
 
 def forward(sys: System, state: State, backend: Backend = "auto") -> State:
@@ -106,7 +107,7 @@ def forward(sys: System, state: State, backend: Backend = "auto") -> State:
     are zero.
     """
     plan, inputs = _resumed(sys, state, 0)
-    return _run(plan, sys, inputs, state._fields, backend)
+    return _run(plan, sys, inputs, state._fields, backend, state._links.lists_all)
 
 
 def engine_for(
@@ -178,15 +179,32 @@ def model_inputs(sys: System) -> Arrays:
     return inputs
 
 
-def _run(plan: Plan, sys: System, inputs: Arrays, before: Arrays | None, backend: Backend) -> State:
+def _run(
+    plan: Plan,
+    sys: System,
+    inputs: Arrays,
+    before: Arrays | None,
+    backend: Backend,
+    lists_all: bool,
+) -> State:
     if before and SIZES in before:
-        after = _run(plan, sys, inputs, {k: x for k, x in before.items() if k != SIZES}, backend)
+        rest = {k: x for k, x in before.items() if k != SIZES}
+        after = _run(plan, sys, inputs, rest, backend, lists_all)
         return State({**after._fields, SIZES: before[SIZES]}, after._links)
     if sys._varied or sys._retired:
         inputs |= model_inputs(sys)
     traced = holds_jax(inputs.values()) or (before and holds_jax(before.values()))
     advance = _advancer(sys._model, plan, backend, not traced)
-    return State(advance(inputs, before), sys._model.layout)
+    fields, layout = advance(inputs, before), sys._model.layout
+    if lists_all:
+        fields, layout = _diverged_if_cut(before, fields), layout._replace(lists_all=True)
+    return State(fields, layout)
+
+
+def _diverged_if_cut(before: Arrays | None, after: Arrays) -> Arrays:
+    """A step whose contacts do not fit into its list has run out of room."""
+    is_cut = after["ncon"] > len(after["contact_dist"])
+    return contain(before, {**after, "diverged": jp.where(is_cut, 1.0, after["diverged"])})
 
 
 @kept_with_model

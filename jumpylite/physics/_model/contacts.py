@@ -24,9 +24,9 @@ UNUSED_ROW = (1.0, *[0.0] * 12, -1.0, -1.0, *[0.0] * 6)
 SIZES = "geom_size"
 _MOST_ROWS = 1024
 TOO_SHORT = (
-    "A simulation has more contacts than its list has rows. The last are left out of the list, and "
-    "an adapted env counts as diverged. Ask for more rows, as in fields=['contact:256'] or "
-    "mjx.make_data(model, contacts=256)."
+    "A simulation has more contacts than its list has rows. It counts as diverged, unless you "
+    "chose the rows and the env is not an adapted one: then the last are left out of the list. Ask "
+    "for more rows, as in fields=['contact:256'] or mjx.make_data(model, contacts=256)."
 )
 
 
@@ -51,6 +51,11 @@ class Contacts(NamedTuple):
 def asks_for_them(field: str) -> bool:
     """Whether this entry of `fields` is `'contact'`, `'contact:16'`, or a part of the list."""
     return field in FIELDS or str(field).partition(":")[0] == "contact"
+
+
+def asks_for_all(fields: Collection[str]) -> bool:
+    """Whether `fields` asks for the list, and sets no limit to its rows."""
+    return any(map(asks_for_them, fields)) and not any(":" in field for field in fields)
 
 
 def colliding(mj: mujoco.MjModel) -> np.ndarray:

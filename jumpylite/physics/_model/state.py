@@ -47,6 +47,7 @@ class Layout(NamedTuple):
     sensors: tuple[tuple[str, int, int], ...] = ()  # The name, start and end of each named one.
     directory: Directory | None = None
     slots: Hashable = None  # In an adapted env, where its own library keeps each contact.
+    lists_all: bool = False  # Whether it diverges if its list of contacts is too short.
 
 
 _NO_MODEL = Layout()
@@ -131,8 +132,9 @@ class State:
     def contact(self) -> Contacts:
         """`dist`, `pos`, `frame`, `geom` and `force`, a row a contact, given `fields=['contact']`.
 
-        An unused row has `dist` 1 and `geom` -1. `ncon` counts the contacts, and if that is more
-        than there are rows, the last ones are left out.
+        An unused row has `dist` 1 and `geom` -1. `ncon` counts the contacts. If there are more than
+        rows, the simulation diverges, unless you chose the rows, as with `'contact:16'`. The last
+        contacts are then left out.
         """
         if "ncon" not in self._fields:
             raise AttributeError  # Python goes on to `__getattr__`, which has the advice.

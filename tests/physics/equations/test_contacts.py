@@ -199,6 +199,32 @@ def test_a_bad_size_is_refused(field):
         physics.engine_for(scene(), fields=[field])
 
 
+@pytest.mark.parametrize("backend", tiers(["simd", "mujoco"], quick=["mujoco"]))
+def test_a_list_of_the_default_length_is_whole_or_the_simulation_diverges(backend):
+    floors = '<geom type="plane" size="1 1 1"/>' * 3
+    slabs = '<geom type="box" size=".1 .1 .1"/>' * 3
+    sys = physics.load(f"""<mujoco><worldbody>{floors}
+      <body><joint type="slide"/>{slabs}</body></worldbody></mujoco>""")
+
+    def landed(fields, height):
+        state = physics.init(sys, height, -np.ones(1), fields=fields, backend=backend)
+        for _ in range(2):
+            state = physics.step(sys, state, np.zeros(0), 2, backend)
+        return state
+
+    # Three boxes have 36 corners on three floors, and six geoms get 24 rows.
+    heights = np.array([[0.105], [1.0]])
+    batch = jax.jit(jax.vmap(functools.partial(landed, ["contact"])))(heights)
+    assert batch.diverged.tolist() == [1, 0] and batch.ncon.tolist() == [0, 0]
+    alone = landed(["contact"], heights[0])
+    assert alone.diverged and alone.q == batch.q[0] and alone.time == 0.004
+    assert physics.init(sys, [0.09], [0.0], fields=["contact"], backend=backend).diverged
+
+    limited = landed(["contact:24"], heights[0])
+    assert limited.contact.dist.shape == alone.contact.dist.shape
+    assert limited.ncon == 36 and not limited.diverged
+
+
 @pytest.mark.parametrize("backend", ["simd", "mujoco"])
 def test_a_list_that_is_too_short_is_logged_once(backend, caplog):
     sys = physics.load(f"""<mujoco model="{backend}"><worldbody><geom type="plane" size="1 1 1"/>
