@@ -10,7 +10,7 @@ import numpy as np
 
 import jumpylite as jp
 from jumpylite._env import curricula, settings
-from jumpylite._env.poses import cannot_start_at_a_pose, start_through_wrappers
+from jumpylite._env.poses import cannot_start_at_a_pose
 from jumpylite._env.states import State
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 
@@ -48,8 +48,6 @@ class Env(abc.ABC):
             curricula.check_each_step(cls)
         if not cls.__module__.startswith("jumpylite."):
             settings.watch_methods(cls, [name for name in vars(cls) if not name.startswith("__")])
-        if cls.reset_to is not Env.reset_to:
-            start_through_wrappers(cls)
 
     def __setattr__(self, name: str, value: object) -> None:
         if name == "lasting_info" and value and not type(self).lasting_info:

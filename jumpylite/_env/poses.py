@@ -1,7 +1,5 @@
 """Starting an episode at a given pose, by running the `reset` of a copy of the env."""
 
-import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -108,32 +106,3 @@ class StartingAt:
 
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self.env, name, value)
-
-
-def start_through_wrappers(cls: type) -> None:
-    """Have the `reset_to` of `cls` start from the wrapper that was asked for it."""
-    method = inspect.getattr_static(cls, "reset_to")
-    if hasattr(method, "__get__") and not isinstance(method, _AsAsked):
-        cls.reset_to = _AsAsked(method)  # type: ignore[attr-defined]
-
-
-class _AsAsked:
-    """A `reset_to` that does not skip the wrappers whose `__getattr__` has fetched it.
-
-    Those of brax and Playground have no such method, and an env holds no reference to its wrappers.
-    Only the calls that are under way can tell which wrapper was asked.
-    """
-
-    def __init__(self, method: PyTree) -> None:
-        self._method = method
-
-    def __get__(self, env: object, owner: type | None = None) -> Callable[..., PyTree]:
-        asked, frame = env, inspect.currentframe()
-        while frame and (frame := frame.f_back) and frame.f_code.co_name == "__getattr__":
-            caller = frame.f_locals.get(frame.f_code.co_varnames[0])
-            if not is_wrapper(caller) or vars(caller)["env"] is not asked:
-                break
-            asked = caller
-        if asked is env:
-            return self._method.__get__(env, owner)
-        return functools.partial(reset_wrapper_to, asked)

@@ -248,15 +248,16 @@ class Constructed:
 
     def __new__(cls, /, *args: object, **kwargs: object) -> Self:
         # Not in __init_subclass__, which runs before a class's dataclass decorator.
-        _note_construction(cls)  # type: ignore[arg-type]
+        note_construction(cls)  # type: ignore[arg-type]
         return super().__new__(cls)
 
 
 @functools.cache
-def _note_construction(cls: PyTree) -> None:
+def note_construction(cls: PyTree) -> None:
+    """Make `cls` act as a `Constructed`. Call it in `__new__`."""
     owner = next(base for base in cls.__mro__ if "__init__" in vars(base))
-    if owner is not cls and issubclass(owner, Constructed):
-        return _note_construction(owner)
+    if owner is not cls and (issubclass(owner, Constructed) or owner.__new__ is cls.__new__):
+        return note_construction(owner)
     init = cls.__init__
 
     @functools.wraps(init)

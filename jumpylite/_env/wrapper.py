@@ -90,23 +90,30 @@ class Wrapper(Env, settings.Constructed):
             # The adapters and `find_first` leave such a wrapper out, and would lose the value.
             settings.change(self, name, value, self._traced_with())
             return setattr(self.env, name, value)
-        # A wrapper may state its own action size, and have its own attributes and methods.
-        if holds(self, name) or name == "action_size":
-            return super().__setattr__(name, value)
-        holder = self.env
-        while is_wrapper(holder) and not holds(holder, name):
-            holder = holder.env
-        # A function replaces one that the env holds, but a method is this wrapper's to override.
-        if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
-            return super().__setattr__(name, value)
-        if name == "sys":
-            if any(declaration(layer).own_models for layer in layers(self)):
-                raise AttributeError(
-                    "This batch's models have been drawn, so a new sys would have no effect. "
-                    "Assign it to the bare env, and wrap that again."
-                )
-            refuse_wrappers_with_model(self)
-        vars(self).pop("_derived", None)
-        # Another library's env or wrapper does not do this for itself.
-        settings.change(holder, name, value, (self, self.unwrapped))
-        setattr(holder, name, value)
+        if not pass_on(self, name, value):
+            super().__setattr__(name, value)
+
+
+def pass_on(wrapper: PyTree, name: str, value: object) -> bool:
+    """Assign to the env or wrapper inside that has this setting. False if it is `wrapper`'s own."""
+    # A wrapper may state its own action size, and have its own attributes and methods.
+    if holds(wrapper, name) or name == "action_size":
+        return False
+    holder = wrapper.env
+    while is_wrapper(holder) and not holds(holder, name):
+        holder = holder.env
+    # A function replaces one that the env holds, but a method is this wrapper's to override.
+    if not hasattr(holder, name) or (callable(value) and name not in vars(holder)):
+        return False
+    if name == "sys":
+        if any(declaration(layer).own_models for layer in layers(wrapper)):
+            raise AttributeError(
+                "This batch's models have been drawn, so a new sys would have no effect. "
+                "Assign it to the bare env, and wrap that again."
+            )
+        refuse_wrappers_with_model(wrapper)
+    vars(wrapper).pop("_derived", None)
+    # Another library's env or wrapper does not do this for itself.
+    settings.change(holder, name, value, (wrapper, wrapper.unwrapped))
+    setattr(holder, name, value)
+    return True

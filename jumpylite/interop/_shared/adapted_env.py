@@ -16,14 +16,12 @@ import jumpylite as jp
 from jumpylite import physics
 from jumpylite._env import curricula, drawn_model, settings
 from jumpylite._env.copies import CopiesWhole, take_over
-from jumpylite._env.description import is_wrapper
 from jumpylite._env.guard import guard
-from jumpylite._env.poses import start_through_wrappers
 from jumpylite._env.simulated import Simulated
 from jumpylite._util.types import Array, Key, PyTree
 from jumpylite.interop._shared.adapted_data import survey
 from jumpylite.interop._shared.adapted_model import Adaptation
-from jumpylite.protocol import Env, Wrapper
+from jumpylite.protocol import Env
 
 
 class Adapted(Simulated, CopiesWhole):
@@ -105,7 +103,6 @@ def _joined(users: Any, adapters: Any) -> type:
                 return super().step(self._as_its_code_reads(state), action, *args, **kwargs)
 
     Joined.__name__ = Joined.__qualname__ = users.__name__
-    start_through_wrappers(Joined)
     return Joined
 
 
@@ -127,24 +124,3 @@ def drawn_by_episode(
     for _, run in itertools.groupby(states, model_values):
         frames += draw(list(run), len(frames))
     return frames if isinstance(trajectory, list) else frames[0]
-
-
-@functools.cache
-def pass_sys_on(wrapper_class: type) -> None:
-    """Make `wrapper.sys = ...` reach an adapted env through another library's wrappers.
-
-    They pass on every attribute that is read, but keep one that is assigned, so the assignment
-    would seem to have worked. Around any other env they go on as they did.
-    """
-    usual = wrapper_class.__setattr__
-
-    def __setattr__(self: object, name: str, value: object) -> None:
-        base = self
-        while name == "sys" and is_wrapper(base) and name not in vars(self):
-            base = vars(base)["env"]
-        if isinstance(base, Adapted):
-            Wrapper(self).sys = value  # type: ignore[arg-type]
-        else:
-            usual(self, name, value)  # type: ignore[call-arg, arg-type]
-
-    wrapper_class.__setattr__ = __setattr__  # type: ignore[method-assign, assignment]

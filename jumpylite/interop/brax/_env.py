@@ -18,12 +18,11 @@ from jumpylite._env.poses import reset_pipeline_to
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import Array, ArrayLike, Key, PyTree
 from jumpylite.interop._shared.adapted_data import AdaptedData
-from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
+from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.brax._system import Models, as_given, as_read
 
-pass_sys_on(base.Wrapper)
 USE_OURS = "Start and step the physics with the env's own pipeline_init and pipeline_step."
 
 

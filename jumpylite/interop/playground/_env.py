@@ -3,9 +3,8 @@
 import contextlib
 from collections.abc import Iterable, Mapping
 
-import brax.envs
 from mujoco import mjx
-from mujoco_playground import MjxEnv, State, render_array, wrapper
+from mujoco_playground import MjxEnv, State, render_array
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
@@ -16,15 +15,12 @@ from jumpylite._env.poses import pose_arguments
 from jumpylite._env.references import References
 from jumpylite._env.simulated import Setup
 from jumpylite._util.types import ArrayLike, Key, PyTree
-from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode, pass_sys_on
+from jumpylite.interop._shared.adapted_env import Adapted, drawn_by_episode
 from jumpylite.interop._shared.adapted_model import with_looks
 from jumpylite.interop._shared.env_argument import wrong_kind
 from jumpylite.interop.mjx import Data, Model
 from jumpylite.interop.playground._model import sys_of, with_variables
 from jumpylite.interop.playground._simulation import Posing, Simulation, Spied
-
-pass_sys_on(wrapper.Wrapper)
-pass_sys_on(brax.envs.Wrapper)  # Playground's envs are trained inside these too.
 
 
 class _Additions(MjxEnv, Adapted):
