@@ -112,7 +112,7 @@ def pass_on(wrapper: PyTree, name: str, value: object) -> bool:
                 "Assign it to the bare env, and wrap that again."
             )
         refuse_wrappers_with_model(wrapper)
-    vars(wrapper).pop("_derived", None)
+    wrapper.__dict__.pop("_derived", None)
     # Another library's env or wrapper does not do this for itself.
     settings.change(holder, name, value, (wrapper, wrapper.unwrapped))
     setattr(holder, name, value)
