@@ -110,7 +110,7 @@ def _faults(env: PyTree, spying: Spying) -> tuple[str | None, str | None]:
     """What is wrong with the first `obs` and `done`, and what with the whole state."""
     # If `env` counted as traced, each change to its settings would empty all of JAX's caches.
     env = copy_with(env)
-    del vars(env)["_copied_from"]
+    del env.__dict__["_copied_from"]
     trace = _traced(env, spying, and_step=False)
     stale, uses = trace.downstream(trace.random_parts()), "also uses the pose that it drew"
     if stale & (trace.obs | trace.done):
