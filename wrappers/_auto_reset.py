@@ -126,15 +126,19 @@ class AutoResetWrapper(stack.Layer):
 
     def _restarted(self, state: State, key: Key | None, own_keys: bool) -> State:
         """`state` with a new episode in every env. Unless they have `own_keys`, they share one."""
-        info = dict(state.info)
         if key is None:
-            start = info["first_state"]
+            return self._started(state, None)
+        key = next_episode_key(key)
+        own = {"reset_key": noise.spare(key)} if own_keys else {}
+        return with_info(self._started(state, key), own)
+
+    def _started(self, state: State, key: Key | None) -> State:
+        """`state` with the start that `key` draws, or else with the stored one."""
+        if key is None:
+            start = state.info["first_state"]
         else:
-            key = next_episode_key(key)
-            if own_keys:
-                info["reset_key"] = noise.spare(key)
             start = self._new_part(reset_after(self.env, state, key))
-        info.update(start.info)
+        info = {**state.info, **start.info}
         return replace(
             start, reward=state.reward, done=state.done, metrics=state.metrics, info=info
         )

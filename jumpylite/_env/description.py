@@ -51,13 +51,14 @@ _BRAX_STARTS = ("first_pipeline_state", "first_obs")
 _PLAYGROUND_STARTS = ("AutoResetWrapper_first_data", "AutoResetWrapper_first_obs")
 # Where the auto-resets of those two keep the first physics.
 PEERS_STARTS = (_BRAX_STARTS[0], _PLAYGROUND_STARTS[0])
+PLAYGROUND_KEY = "AutoResetWrapper_rng"  # From this, its auto-reset draws the next start.
 PRESERVED = "AutoResetWrapper_preserve_info"  # Playground's keeps this, if the env has it.
 
 
 def _playgrounds_auto_reset(layer: Any) -> Declaration:
     return Declaration(
         "auto_reset",
-        (*_PLAYGROUND_STARTS, "AutoResetWrapper_rng", "AutoResetWrapper_done_count"),
+        (*_PLAYGROUND_STARTS, PLAYGROUND_KEY, "AutoResetWrapper_done_count"),
         fresh=bool(layer._full_reset),
         keep=frozenset({PRESERVED}),
         leaves_info=not layer._full_reset,

@@ -81,7 +81,6 @@ def advance(
     last_word = auto_resets[0] if auto_resets else Declaration(fresh=True)
     drawn_key = info_keys.START_KEY if last_word.splits_keys else "reset_key"
     draws_starts = bool(auto_resets) and last_word.fresh
-    may_end_unseen = draws_starts and drawn_key == "reset_key" and noted.has_unseen_wrappers(env)
     # An auto-reset of the user's may state its keys as ours does.
     if auto_resets and drawn_key in running.state.info.keys() - describe(env).owners.keys():
         draws_starts = True
@@ -107,9 +106,6 @@ def advance(
             drawn = _raw_keys(state.info[drawn_key], done.shape)
             after = after._replace(key=select(done, drawn, before.key))
         stale = None if auto_resets else done
-        if may_end_unseen:  # The auto-reset drew no new key, so it did not see this end.
-            same = _raw(state.info[drawn_key]) == _raw(before.state.info[drawn_key])
-            stale = done & same.all(axis=-1)
         if max_timestep is not None:
             cut = after.age >= max_timestep
             record["truncated"] = record["truncated"] | cut
@@ -120,7 +116,10 @@ def advance(
         row |= {"physics": jax.tree.map(operator.itemgetter(0), physics), "age": before.age}
         if stale is not None:
             after = restart(on_host(stale), lambda: started(after, step_key), after)
-        return after, row | {"undeclared": dict.fromkeys(before.undeclared, stale)}
+        due = dict.fromkeys(before.undeclared, stale)
+        for name, missed in record["undeclared"].items():
+            due[name] = missed if stale is None else missed | stale
+        return after, row | {"undeclared": due}
 
     if not is_jax(key):
         return loop.scan(body, running, first_step, int(count))

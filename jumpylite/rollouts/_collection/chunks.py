@@ -84,7 +84,7 @@ class Chunks:
         else:
             with timer("simulate"), timer("env"):
                 self._running = start(env, policy, key)
-        self.first_state, self.num_envs = self._running.state, self._running.age.size
+        self.num_envs = self._running.age.size
         self._pace = Pace(self.num_envs)
 
         # To know the size of a row, JAX traces a chunk, and NumPy takes the first step.

@@ -12,7 +12,6 @@ from jumpylite._util.checks import MAX_BYTES, check_size, in_units, positive_int
 from jumpylite._util.progress import Progress
 from jumpylite._util.types import EnvLike, Key, PyTree
 from jumpylite.rollouts._collection.chunks import Chunks
-from jumpylite.rollouts._collection.noted import warn_of_hidden_changes
 from jumpylite.rollouts._collection.scan import Record
 from jumpylite.rollouts._policies.policy import PolicyLike
 from jumpylite.rollouts._storage.episodes import PER_EPISODE, PER_STEP, Episodes, offsets_of
@@ -71,7 +70,6 @@ def collect(
         total, unit = positive_int("n_trajectories", n_trajectories), "episodes"
     keep = (*COLUMNS, "memory") if keep_memory else COLUMNS
     chunks = Chunks(env, policy, key, keep, max_timestep, chunk_steps)
-    warn_of_hidden_changes(env, chunks.first_state)
 
     assembly = Assembly(chunks, total, by_steps, envs_may_differ(env), max_bytes)
     step_bytes, end_bytes = assembly.step_bytes, assembly.end_bytes

@@ -4,22 +4,18 @@
 to see, and `START_KEY` is the key that an auto-reset gave its env.
 """
 
-import warnings
-
-import jax
 import numpy as np
 
 from jumpylite import physics
-from jumpylite._core import is_tracer
 from jumpylite._core.leaves import maybe_any, select
 from jumpylite._env import info_keys, stack
 from jumpylite._env.copies import copy_with
-from jumpylite._env.description import Declaration, declaration, describe, is_ours
+from jumpylite._env.description import Declaration, declaration, describe
 from jumpylite._env.ownership import shared_keys
 from jumpylite._env.states import replace, with_info, without_info
 from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import faults
+from jumpylite.rollouts._collection import faults, outer
 
 _PACKED = "jumpylite/packed_info"
 
@@ -37,9 +33,12 @@ def noting(env: EnvLike) -> EnvLike:
 
 def noted(env: EnvLike, state: State) -> State:
     """Make a state of `env` fit for `noting(env)`."""
-    if not _hides_final_obs(env) or "final_obs" in state.info:
-        return state
-    return with_info(state, {"final_obs": state.obs})
+    if "final_obs" in state.info:
+        final = state.info["final_obs"]
+        stale = bool(outer.unseen_wrappers(env)) and not outer.same_shapes(final, state.obs)
+    else:
+        stale = _hides_final_obs(env)
+    return with_info(state, {"final_obs": state.obs}) if stale else state
 
 
 def plain(env: EnvLike, state: State) -> State:
@@ -59,35 +58,7 @@ def last_obs(state: State, done: Array) -> PyTree:
     final = state.info.get("final_obs", state.obs)
     if final is state.obs or not maybe_any(done):
         return state.obs
-    if jax.tree.map(np.shape, final) != jax.tree.map(np.shape, state.obs):
-        raise ValueError(
-            "info['final_obs'] and obs differ in shape. A wrapper that changes observations must "
-            "change both, or go inside the AutoResetWrapper."
-        )
     return select(done, final, state.obs)
-
-
-def has_unseen_wrappers(env: EnvLike) -> bool:
-    """Whether our auto-reset has a wrapper outside it that may do what it cannot see."""
-    described = describe(env)
-    ours = [x for x in described.auto_resets if "final_obs" in declaration(x).keys]
-    return bool(ours) and not all(map(is_ours, described.outside(ours[0])))
-
-
-def warn_of_hidden_changes(env: EnvLike, first: State) -> None:
-    """Warn if the reset state `first` shows a wrapper that changes `obs` and not `final_obs`."""
-    final = first.info.get("final_obs", first.obs)
-    if not has_unseen_wrappers(env) or any(map(is_tracer, jax.tree.leaves(final))):
-        return
-    if jax.tree.map(np.shape, final) != jax.tree.map(np.shape, first.obs):
-        return  # That is an error, raised when an episode ends.
-    if not all(map(np.array_equal, jax.tree.leaves(final), jax.tree.leaves(first.obs))):
-        warnings.warn(
-            "A wrapper outside the auto-reset changes obs but not info['final_obs'], so each "
-            "episode's last observation will lack that change. Change both, or put the wrapper "
-            "inside the AutoResetWrapper.",
-            stacklevel=3,
-        )
 
 
 def watching(env: EnvLike) -> EnvLike:

@@ -10,6 +10,7 @@ from jax.sharding import NamedSharding
 
 import jumpylite as jp
 from jumpylite._core import is_jax, is_tracer
+from jumpylite._env.ownership import refuse_undeclared
 from jumpylite._util.checks import MAX_BYTES, check_size, positive_int, size_of
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree
 from jumpylite._xla.compiled import Compiled, Pace
@@ -117,14 +118,14 @@ def rollout(
     # Compiled apart, so that a rollout that continues reuses the first one's loop.
     prepare: Any = Compiled if is_jax(key) else functools.partial
     start = prepare(begin, env, policy)(key, state, memory)
-    if state is None:
-        noted.warn_of_hidden_changes(env, start[0])
     if (records := _room_for_pieces(env, policy, key, start, first_step, request)) is None:
         scan = prepare(_scan, env, policy, request=request)
         (state, memory), records = scan(key, start, first_step)
     else:
         piece = Compiled(_piece, env, policy, keep_states=request.keep_states)
         (state, memory), records = _in_pieces(piece, key, start, int(first_step), records)
+    due = records.pop("undeclared")
+    refuse_undeclared([name for name, x in due.items() if not is_tracer(x) and x.any()])
     return Trajectory(**records, final_state=noted.plain(env, state), final_memory=memory)
 
 

@@ -19,7 +19,7 @@ from jumpylite._util.progress import Timer, untimed
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import noted
+from jumpylite.rollouts._collection import noted, outer
 from jumpylite.rollouts._policies.policy import Policy, PolicyLike, act, as_policy, first_memory
 
 # fold_in(key, i) equals split(key, n)[i], so a small number would repeat a key that the env uses.
@@ -86,8 +86,8 @@ class Loop:
     def __init__(
         self, env: EnvLike, policy: Policy, key: Key, batch: Shape, timer: Timer = untimed
     ) -> None:
-        self._step, self._policy = stack.stepper(noted.noting(env)), policy
-        self._key, self._batch, self._timer = key, batch, timer
+        self._step, self._policy = stack.stepper(outer.mended(noted.noting(env))), policy
+        self._env, self._key, self._batch, self._timer = env, key, batch, timer
         self._resets_itself = bool(describe(env).auto_resets)
         self._first_memory = first_memory(policy, batch)
         first_key = spare(key)[(0,) * len(key_batch_shape(key))]
@@ -102,7 +102,7 @@ class Loop:
         action, memory, extras = jax.tree.map(convert, decision)
         _check_action(action, self._batch)
         with self._timer("env"):
-            new = self._step(state, action)
+            new, undeclared = outer.restarted(self._env, self._step(state, action), self._key)
         terminated, truncated = endings(new)
         done = terminated | truncated
         record = {
@@ -114,6 +114,7 @@ class Loop:
             "truncated": truncated,
             "diverged": done & (new.info.get("diverged", 0) != 0),
             "extras": jax.tree.map(lambda x: _per_env(x, self._batch), extras),
+            "undeclared": undeclared,
         }
         return new, select(done, self._first_memory, memory), record
 

@@ -10,7 +10,6 @@ import pytest
 
 import jumpylite as jp
 from jumpylite import envs, wrappers
-from jumpylite.protocol import Wrapper
 from jumpylite.rollouts import Policy, random_policy, rollout
 from tests.modes import quick_with_jit
 from tests.rollouts.counters import (
@@ -228,22 +227,11 @@ def test_too_large_a_rollout_is_refused_with_its_size(backend):
         rollout(BATCH, idle, key_for(backend), 10**9)
 
 
-class Shorten(Wrapper):
-    def reset(self, rng):
-        state = self.env.reset(rng)
-        return state.replace(obs=state.obs[:1])
-
-    def step(self, state, action):
-        state = self.env.step(state.replace(obs=state.pipeline_state), action)
-        return state.replace(obs=state.obs[:1])
-
-
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
         ({"env": "hopper"}, TypeError, "envs.create"),
         ({"env": Counter}, TypeError, "envs.create"),
-        ({"env": Shorten(SINGLE)}, ValueError, "must change both"),
         ({"env": wrappers.wrap(Counter(3))}, ValueError, "one key per env"),
         ({"policy": None}, TypeError, "A policy is a function"),
         ({"policy": lambda obs, key: None}, TypeError, r"must return action or \(action, extras"),
