@@ -231,7 +231,7 @@ def test_too_large_a_rollout_is_refused_with_its_size(backend):
     ("changes", "error", "message"),
     [
         ({"env": "hopper"}, TypeError, "envs.create"),
-        ({"env": Counter}, TypeError, "envs.create"),
+        ({"env": Counter}, TypeError, r"Make one with Counter\(\)"),
         ({"env": wrappers.wrap(Counter(3))}, ValueError, "one key per env"),
         ({"policy": None}, TypeError, "A policy is a function"),
         ({"policy": lambda obs, key: None}, TypeError, r"must return action or \(action, extras"),
