@@ -19,7 +19,7 @@ from jumpylite._util.progress import Timer, untimed
 from jumpylite._util.types import Array, ArrayLike, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
-from jumpylite.rollouts._collection import noted
+from jumpylite.rollouts._collection import noted, outer
 from jumpylite.rollouts._collection.scan import Loop, Record, begin, blank
 from jumpylite.rollouts._policies.policy import Policy
 
@@ -130,9 +130,5 @@ def advance(
 
 def _raw_keys(key: Key, batch: Shape) -> Array:
     # A batched env that takes one key splits it like this, in brax too.
-    return _raw(spare(key) if key_batch_shape(key) == batch else jp.random.split(spare(key), batch))
-
-
-def _raw(key: Key) -> Array:
-    """The uint32 words of raw or typed keys."""
-    return key if key.dtype == np.uint32 else jax.random.key_data(key)
+    keys = spare(key) if key_batch_shape(key) == batch else jp.random.split(spare(key), batch)
+    return outer.raw_words(keys)

@@ -22,7 +22,8 @@ from jumpylite._env.copies import copy_with
 from jumpylite._env.description import PLAYGROUND_KEY, declaration, describe, is_known, is_ours
 from jumpylite._env.restarts import next_episode_key, restart
 from jumpylite._env.states import endings, info_of, replace, with_info, without_info
-from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree
+from jumpylite._util.checks import key_batch_shape
+from jumpylite._util.types import Array, Arrays, EnvLike, Key, PyTree, Shape
 from jumpylite._xla.noise import spare
 from jumpylite.protocol import State
 
@@ -57,19 +58,62 @@ def restarted(env: EnvLike, state: State, first_key: Key) -> tuple[State, Arrays
     state = without_info(state, {_SEEN})
     if not maybe_any(missed):
         return state, {}
-    undeclared = ownership.undeclared_keys(env, state, first_key) - set(info_keys.NOTED)
-    if not is_tracer(missed) and missed.any():
-        ownership.refuse_undeclared(undeclared)
     drawn = state.info.get("reset_key")
     if drawn is None and declaration(describe(env).auto_resets[0]).fresh:
         drawn = state.info[PLAYGROUND_KEY]
 
-    def start() -> State:
+    def restarting() -> tuple[EnvLike, Key]:
         key = spare(first_key) if drawn is None else next_episode_key(drawn)
-        fresh = wrappers.AutoResetWrapper(env)._started(state, key)
+        return _with_fitting_keys(env, key, first_key, np.shape(missed))
+
+    view, key = restarting()
+    undeclared = ownership.undeclared_keys(view, state, key) - set(info_keys.NOTED)
+    if not is_tracer(missed) and missed.any():
+        ownership.refuse_undeclared(undeclared)
+
+    def start() -> State:
+        view, key = restarting()  # Again, so that compiled code draws keys only when it needs them.
+        fresh = wrappers.AutoResetWrapper(view)._started(state, key)
         return with_info(fresh, info_of(state, {"final_obs", *undeclared}))
 
-    return restart(missed, start, state), dict.fromkeys(undeclared, missed)
+    new = restart(missed, start, state)
+    if drawn is not None and "reset_key" in ownership.shared_keys(env, state):
+        new = with_info(new, {"reset_key": select(missed.any(), next_episode_key(drawn), drawn)})
+    return new, dict.fromkeys(undeclared, missed)
+
+
+def _with_fitting_keys(env: EnvLike, key: Key, first_key: Key, batch: Shape) -> tuple[EnvLike, Key]:
+    """A view of `env`, and the key on which its `reset` starts the episodes of `key`.
+
+    Where the rollout has one key, a wrapper of the user's may take no more, and the batch no fewer.
+    """
+    described = describe(env)
+    if key_batch_shape(first_key) or not described.batches:
+        return env, key
+    outermost = described.batches[0]
+    if not key_batch_shape(key):
+        if not is_known(outermost) or getattr(outermost, "batch_size", None):
+            return env, key
+        key = jp.random.split(key, batch)
+    seeing_all = *described.outside(outermost), outermost
+    users = [x for x in unseen_wrappers(env) if any(x is y for y in seeing_all)]
+    if not users:
+        return env, key
+    if users[-1] is not outermost:
+        env = stack.with_inside(env, users[-1], _FromKeys(users[-1].env, key))
+    # From all the keys, so that it is a new one whichever env has started again.
+    return env, jp.random.fold_in(spare(first_key), raw_words(key).sum(dtype=np.uint32))
+
+
+class _FromKeys(stack.Layer):
+    """Resets a batch from these keys, whatever key it is given."""
+
+    def __init__(self, env: EnvLike, keys: Key) -> None:
+        super().__init__(env)
+        self._keys = keys
+
+    def reset(self, rng: Key) -> State:
+        return stack.reset(self.env, spare(self._keys))
 
 
 class _Twice(stack.Layer):
@@ -145,3 +189,8 @@ def same_shapes(x: PyTree, y: PyTree) -> bool:
     """Whether two observations have the same entries, shapes and dtypes."""
     forms = jax.tree.map(lambda leaf: (np.shape(leaf), leaf.dtype), (x, y))
     return bool(forms[0] == forms[1])
+
+
+def raw_words(key: Key) -> Array:
+    """The uint32 words of raw or typed keys."""
+    return key if key.dtype == np.uint32 else jax.random.key_data(key)

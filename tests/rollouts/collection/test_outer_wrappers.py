@@ -164,6 +164,53 @@ def test_outside_the_auto_reset_of_a_peer(peer, wrap):
         np.testing.assert_allclose(episode.obs[1:, :2], again.next_obs[:, :2], atol=1e-3)
 
 
+class Noisy(Impatient):
+    """Its `reset` takes only one key."""
+
+    def reset(self, rng):
+        rng, own = jp.random.split(rng)
+        state = super().reset(rng)
+        return state.replace(obs=state.obs.at[:, 0].set(jp.random.uniform(own, state.done.shape)))
+
+
+class OwnBatch(envs.Wrapper):
+    wrapper_role = "batch"
+
+    def reset(self, rng):
+        return jp.vmap(self.env.reset)(jp.random.split(rng, 2))
+
+    def step(self, state, action):
+        return jp.vmap(self.env.step)(state, action)
+
+
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_one_that_splits_the_key_of_a_batch_gets_a_new_one_at_each_restart(mode_name):
+    traj = rollout(Noisy(pendulums()), push, Mode(mode_name).key(0), 6, keep_states=True)
+    assert len(np.unique(traj.obs[::2, :, 0])) == 6
+    _, next_obs, _, _ = by_hand(Impatient, traj.states.info["reset_key"][::2, 1])
+    np.testing.assert_allclose(traj.next_obs[:, 1], next_obs, atol=1e-3)
+
+
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+@pytest.mark.parametrize("auto_reset", ["inside", "outside"])
+def test_each_restart_of_a_batch_that_takes_one_key_is_a_new_start(auto_reset, mode_name):
+    env = wrappers.EpisodeWrapper(envs.get_environment("pendulum"), 3)
+    if auto_reset == "inside":
+        env = OwnBatch(wrappers.AutoResetWrapper(env))
+    else:
+        env = wrappers.AutoResetWrapper(OwnBatch(env))
+    traj = rollout(Impatient(env), push, Mode(mode_name).key(0), 8)
+    assert traj.done[1::2].all() and len(np.unique(traj.obs[::2, :, 2])) == 8
+
+
+@pytest.mark.parametrize("starts", ["fresh", "first"])
+def test_a_batch_that_takes_a_key_for_each_env_goes_on_from_a_state_with_one_key(starts):
+    env, key = Timed(pendulums(starts)), jax.random.PRNGKey(0)
+    env.batch_size = None
+    traj = rollout(env, push, key, 4, state=env.reset(jax.random.split(key, 2)))
+    np.testing.assert_array_equal(traj.done[:, 0], [0, 1, 0, 1])
+
+
 def test_a_time_limit_further_out_gets_the_changed_observation():
     env = wrappers.EpisodeWrapper(Scaled(envs.create("pendulum", None)), 2)
     traj = rollout(env, push, jp.random.PRNGKey(0), 4, keep_states=True)
