@@ -20,7 +20,7 @@ from jumpylite._env.env import Env
 from jumpylite._env.poses import reset_wrapper_to
 from jumpylite._env.simulated import Simulated
 from jumpylite._env.wrapper import Wrapper, pass_on
-from jumpylite._util.types import PyTree
+from jumpylite._util.types import ArrayLike, Key, PyTree
 
 _MODULES = "brax.envs.base", "mujoco_playground._src.wrapper"  # Each has a class `Wrapper`.
 
@@ -42,7 +42,7 @@ def _extend(cls: PyTree) -> None:
 
     def __getattr__(self: object, name: str) -> object:
         if name == "reset_to" and _wraps_ours(self):
-            return MethodType(reset_wrapper_to, self)
+            return MethodType(reset_to, self)
         return usual_get(self, name)
 
     def __setattr__(self: PyTree, name: str, value: object) -> None:
@@ -50,7 +50,14 @@ def _extend(cls: PyTree) -> None:
         if not (is_setting and _wraps_ours(self) and _assign(self, name, value)):
             usual_set(self, name, value)
 
+    # `inspect.signature` of a class reads this in the place of its `__init__`.
+    __new__.__wrapped__ = cls.__init__  # type: ignore[attr-defined]
     cls.__new__, cls.__getattr__, cls.__setattr__ = staticmethod(__new__), __getattr__, __setattr__
+
+
+def reset_to(wrapper: PyTree, rng: Key, q: ArrayLike, qd: ArrayLike) -> PyTree:
+    """The method of that name. A bound one is pickled by the name of its function."""
+    return reset_wrapper_to(wrapper, rng, q, qd)
 
 
 def _wraps_ours(wrapper: object) -> bool:

@@ -1,6 +1,7 @@
 """Settings and `reset_to` pass through an outermost wrapper of brax or Playground."""
 
 import copy
+import inspect
 import pickle
 import subprocess
 import sys
@@ -58,6 +59,17 @@ def test_what_a_constructor_assigns_stays_with_its_wrapper(theirs):
 def test_what_cannot_change_raises(theirs):
     with pytest.raises(AttributeError, match="batch_size was fixed"):
         theirs(envs.create("pendulum")).batch_size = 4
+
+
+@THEIRS
+def test_reset_to_can_be_pickled(theirs):
+    reset_to = pickle.loads(pickle.dumps(theirs(envs.Pendulum()).reset_to))
+    assert_allclose(reset_to(KEY, [0.0], [2.0]).obs, [1, 0, 2])
+
+
+@pytest.mark.parametrize("cls", [brax.envs.Wrapper, wrapper.Wrapper, training.AutoResetWrapper])
+def test_their_classes_keep_their_signatures(cls):
+    assert list(inspect.signature(cls).parameters) == ["env"]
 
 
 def test_a_class_may_be_both_our_wrapper_and_braxs():
