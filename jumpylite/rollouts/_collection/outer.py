@@ -156,7 +156,13 @@ class _Held(stack.Layer):
         inner, declared = self.env.env, declaration(self.env)
         going_on = wrappers.AutoResetWrapper(inner, keep=declared.keep)._going_on(state)
         new = stack.stepper(inner)(without_info(going_on, {_SEEN, _GIVEN, "reset_key"}), action)
-        return replace(new, info={**state.info, **new.info, "final_obs": new.obs, _SEEN: new.done})
+        last = new.obs
+        if not is_known(self.env):  # The user's may do more than start episodes.
+            own = stack.stepper(self.env)(without_info(state, {_SEEN, _GIVEN}), action)
+            new = replace(new, reward=own.reward, done=own.done, metrics=own.metrics)
+            last = own.info.get("final_obs", last)
+        info = {**state.info, **new.info, "final_obs": last, _SEEN: new.done}
+        return replace(new, obs=last, info=info)
 
 
 class _Given(stack.Layer):

@@ -211,6 +211,18 @@ def test_a_batch_that_takes_a_key_for_each_env_goes_on_from_a_state_with_one_key
     np.testing.assert_array_equal(traj.done[:, 0], [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_what_an_auto_reset_of_the_users_does_to_the_last_step_is_kept(mode_name):
+    class Fined(wrappers.AutoResetWrapper):
+        def step(self, state, action):
+            new = super().step(state, action)
+            return new.replace(reward=-100 * new.done)
+
+    env = Summed(Fined(envs.create("pendulum", 3, auto_reset=False)))
+    traj = rollout(env, push, Mode(mode_name).key(0), 6)
+    np.testing.assert_array_equal(traj.reward, [0, 0, -100] * 2)
+
+
 def test_a_time_limit_further_out_gets_the_changed_observation():
     env = wrappers.EpisodeWrapper(Scaled(envs.create("pendulum", None)), 2)
     traj = rollout(env, push, jp.random.PRNGKey(0), 4, keep_states=True)
