@@ -111,17 +111,20 @@ class AutoResetWrapper(stack.Layer):
 
     def _going_on(self, state: State) -> State:
         """`state` without its report that an episode ended on the last step."""
-        if not maybe_any(state.done):
-            return state
         info, keep = state.info, self._declaration.keep
+        # A wrapper outside may have cleared `done`, but the episode has been restarted.
+        counted = info["episode_done"] if info.keys() >= _COUNTS else None
+        if not maybe_any(state.done) and (counted is None or not maybe_any(counted)):
+            return state
+        done = state.done if counted is None else jp.maximum(state.done, counted)
         # A time limit outside shows only by its counts. `reset` has refused an env with all four.
-        if "steps" in info and (info.keys() >= _COUNTS or describe(self.env).time_limits):
-            steps = jp.where(state.done != 0, jp.zeros_like(info["steps"]), info["steps"])
-            counts = {"steps": steps, "episode_done": state.done}
+        if "steps" in info and (counted is not None or describe(self.env).time_limits):
+            steps = jp.where(done != 0, jp.zeros_like(info["steps"]), info["steps"])
+            counts = {"steps": steps, "episode_done": done}
             info = {name: counts.get(name, x) for name, x in info.items()}
         if "time_out" in info and keep is not True and "time_out" not in keep:
             cleared = jp.zeros_like(info["time_out"])
-            info = {**info, "time_out": select(state.done != 0, cleared, info["time_out"])}
+            info = {**info, "time_out": select(done != 0, cleared, info["time_out"])}
         return replace(state, done=jp.zeros_like(state.done), info=info)
 
     def _restarted(self, state: State, key: Key | None, own_keys: bool) -> State:

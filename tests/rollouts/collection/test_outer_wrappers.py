@@ -223,6 +223,17 @@ def test_what_an_auto_reset_of_the_users_does_to_the_last_step_is_kept(mode_name
     np.testing.assert_array_equal(traj.reward, [0, 0, -100] * 2)
 
 
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_one_that_clears_done_leaves_the_next_episode_its_whole_length(mode_name):
+    class Endless(envs.Wrapper):
+        def step(self, state, action):
+            new = self.env.step(state, action)
+            return new.replace(done=jp.zeros_like(new.done))
+
+    traj = rollout(Endless(pendulums()), push, Mode(mode_name).key(0), 7, keep_states=True)
+    np.testing.assert_array_equal(traj.states.info["steps"][:, 0], [0, 1, 2, 3, 1, 2, 3])
+
+
 def test_a_time_limit_further_out_gets_the_changed_observation():
     env = wrappers.EpisodeWrapper(Scaled(envs.create("pendulum", None)), 2)
     traj = rollout(env, push, jp.random.PRNGKey(0), 4, keep_states=True)
