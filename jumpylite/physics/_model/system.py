@@ -253,9 +253,9 @@ class System:
         return self._keyed(), self._model.handle
 
     @classmethod
-    def tree_unflatten(cls, handle: Handle, values: list[Array | None]) -> System:
+    def tree_unflatten(cls, model: Handle, values: list[Array | None]) -> System:
         """For JAX."""
-        return cls._of_leaves(handle.model(), values)
+        return cls._of_leaves(model.model(), values)
 
     def _keyed(self) -> list[tuple]:
         return [(jax.tree_util.GetAttrKey(field), self._varied.get(field)) for field in VARIABLE]
