@@ -21,6 +21,7 @@ from jumpylite.physics._model import contacts as _contacts  # noqa: F401
 from jumpylite.physics._model import plan as _plan  # noqa: F401
 from jumpylite.physics._model.data import to_data
 from jumpylite.physics._model.load import load
+from jumpylite.physics._model.load import refreshed as _refreshed  # noqa: F401
 from jumpylite.physics._model.plan import Plan
 from jumpylite.physics._model.state import State
 from jumpylite.physics._model.system import System

@@ -67,14 +67,6 @@ def differs(old: ArrayLike | None, new: ArrayLike) -> bool:
     return not np.array_equal(np.asarray(old, dtype), np.asarray(new, dtype))
 
 
-def loaded(mj: mujoco.MjModel) -> physics.System:
-    """An env's model, whose code may have written to it without running `mj_setConst`.
-
-    MJX reads few of the constants that this leaves out of date, but MuJoCo goes by them.
-    """
-    return physics.System(physics.load(mj)._model.edited({}))
-
-
 def held_like(old: PyTree, value: ArrayLike) -> PyTree:
     """`value` as MJX holds `old`: as a JAX array, a NumPy array, or a number or an enum."""
     if not hasattr(old, "shape"):

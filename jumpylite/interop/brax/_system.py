@@ -25,7 +25,7 @@ from jumpylite import physics
 from jumpylite._core import is_tracer
 from jumpylite._env.settings import is_traced
 from jumpylite._util.types import ArrayLike, PyTree
-from jumpylite.interop._shared.adapted_model import Adaptation, differs, held_like, loaded, read
+from jumpylite.interop._shared.adapted_model import Adaptation, differs, held_like, read
 from jumpylite.interop.brax._own_fields import LIMIT_ENDS, own_fields
 
 # These only tune how near brax's own solvers come to the physics, which MuJoCo solves itself.
@@ -107,7 +107,7 @@ def _converted(sys: base.System) -> physics.System:
     with warnings.catch_warnings(), jax.ensure_compile_time_eval():
         warnings.filterwarnings("ignore", "Brax System")  # The user has had this one already.
         original = mjcf.load_model(copy.copy(sys.mj_model))
-    return _updated(loaded(sys.mj_model), original, sys)._folded()
+    return _updated(physics._refreshed(sys.mj_model), original, sys)._folded()
 
 
 def _updated(model: physics.System, old: base.System, new: base.System) -> physics.System:

@@ -11,7 +11,6 @@ from jumpylite import physics
 from jumpylite._core import float_dtype, is_jax
 from jumpylite._util.types import Arrays
 from jumpylite.interop._shared.adapted_contacts import SIZES
-from jumpylite.interop._shared.adapted_model import loaded
 from jumpylite.interop.mjx._data import Data
 from jumpylite.interop.mjx._functions import ours
 from jumpylite.interop.mjx._model import Model, checked
@@ -35,7 +34,7 @@ def put_model(
     if not isinstance(m, mujoco.MjModel):
         raise TypeError(f"put_model takes a mujoco.MjModel, got a {type(m).__name__}.")
     physics.engines(backend)  # Refuses an unknown name.
-    return Model(loaded(m), backend)
+    return Model(physics._refreshed(m), backend)
 
 
 def make_data(

@@ -12,7 +12,7 @@ from mujoco_playground import MjxEnv
 
 from jumpylite import physics
 from jumpylite._core import is_tracer
-from jumpylite.interop._shared.adapted_model import differs, held_like, loaded, read
+from jumpylite.interop._shared.adapted_model import differs, held_like, read
 
 # MJX's own records, and how MuJoCo stores the inertia matrix, which changes no result.
 _LAYOUT = re.compile(r"_.*|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
@@ -21,7 +21,7 @@ _LAYOUT = re.compile(r"_.*|body_simple|dof_simplenum|nC|M_.*|mapM.*|mapD.*")
 def sys_of(env: MjxEnv) -> physics.System:
     """Its `mjx_model` came from `mj_model`. Either may have changed since; the first counts."""
     mj = _with_general_free_bodies(env)
-    return updated(loaded(mj), mj, env.mjx_model)._folded()
+    return updated(physics._refreshed(mj), mj, env.mjx_model)._folded()
 
 
 def with_variables(model: mjx.Model, old: physics.System, new: physics.System) -> mjx.Model:

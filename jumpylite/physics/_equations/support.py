@@ -48,7 +48,11 @@ def _obstacle(model: Loaded, plan: Plan) -> str | None:
     m, senses = outline(plan), "sensordata" in plan.shapes
     guarded = [name for name in attributes.guarded() if senses or not name.startswith("sensor_")]
     features = lacking(m.mj, guarded)
-    found = [*features, *_in_the_model(m), *(_in_the_sensors(m) if senses else ())]
+    found = [
+        *features,
+        *_in_the_model(m, model.is_current),
+        *(_in_the_sensors(m) if senses else ()),
+    ]
     if "ncon" in plan.shapes:
         gapped = (geom for pair in _gapped(m) for geom in pair.geoms)
         found += _some(m, "it has no list of contacts for geoms with a gap", "geom", gapped)
@@ -65,7 +69,7 @@ def _some(m: Model, phrase: str, kind: str, ids: Iterable[int]) -> Iterator[str]
         yield f"{phrase} ({elements(m.mj, kind, ids)})"
 
 
-def _in_the_model(m: Model) -> Iterator[str]:
+def _in_the_model(m: Model, is_current: bool) -> Iterator[str]:
     mj, colliding = m.mj, len(contacts.colliding(m.mj))
     too_many = [
         f"the model has {count} {what}, and the limit is {most}"
@@ -91,7 +95,7 @@ def _in_the_model(m: Model) -> Iterator[str]:
     if len(touching) or count_rows(m):
         yield from _in_the_solver(m)
     if not too_many and len(touching) <= MAX_PAIRS:  # On a large model these would take long.
-        yield from list(_stale(m)) or _left_to_rounding(m)
+        yield from ([] if is_current else list(_stale(m))) or _left_to_rounding(m)
 
 
 def _stale(m: Model) -> Iterator[str]:
@@ -102,10 +106,12 @@ def _stale(m: Model) -> Iterator[str]:
     except mujoco.FatalError as error:
         yield f"MuJoCo cannot work out the model's constants ({error})"
         return
+    both = {name: (getattr(mj, name), getattr(fresh, name)) for name in _SET_CONST.split()}
     stale = [
         name
-        for name in _SET_CONST.split()
-        if not np.allclose(getattr(mj, name), getattr(fresh, name), rtol=1e-9, atol=1e-14)
+        for name, values in both.items()
+        # Meshes have millions of boxes, over which `allclose` is slow.
+        if not (np.array_equal(*values) or np.allclose(*values, rtol=1e-9, atol=1e-14))
     ]
     if stale:
         yield (

@@ -52,10 +52,14 @@ def kept_with_model(
 
 
 class Model:
-    """An `MjModel` that nobody changes. Equal contents share scratch memory and compiled code."""
+    """An `MjModel` that nobody changes. Equal contents share scratch memory and compiled code.
 
-    def __init__(self, mj: mujoco.MjModel) -> None:
-        self.mj = mj
+    Attributes:
+        is_current: `mj_setConst` is known to have run on it, which saves a copy to find that out.
+    """
+
+    def __init__(self, mj: mujoco.MjModel, is_current: bool = False) -> None:
+        self.mj, self.is_current = mj, is_current
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -94,7 +98,7 @@ class Model:
         JAX keeps a trace for as long as its function lives, and a trace holds plans. If a plan led
         back to the shelf that holds that function, neither would ever be freed.
         """
-        twin = Model(self.mj)
+        twin = Model(self.mj, self.is_current)
         shelf = _shelves.setdefault(("planned", self._digest), _Shelf())
         vars(twin).update(binary=self.binary, _digest=self._digest, shelf=shelf)
         return twin
@@ -140,7 +144,7 @@ class Model:
 
     def edited(self, changes: Mapping[str, ArrayLike]) -> Model:
         """A model with these fields changed, and the constants derived from them up to date."""
-        model = Model(mj := copy.copy(self.mj))
+        model = Model(mj := copy.copy(self.mj), is_current=True)
         for field, value in changes.items():
             owner, name = model.owner(field)
             setattr(owner, name, value if np.ndim(value) else type(getattr(owner, name))(value))

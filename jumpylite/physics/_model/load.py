@@ -51,6 +51,15 @@ def load(source: str | os.PathLike[str] | mujoco.MjModel | mujoco.MjSpec) -> Sys
     return _compiled(str(path), lambda: mujoco.MjModel.from_xml_path(str(path)))
 
 
+def refreshed(mj: mujoco.MjModel) -> System:
+    """Load a model that may have been written to, with no `mj_setConst` afterwards.
+
+    MJX reads few of the constants that this leaves out of date, but MuJoCo goes by them.
+    """
+    disable_log_file()
+    return System(Model(mj).edited({}))
+
+
 def _compiled(where: str, compile_model: Callable[[], mujoco.MjModel]) -> System:
     try:
         mj = compile_model()
