@@ -202,9 +202,10 @@ class Kernel:
         )
         if chosen is not target and chosen.slot_size == 32 and is_small:
             function = Function(graph, chosen := two_vectors, *regions)
-        digest = hashlib.sha256("".join(function.texts).encode()).hexdigest()
+        files = object_files(function.write, chosen.processor)
+        digest = hashlib.sha256("".join(files).encode()).hexdigest()
         program = _Program(digest, cost, chosen.lanes, function.slots, function.routines)
-        return [json.dumps(program).encode(), *object_files(function.texts, chosen.processor)]
+        return [json.dumps(program).encode(), *files.values()]
 
     def layout(
         self,
