@@ -34,16 +34,11 @@ def extend_peers_wrappers() -> None:
 
 
 def _extend(cls: PyTree) -> None:
-    usual_get, usual_set = cls.__getattr__, cls.__setattr__
+    usual_set = cls.__setattr__
 
     def __new__(subclass: PyTree, /, *args: object, **kwargs: object) -> object:
         settings.note_construction(subclass)  # What a constructor assigns is the wrapper's own.
         return super(cls, subclass).__new__(subclass)
-
-    def __getattr__(self: object, name: str) -> object:
-        if name == "reset_to" and _wraps_ours(self):
-            return MethodType(reset_to, self)
-        return usual_get(self, name)
 
     def __setattr__(self: PyTree, name: str, value: object) -> None:
         is_setting = not name.startswith("_") and "_constructed" in vars(self)
@@ -52,7 +47,20 @@ def _extend(cls: PyTree) -> None:
 
     # `inspect.signature` of a class reads this in the place of its `__init__`.
     __new__.__wrapped__ = cls.__init__  # type: ignore[attr-defined]
-    cls.__new__, cls.__getattr__, cls.__setattr__ = staticmethod(__new__), __getattr__, __setattr__
+    cls.__new__, cls.__setattr__, cls.reset_to = staticmethod(__new__), __setattr__, _ResetTo(cls)
+
+
+class _ResetTo:
+    """A method that only wrappers of our envs have. It comes before a subclass's `__getattr__`."""
+
+    def __init__(self, owner: type) -> None:
+        self._owner = owner
+
+    def __get__(self, wrapper: object, cls: type) -> object:
+        later_bases: PyTree = super(self._owner, cls if wrapper is None else wrapper)
+        if wrapper is None or hasattr(later_bases, "reset_to") or not _wraps_ours(wrapper):
+            return later_bases.reset_to  # If there is none, Python goes on to `__getattr__`.
+        return MethodType(reset_to, wrapper)
 
 
 def reset_to(wrapper: PyTree, rng: Key, q: ArrayLike, qd: ArrayLike) -> PyTree:

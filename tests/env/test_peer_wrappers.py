@@ -103,3 +103,25 @@ for g, theirs in enumerate([brax.envs.Wrapper, wrapper.Wrapper]):
 assert type(brax.envs.base.__loader__) is type(brax.__loader__)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@THEIRS
+def test_reset_to_runs_the_reset_of_a_wrapper_that_fetches_attributes_itself(theirs):
+    class Doubled(theirs):
+        def reset(self, rng):
+            state = self.env.reset(rng)
+            return state.replace(obs=2 * state.obs)
+
+        def __getattr__(self, name):
+            return getattr(object.__getattribute__(self, "env"), name)
+
+    class Posing:
+        def reset_to(self, rng, q, qd):
+            return "its own"
+
+    class Mixed(theirs, Posing):
+        pass
+
+    assert_allclose(Doubled(envs.Pendulum()).reset_to(KEY, [0.0], [1.0]).obs, [2, 0, 2])
+    assert Mixed(envs.Pendulum()).reset_to(KEY, [0.0], [1.0]) == "its own"
+    assert not hasattr(theirs(brax.envs.get_environment("fast")), "reset_to")
