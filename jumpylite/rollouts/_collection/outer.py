@@ -1,8 +1,9 @@
 """Wrappers of the user's outside an auto-reset, which act on a step after that has.
 
-On a step that ends an episode they see the next one's start. So that step is taken a second time
-with the reset held back, for its last observation, reward and metrics. An end that only they have
-made is followed by a reset of the whole stack.
+On a step that ends an episode they see the next one's start. So that step is taken again with the
+reset held back, for its reward and metrics. For its last observation it is taken once more, with
+`done` hidden too, because out there `done` means that the observation is a new episode's. An end
+that only they have made is followed by a reset of the whole stack.
 
 To move the auto-reset outermost would be simpler, but would wipe what such a wrapper keeps from one
 episode to the next, such as running statistics or the last return.
@@ -42,7 +43,7 @@ def unseen_wrappers(env: EnvLike) -> list[Any]:
 def mended(env: EnvLike) -> EnvLike:
     """A view of `env` whose step reports an end as these wrappers would without the reset."""
     found = unseen_wrappers(env)
-    return stack.swapped(env, found[0], _Twice(found[0])) if found else env
+    return stack.swapped(env, found[0], _Repeated(found[0])) if found else env
 
 
 def restarted(env: EnvLike, state: State, first_key: Key) -> tuple[State, Arrays]:
@@ -116,19 +117,24 @@ class _FromKeys(stack.Layer):
         return stack.reset(self.env, spare(self._keys))
 
 
-class _Twice(stack.Layer):
-    """Takes what describes an ended episode from a second step, which `_Held` does not reset."""
+def _without_the_reset(env: EnvLike, hides_done: bool) -> Any:
+    changing, auto_reset = unseen_wrappers(env), describe(env).auto_resets[0]
+    held: Any = _Held(auto_reset)
+    for layer in describe(env).outside(auto_reset)[::-1]:
+        if any(layer is x for x in changing):
+            held = copy_with(layer, env=_Given(held, hides_done))
+            held = _Shown(held) if hides_done else _Changed(held)
+        else:
+            held = copy_with(layer, env=held)
+    return held
+
+
+class _Repeated(stack.Layer):
+    """Takes what describes an ended episode from further steps, which `_Held` does not reset."""
 
     def __init__(self, env: EnvLike) -> None:
         super().__init__(env)
-        changing, auto_reset = unseen_wrappers(env), describe(env).auto_resets[0]
-        held: Any = _Held(auto_reset)
-        for layer in describe(env).outside(auto_reset)[::-1]:
-            if any(layer is x for x in changing):
-                held = _Changed(copy_with(layer, env=_Given(held)))
-            else:
-                held = copy_with(layer, env=held)
-        self._held_step = held.step
+        self._steps = [_without_the_reset(env, hides_done).step for hides_done in (False, True)]
 
     def step(self, state: State, action: Array) -> State:
         state = without_info(state, {_SEEN})
@@ -138,11 +144,12 @@ class _Twice(stack.Layer):
         new = with_info(new, {"final_obs": new.obs, _SEEN: new.done})
         if not maybe_any(ended):
             return new
-        # In no branch, so that XLA can compute the physics of both steps once.
-        held = self._held_step(with_info(state, {_SEEN: jp.ones_like(state.done)}), action)
+        # In no branch, so that XLA can compute the physics of all three steps once.
+        state = with_info(state, {_SEEN: jp.ones_like(state.done)})
+        held, unended = (step(state, action) for step in self._steps)
         last, reward, metrics = select(
             ended,
-            (held.info["final_obs"], held.reward, held.metrics),
+            (unended.info["final_obs"], held.reward, held.metrics),
             (new.obs, new.reward, new.metrics),
         )
         new = with_info(new, {"final_obs": last, _SEEN: held.info[_SEEN]})
@@ -168,10 +175,23 @@ class _Held(stack.Layer):
 class _Given(stack.Layer):
     """Hands a wrapper the last observation as `obs`, and notes it for `_Changed`."""
 
+    def __init__(self, env: EnvLike, hides_done: bool) -> None:
+        super().__init__(env)
+        self._hides_done = hides_done
+
     def step(self, state: State, action: Array) -> State:
         new = stack.stepper(self.env)(state, action)
         obs, given = jax.tree.map(lambda x: x, (new.info["final_obs"],) * 2)
-        return replace(with_info(new, {_GIVEN: given}), obs=obs)
+        done = jp.zeros_like(new.done) if self._hides_done else new.done
+        return replace(with_info(new, {_GIVEN: given}), obs=obs, done=done)
+
+
+class _Shown(stack.Layer):
+    """Makes a wrapper's `obs` the `final_obs`, which it may not see to while `done` is hidden."""
+
+    def step(self, state: State, action: Array) -> State:
+        new = stack.stepper(self.env)(with_info(state, {_GIVEN: state.info["final_obs"]}), action)
+        return with_info(new, {"final_obs": new.obs})
 
 
 class _Changed(stack.Layer):

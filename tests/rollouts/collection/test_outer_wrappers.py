@@ -270,3 +270,43 @@ def test_an_undeclared_auto_reset_is_refused_when_a_state_is_given_too():
         rollout(env, still, key, 2, state=env.reset(key))
     # A state may bring the key from another stack.
     assert len(rollout(env.env, still, key, 2, state=env.reset(key)).reward) == 2
+
+
+class Stacked(envs.Wrapper):
+    """Written for its place: two frames, which it refills on `done`. An end costs 100."""
+
+    def reset(self, rng):
+        state = self.env.reset(rng)
+        return state.replace(obs=jp.concatenate([state.obs, state.obs], -1))
+
+    def step(self, state, action):
+        new = self.env.step(state.replace(obs=state.obs[..., 3:]), action)
+        earlier = jp.where(new.done[..., None], new.obs, state.obs[..., 3:])
+        obs = jp.concatenate([earlier, new.obs], -1)
+        return new.replace(obs=obs, reward=new.reward - 100 * new.done)
+
+
+@pytest.mark.parametrize("mode_name", ["numpy", "jit"])
+def test_frames_that_are_refilled_on_done_end_with_the_episodes_own(mode_name):
+    key = Mode(mode_name).key(0)
+    traj, plain = (rollout(x, push, key, 6) for x in (Stacked(pendulums()), pendulums()))
+    assert plain.done.sum() == 4
+    expected = np.concatenate([plain.obs, plain.next_obs], -1)
+    np.testing.assert_allclose(traj.next_obs, expected, atol=1e-5)
+    np.testing.assert_allclose(traj.obs[3], np.tile(plain.obs[3], 2), atol=1e-5)
+    np.testing.assert_allclose(traj.reward, plain.reward - 100 * plain.done, atol=1e-4)
+
+
+class Masked(Scaled):
+    """Written for its place: its `final_obs` is zero but for the end of an episode."""
+
+    def step(self, state, action):
+        new = super().step(state, action)
+        last = jp.where(new.done[..., None], self.changed(new.info["final_obs"]), 0)
+        return new.replace(info={**new.info, "final_obs": last})
+
+
+def test_a_final_obs_that_is_written_only_on_done_is_the_episodes_own():
+    key = Mode("numpy").key(0)
+    traj, plain = (rollout(x, push, key, 6) for x in (Masked(pendulums()), pendulums()))
+    np.testing.assert_allclose(traj.next_obs, 100 * plain.next_obs, atol=1e-3)
