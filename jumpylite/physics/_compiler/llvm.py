@@ -48,6 +48,7 @@ class Function:
     first call on a workspace. The result is 0, or else the room with which to call it again.
 
     Attributes:
+        texts: a module with this function, and one for each of the parts that it calls.
         slots: how many of them it needs.
         operations: how many it has.
         routines: the names of those that it calls, in the order of the addresses in `routines`.
@@ -108,20 +109,16 @@ class Function:
         for node in sorted((x for x in self._live if x.op in (Op.FIRST, Op.CALL)), key=_id):
             self._make_room(node)
 
-        self._frames, self._parts = frames, 0
+        self.texts: list[str] = []
         self._fetched: dict[Value, str] = {}  # The latest name of each value that has had several.
         self._places: dict[int, tuple[str, str, int]] = {}  # By line: addresses yet to be written.
         self._pool: dict[float, int] = {}  # The constants that this module fetches.
-
-    def write(self, take: Callable[[str], object]) -> str:
-        """The function's module. That of each part that it calls goes to `take` once written."""
-        self._take = take
-        if self._taped:
-            self._open_tape(max(self._frames))
+        if frames:
+            self._open_tape(max(frames))
         self._write(self._bodies[None])
-        known = [f"declare void @part{i}({_OF_A_PART})" for i in range(self._parts)]
-        known += [f"@wanted = private global i64 {2 * sum(self._frames)}"] * self._taped
-        return self._module(f"i64 @kernel({_OF_A_KERNEL})", "i64 0", known)
+        known = [f"declare void @part{i}({_OF_A_PART})" for i in range(len(self.texts))]
+        known += [f"@wanted = private global i64 {2 * sum(frames)}"] * self._taped
+        self.texts.append(self._module(f"i64 @kernel({_OF_A_KERNEL})", "i64 0", known))
 
     def _module(self, signature: str, result: str, known: Iterable[str] = ()) -> str:
         """The lines that were written, as a function with all that it needs."""
@@ -212,9 +209,8 @@ class Function:
         outer = self._lines, self._label, self._pool
         self._lines, self._label, self._pool = [], "entry", {}
         self._write(run)
-        signature = f"void @part{self._parts}({_OF_A_PART})"
-        self._take(self._module(signature, "void"))
-        self._parts += 1
+        signature = f"void @part{len(self.texts)}({_OF_A_PART})"
+        self.texts.append(self._module(signature, "void"))
         self._lines, self._label, self._pool = outer
         self._lines.append(f"call {signature}")
 

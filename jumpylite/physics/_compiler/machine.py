@@ -48,18 +48,12 @@ def _emit(text: str, processor: Processor) -> bytes:
     return file
 
 
-def object_files(
-    write: Callable[[Callable[[str], object]], str], processor: Processor
-) -> dict[str, bytes]:
-    """The machine code of a function's modules, by their text.
-
-    Other cores compile its parts while `write` is still writing the later ones.
-    """
-    parts: dict[str, concurrent.futures.Future[bytes]] = {}
+def object_files(texts: Sequence[str], processor: Processor) -> list[bytes]:
+    """The machine code of each module, the longest first. They are compiled on all cores."""
+    if len(texts) == 1:
+        return [_emit(texts[0], processor)]
     with concurrent.futures.ThreadPoolExecutor(usable_cores(), "jumpylite") as pool:
-        text = write(lambda part: parts.setdefault(part, pool.submit(_emit, part, processor)))
-        own = _emit(text, processor)
-    return {part: job.result() for part, job in parts.items()} | {text: own}
+        return list(pool.map(lambda x: _emit(x, processor), sorted(texts, key=len, reverse=True)))
 
 
 class Code:
@@ -94,5 +88,5 @@ def lasting(text: str, processor: Processor | None = None) -> Code:
     `functools.cache` alone would not do: of two threads that fill it at once, one's result is lost.
     """
     processor = processor or host()
-    files = cache.kept((text, processor), lambda: [_emit(text, processor)])
+    files = cache.kept((text, processor), lambda: object_files([text], processor))
     return _lasting.setdefault((text, processor), Code(files, processor))

@@ -26,7 +26,7 @@ def compiled(program, values, number=DOUBLE, routines=None):
     source, sink = Region(graph, 1), Region(graph, 1)
     sink.store(0, 0, program(graph, source.load(0, 0)))
     function = llvm.Function(graph, target, (source, 1), (sink, 1))
-    code = Code([*object_files(function.write, target.processor).values()], target.processor)
+    code = Code(object_files(function.texts, target.processor), target.processor)
     memory = np.full((function.slots + 1) * target.slot_size, 255, np.uint8)
     aligned = memory[-memory.ctypes.data % target.slot_size :][: function.slots * target.slot_size]
     workspace = aligned.view(number.dtype).reshape(function.slots, len(values))

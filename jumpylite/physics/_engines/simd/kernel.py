@@ -202,10 +202,9 @@ class Kernel:
         )
         if chosen is not target and chosen.slot_size == 32 and is_small:
             function = Function(graph, chosen := two_vectors, *regions)
-        files = object_files(function.write, chosen.processor)
-        digest = hashlib.sha256("".join(files).encode()).hexdigest()
+        digest = hashlib.sha256("".join(function.texts).encode()).hexdigest()
         program = _Program(digest, cost, chosen.lanes, function.slots, function.routines)
-        return [json.dumps(program).encode(), *files.values()]
+        return [json.dumps(program).encode(), *object_files(function.texts, chosen.processor)]
 
     def layout(
         self,
