@@ -41,9 +41,10 @@ TASKS = {
 
 def measure(name, seconds, stack, side):
     """Seconds to the first plan and for each later one, and the first rollouts' median cost."""
+    # Importing hydrax sets up a cache and compiles, after which JAX ignores this setting.
+    jax.config.update("jax_enable_compilation_cache", False)
     from hydrax.algs import MPPI, PredictiveSampling
 
-    jax.config.update("jax_enable_compilation_cache", False)  # Importing hydrax sets one up.
     kind, *settings = TASKS[name]
     names = "num_samples num_randomizations noise_level plan_horizon num_knots spline_type"
     settings = dict(zip(names.split(), settings, strict=True))
