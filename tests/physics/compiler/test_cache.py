@@ -32,6 +32,8 @@ PACKAGE = Path(physics.__file__).parent
 SLIDER = """<mujoco><option gravity="0 0 {}"/><worldbody><body><joint type="slide"/>
     <geom size=".1"/></body></worldbody></mujoco>"""
 PARTS = [b"one\n", b"", bytes(range(256)) * 4]
+# LLVM takes this name on any machine, and gives it to none. One that it does not know is "generic".
+RENAMED = host()._replace(name="")
 
 
 def plan_of(gravity=-10.0, fields=(), varied=()):
@@ -90,7 +92,7 @@ def test_a_kernel_from_the_disk_steps_as_a_new_one_does(compiled):
         {"mode": "forward"},
         {"target": Target.native()._replace(lanes=Target.native().lanes // 2)},
         {"target": Target.native()._replace(number=FLOAT)},
-        {"target": Target.native()._replace(processor=host()._replace(name="generic"))},
+        {"target": Target.native()._replace(processor=RENAMED)},
     ],
     ids=["model", "fields", "varied", "fused", "mode", "lanes", "number", "processor"],
 )
@@ -110,7 +112,7 @@ def test_another_model_plan_or_target_misses(compiled, change):
         (mujoco, "mj_versionString", lambda: "9"),
         (np, "__version__", "9"),
         (sys, "version", "9"),
-        (target, "host", lambda: host()._replace(name="generic")),
+        (target, "host", lambda: RENAMED),
         (target, "host", lambda: host()._replace(features=host().features[1:])),
     ],
     ids=lambda change: change[1],
